@@ -1,0 +1,1 @@
+"""Devices, threads, files, progress and errors: what every model family shares."""

@@ -1,0 +1,122 @@
+"""Reading text, and replacing files without ever leaving half of one."""
+
+import errno
+import lzma
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from manystream.runtime.errors import InputError, OptionError, OutputError
+
+FilePath = str | os.PathLike[str]
+_BLOCK_CHARACTERS = 1 << 18
+
+
+def display_name(path: FilePath) -> str:
+    return "standard input" if path == "-" else os.fspath(path)
+
+
+def _open_text(path: FilePath, encoding: str) -> IO[str]:
+    from xopen import xopen
+
+    # Undecodable bytes become lone surrogates, so that the error can name their line.
+    source: Any = os.fdopen(os.dup(sys.stdin.fileno()), "rb") if path == "-" else path
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise OptionError(f"--encoding {encoding} is unknown; try utf-8, gb18030, big5, utf-16 or latin-1") from None
+    return xopen(source, "rt", encoding=encoding, errors="surrogateescape", threads=0)
+
+
+def _check_text(block: str, name: str, first_line: int, encoding: str) -> None:
+    def place(index: int) -> str:
+        return f"{name}, line {first_line + block.count(chr(10), 0, index)}"
+
+    if (index := block.find("\0")) >= 0:
+        raise InputError(f"{place(index)}: NUL byte, so this is binary or UTF-16; give text, or --encoding utf-16")
+    try:
+        block.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{place(error.start)}: not valid {encoding} text; name its encoding, as in --encoding gb18030"
+        ) from None
+
+
+def read_text(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
+    """A plain or compressed text file in blocks of bounded size. "-" is standard input.
+
+    Line ends arrive as "\\n". Byte-order marks are dropped, also those that joining files left inside.
+    """
+    name, line = display_name(path), 1
+    try:
+        with _open_text(path, encoding) as file:
+            while block := file.read(_BLOCK_CHARACTERS):
+                _check_text(block, name, line, encoding)
+                line += block.count("\n")
+                yield block.replace("\ufeff", "")
+    except UnicodeError as error:
+        raise InputError(f"{name}: not valid {encoding} text ({error}); name its encoding with --encoding") from None
+    except _read_errors() as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{name}: {error.strerror.lower()}; give the path of a text file") from None
+        raise InputError(f"{name}: the compressed data is damaged ({error}); fetch or compress it again") from None
+
+
+def _read_errors() -> tuple[type[Exception], ...]:
+    # xopen picks among these decompressors, and each has an exception of its own.
+    names = {"isal.isal_zlib": "error", "zlib_ng.zlib_ng": "error", "backports.zstd": "ZstdError"}
+    loaded = [getattr(sys.modules[module], name) for module, name in names.items() if module in sys.modules]
+    return (OSError, EOFError, lzma.LZMAError, zlib.error, *loaded)
+
+
+def check_readable(path: FilePath) -> None:
+    """Fail now rather than after the files before it have been read. Does not open it: it may be a pipe."""
+    if path != "-" and (Path(path).is_dir() or not os.access(path, os.R_OK)):
+        cause = "is a folder" if Path(path).is_dir() else "cannot be read" if Path(path).exists() else "no such file"
+        raise InputError(f"{display_name(path)}: {cause}; give the path of a file")
+
+
+@contextmanager
+def writing(name: FilePath, remedy: str = "choose another path") -> Iterator[None]:
+    """Turn a failure to write into one clear error."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OutputError(f"{os.fspath(name)}: the disk is full; free some space or {remedy}") from None
+        raise OutputError(f"{os.fspath(name)}: cannot write ({error.strerror or error}); {remedy}") from None
+
+
+def check_writable(path: FilePath, size: int = 0) -> None:
+    """Fail before long work starts if `size` bytes cannot be put at `path`."""
+    target = Path(path).resolve()
+    if path == "-" or (target.exists() and not target.is_file()):
+        raise OutputError(f"{os.fspath(path)}: not a regular file; give the name of a file to write")
+    with writing(path), tempfile.TemporaryFile(dir=target.parent):
+        if shutil.disk_usage(target.parent).free < size:
+            raise OSError(errno.ENOSPC, "")
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Yields a temporary path that takes the place of `path` only once it is whole and on the disk."""
+    target = Path(path).resolve()
+    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    with writing(path):
+        try:
+            temporary.touch()
+            mode = (target if target.exists() else temporary).stat().st_mode
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.chmod(mode)
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
