@@ -1,0 +1,52 @@
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+from manystream.kernels import LANES, Array
+from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.vector import (
+    FLOAT_LANES,
+    INT_LANES,
+    VECTOR,
+    Floats,
+    Ints,
+    each,
+    emit_splat,
+    load,
+    share,
+    splat,
+    store,
+)
+
+
+@intrinsic
+def _masked(typing: Any, value: Any, start: Any, threshold: Any) -> Any:
+    """Zero the lanes i where `reference.mix(start + i)` is below the threshold."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        keys = builder.add(emit_splat(builder, values[1]), INT_LANES(list(range(LANES))))
+        for shift, multiplier in ((16, MIX_1), (13, MIX_2)):
+            keys = builder.mul(builder.xor(keys, builder.lshr(keys, each(shift))), each(multiplier))
+        kept = builder.icmp_signed(">=", builder.lshr(keys, each(16)), emit_splat(builder, values[2]))
+        return builder.select(kept, values[0], FLOAT_LANES(None))
+
+    return VECTOR(VECTOR, types.int32, types.int32), lower
+
+
+@Kernel
+def _apply(
+    worker: int, workers: int, matrix: Floats, rows: int, width: int, out: Floats, threshold: int, seed: Ints,
+    key: int, period: int,
+) -> None:  # fmt: skip
+    first, last = share(rows, worker, workers)
+    scale = splat(RESOLUTION / (RESOLUTION - threshold))
+    for row in range(first, last):
+        start = row % period * width + (seed[0] ^ key)
+        for j in range(0, width, LANES):
+            store(out, row * width + j, _masked(load(matrix, row * width + j) * scale, start + j, threshold))
+
+
+def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
+    _apply(matrix, *matrix.shape, out, int(rate * RESOLUTION), seed, site_key(site), period)

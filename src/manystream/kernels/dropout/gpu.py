@@ -1,0 +1,27 @@
+import triton
+import triton.language as tl
+
+from manystream.kernels import Array
+from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
+
+_MIX_1, _MIX_2 = tl.constexpr(MIX_1), tl.constexpr(MIX_2)
+_BLOCK = 1024
+
+
+@triton.jit
+def _apply(
+    matrix: tl.tensor, out: tl.tensor, size: int, threshold: int, scale: float, seed: tl.tensor, key: int,
+    cycle: int, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    keys = (at % cycle + (tl.load(seed) ^ key)).to(tl.uint32)
+    keys = (keys ^ (keys >> 16)) * tl.full((), _MIX_1, tl.uint32)
+    keys = (keys ^ (keys >> 13)) * tl.full((), _MIX_2, tl.uint32)
+    values = tl.load(matrix + at, mask=at < size).to(tl.float32) * scale
+    tl.store(out + at, tl.where((keys >> 16).to(tl.int32) >= threshold, values, 0.0), mask=at < size)
+
+
+def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
+    size, threshold = matrix.numel(), int(rate * RESOLUTION)
+    scale, cycle = RESOLUTION / (RESOLUTION - threshold), period * matrix.shape[1]
+    _apply[(triton.cdiv(size, _BLOCK),)](matrix, out, size, threshold, scale, seed, site_key(site), cycle, BLOCK=_BLOCK)

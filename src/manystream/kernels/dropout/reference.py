@@ -1,0 +1,20 @@
+import numpy as np
+
+from manystream.kernels import Array
+from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
+
+
+def mix(keys: np.ndarray) -> np.ndarray:
+    """Hash 32-bit keys to whole numbers below RESOLUTION."""
+    keys = keys.astype(np.uint32)
+    keys = (keys ^ keys >> 16) * np.uint32(MIX_1)
+    return (keys ^ keys >> 13) * np.uint32(MIX_2) >> 16
+
+
+def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
+    """Zero a fraction `rate` of the entries and scale up the rest. The mask repeats every `period` rows."""
+    rows, width = matrix.shape
+    threshold = int(rate * RESOLUTION)
+    positions = np.arange(rows)[:, None] % period * width + np.arange(width)
+    kept = mix(positions + (int(seed[0]) ^ site_key(site))) >= threshold
+    out[:] = matrix * kept * (RESOLUTION / (RESOLUTION - threshold))

@@ -1,0 +1,23 @@
+"""The vector instructions that Numba compiles for, and the choices that follow from them."""
+
+from llvmlite import binding
+from numba.core import codegen, config
+
+_enabled = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+FEATURES = frozenset(name[1:] for name in _enabled.split(",") if name.startswith("+"))
+CPU_NAME: str = config.CPU_NAME or binding.get_host_cpu_name()
+
+AVX2 = "avx2" in FEATURES
+AVX512 = "avx512bw" in FEATURES
+BF16 = "avx512bf16" in FEATURES
+
+# A tile of a matrix product keeps its sums in registers: 16 of 8 lanes with AVX2, 32 of 16 with AVX-512.
+WIDE_TILES = AVX512
+
+
+def fastest_precision() -> str:
+    """The operand format that multiplies fastest here."""
+    # Intel cores run the bf16 dot product at half the rate of the int16 one or less; AMD's run both alike.
+    if BF16 and CPU_NAME.startswith("znver"):
+        return "bf16"
+    return "int16" if AVX2 else "fp32"

@@ -1,0 +1,64 @@
+import numpy as np
+
+from manystream.kernels import LANES, Array
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.rowwise import adagrad_number, adagrad_row
+from manystream.kernels.native.vector import Floats, Ints, load, share, shifted, splat, store
+from manystream.kernels.rows import Table
+
+
+@Kernel
+def _take(worker: int, workers: int, weights: Floats, ids: Ints, out: Floats, count: int, width: int) -> None:
+    first, last = share(count, worker, workers)
+    for i in range(first, last):
+        row = ids[i]
+        for j in range(0, width, LANES):
+            store(out, i * width + j, load(weights, row * width + j) if row >= 0 else splat(0.0))
+
+
+@Kernel
+def _take_bias(worker: int, workers: int, bias: Floats, ids: Ints, offsets: Floats, out: Floats, count: int) -> None:
+    first, last = share(count, worker, workers)
+    for i in range(first, last):
+        out[i] = offsets[i] + (bias[ids[i]] if ids[i] >= 0 else 0.0)
+
+
+@Kernel
+def _update(
+    worker: int, workers: int, weights: Floats, squares: Floats, bias: Floats, bias_squares: Floats,
+    has_bias: int, ids: Ints, gradient: Floats, count: int, width: int, bias_gradient: Floats, rates: Floats,
+    scale: Floats, first_use: Ints,
+) -> None:  # fmt: skip
+    # Each id belongs to one worker, which adds its repeats to the first use. first_use ends as it began, all −1.
+    for i in range(count):
+        row = ids[i]
+        if row >= 0 and (row >> 4) % workers == worker:
+            first = first_use[row]
+            if first < 0:
+                first_use[row] = i
+            else:
+                for j in range(0, width, LANES):
+                    at = first * width + j
+                    store(gradient, at, load(gradient, at) + load(gradient, i * width + j))
+                if has_bias:
+                    bias_gradient[first] += bias_gradient[i]
+    for i in range(count):
+        row = ids[i]
+        if row >= 0 and (row >> 4) % workers == worker and first_use[row] == i:
+            first_use[row] = -1
+            adagrad_row(weights, squares, row, shifted(gradient, i * width), width, rates[0], scale[0])
+            if has_bias:
+                adagrad_number(bias, bias_squares, row, bias_gradient[i], rates[1])
+
+
+def take(weights: Array, ids: Array, out: Array) -> None:
+    _take(weights, ids, out, *out.shape)
+
+
+def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:
+    _take_bias(bias, ids, offsets, out, len(ids))
+
+
+def update(table: Table, ids: Array, gradient: Array, bias_gradient: Array, rates: Array, scale: Array) -> None:
+    first_use = np.full(len(table.weights), -1, np.int32)
+    _update(*table, table.bias is not None, ids, gradient, *gradient.shape, bias_gradient, rates, scale, first_use)

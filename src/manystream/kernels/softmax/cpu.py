@@ -1,0 +1,21 @@
+from manystream.kernels import LANES, Array
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.rowwise import softmax_row
+from manystream.kernels.native.vector import Floats, Ints, load, share, shifted, splat, store
+
+
+@Kernel
+def _loss(
+    worker: int, workers: int, logits: Floats, rows: int, width: int, bias: Floats, targets: Ints, losses: Floats,
+    gradient: int,
+) -> None:  # fmt: skip
+    first, last = share(rows, worker, workers)
+    for row in range(first, last):
+        scores, counted = shifted(logits, row * width), targets[row] >= 0
+        for j in range(0, width, LANES):
+            store(scores, j, load(scores, j) + load(bias, j) if counted else splat(0.0))
+        losses[row] = softmax_row(scores, width, targets[row], gradient) if counted else 0.0
+
+
+def loss(logits: Array, bias: Array, targets: Array, losses: Array, gradient: bool) -> None:
+    _loss(logits, *logits.shape, bias, targets, losses, gradient)

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import settings
+from support import SMALL, grammar_sentences
+
+from manystream import lm
+from manystream.kernels.backend import Backend
+from manystream.runtime.devices import why_no_gpu
+
+HAS_GPU = why_no_gpu() is None
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def make_backend():
+    """GPU kernels run on the GPU if there is one, and in Triton's interpreter otherwise."""
+
+    def make(kind, precision="fp32", threads=2):
+        if kind != "gpu":
+            return Backend(kind, precision, threads)
+        pytest.importorskip("triton")
+        if precision == "bf16" and not HAS_GPU:
+            pytest.skip("the interpreter does not round to bf16 as a GPU does")
+        return Backend(kind, precision, device="cuda" if HAS_GPU else "cpu")
+
+    return make
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def backend(request, make_backend):
+    return make_backend(request.param)
+
+
+@pytest.fixture(scope="session")
+def text_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "train.txt"
+    path.write_text("\n".join(grammar_sentences(1500)) + "\n")
+    return path
+
+
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory, text_file):
+    path = tmp_path_factory.mktemp("model") / "grammar.model"
+    lm.train(text_file, path, classes=4, **SMALL)
+    return path

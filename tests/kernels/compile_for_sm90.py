@@ -1,0 +1,58 @@
+"""Compile every Triton launch of real training and scoring steps for an H100. Prints the kernels' names."""
+
+import numpy as np
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from manystream.kernels.backend import Backend
+from manystream.lm.config import ModelConfig
+from manystream.lm.corpus import Corpus
+from manystream.lm.data import class_bounds
+from manystream.lm.learner import Learner, Recipe
+from manystream.lm.scorer import Scorer
+from manystream.lm.streams import Streams
+from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.weights import DeviceWeights, initial_weights
+
+TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64"}
+H100_SHARED_MEMORY = 227 * 1024
+seen = set()
+
+
+def compile_instead_of_launching(kernel, *arguments, grid, warmup, num_warps=4, **named):
+    signature, constants = {}, {}
+    for name, value in (dict(zip(kernel.arg_names, arguments, strict=False)) | named).items():
+        if name in named or value is None:
+            signature[name], constants[name] = "constexpr", value
+        elif torch.is_tensor(value):
+            signature[name] = "*" + TYPES[value.dtype]
+        else:
+            signature[name] = "fp32" if isinstance(value, float) else "i32"
+    key = f"{kernel.fn.__module__}.{kernel.fn.__name__}", repr(signature), repr(constants)
+    if key not in seen:
+        seen.add(key)
+        source = ASTSource(kernel, {name: signature[name] for name in kernel.arg_names}, constants)
+        compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options={"num_warps": num_warps})
+        assert compiled.asm["cubin"]
+        assert compiled.metadata.shared <= H100_SHARED_MEMORY
+        print(key[0])
+
+
+triton.JITFunction.run = compile_instead_of_launching
+corpus, counts = Corpus([np.arange(50)], "text"), np.ones(5000)
+for precision, cell, activation, hidden, output in [
+    ("fp16", "lstm", "tanh", 768, "full"),
+    ("fp16", "gru", "tanh", 200, "class"),
+    ("bf16", "elman", "sigmoid", 200, "sampled"),
+    ("fp32", "elman", "tanh", 2048, "class"),
+]:
+    config = ModelConfig(cell, activation, hidden, 1, output, False, "word", "carry")
+    bounds = class_bounds(counts, None) if output == "class" else None
+    vocabulary = Vocabulary(["</s>", "<unk>", *map(str, range(4998))], counts, bounds)
+    backend = Backend("gpu", precision, device="cpu")
+    weights = DeviceWeights(backend, config, vocabulary, initial_weights(config, vocabulary, 0))
+    learner = Learner(weights, Recipe(2, 2, 1, 1, 1, 0.4, 0, 16, 0), corpus)
+    learner.learn(Streams(corpus, 2, 2).windows(0, 1), 0, 0, np.ones(1))
+    Scorer(weights).sentences(np.array([3, 0]), np.array([2]))

@@ -1,0 +1,191 @@
+"""Each CPU and GPU kernel against its reference, on awkward shapes. Outputs start as NaN."""
+
+import numpy as np
+import pytest
+
+from manystream.kernels import recurrent
+from manystream.kernels.backend import Backend
+from manystream.kernels.class_softmax import Classes
+from manystream.kernels.rows import Table
+
+random = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return random.normal(size=shape).astype(np.float32)
+
+
+def blank(*shape):
+    return np.full(shape, np.nan)
+
+
+def outcome(backend, operation, arrays):
+    """Run as a recorded step, which on a CPU uses the backend's threads."""
+    memory = backend.memory
+    uploaded = {name: memory.upload(np.asarray(array)) for name, array in arrays.items()}
+    feed, result = memory.upload(np.zeros(16, int)), memory.full(1, value=0)
+    backend.loop(lambda: operation(backend, **uploaded), feed, result).run(np.zeros((1, 16), np.int32))
+    return {name: memory.download(array) for name, array in uploaded.items()}
+
+
+def compare(backend, operation, checked, tolerance=2e-5, **arrays):
+    found, wanted = outcome(backend, operation, arrays), outcome(Backend("reference"), operation, arrays)
+    for name in checked.split():
+        assert np.isfinite(wanted[name]).all()
+        scale = max(1, np.abs(wanted[name]).max())
+        np.testing.assert_allclose(found[name], wanted[name], atol=tolerance * scale, rtol=0, err_msg=name)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("int16", 1e-3), ("bf16", 1e-2)])
+@pytest.mark.parametrize(("rows", "depth", "width"), [(1, 16, 16), (7, 48, 80), (63, 496, 48), (130, 32, 112)])
+def test_matrix_products(make_backend, threads, precision, tolerance, rows, depth, width):
+    def operation(backend, a, b, b_turned, product, turned, outer, sums):
+        backend.matmul.multiply(a, backend.pack(b), product)
+        backend.matmul.multiply(a, backend.pack(b_turned, transpose=True), turned, accumulate=True)
+        backend.matmul.multiply_transposed(backend.pack(a), backend.pack(product), outer)
+        backend.matmul.sum_columns(a, sums)
+        backend.matmul.sum_columns(a, sums, accumulate=True)
+
+    compare(
+        make_backend("cpu", precision, threads), operation, "product turned outer sums", tolerance,
+        a=normal(rows, depth), b=normal(depth, width), b_turned=normal(width, depth), product=blank(rows, width),
+        turned=normal(rows, width), outer=blank(depth, width), sums=blank(depth),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_int16_sums_never_overflow(make_backend, scale):
+    # Parallel vectors are the worst case of the bound; a single large entry is that of the rounding.
+    backend, out = make_backend("cpu", "int16"), np.empty((3, 16), np.float32)
+    rows = np.stack([np.full(4096, scale), np.eye(4096)[5] * -scale, np.zeros(4096)]).astype(np.float32)
+    columns = np.ascontiguousarray(np.resize(rows / np.float32(scale), (16, 4096)).T)
+    backend.matmul.multiply(rows, backend.pack(columns), out)
+    np.testing.assert_allclose(out, rows.astype(float) @ columns, rtol=2e-3)
+
+
+@pytest.mark.parametrize("cell", list(recurrent.GATES))
+def test_cells(backend, cell):
+    streams, width = 7, 48
+    wide = recurrent.GATES[cell] * width
+
+    def operation(backend, gates, keep, hidden, memory, next_hidden, next_memory, product, bias, live, output, **d):
+        step = recurrent.Step(gates, keep, hidden, memory, next_hidden, next_memory)
+        backend.recurrent.forward(cell, step, product, bias, live, output)
+        backend.recurrent.backward(cell, step, d["d_output"], d["d_hidden"], d["d_memory"], d["d_product"])
+
+    gates = 2 * normal(streams, wide)
+    gates[0] *= 100  # saturated
+    own = {recurrent.GRU: "next_memory d_memory d_product", recurrent.LSTM: "next_memory d_memory"}.get(cell, "")
+    compare(
+        backend, operation, f"gates next_hidden output {own}", gates=gates, keep=np.array([1.0, 0, 1, 1, 0, 1, 1]),
+        product=normal(streams, wide), bias=normal(wide), live=(np.arange(width) < 41) * 1.0,
+        d_product=blank(streams, wide),
+        **{name: normal(streams, width) for name in ("hidden", "memory", "d_output", "d_hidden", "d_memory")},
+        **{name: blank(streams, width) for name in ("next_hidden", "next_memory", "output")},
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("width", [16, 496, 9008])  # the last takes several blocks on either device
+@pytest.mark.parametrize("gradient", [False, True])
+def test_softmax(backend, width, gradient):
+    logits = 3 * normal(5, width)
+    logits[1] *= 60  # would overflow an exponential
+    compare(
+        backend, lambda backend, **arrays: backend.softmax.loss(**arrays, gradient=gradient),
+        "losses logits" if gradient else "losses", logits=logits, bias=normal(width),
+        targets=[0, 3, -1, width - 1, 7], losses=blank(5),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("learning", [False, True])
+def test_class_softmax(backend, learning):
+    bounds = np.array([0, 1, 4, 9, 26, 26 + 150, 180])  # sizes around a group of four, a vector and a GPU tile
+    targets = np.array([0, 2, 3, 3, 1, 1, 2, 8, 25, 9, 9, 175, 26, 100, -1, 0, 4, 130, 3])
+    target_classes = np.searchsorted(bounds, targets, side="right") - 1
+
+    def operation(backend, hidden, targets, target_classes, bounds, losses, d_hidden, rates, **table):
+        extra = (d_hidden, rates) if learning else ()
+        classes = Classes(bounds, 150)
+        backend.class_softmax.loss(hidden, targets, target_classes, classes, Table(**table), losses, *extra)
+
+    compare(
+        backend, operation, "losses d_hidden weights squares bias bias_squares", hidden=normal(19, 48),
+        targets=targets, target_classes=target_classes, bounds=bounds, losses=normal(19), d_hidden=normal(19, 48),
+        rates=[0.7, 0.2], weights=normal(180, 48) / 4, squares=1 + normal(180) ** 2, bias=normal(180),
+        bias_squares=1 + normal(180) ** 2,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_rows(backend, with_bias):
+    def operation(backend, ids, taken, offsets, taken_bias, gradient, d_bias, rates, scale, **arrays):
+        table = Table(**arrays) if with_bias else Table(arrays["weights"], arrays["squares"])
+        backend.rows.take(table.weights, ids, taken)
+        backend.rows.take_bias(arrays["bias"], ids, offsets, taken_bias)
+        backend.rows.update(table, ids, gradient, d_bias if with_bias else None, rates, scale)
+
+    compare(
+        backend, operation, "taken taken_bias weights squares bias bias_squares",
+        ids=[39, 3, -1, 3, 0, 17, 39, 3, -1], taken=blank(9, 48), offsets=normal(9), taken_bias=blank(9),
+        gradient=normal(9, 48), d_bias=normal(9), rates=[0.7, 0.2], scale=[0.5], weights=normal(40, 48),
+        squares=1 + normal(40) ** 2, bias=normal(40), bias_squares=1 + normal(40) ** 2,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", [0, 2**31 - 5])
+def test_dropout(backend, seed):
+    def operation(backend, matrix, out, seed):
+        backend.dropout.apply(matrix, out, 0.3, seed, site=5, period=7)
+
+    compare(backend, operation, "out", matrix=normal(35, 48), out=blank(35, 48), seed=[seed])
+
+
+def test_dropout_keeps_the_mean_and_differs_by_site():
+    first, second = np.empty((2, 500, 512))
+    for site, out in enumerate((first, second)):
+        Backend("reference").dropout.apply(np.ones((500, 512)), out, 0.3, [11], site, period=500)
+    assert (first == 0).mean() == pytest.approx(0.3, abs=0.005)
+    assert first.mean() == pytest.approx(1, abs=0.005)
+    assert ((first == 0) & (second == 0)).mean() == pytest.approx(0.09, abs=0.005)
+
+
+@pytest.mark.parametrize("limit", [1.0, 1000.0])
+def test_adam(backend, limit):
+    def operation(backend, **arrays):
+        backend.adam.clip(arrays["gradient"], arrays["controls"], arrays["scale"])
+        backend.adam.update(**arrays)
+
+    compare(
+        backend, operation, "weights mean square scale", weights=normal(2064), gradient=normal(2064),
+        mean=normal(2064), square=0.1 + normal(2064) ** 2, controls=[0.1, 0.99, 0.8, 0.95, limit], scale=blank(1),
+    )  # fmt: skip
+
+
+def test_reference_adam_is_torch_adamw():
+    import torch
+
+    weights, mean, square = normal(32).astype(float), np.zeros(32), np.zeros(32)
+    theirs = torch.tensor(weights, requires_grad=True)
+    optimiser = torch.optim.AdamW([theirs], lr=0.1, betas=(0.8, 0.95), eps=0, weight_decay=0.5)
+    for step in range(1, 6):
+        theirs.grad = torch.tensor(10 * normal(32).astype(float))
+        optimiser.step()
+        controls = [0.1 * (1 - 0.95**step) ** 0.5 / (1 - 0.8**step), 1 - 0.1 * 0.5, 0.8, 0.95]
+        Backend("reference").adam.update(weights, theirs.grad.numpy(), mean, square, controls, [1])
+    np.testing.assert_allclose(weights, theirs.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("spoiled", [np.inf, np.nan])
+def test_gpu_skips_a_step_that_overflowed(make_backend, spoiled):
+    def operation(backend, rows, squares, ids, d_rows, **arrays):
+        backend.adam.clip(arrays["gradient"], arrays["controls"], arrays["scale"])
+        backend.adam.update(**arrays)
+        backend.rows.update(Table(rows, squares), ids, d_rows, None, arrays["controls"], arrays["scale"])
+
+    arrays = {name: normal(32) ** 2 for name in ("weights", "gradient", "mean", "square")}
+    arrays |= {"rows": normal(2, 16), "squares": np.ones(2), "ids": [1], "d_rows": np.full((1, 16), spoiled)}
+    arrays["gradient"][3] = spoiled
+    after = outcome(make_backend("gpu"), operation, arrays | {"controls": [0.1, 0.9, 0.8, 0.9, 5], "scale": blank(1)})
+    for name in ("weights", "mean", "square", "rows", "squares"):
+        np.testing.assert_array_equal(after[name], arrays[name])

@@ -1,0 +1,85 @@
+"""Made-up text with a known entropy, a plain model to compare with, and a way to run the command."""
+
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from manystream.lm.config import ModelConfig
+from manystream.lm.data import class_bounds
+from manystream.lm.storage import StoredModel
+from manystream.lm.vocabulary import Vocabulary
+
+ROOT = Path(__file__).parent.parent
+SMALL = {"hidden": 24, "epochs": 3, "device": "cpu"}
+COMMAND = [sys.executable, "-m", "manystream"]
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+
+# Six tokens a sentence: 4 subjects, 3 places and 2 verbs to choose from. The verb agrees with the subject.
+GRAMMAR_PERPLEXITY = math.exp(math.log(4 * 3 * 2) / 6)
+
+
+def grammar_sentences(count, seed=0):
+    random = np.random.default_rng(seed)
+    sentences = []
+    for _ in range(count):
+        subject = random.choice(["cat", "dog", "cats", "dogs"])
+        verb = random.choice(["sleep", "run"]) + ("" if subject.endswith("s") else "s")
+        sentences.append(f"the {subject} near {random.choice(['home', 'town', 'school'])} {verb}")
+    return sentences
+
+
+def random_model(cell="lstm", output="class", layers=1, tied=False, context="carry", hidden=10, words=23, seed=0):
+    """Large random weights, so that every one of them matters."""
+    cell, activation = ("elman", cell) if cell in ("sigmoid", "tanh") else (cell, "tanh")
+    config = ModelConfig(cell, activation, hidden, layers, output, tied, "word", context)
+    counts = np.arange(words, 0, -1) ** 2
+    bounds = class_bounds(counts, 5) if output == "class" else None
+    vocabulary = Vocabulary(["</s>", "<unk>", *(f"w{i}" for i in range(2, words))], counts, bounds)
+    random = np.random.default_rng(seed)
+    shapes = config.shapes(words, vocabulary.class_count)
+    weights = {name: random.normal(0, 1.2 / hidden**0.5, shape).astype(np.float32) for name, shape in shapes.items()}
+    return StoredModel(config, vocabulary, weights, {})
+
+
+def torch_losses(model, weights, ids):
+    """The loss of each id after `</s>`, a word at a time with PyTorch's own cells. Shares no code with ours."""
+    import torch
+
+    config, bounds = model.config, model.vocabulary.class_bounds.tolist()
+    blank = [(torch.zeros(1, config.hidden, dtype=torch.float64),) * 2] * config.layers
+    states, losses = blank, []
+    for previous, target in zip([0, *ids], ids, strict=False):
+        states = list(blank if previous == 0 and config.context == "independent" else states)
+        x = weights["embedding"][previous][None]
+        for layer, (h, c) in enumerate(states):
+            into = weights.get(f"layers.{layer}.input", torch.eye(config.hidden, dtype=torch.float64))
+            across, bias = weights[f"layers.{layer}.recurrent"], weights[f"layers.{layer}.bias"]
+            if config.cell == "lstm":
+                x, c = torch.lstm_cell(x, (h, c), into.T, across.T, bias, 0 * bias)
+            elif config.cell == "gru":
+                x = torch.gru_cell(x, h, into.T, across.T, bias, 0 * bias)
+            else:
+                x = getattr(torch, config.activation)(x @ into + h @ across + bias)
+            states[layer] = x, c
+        logits = weights.get("output.weights", weights["embedding"]) @ x[0] + weights["output.bias"]
+        group = int(model.vocabulary.class_of[target])
+        loss = torch.logsumexp(logits[bounds[group] : bounds[group + 1]], 0) - logits[target]
+        if config.output == "class":
+            loss = loss - torch.log_softmax(weights["classes.weights"] @ x[0] + weights["classes.bias"], 0)[group]
+        losses.append(loss)
+    return torch.stack(losses)
+
+
+def torch_weights(model):
+    import torch
+
+    return {name: torch.tensor(array, dtype=torch.float64, requires_grad=True) for name, array in model.weights.items()}
+
+
+def run(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", env=ENVIRONMENT, timeout=300, **options)
