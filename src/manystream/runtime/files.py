@@ -1,17 +1,15 @@
 """Reading text, and replacing files without ever leaving half of one."""
 
 import errno
-import lzma
+import io
 import os
 import secrets
 import shutil
-import sys
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from manystream.runtime.errors import InputError, OptionError, OutputError
 
@@ -23,16 +21,14 @@ def display_name(path: FilePath) -> str:
     return "standard input" if path == "-" else os.fspath(path)
 
 
-def _open_text(path: FilePath, encoding: str) -> IO[str]:
-    from xopen import xopen
+def _decompressing(raw: IO[bytes], path: FilePath) -> IO[bytes]:
+    from fsspec.compression import compr
+    from fsspec.utils import infer_compression
 
-    # Undecodable bytes become lone surrogates, so that the error can name their line.
-    source: Any = os.fdopen(os.dup(sys.stdin.fileno()), "rb") if path == "-" else path
-    try:
-        "".encode(encoding)
-    except LookupError:
-        raise OptionError(f"--encoding {encoding} is unknown; try utf-8, gb18030, big5, utf-16 or latin-1") from None
-    return xopen(source, "rt", encoding=encoding, errors="surrogateescape", threads=0)
+    kind = infer_compression(os.fspath(path))
+    if kind == "zip":  # it may hold several files, of which only the first would be read
+        raise InputError(f"{os.fspath(path)}: a zip archive; unpack it, or use gzip, bzip2 or xz")
+    return compr[kind](raw, mode="rb")
 
 
 def _check_text(block: str, name: str, first_line: int, encoding: str) -> None:
@@ -40,7 +36,10 @@ def _check_text(block: str, name: str, first_line: int, encoding: str) -> None:
         return f"{name}, line {first_line + block.count(chr(10), 0, index)}"
 
     if (index := block.find("\0")) >= 0:
-        raise InputError(f"{place(index)}: NUL byte, so this is binary or UTF-16; give text, or --encoding utf-16")
+        raise InputError(
+            f"{place(index)}: binary data, not {encoding} text; give a text file, "
+            "with --encoding utf-16 if it is that, and named .gz, .bz2 or .xz if compressed"
+        )
     try:
         block.encode()
     except UnicodeEncodeError as error:
@@ -56,24 +55,27 @@ def read_text(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
     """
     name, line = display_name(path), 1
     try:
-        with _open_text(path, encoding) as file:
+        "".encode(encoding)
+    except LookupError:
+        raise OptionError(f"--encoding {encoding} is unknown; try utf-8, gb18030, big5, utf-16 or latin-1") from None
+    try:
+        # Undecodable bytes become lone surrogates, so that the error can name their line.
+        with (
+            open(0 if path == "-" else path, "rb", closefd=path != "-") as raw,
+            io.TextIOWrapper(_decompressing(raw, path), encoding, errors="surrogateescape") as file,
+        ):
             while block := file.read(_BLOCK_CHARACTERS):
                 _check_text(block, name, line, encoding)
                 line += block.count("\n")
                 yield block.replace("\ufeff", "")
+    except (InputError, MemoryError):
+        raise
     except UnicodeError as error:
         raise InputError(f"{name}: not valid {encoding} text ({error}); name its encoding with --encoding") from None
-    except _read_errors() as error:
+    except Exception as error:  # each decompressor has exceptions of its own
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name}: {error.strerror.lower()}; give the path of a text file") from None
-        raise InputError(f"{name}: the compressed data is damaged ({error}); fetch or compress it again") from None
-
-
-def _read_errors() -> tuple[type[Exception], ...]:
-    # xopen picks among these decompressors, and each has an exception of its own.
-    names = {"isal.isal_zlib": "error", "zlib_ng.zlib_ng": "error", "backports.zstd": "ZstdError"}
-    loaded = [getattr(sys.modules[module], name) for module, name in names.items() if module in sys.modules]
-    return (OSError, EOFError, lzma.LZMAError, zlib.error, *loaded)
+        raise InputError(f"{name}: cannot be decompressed ({error}); check its name, or fetch it again") from None
 
 
 def check_readable(path: FilePath) -> None:

@@ -1,10 +1,14 @@
 """Progress on standard error: a bar on a terminal, plain lines otherwise."""
 
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _SECONDS_BETWEEN_LINES = 15
+_NOTICEABLE_SECONDS = 3
 
 
 def format_duration(seconds: float) -> str:
@@ -34,6 +38,16 @@ class Progress:
         elif self._enabled:
             print(message, file=sys.stderr, flush=True)
 
+    @contextmanager
+    def explaining_delay(self, message: str) -> Iterator[None]:
+        """Say `message` only if the work inside keeps the user waiting."""
+        timer = threading.Timer(_NOTICEABLE_SECONDS, self.say, [message])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def update(self, fraction: float, status: str) -> None:
         if self._enabled and sys.stderr.isatty():
             self._bar = self._bar or _start_bar()
@@ -47,7 +61,11 @@ def _start_bar() -> Any:
 
     columns = progress.BarColumn(20), progress.TaskProgressColumn(), progress.TextColumn("{task.description}")
     bar = progress.Progress(
-        *columns, console=console.Console(stderr=True), transient=True, refresh_per_second=2, redirect_stdout=False
+        *columns,
+        console=console.Console(stderr=True),
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
     )
     bar.add_task("", total=1)
     bar.start()

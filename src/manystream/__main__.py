@@ -1,0 +1,3 @@
+from manystream.cli.main import main
+
+main()

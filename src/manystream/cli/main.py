@@ -1,0 +1,52 @@
+"""The `manystream` program."""
+
+import io
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from manystream import __version__
+from manystream.cli import lm, tools
+from manystream.cli.shared import command_group
+from manystream.runtime.errors import ManystreamError, OptionError
+from manystream.runtime.files import writing
+
+app = command_group("Train the models of speech and text recognition many streams at a time.")
+app.add_typer(lm.app, name="lm")
+for command in (tools.demo, tools.info, tools.doctor):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"manystream {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """Train the models of speech and text recognition many streams at a time."""
+
+
+def main() -> None:
+    # The command's own threads do the arithmetic; a BLAS pool would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe ends the command quietly
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        with writing("standard output", "send it elsewhere"):
+            try:
+                app(prog_name="manystream")
+            finally:
+                sys.stdout.flush()
+    except ManystreamError as error:
+        print(f"error: {error}", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or a failed write is reported again at exit
+        sys.exit(2 if isinstance(error, OptionError) else 1)

@@ -1,0 +1,110 @@
+"""`demo`, `info` and `doctor`."""
+
+import platform
+import re
+import sys
+from dataclasses import asdict
+from importlib import metadata
+from typing import Annotated, Any
+
+import typer
+
+from manystream import __version__, lm
+from manystream.cli.shared import Device, Json, Model, Threads, report
+from manystream.runtime.devices import pick_device, pick_threads, why_no_gpu
+from manystream.runtime.errors import DeviceError
+from manystream.runtime.progress import Progress
+
+
+def _python_manual() -> list[list[str]]:
+    """The distinct prose sentences of the help topics that ship with Python."""
+    from pydoc_data.topics import topics
+
+    paragraphs = (
+        part for topic in topics.values() for part in topic.lower().split("\n\n") if not part.startswith("   ")
+    )
+    sentences = (
+        re.findall(r"[a-z_]+(?:['’][a-z]+)?", text) for part in paragraphs for text in re.split(r"[.:]\s", part)
+    )
+    return [list(words) for words in dict.fromkeys(map(tuple, sentences)) if len(words) >= 4]
+
+
+def demo(
+    model: Annotated[str | None, typer.Option("--model", "-o", help="Keep the model here.", metavar="MODEL")] = None,
+    seed: int = 0,
+    device: Device = "auto",
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Train, evaluate and sample a small model of Python's own manual."""
+    sentences = _python_manual()
+    test, text = sentences[::20], [words for index, words in enumerate(sentences) if index % 20]
+    options: Any = {"seed": seed, "device": device, "threads": threads}
+    result = lm.train(text, model, verbose=True, context="independent", **options)
+    figures = {
+        "valid_perplexity": result.valid_perplexity,
+        "test_perplexity": result.model.perplexity(test),
+        "words_per_second": result.words_per_second,
+        "seconds": result.seconds,
+    }
+    samples = result.model.sample(5, temperature=0.8, seed=seed, max_length=25, allow_unknown=False)
+    report(figures | {"samples": samples} if as_json else figures, as_json)
+    if not as_json:
+        print("\nSamples:", *samples, sep="\n  ")
+        print("\nNow try your own text:  manystream lm train TEXT -o MODEL")
+
+
+def info(model: Model, as_json: Json = False) -> None:
+    """Describe a model file or a checkpoint."""
+    from manystream.lm.storage import VERSIONS, StoredModel
+    from manystream.runtime.modelfile import ModelFile, understanding
+
+    with understanding(model):
+        file = ModelFile.load(model, VERSIONS)
+        stored = StoredModel.from_file(file)
+    config = {
+        name: value
+        for name, value in asdict(stored.config).items()
+        if name != "activation" or stored.config.cell == "elman"
+    }
+    sizes = {
+        "vocabulary": len(stored.vocabulary),
+        "parameters": sum(array.size for array in stored.weights.values()),
+    }
+    if stored.config.output == "class":
+        sizes["classes"] = stored.vocabulary.class_count
+    report({"kind": file.kind, "format_version": file.version} | config | sizes | stored.summary, as_json)
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def doctor(device: Device = "auto", threads: Threads = None, as_json: Json = False) -> None:
+    """Describe this machine, and check every kernel on it against the plain reference."""
+    from manystream.kernels.native import isa
+    from manystream.lm.selfcheck import check_device
+
+    devices = ["cpu", "cuda"] if device == "auto" and pick_device(device) == "cuda" else [pick_device(device)]
+    vectors = "AVX-512" if isa.AVX512 else "AVX2" if isa.AVX2 else "portable vectors"
+    facts = {"manystream": __version__, "python": platform.python_version()}
+    facts |= {package: _version(package) for package in ("numpy", "numba", "torch", "triton")}
+    facts["cpu"] = f"{isa.CPU_NAME}, {vectors}, {pick_threads(threads)} threads, {isa.fastest_precision()} products"
+    facts["gpu"] = f"none ({reason})" if (reason := why_no_gpu()) else sys.modules["torch"].cuda.get_device_name()
+    with Progress(True) as progress, progress.explaining_delay("compiling kernels for this machine"):
+        checks = [(name, check) for name in devices for check in check_device(name, pick_threads(threads))]
+    passed = all(check.passed for _, check in checks)
+    if as_json:
+        rows = [{"device": name, "passed": check.passed, **check._asdict()} for name, check in checks]
+        report({**facts, "checks": rows, "passed": passed}, as_json)
+    else:
+        report(facts, as_json)
+        print()
+        for name, check in checks:
+            verdict = "ok" if check.passed else "FAILED"
+            print(f"{verdict:6} {name:4} {check.precision:5} error {check.error:.0e}  {check.model}")
+    if not passed:
+        raise DeviceError("some kernels disagree with the reference; train with a --device and --precision that passed")

@@ -1,0 +1,78 @@
+"""Text as ids in a memory-mapped file, so that memory does not grow with its length."""
+
+import mmap
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+import numpy as np
+
+from manystream.lm.text import END, UNKNOWN, Source
+from manystream.lm.vocabulary import END_ID, UNSEEN_CODE, Vocabulary, as_sentences, mark_codes
+from manystream.runtime.errors import InputError
+from manystream.runtime.files import writing
+
+_BLOCK_TOKENS = 1 << 17
+
+
+class Corpus:
+    """Word ids, with END_ID after each sentence. The file has no name, so even a killed run leaves nothing."""
+
+    def __init__(self, blocks: Iterable[np.ndarray], name: str) -> None:
+        self.name, self.checksum = name, 0
+        with writing(tempfile.gettempdir(), "set TMPDIR to another folder"), tempfile.TemporaryFile() as file:
+            for block in blocks:
+                data = block.astype(np.int32, copy=False).tobytes()
+                self.checksum = zlib.crc32(data, self.checksum)
+                file.write(data)
+            file.flush()
+            if file.tell() == 0:
+                raise InputError(f"{name}: holds no words; give text with one sentence a line")
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._ids = np.frombuffer(self._map, np.int32)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def read(self, positions: np.ndarray | slice) -> np.ndarray:
+        """A copy of these ids. Positions wrap around, so the id before the first is END_ID."""
+        ids = self._ids[positions].copy() if isinstance(positions, slice) else self._ids[positions % len(self)]
+        if hasattr(mmap, "MADV_DONTNEED"):  # the pages stay in the file cache but leave this process
+            self._map.madvise(mmap.MADV_DONTNEED)
+        return ids
+
+    def blocks(self, spans: Iterable[tuple[int, int]] | None = None) -> Iterator[np.ndarray]:
+        for start, stop in [(0, len(self))] if spans is None else spans:
+            for at in range(start, stop, _BLOCK_TOKENS):
+                yield self.read(slice(at, min(at + _BLOCK_TOKENS, stop)))
+
+    def counts(self, words: int, spans: Iterable[tuple[int, int]] | None = None) -> np.ndarray:
+        totals = np.zeros(words, np.int64)
+        for block in self.blocks(spans):
+            np.add.at(totals, block, 1)
+        return totals
+
+    def sentence_starts_near(self, positions: np.ndarray, reach: int) -> np.ndarray:
+        """For each position, the nearest start of a sentence, or the position itself if none is in reach."""
+        steps = np.array(sorted(range(-reach, reach + 1), key=abs))
+        follows_end = self.read(positions[:, None] + steps - 1) == END_ID
+        return positions + steps[follows_end.argmax(axis=1)]
+
+
+def number_all_words(source: Source, unit: str) -> tuple[Corpus, list[str]]:
+    """Number words in order of first use. Returns the corpus and the word of each id."""
+    marks = mark_codes(unknown_id=1)
+    ids = defaultdict(count(2).__next__, marks)
+    blocks = (np.fromiter(map(ids.__getitem__, tokens), np.int32, len(tokens)) for tokens in source.tokens(unit))
+    return Corpus(as_sentences(blocks), source.name), [END, UNKNOWN, *list(ids)[len(marks) :]]
+
+
+def number_known_words(source: Source, unit: str, vocabulary: Vocabulary) -> Corpus:
+    """Words outside the vocabulary are left as UNSEEN_CODE."""
+    return Corpus(as_sentences(map(vocabulary.codes, source.tokens(unit))), source.name)
+
+
+def as_known(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    return np.where(ids == UNSEEN_CODE, np.int32(vocabulary.unknown_id), ids)

@@ -1,0 +1,201 @@
+"""Training steps: truncated back-propagation through time on windows of many streams.
+
+The recurrent layers learn by AdamW. Word and class rows learn by Adagrad with one number of state a row,
+which costs no memory and lets a step skip the rows that it did not touch. Gradients are sums over tokens.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from manystream.kernels import Array, adam, padded
+from manystream.kernels.dropout import RESOLUTION, site_key
+from manystream.kernels.dropout.reference import mix
+from manystream.kernels.recurrent import GRU, LSTM, SIGMOID, TANH
+from manystream.kernels.rows import Table
+from manystream.lm.corpus import Corpus
+from manystream.lm.feed import Feed
+from manystream.lm.network import Dropout, Network
+from manystream.lm.outputs import LearningOutput, SampledOutput
+from manystream.lm.streams import Windows
+from manystream.lm.vocabulary import END_ID
+from manystream.lm.weights import DeviceWeights
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained; `TrainOptions` explains each field."""
+
+    streams: int
+    bptt: int
+    epochs: float
+    learning_rate: float
+    clip: float
+    dropout: float
+    weight_decay: float
+    samples: int
+    seed: int
+
+
+class _Rates(NamedTuple):
+    layers: float  # Adam's, for a window of _REFERENCE_WINDOW tokens
+    inputs: float
+    outputs: float
+
+
+_RATES = {
+    SIGMOID: _Rates(0.006, 16, 4),
+    TANH: _Rates(0.0015, 4, 2),
+    GRU: _Rates(0.003, 1.5, 3),
+    LSTM: _Rates(0.005, 1.5, 4),
+}
+_BIAS_RATE = 0.1
+_REFERENCE_WINDOW, _REFERENCE_WIDTH, _WIDEST_SCALED_WINDOW = 512, 192, 2048
+_MOMENTUM, _SMOOTHING = 0.8, 0.999
+# Adagrad's sums start here, which keeps a rare word's first steps in proportion to its gradient.
+_FIRST_SQUARES = {
+    "embedding": 3,
+    "output.weights": 30,
+    "classes.weights": 30,
+    "output.bias": 10,
+    "classes.bias": 10,
+}
+_FORGETTING = 0.5  # each epoch, the sums' distance from their start shrinks by e to the minus this
+# A model that carries state still meets a fresh one now and then, because `score` starts sentences from there.
+_RESET_CHANCE = 0.02
+
+
+class Learner:
+    def __init__(self, weights: DeviceWeights, recipe: Recipe, corpus: Corpus) -> None:
+        self._weights, self._recipe, self._backend = weights, recipe, weights.backend
+        memory, vocabulary = self._backend.memory, weights.vocabulary
+        self._window = window = recipe.streams * recipe.bptt
+        self._epoch_tokens = len(corpus)
+        counts = corpus.counts(len(vocabulary))
+        self._stand_ins = np.flatnonzero((counts == 1) & (counts[vocabulary.unknown_id] == 0))
+        self._stand_ins = self._stand_ins[self._stand_ins != END_ID]
+
+        sampled = weights.config.output == "sampled"
+        candidates = padded(min(window, len(vocabulary)) + recipe.samples) if sampled else 1
+        self._feed = Feed(
+            self._backend,
+            integers={
+                "inputs": window,
+                "targets": window,
+                "columns": window,
+                "candidates": candidates,
+                "seed": 1,
+            },
+            floats={
+                "keep": window,
+                "offsets": candidates,
+                "adam": adam.CONTROLS,
+                "input_rates": 1,
+                "output_rates": 2,
+            },
+        )
+        tables = weights.arrays | {"output.weights": weights.output_table}
+        self._squares = {
+            name: memory.full(len(tables[name]), value=first)
+            for name, first in _FIRST_SQUARES.items()
+            if name in tables
+        }
+        self._gradient, self._mean, self._square = (memory.full(len(weights.flat), value=0) for _ in range(3))
+        self._excess_dropout = max(0.0, recipe.dropout - 0.25)  # beyond this, other kinds of noise join in
+        dropout = Dropout(recipe.dropout, recipe.dropout, min(0.5, 2 * self._excess_dropout), self._feed["seed"])
+        self._network = Network(weights, recipe.bptt, recipe.streams, dropout)
+        self._output = (
+            SampledOutput(weights, self._squares, self._feed) if sampled else LearningOutput(weights, self._squares)
+        )
+        self._losses, self._scale = memory.empty(window, exact=True), memory.empty(1, exact=True)
+        self._loop = self._backend.loop(self._step, self._feed.words, self._losses)
+
+    def _step(self) -> None:
+        backend, weights, feed, network = self._backend, self._weights, self._feed, self._network
+        network.pack()
+        d_hidden = self._output.learn(network.forward(feed["inputs"], feed["keep"]), feed, self._losses)
+        d_vectors = network.backward(feed["keep"], d_hidden, weights.layer_views(self._gradient))
+        network.carry()
+        backend.adam.clip(self._gradient, feed["adam"], self._scale)
+        backend.adam.update(weights.flat, self._gradient, self._mean, self._square, feed["adam"], self._scale)
+        embedding = Table(weights.arrays["embedding"], self._squares["embedding"])
+        backend.rows.update(embedding, feed["inputs"], d_vectors, None, feed["input_rates"], self._scale)
+
+    def learn(self, windows: Windows, first_step: int, epoch: int, factors: np.ndarray) -> float:
+        """Take a step for each of the schedule's `factors`, on the first windows. Returns the summed loss."""
+        rows = self._feed.blank(len(factors))
+        self._fill_words(rows, Windows(*(array[: len(rows)] for array in windows)), first_step, epoch)
+        self._fill_rates(rows, first_step, factors)
+        loss = self._loop.run(Feed.as_words(rows)).sum(dtype=np.float64)
+        self._decay_tables(first_step, factors)
+        return float(loss)
+
+    def _fill_words(self, rows: np.ndarray, windows: Windows, first_step: int, epoch: int) -> None:
+        vocabulary, (inputs, targets, live) = self._weights.vocabulary, windows
+        if len(self._stand_ins):
+            # With no <unk> in the text, half of the words seen once play it, a different half each epoch.
+            ids = np.arange(len(vocabulary), dtype=np.int32)
+            ids[self._stand_ins[mix(self._stand_ins + site_key(epoch)) < RESOLUTION // 2]] = vocabulary.unknown_id
+            inputs, targets = ids[inputs], ids[targets]
+        random = np.random.default_rng([self._recipe.seed, first_step])
+        rows["seed"] = random.integers(1 << 31, size=(len(rows), 1))
+        if self._excess_dropout:  # drop whole words, each throughout a window
+            inputs = np.where(mix(inputs + rows["seed"]) < 0.4 * self._excess_dropout * RESOLUTION, -1, inputs)
+        rows["inputs"], rows["keep"] = inputs, targets != END_ID
+        if self._weights.config.context == "carry":
+            ends = np.nonzero(targets == END_ID)
+            rows["keep"][ends] = random.random(len(ends[0])) >= _RESET_CHANCE
+        self._output.fill(rows, np.where(live, targets, -1))
+        if isinstance(self._output, SampledOutput):
+            self._output.sample(rows, random)
+
+    def _fill_rates(self, rows: np.ndarray, first_step: int, factors: np.ndarray) -> None:
+        recipe, config = self._recipe, self._weights.config
+        rates, scaled = _RATES[config.cell_code], factors * recipe.learning_rate
+        steps = first_step + 1 + np.arange(len(rows))
+        # Adam's step does not grow with the window, so its rate must, as the root. Adagrad's does by itself.
+        growth = math.sqrt(min(self._window, _WIDEST_SCALED_WINDOW) / _REFERENCE_WINDOW)
+        rate = scaled * rates.layers * growth * min(1, _REFERENCE_WIDTH / config.hidden)
+        controls = rows["adam"]
+        controls[:, adam.RATE] = rate * np.sqrt(1 - _SMOOTHING**steps) / (1 - _MOMENTUM**steps)
+        controls[:, adam.SHRINK] = np.exp(-recipe.weight_decay * self._epochs(factors))
+        controls[:, adam.MOMENTUM], controls[:, adam.SMOOTHING] = _MOMENTUM, _SMOOTHING
+        controls[:, adam.LIMIT] = recipe.clip * math.sqrt(self._window)
+        rows["input_rates"] = scaled[:, None] * rates.inputs
+        rows["output_rates"] = scaled[:, None] * [rates.outputs, _BIAS_RATE]
+
+    def _epochs(self, factors: np.ndarray) -> np.ndarray:
+        """Each step's share of an epoch, weighted by the schedule."""
+        return factors * min(1, self._window / self._epoch_tokens)
+
+    def _decay_tables(self, first_step: int, factors: np.ndarray) -> None:
+        """Weight decay would touch every row at every step, so it is saved up and applied in rare sweeps."""
+        period = -(-len(self._weights.vocabulary) // self._window)  # a row swept per token at most
+        steps = period * ((first_step + len(factors)) // period - first_step // period)
+        if steps == 0:
+            return
+        epochs = steps * float(self._epochs(factors).mean())
+        for name, array in self._weights.arrays.items():
+            if name in self._squares and array.ndim == 2:
+                array *= math.exp(-self._recipe.weight_decay * epochs)
+        kept = math.exp(-_FORGETTING * epochs)
+        for name, squares in self._squares.items():
+            squares *= kept
+            squares += (1 - kept) * _FIRST_SQUARES[name]
+
+    def reset_streams(self) -> None:
+        self._network.reset()
+
+    def _state(self) -> dict[str, Array]:
+        streams = {f"streams.{index}": array for index, array in enumerate(self._network.state())}
+        squares = {f"squares.{name}": array for name, array in self._squares.items()}
+        return {"mean": self._mean, "square": self._square} | squares | streams
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: self._backend.memory.download(array) for name, array in self._state().items()}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        for name, array in self._state().items():
+            self._backend.memory.assign(array, state[name])

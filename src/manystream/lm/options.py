@@ -1,0 +1,87 @@
+"""Every training option, declared once: type, help text and range feed both `train` and the command line."""
+
+import numbers
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, TypedDict, get_args, get_origin, get_type_hints
+
+from manystream.runtime.errors import OptionError, require_choice, require_range
+from manystream.runtime.files import FilePath
+
+MAX_VOCABULARY = 5_000_000
+
+
+class TrainOptions(TypedDict, total=False):
+    """Keyword arguments of `train`. Whatever is left out, or None, is picked to suit the text and device."""
+
+    preset: Annotated[Literal["fast", "balanced", "best"], "Trade time for quality. Default: balanced."]
+    max_time: Annotated[float, "Fit the schedule into this many seconds.", 0.001, 10**9]
+    epochs: Annotated[float, "Train for exactly this many passes over the text.", 0.001, 10**6]
+    resume: Annotated[bool, "Continue from the checkpoint beside the model, if there is one."]
+    init: Annotated[FilePath, "Start from this model, keeping its shape and vocabulary."]
+    plot: Annotated[FilePath, "Draw the learning curve in this PNG, SVG or PDF file."]
+
+    unit: Annotated[Literal["word", "char"], "Default: word, or char for unsegmented Chinese, Japanese or Thai."]
+    encoding: Annotated[str, "Encoding of the text files. Default: utf-8."]
+    min_count: Annotated[int, "Words seen fewer times become <unk>. Default: 1.", 1, 10**12]
+    max_vocab: Annotated[int, "Keep this many words at most, </s> and <unk> included.", 3, MAX_VOCABULARY]
+    vocab: Annotated[FilePath, "Take the vocabulary from this list, a word first on each line."]
+    context: Annotated[
+        Literal["carry", "independent"],
+        "Carry state across sentences (default), or start each afresh, which suits rescoring.",
+    ]
+
+    cell: Annotated[Literal["elman", "gru", "lstm"], "Default: lstm."]
+    activation: Annotated[Literal["sigmoid", "tanh"], "Of an Elman cell. Default: tanh."]
+    hidden: Annotated[int, "Units in each layer, and in a word vector.", 1, 16384]
+    layers: Annotated[int, "Recurrent layers.", 1, 16]
+    tied: Annotated[bool, "Share word vectors between input and output. Default: yes, except for Elman."]
+    output: Annotated[Literal["full", "class", "sampled"], "The softmax that training uses."]
+    classes: Annotated[int, "Classes of a class softmax. Default: about √vocabulary.", 1, MAX_VOCABULARY]
+    samples: Annotated[int, "Words drawn for a sampled softmax, beside a window's own.", 1, 10**6]
+
+    streams: Annotated[int, "Streams of sentences that advance in step.", 1, 65536]
+    bptt: Annotated[int, "Time steps in a window of back-propagation.", 1, 1024]
+    learning_rate: Annotated[float, "A multiple of the rates picked for the streams. Default: 1.", 0, 10**9]
+    clip: Annotated[float, "Limit on the gradient's length, per √token. Default: 20.", 1e-6, 10**9]
+    dropout: Annotated[float, "Share of units dropped in training.", 0, 0.9]
+    weight_decay: Annotated[float, "Weights shrink by e to the minus this, each epoch.", 0, 10]
+    seed: Annotated[int, "Default: 0.", 0, 2**63 - 1]
+
+    device: Annotated[Literal["auto", "cpu", "cuda"], "Default: auto, a GPU if there is one."]
+    threads: Annotated[int, "CPU threads. Default: the cores, up to 16.", 1, 1024]
+    precision: Annotated[
+        Literal["fp32", "bf16", "int16", "fp16"],
+        "Operands of matrix products. Default: the device's fastest. int16 is for CPUs, fp16 for GPUs.",
+    ]
+    checkpoint_every: Annotated[float, "Seconds between checkpoints. Default: 10, more for big models.", 0, 10**9]
+
+
+DECLARED = {name: get_args(hint) for name, hint in get_type_hints(TrainOptions, include_extras=True).items()}
+_ACCEPTED = {int: numbers.Integral, float: numbers.Real}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, as plain Python values."""
+    given = {}
+    for name, value in options.items():
+        if name not in DECLARED:
+            raise OptionError(
+                f"there is no option {name!r}; did you mean {get_close_matches(name, DECLARED, 1, 0)[0]!r}?"
+            )
+        if value is None:
+            continue
+        kind, _, *limits = DECLARED[name]
+        if get_origin(kind) is Literal:
+            require_choice(flag(name), value, get_args(kind))
+        elif limits:
+            if not isinstance(value, _ACCEPTED[kind]):
+                raise OptionError(f"{flag(name)} cannot be {value!r}; give a value of type {kind.__name__}")
+            value = kind(value)
+            require_range(flag(name), value, *limits)
+        given[name] = bool(value) if kind is bool else value
+    return given

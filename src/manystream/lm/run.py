@@ -1,0 +1,189 @@
+"""The training loop: blocks of steps, with validation, checkpoints and the clock in between."""
+
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manystream.kernels.backend import Backend
+from manystream.lm.checkpoint import Checkpoint
+from manystream.lm.data import Data
+from manystream.lm.learner import Learner
+from manystream.lm.planning import scoring_cost, training_cost
+from manystream.lm.scorer import Scorer
+from manystream.lm.storage import StoredModel
+from manystream.lm.streams import Streams
+from manystream.lm.weights import DeviceWeights
+from manystream.runtime.errors import DivergenceError
+from manystream.runtime.progress import Progress, format_duration
+from manystream.runtime.signals import Interrupted, deferred_signals
+
+# A block is sized by its arithmetic, never by the clock, so that the same run always takes the same blocks.
+_BLOCK_OPERATIONS = {"cpu": 4e10, "gpu": 5e12}
+_BLOCK_TOKENS = {"cpu": 1 << 16, "gpu": 1 << 18}
+_OVERHEAD = 1 / 20  # of the run, at most, for each of validation and checkpoints
+_FEWEST_VALIDATIONS = 8  # where they are cheap enough
+_CHECKPOINT_SECONDS = 10
+
+
+class Run:
+    def __init__(
+        self, start: Checkpoint, data: Data, backend: Backend, progress: Progress, checkpoint: Path | None,
+        options: Mapping[str, Any], started: float,
+    ) -> None:  # fmt: skip
+        config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
+        self._data, self._progress, self._checkpoint, self._options = data, progress, checkpoint, options
+        self._recipe, self._inputs, self._best = recipe, start.inputs, start.best
+        self.schedule, self.position = start.schedule, start.position
+
+        seconds = self.position.seconds + time.monotonic() - started
+        self._weights = DeviceWeights(backend, config, vocabulary, start.model.weights)
+        with progress.explaining_delay("compiling kernels for this machine; later runs reuse them"):
+            self._learner = Learner(self._weights, recipe, data.train)
+        if start.learner:
+            self._learner.restore(start.learner)
+        self._origin = time.monotonic() - seconds  # compiling does not count against --max-time
+        self._saved_at, self._saving_seconds, self._validation_seconds = seconds, 0.0, 0.0
+        self._speed = 0.0  # tokens a second, lately; 0 until measured
+
+        sizes = len(vocabulary), vocabulary.class_count
+        cost = training_cost(config, *sizes, recipe)
+        block_tokens = min(_BLOCK_TOKENS[backend.kind], _BLOCK_OPERATIONS[backend.kind] / cost)
+        self._block_steps = max(1, int(block_tokens) // (recipe.streams * max(recipe.bptt, 16 // recipe.streams)))
+        self._validation_tokens = len(data.valid) * scoring_cost(config, *sizes) / cost  # its cost, in training tokens
+        self._diverged_above = 2 * math.log(len(vocabulary)) + 2
+
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self._origin
+
+    def finish(self) -> StoredModel:
+        """Train to the end of the schedule, and return the best model."""
+        schedule, position, corpus = self.schedule, self.position, self._data.train
+        with deferred_signals() as signals:
+            if "init" in self._options and not position.history:
+                self._validate()  # so that the result is never worse than the model it started from
+            while not schedule.finished:
+                # Each epoch cuts the corpus at other places, so that other sentences meet in a window.
+                offset = int(np.random.default_rng([self._recipe.seed, position.epoch]).integers(len(corpus)))
+                streams = Streams(corpus, self._recipe.streams, self._recipe.bptt, offset)
+                if position.window == 0:
+                    self._learner.reset_streams()
+                while position.window < streams.window_count and not schedule.finished:
+                    self._learn_block(streams)
+                    if schedule.finished or self._validation_is_due():
+                        self._validate()
+                    if signals:
+                        raise Interrupted(self._save_on_signal(), signals[0])
+                    if not schedule.finished and self._checkpoint_is_due():
+                        self._save()
+                position.epoch, position.window = position.epoch + 1, 0
+        return self._stored(self._best)
+
+    def _stored(self, weights: dict[str, np.ndarray]) -> StoredModel:
+        summary = {"epochs": self.schedule.tokens / len(self._data.train), "tokens": len(self._data.train)}
+        if self._best:
+            summary["valid_perplexity"] = math.exp(self.schedule.best_loss)
+        return StoredModel(self._weights.config, self._weights.vocabulary, weights, summary)
+
+    def _affordable_tokens(self) -> float:
+        """What fits in the time left, with the last validation set aside."""
+        if "max_time" not in self._options or not self._speed:
+            return math.inf
+        closing = self._validation_seconds or 2 * self._validation_tokens / self._speed
+        budget = self._options["max_time"]
+        # A validation text too large for the budget makes the run late, rather than leave no time to train.
+        return (budget - min(closing + self._saving_seconds, budget / 2) - self._seconds) * self._speed
+
+    def _learn_block(self, streams: Streams) -> None:
+        schedule, position, began = self.schedule, self.position, time.monotonic()
+        # Against the clock, blocks stay short: the first measures the speed, and none may overshoot the end.
+        most = self._block_steps
+        if "max_time" in self._options:
+            most = min(most, 2 + schedule.steps // 4)
+        windows = streams.windows(position.window, most)
+        first_step, before = schedule.steps, schedule.tokens
+        factors = schedule.advance(windows.live.sum(axis=1), self._affordable_tokens())
+        loss = self._learner.learn(windows, first_step, position.epoch, factors)
+        tokens, seconds = schedule.tokens - before, time.monotonic() - began
+        if not loss <= self._diverged_above * tokens:
+            raise self._divergence(loss / tokens)
+        position.window += len(factors)
+        position.train_loss += loss
+        position.learning_seconds += seconds
+        if first_step == 0 and self._weights.backend.kind == "gpu":  # Triton compiled during this block
+            self._origin += seconds
+            return
+        self._speed += (tokens / seconds - self._speed) * (0.2 if self._speed else 1)
+        left = schedule.tokens_left(self._affordable_tokens()) / self._speed
+        self._progress.update(
+            schedule.progress,
+            f"{self._speed:,.0f} words/s, perplexity {self._train_perplexity():.1f}, {format_duration(left)} left",
+        )
+
+    def _divergence(self, loss: float) -> DivergenceError:
+        return DivergenceError(
+            f"training diverged (loss {loss:.3g} at step {self.schedule.steps}); "
+            f"lower --learning-rate, now {self._recipe.learning_rate:g}"
+        )
+
+    def _train_perplexity(self) -> float:
+        return math.exp(self.position.train_loss / (self.schedule.tokens - self.position.validated_at))
+
+    def _validation_is_due(self) -> bool:
+        schedule, epoch = self.schedule, len(self._data.train)
+        interval = max(min(epoch, schedule.planned_tokens / _FEWEST_VALIDATIONS), self._validation_tokens / _OVERHEAD)
+        if interval > epoch / 2:
+            interval = math.ceil(interval / epoch) * epoch
+        near_end = schedule.tokens_left(self._affordable_tokens()) < interval / 2
+        return schedule.tokens // interval > self.position.validated_at // interval and not near_end
+
+    def _validate(self) -> None:
+        schedule, position, began = self.schedule, self.position, time.monotonic()
+        loss = Scorer(self._weights).mean_loss(self._data.valid)
+        if not loss < 40:  # NaN too
+            raise self._divergence(loss)
+        if schedule.record(loss):
+            self._best = {}  # let go of the old copy first
+            self._best = {
+                name: array if schedule.finished else array.copy() for name, array in self._weights.export().items()
+            }
+        self._validation_seconds = time.monotonic() - began
+        entry = {
+            "epoch": schedule.tokens / len(self._data.train),
+            "seconds": self._seconds,
+            "valid_perplexity": math.exp(loss),
+        }
+        line = f"epoch {entry['epoch']:5.1f}  {format_duration(self._seconds)}  valid perplexity {math.exp(loss):.1f}"
+        if schedule.tokens:
+            entry["train_perplexity"] = self._train_perplexity()
+            speed = schedule.tokens / position.learning_seconds
+            line += f"  train {entry['train_perplexity']:.1f}  {speed:,.0f} words/s"
+        position.history.append(entry)
+        position.validated_at, position.train_loss = schedule.tokens, 0.0
+        self._progress.say(line)
+
+    def _checkpoint_is_due(self) -> bool:
+        # Before the first save, its time is guessed from the vocabulary's rows at 500 MB/s.
+        saving = self._saving_seconds or len(self._weights.vocabulary) * self._weights.width * 8 / 5e8
+        interval = self._options.get("checkpoint_every", max(_CHECKPOINT_SECONDS, saving / _OVERHEAD))
+        return self._checkpoint is not None and self._seconds - self._saved_at >= interval
+
+    def _save(self) -> None:
+        assert self._checkpoint is not None
+        self.position.seconds = began = self._seconds
+        model, state = self._stored(self._weights.export()), self._learner.state()
+        Checkpoint(model, self._best, state, self._recipe, self.schedule, self.position, self._inputs).save(
+            self._checkpoint
+        )
+        self._saved_at = self._seconds
+        self._saving_seconds = self._saved_at - began
+
+    def _save_on_signal(self) -> str:
+        if self._checkpoint is None:
+            return "stopped"
+        self._save()
+        return f"stopped; saved {self._checkpoint}; add --resume to continue"

@@ -1,0 +1,78 @@
+"""Train tiny models with a device's kernels and with the reference's, and compare. Every kernel takes part."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from manystream.kernels.backend import Backend
+from manystream.lm.config import ModelConfig
+from manystream.lm.corpus import Corpus
+from manystream.lm.data import class_bounds
+from manystream.lm.learner import Learner, Recipe
+from manystream.lm.scorer import Scorer
+from manystream.lm.streams import Streams
+from manystream.lm.text import END, UNKNOWN
+from manystream.lm.vocabulary import END_ID, Vocabulary
+from manystream.lm.weights import DeviceWeights, initial_weights
+
+CONFIGS = (
+    ModelConfig("elman", "sigmoid", 20, 1, "class", False, "word", "carry"),
+    ModelConfig("elman", "tanh", 16, 2, "full", True, "word", "independent"),
+    ModelConfig("gru", "tanh", 20, 1, "sampled", False, "word", "independent"),
+    ModelConfig("lstm", "tanh", 36, 2, "class", True, "word", "carry"),
+)
+# Errors are relative to the length of the reference's result.
+TOLERANCES = {"fp32": 1e-3, "int16": 1e-2, "fp16": 5e-2, "bf16": 1e-1}
+_WORDS, _STEPS = 45, 3
+
+
+class Comparison(NamedTuple):
+    model: str
+    precision: str
+    error: float
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+def _outcome(backend: Backend, config: ModelConfig) -> list[np.ndarray]:
+    """How each array of weights moved in a few steps, and the losses afterwards."""
+    random = np.random.default_rng(0)
+    ids = np.where(random.random(59) < 0.15, END_ID, random.integers(1, _WORDS, 59))
+    corpus = Corpus([np.append(ids, END_ID)], "a random text")
+    counts = corpus.counts(_WORDS)
+    bounds = class_bounds(counts, 4) if config.output == "class" else None
+    vocabulary = Vocabulary([END, UNKNOWN, *map(str, range(_WORDS - 2))], counts, bounds)
+    before = initial_weights(config, vocabulary, seed=0)
+    weights = DeviceWeights(backend, config, vocabulary, before)
+    recipe = Recipe(
+        streams=5,
+        bptt=3,
+        epochs=1,
+        learning_rate=1,
+        clip=0.5,
+        dropout=0.4,
+        weight_decay=0.1,
+        samples=8,
+        seed=0,
+    )
+    windows = Streams(corpus, recipe.streams, recipe.bptt).windows(0, _STEPS)
+    Learner(weights, recipe, corpus).learn(windows, 0, 0, np.ones(_STEPS))
+    losses = Scorer(weights).sentences(ids[:15], np.array([6, 15]))
+    return [losses, *(array - before[name] for name, array in weights.export().items())]
+
+
+def compare(backend: Backend, config: ModelConfig) -> Comparison:
+    pairs = zip(_outcome(backend, config), _outcome(Backend("reference"), config), strict=True)
+    error = np.max([np.linalg.norm(found - wanted) / np.linalg.norm(wanted) for found, wanted in pairs])
+    return Comparison(config.describe(), backend.precision, float(error), TOLERANCES[backend.precision])
+
+
+def check_device(device: str, threads: int) -> Iterator[Comparison]:
+    """In single precision, which scoring uses, and in the precision that training picks."""
+    for precision in dict.fromkeys(["fp32", Backend.for_device(device, None, threads).precision]):
+        for config in CONFIGS:
+            yield compare(Backend.for_device(device, precision, threads), config)

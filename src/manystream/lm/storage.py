@@ -1,0 +1,42 @@
+"""Language models in model files. A checkpoint is a model file with more arrays, so it loads as a model too."""
+
+from dataclasses import asdict
+from typing import NamedTuple
+
+import numpy as np
+
+from manystream.lm.config import ModelConfig
+from manystream.lm.vocabulary import Vocabulary
+from manystream.runtime.files import FilePath
+from manystream.runtime.modelfile import ModelFile, understanding
+
+MODEL, CHECKPOINT = "language-model", "language-model-checkpoint"
+VERSIONS = {MODEL: 1, CHECKPOINT: 1}
+
+
+class StoredModel(NamedTuple):
+    config: ModelConfig
+    vocabulary: Vocabulary
+    weights: dict[str, np.ndarray]
+    summary: dict[str, float]  # how training went
+
+    def as_file(self, kind: str = MODEL) -> ModelFile:
+        header = {"config": asdict(self.config), "summary": self.summary}
+        return ModelFile(kind, VERSIONS[kind], header, self.weights | self.vocabulary.to_arrays())
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> "StoredModel":
+        config, vocabulary = ModelConfig(**file.header["config"]), Vocabulary.from_arrays(file.arrays)
+        if config.output != "class" and vocabulary.class_count > 1:
+            raise ValueError("it has classes but no class softmax")
+        weights = {}
+        for name, shape in config.shapes(len(vocabulary), vocabulary.class_count).items():
+            weights[name] = array = file.arrays[name]
+            if array.shape != shape or array.dtype != np.float32 or not np.isfinite(array.sum(dtype=np.float64)):
+                raise ValueError(f"{name} should hold finite float32 numbers in the shape {shape}")
+        return cls(config, vocabulary, weights, dict(file.header["summary"]))
+
+    @classmethod
+    def load(cls, path: FilePath) -> "StoredModel":
+        with understanding(path):
+            return cls.from_file(ModelFile.load(path, VERSIONS))

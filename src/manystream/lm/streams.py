@@ -1,0 +1,40 @@
+"""Splice sentences into streams of near-equal length, and serve them in windows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from manystream.lm.corpus import Corpus
+from manystream.lm.vocabulary import END_ID
+
+_REACH = 128  # how far a cut moves to fall between sentences; a longer sentence may be cut in two
+
+
+class Windows(NamedTuple):
+    """Arrays of [window, time × stream]."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    live: np.ndarray  # False where a stream is only padding or warming up
+
+
+class Streams:
+    """Stream s predicts the corpus from starts[s] to stops[s], after `lead` tokens that only set its state."""
+
+    def __init__(self, corpus: Corpus, count: int, steps: int, offset: int = 0, lead: int = 0) -> None:
+        reach = min(_REACH, len(corpus) // count // 8)
+        even = offset + np.arange(count) * len(corpus) // count
+        self.starts = corpus.sentence_starts_near(even, reach)
+        self.stops = np.append(self.starts[1:], self.starts[0] + len(corpus))
+        self._corpus, self._steps, self._lead = corpus, steps, lead
+        self.window_count = -(-(int((self.stops - self.starts).max()) + lead) // steps)
+
+    def windows(self, first: int, count: int) -> Windows:
+        count = min(count, self.window_count - first)
+        times = np.arange(first * self._steps - 1, (first + count) * self._steps) - self._lead
+        positions = times[:, None] + self.starts
+        ids = self._corpus.read(positions)
+        if self._lead:
+            ids[positions < 0] = END_ID
+        live = (positions[1:] >= self.starts) & (positions[1:] < self.stops)
+        return Windows(*(array.reshape(count, -1) for array in (ids[:-1], ids[1:], live)))

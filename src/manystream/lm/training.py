@@ -1,0 +1,224 @@
+"""`train`: check the inputs, read the text, plan a run or pick one up, and save its best model."""
+
+import math
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from manystream.kernels.backend import Backend
+from manystream.lm import data, planning
+from manystream.lm.checkpoint import Checkpoint, Position, checkpoint_path, remove_checkpoint
+from manystream.lm.config import ModelConfig
+from manystream.lm.learner import Recipe
+from manystream.lm.model import LanguageModel
+from manystream.lm.options import TrainOptions, checked
+from manystream.lm.plot import check_plot, draw_learning_curve
+from manystream.lm.run import Run
+from manystream.lm.schedule import Schedule
+from manystream.lm.storage import StoredModel
+from manystream.lm.text import Source, Text
+from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.weights import initial_weights
+from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
+from manystream.runtime.errors import InputError, OptionError, OutputError
+from manystream.runtime.files import FilePath, check_writable
+from manystream.runtime.progress import Progress
+
+_SMALLER = "lower --hidden, --max-vocab, --streams or --bptt"
+_WARM_UP_STEPS = 30
+_VOCABULARY_OPTIONS = ("min_count", "max_vocab", "vocab")
+# What may differ when a run is resumed.
+_FREE_OPTIONS = ("resume", "device", "threads", "precision", "checkpoint_every", "plot", "max_time", "epochs")
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    model: LanguageModel  # the best on the validation text
+    valid_perplexity: float
+    words_per_second: float  # in training steps, without reading, validating and saving
+    epochs: float
+    seconds: float  # for the whole call
+    history: list[dict[str, float]]  # epoch, seconds, train_perplexity and valid_perplexity at each validation
+
+
+def train(
+    text: Text,
+    path: FilePath | None = None,
+    *,
+    valid: Text | None = None,
+    verbose: bool = False,
+    **options: Unpack[TrainOptions],
+) -> TrainingResult:
+    """Train a language model on `text`, and save it at `path` if one is given.
+
+    Text is a path, a list of `pathlib.Path`s, or a list of sentences. With no `valid` text, some is held out.
+    With a `path`, a checkpoint is kept beside it until training ends. `verbose` reports on standard error.
+    """
+    started, given = time.monotonic(), planning.implied(checked(options))
+    device = pick_device(given.get("device", "auto"))
+    threads = pick_threads(given.get("threads"))
+    backend = Backend.for_device(device, given.get("precision"), threads)
+    with Progress(verbose) as progress, watching_memory(_SMALLER):
+        earlier = _earlier_run(path, given, progress)
+        if earlier:
+            given = earlier.inputs["options"] | given
+        encoding = given.get("encoding", "utf-8")
+        source, valid_source = Source(text, encoding), None if valid is None else Source(valid, encoding)
+        _check_outputs(path, given, source.paths + (valid_source.paths if valid_source else []))
+        if earlier:
+            corpora, start = _resume(earlier, source, valid_source, given)
+        else:
+            corpora, start = _begin(source, valid_source, given, device, threads, path)
+        backend.threads = min(threads, max(1, start.recipe.streams * start.recipe.bptt // 16))
+        _announce(progress, corpora, start, backend, valid_source)
+        run = Run(start, corpora, backend, progress, None if path is None else checkpoint_path(path), given, started)
+        del start, earlier  # the run has its own copy of the weights
+        best = run.finish()
+        position, epochs = run.position, run.schedule.tokens / len(corpora.train)
+        speed = run.schedule.tokens / position.learning_seconds
+        del run
+        if path is not None:
+            best.as_file().save(path)
+            remove_checkpoint(checkpoint_path(path))
+        if "plot" in given:
+            draw_learning_curve(position.history, best.config.describe(), given["plot"])
+        model = LanguageModel(best, device, threads)
+    seconds = time.monotonic() - started
+    return TrainingResult(model, best.summary["valid_perplexity"], speed, epochs, seconds, position.history)
+
+
+def _check_outputs(path: FilePath | None, options: Mapping[str, Any], inputs: list[str]) -> None:
+    taken = {Path(name).resolve() for name in [*inputs, options.get("vocab")] if name}
+    for output in (path, options.get("plot")):
+        if output is not None:
+            if Path(output).resolve() in taken:
+                raise OutputError(f"{os.fspath(output)}: this command already uses that file; choose another name")
+            taken.add(Path(output).resolve())
+            check_writable(output)
+    if "plot" in options:
+        check_plot(options["plot"])
+
+
+def _earlier_run(path: FilePath | None, options: Mapping[str, Any], progress: Progress) -> Checkpoint | None:
+    if path is None:
+        if options.get("resume"):
+            raise OptionError("resume needs the model's path, beside which the checkpoint is kept; give one")
+        return None
+    file = checkpoint_path(path)
+    if options.get("resume") and file.exists():
+        return Checkpoint.load(file)
+    if options.get("resume"):
+        progress.say(f"no checkpoint at {file}: starting from the beginning")
+    elif file.exists():
+        progress.say(f"{file} is from an unfinished run and will be replaced; --resume would continue it")
+    return None
+
+
+def _shape_options(model: StoredModel) -> dict[str, Any]:
+    return asdict(model.config) | {"classes": model.vocabulary.class_count}
+
+
+def _resume(
+    earlier: Checkpoint, text: Source, valid: Source | None, options: Mapping[str, Any]
+) -> tuple[data.Data, Checkpoint]:
+    model, inputs = earlier.model, earlier.inputs
+    defaults = dict.fromkeys((*_VOCABULARY_OPTIONS, "init")) | {"preset": "balanced"}
+    fixed = defaults | _shape_options(model) | asdict(earlier.recipe) | inputs["options"]
+    planning.refuse_conflicts(_storable(options), _without(fixed, _FREE_OPTIONS), "the checkpoint")
+    corpora = data.with_vocabulary(text, valid, model.config.unit, model.vocabulary, inputs["held_out"])
+    if [corpora.train.checksum, corpora.valid.checksum] != inputs["checksums"]:
+        raise InputError(
+            f"{text.name}: the training or validation text is not the checkpoint's; "
+            "give the same files, or use --init to go on with new text"
+        )
+    if options.get("epochs") != inputs["options"].get("epochs"):
+        earlier.schedule.planned_tokens = options["epochs"] * len(corpora.train)
+        earlier.schedule.may_stop_early = False
+    inputs["options"] = _storable(options)
+    return corpora, earlier
+
+
+def _without(options: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
+
+
+def _storable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What a resumed run inherits. It never includes a file to write."""
+    kept = _without(options, ("resume", "device", "threads", "precision", "plot"))
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in kept.items()}
+
+
+def _begin(
+    text: Source,
+    valid: Source | None,
+    options: Mapping[str, Any],
+    device: str,
+    threads: int,
+    path: FilePath | None,
+) -> tuple[data.Data, Checkpoint]:
+    if "init" in options:
+        base = StoredModel.load(options["init"])
+        planning.refuse_conflicts(options, dict.fromkeys(_VOCABULARY_OPTIONS) | _shape_options(base), "--init's model")
+        config, vocabulary = base.config, base.vocabulary
+        corpora = data.with_vocabulary(text, valid, config.unit, vocabulary)
+    else:
+        unit = options.get("unit") or ("char" if text.looks_unsegmented() else "word")
+        corpora = data.with_new_vocabulary(text, valid, unit, options)
+        config, vocabulary = planning.choose_model(
+            options, device, threads, unit, len(corpora.train), corpora.vocabulary
+        )
+        corpora = corpora._replace(vocabulary=vocabulary)
+    recipe = planning.choose_recipe(options, device, threads, len(corpora.train), config, vocabulary)
+    _check_room(config, vocabulary, recipe, device, path)
+    weights = base.weights if "init" in options else initial_weights(config, vocabulary, recipe.seed)
+    tokens = recipe.epochs * len(corpora.train)
+    warm_up = max(1, min(_WARM_UP_STEPS, int(tokens) // (20 * recipe.streams * recipe.bptt)))
+    inputs = {
+        "options": _storable(options),
+        "held_out": corpora.held_out,
+        "checksums": [corpora.train.checksum, corpora.valid.checksum],
+    }
+    schedule = Schedule(tokens, warm_up, may_stop_early="epochs" not in options)
+    return corpora, Checkpoint(
+        StoredModel(config, vocabulary, weights, {}), {}, {}, recipe, schedule, Position(), inputs
+    )
+
+
+def _check_room(
+    config: ModelConfig, vocabulary: Vocabulary, recipe: Recipe, device: str, path: FilePath | None
+) -> None:
+    """Refuse now what would otherwise be killed, or fill the disk, hours later."""
+    weights = 4 * sum(map(math.prod, config.shapes(len(vocabulary), vocabulary.class_count).values()))
+    layers = 4 * sum(map(math.prod, config.layer_shapes(config.hidden).values()))
+    activations = 4 * recipe.streams * recipe.bptt * config.layers * config.hidden * (2 * config.gates + 5)
+    needed = 2 * weights + (5 * layers + activations if device == "cpu" else 2 * layers)
+    if needed > host_memory():
+        raise OptionError(
+            f"this model needs about {needed / 1e9:.0f} GB of memory, out of {host_memory() / 1e9:.0f}; {_SMALLER}"
+        )
+    if path is not None:
+        check_writable(path, size=3 * weights + 2 * layers)
+
+
+def _announce(
+    progress: Progress, corpora: data.Data, start: Checkpoint, backend: Backend, valid: Source | None
+) -> None:
+    config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
+    unit = "words" if config.unit == "word" else "characters"
+    unknown = f", {corpora.unknown:,} tokens outside it" if corpora.unknown else ""
+    origin = valid.name if valid else "held out" if corpora.held_out else "the training text, too short to split"
+    classes = f", {vocabulary.class_count} classes" if config.output == "class" else ""
+    place = "GPU" if backend.kind == "gpu" else f"CPU, {backend.threads} thread" + "s" * (backend.threads > 1)
+    progress.say(
+        f"text:     {len(corpora.train):,} tokens, a vocabulary of {len(vocabulary):,} {unit}{unknown}\n"
+        f"valid:    {len(corpora.valid):,} tokens ({origin})\n"
+        f"model:    {config.describe()}{classes}\n"
+        f"training: {recipe.streams} streams of {recipe.bptt} steps, dropout {recipe.dropout:g}, "
+        f"up to {start.schedule.planned_tokens / len(corpora.train):.3g} epochs\n"
+        f"device:   {place}, {backend.precision} products"
+    )
+    if start.schedule.tokens:
+        progress.say(f"resuming at epoch {start.schedule.tokens / len(corpora.train):.2f}")
