@@ -1,10 +1,10 @@
-"""A worker takes whole classes, so a class's rows are scored, differentiated and updated while in cache."""
+"""A thread takes whole classes, so a class's rows are scored, differentiated and updated while in cache."""
 
 import numpy as np
 
 from manystream.kernels import LANES, Array, padded
 from manystream.kernels.class_softmax import Classes
-from manystream.kernels.native.launch import Kernel, scratch
+from manystream.kernels.native.launch import Kernel, Scratch
 from manystream.kernels.native.rowwise import adagrad_number, softmax_row
 from manystream.kernels.native.vector import (
     Floats,
@@ -23,9 +23,9 @@ from manystream.kernels.softmax import ABSENT
 
 
 @Kernel
-def _group(worker: int, workers: int, target_classes: Ints, count: int, classes: int, ends: Ints, order: Ints) -> None:
+def _group(part: int, parts: int, target_classes: Ints, count: int, classes: int, ends: Ints, order: Ints) -> None:
     """A counting sort: the tokens of class c are order[ends[c] : ends[c + 1]]."""
-    if worker == 0:
+    if part == 0:
         for c in range(classes + 2):
             ends[c] = 0
         for i in range(count):
@@ -126,17 +126,16 @@ def _add_four_tokens(
 
 @Kernel
 def _loss(
-    worker: int, workers: int, hidden: Floats, width: int, targets: Ints, ends: Ints, order: Ints, bounds: Ints,
+    part: int, parts: int, hidden: Floats, width: int, targets: Ints, ends: Ints, order: Ints, bounds: Ints,
     classes: int, weights: Floats, squares: Floats, bias: Floats, bias_squares: Floats, losses: Floats,
-    learning: int, d_hidden: Floats, rates: Floats, room: Floats, room_stride: int,
+    learning: int, d_hidden: Floats, rates: Floats, steps: Floats,
 ) -> None:  # fmt: skip
-    for c in range(worker, classes, workers):
+    for c in range(part, classes, parts):
         start, size = bounds[c], bounds[c + 1] - bounds[c]
         tokens, count = shifted(order, ends[c]), ends[c + 1] - ends[c]
         if size == 1 or count == 0:
             continue
         rows, stride = shifted(weights, start * width), (size + LANES - 1) // LANES * LANES
-        steps = shifted(room, worker * room_stride)
         d_bias, logits = shifted(steps, stride), shifted(steps, 2 * stride)
         _score_class(hidden, width, tokens, count, rows, size, logits, stride)
         for i in range(count):
@@ -165,9 +164,9 @@ def _loss(
             steps[row] = -rates[0] / np.sqrt(squares[start + row])
         for row in range(size):
             adagrad_number(bias, bias_squares, start + row, d_bias[row], rates[1])
-        following = c + workers
+        following = c + parts
         while following < classes and ends[following] == ends[following + 1]:
-            following += workers
+            following += parts
         ahead = shifted(weights, bounds[min(following, classes - 1)] * width)
         for top in range(0, size, LANES):
             block, height = shifted(rows, top * width), min(LANES, size - top)
@@ -200,5 +199,5 @@ def loss(
     _group(target_classes, count, class_count, ends, order)
     _loss(
         hidden, width, targets, ends, order, classes.bounds, class_count, *table, losses, d_hidden is not None,
-        d_hidden, rates, *scratch((count + 2) * padded(classes.largest)),
+        d_hidden, rates, Scratch((count + 2) * padded(classes.largest)), pieces=min(count, class_count) // 6,
     )  # fmt: skip

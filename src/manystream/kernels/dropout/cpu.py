@@ -5,7 +5,7 @@ from numba.extending import intrinsic
 
 from manystream.kernels import LANES, Array
 from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
-from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.launch import Kernel, Scratch
 from manystream.kernels.native.vector import (
     FLOAT_LANES,
     INT_LANES,
@@ -37,16 +37,18 @@ def _masked(typing: Any, value: Any, start: Any, threshold: Any) -> Any:
 
 @Kernel
 def _apply(
-    worker: int, workers: int, matrix: Floats, rows: int, width: int, out: Floats, threshold: int, seed: Ints,
-    key: int, period: int,
+    part: int, parts: int, matrix: Floats, rows: int, width: int, out: Floats, threshold: int, seed: Ints,
+    key: int, period: int, mask: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(rows, worker, workers)
+    first, last = share(min(period, rows), part, parts)
     scale = splat(RESOLUTION / (RESOLUTION - threshold))
-    for row in range(first, last):
-        start = row % period * width + (seed[0] ^ key)
+    for phase in range(first, last):
         for j in range(0, width, LANES):
-            store(out, row * width + j, _masked(load(matrix, row * width + j) * scale, start + j, threshold))
+            store(mask, j, _masked(scale, phase * width + (seed[0] ^ key) + j, threshold))
+        for row in range(phase, rows, period):
+            for j in range(0, width, LANES):
+                store(out, row * width + j, load(matrix, row * width + j) * load(mask, j))
 
 
 def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
-    _apply(matrix, *matrix.shape, out, int(rate * RESOLUTION), seed, site_key(site), period)
+    _apply(matrix, *matrix.shape, out, int(rate * RESOLUTION), seed, site_key(site), period, Scratch(matrix.shape[1]))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import LANES, Array
-from manystream.kernels.native.launch import Kernel, empty, scratch
+from manystream.kernels.native.launch import Kernel, Scratch, empty
 from manystream.kernels.native.tiles import (
     FLOAT_ROWS,
     FORMATS,
@@ -37,7 +37,9 @@ from manystream.kernels.native.vector import (
 
 _LENGTH = 32767.0
 _TINY = 1e-30  # keeps the length of a zero row above zero
+_TILE_WIDTH = TILE_PANELS * LANES
 _BLOCK_ROWS = 32  # rows on the left that stay in cache while the panels pass by
+_BLOCK_DEPTH = 128  # words of a panel that stay in cache while a packed left operand passes by
 
 
 class Packed(NamedTuple):
@@ -61,8 +63,8 @@ def _narrow_row(form: int, row: Floats, width: int, out: Floats) -> float:
 
 @Kernel
 def _pack_columns(
-    worker: int,
-    workers: int,
+    part: int,
+    parts: int,
     form: int,
     matrix: Floats,
     rows: int,
@@ -70,7 +72,7 @@ def _pack_columns(
     panels: Floats,
     scales: Floats,
 ) -> None:
-    first, last = share(width // LANES, worker, workers)
+    first, last = share(width // LANES, part, parts)
     start, stop = first * LANES, last * LANES
     depth = rows if form == FP32 else (rows + 1) >> 1
     for column in range(start, stop, LANES):
@@ -101,15 +103,14 @@ def _pack_columns(
 
 @Kernel
 def _pack_rows(
-    worker: int, workers: int, form: int, matrix: Floats, rows: int, width: int, panels: Floats, scales: Floats,
-    room: Floats, room_stride: int,
+    part: int, parts: int, form: int, matrix: Floats, rows: int, width: int, panels: Floats, scales: Floats,
+    narrowed: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(rows // LANES, worker, workers)
+    first, last = share(rows // LANES, part, parts)
     depth = width if form == FP32 else width >> 1
     for top in range(first * LANES, last * LANES, LANES):
         words = shifted(matrix, top * width)
         if form != FP32:
-            narrowed = shifted(room, worker * room_stride)
             for i in range(LANES):
                 scales[top + i] = _narrow_row(form, shifted(words, i * width), width, shifted(narrowed, i * depth))
             words = narrowed
@@ -118,57 +119,81 @@ def _pack_rows(
                 panels[top * depth + k * LANES + i] = words[i * depth + k]
 
 
+@inlined
+def _tile_height(form: int, rows: int) -> int:
+    tallest = INT16_ROWS if form == INT16 else FLOAT_ROWS
+    return tallest if rows >= tallest and rows != tallest + 2 else 4 if rows >= 4 else min(rows, 2)
+
+
 @Kernel
 def _multiply(
-    worker: int, workers: int, form: int, left: Floats, left_scales: Floats, left_is_packed: int, rows: int,
-    right: Floats, right_scales: Floats, depth: int, width: int, out: Floats, accumulate: int, room: Floats,
-    room_stride: int,
+    part: int, parts: int, form: int, left: Floats, rows: int, right: Floats, right_scales: Floats, depth: int,
+    width: int, out: Floats, accumulate: int, scales: Floats,
 ) -> None:  # fmt: skip
-    # Workers take rows while there are enough to fill tiles, and panels otherwise.
-    top, bottom, first_panel, last_panel = 0, rows, 0, width // LANES
-    if rows >= 8 * workers:
-        first, last = share((rows + 3) >> 2, worker, workers)
-        top, bottom = 4 * first, min(4 * last, rows)
+    # Parts are runs of rows while there are enough to fill tiles, and runs of panels otherwise.
+    first_row, bottom, first_panel, last_panel = 0, rows, 0, width // LANES
+    if rows >= 8 * parts:
+        first, last = share((rows + 3) >> 2, part, parts)
+        first_row, bottom = 4 * first, min(4 * last, rows)
     else:
-        first_panel, last_panel = share(last_panel, worker, workers)
-    tallest = INT16_ROWS if form == INT16 else FLOAT_ROWS
-    while top < bottom:
-        count = min(_BLOCK_ROWS, bottom - top)
-        a, a_row, a_step, a_scales = shifted(left, top * depth), depth, 1, left_scales
-        if left_is_packed:
-            lane = top % LANES
-            count = min(count, LANES - lane)
-            a, a_row, a_step = shifted(left, (top - lane) * depth + lane), 1, LANES
-            a_scales = shifted(left_scales, top)
-        elif form != FP32:
-            a_scales = shifted(room, worker * room_stride)
-            a = shifted(a_scales, _BLOCK_ROWS)
+        first_panel, last_panel = share(last_panel, part, parts)
+    for top in range(first_row, bottom, _BLOCK_ROWS):
+        count, a = min(_BLOCK_ROWS, bottom - top), shifted(left, top * depth)
+        if form != FP32:
+            a = shifted(scales, _BLOCK_ROWS)
             for i in range(count):
-                row = shifted(left, (top + i) * 2 * depth)
-                a_scales[i] = _narrow_row(form, row, 2 * depth, shifted(a, i * depth))
+                scales[i] = _narrow_row(form, shifted(left, (top + i) * 2 * depth), 2 * depth, shifted(a, i * depth))
         for panel in range(first_panel, last_panel, TILE_PANELS):
             panels, column = min(TILE_PANELS, last_panel - panel), panel * LANES
             done = 0
             while done < count:
-                rest = count - done
-                height = tallest if rest >= tallest and rest != tallest + 2 else 4 if rest >= 4 else min(rest, 2)
+                height = _tile_height(form, count - done)
                 multiply_tile(
                     (form, height, panels),
                     (
-                        shifted(a, done * a_row), a_row, a_step, shifted(a_scales, done),
-                        shifted(right, column * depth), shifted(right_scales, column), depth,
+                        shifted(a, done * depth), depth, 1, shifted(scales, done),
+                        shifted(right, column * depth), depth, shifted(right_scales, column), depth,
                         shifted(out, (top + done) * width + column), width, accumulate,
                     ),
                 )  # fmt: skip
                 done += height
-        top += count
 
 
 @Kernel
-def _sum_columns(
-    worker: int, workers: int, matrix: Floats, rows: int, width: int, out: Floats, accumulate: int
-) -> None:
-    first, last = share(width // LANES, worker, workers)
+def _multiply_packed(
+    part: int, parts: int, form: int, left: Floats, left_scales: Floats, rows: int, right: Floats,
+    right_scales: Floats, depth: int, width: int, out: Floats, accumulate: int,
+) -> None:  # fmt: skip
+    # Parts are runs of the wider operand's panels, so a thread mostly reads what it packed itself.
+    first_row, last_row, first_column, last_column = 0, rows, 0, width
+    if rows > width:
+        first, last = share(rows // LANES, part, parts)
+        first_row, last_row = first * LANES, last * LANES
+    else:
+        first, last = share(-(-width // _TILE_WIDTH), part, parts)
+        first_column, last_column = first * _TILE_WIDTH, min(last * _TILE_WIDTH, width)
+    for block in range(first_row, last_row, 4 * _BLOCK_ROWS):
+        for column in range(first_column, last_column, _TILE_WIDTH):
+            panels = min(_TILE_WIDTH, last_column - column) // LANES
+            for k in range(0, depth, _BLOCK_DEPTH):
+                row = block
+                while row < min(block + 4 * _BLOCK_ROWS, last_row):
+                    lane = row % LANES
+                    height = _tile_height(form, LANES - lane)
+                    multiply_tile(
+                        (form, height, panels),
+                        (
+                            shifted(left, (row - lane) * depth + k * LANES + lane), 1, LANES, shifted(left_scales, row),
+                            shifted(right, column * depth + k * LANES), depth, shifted(right_scales, column),
+                            min(_BLOCK_DEPTH, depth - k), shifted(out, row * width + column), width, accumulate + k,
+                        ),
+                    )  # fmt: skip
+                    row += height
+
+
+@Kernel
+def _sum_columns(part: int, parts: int, matrix: Floats, rows: int, width: int, out: Floats, accumulate: int) -> None:
+    first, last = share(width // LANES, part, parts)
     for block in range(0, rows, 4):
         for column in range(first * LANES, last * LANES, LANES):
             total = load(out, column) if accumulate or block else splat(0.0)
@@ -184,26 +209,26 @@ def pack(matrix: Array, precision: str, transpose: bool = False, reuse: Packed |
     panels = empty(shape) if reuse is None else reuse.panels.ravel()[: math.prod(shape)].reshape(shape)
     scales = empty(columns)
     if transpose:
-        _pack_rows(form, matrix, *matrix.shape, panels, scales, *scratch(LANES * depth))
+        _pack_rows(form, matrix, *matrix.shape, panels, scales, Scratch(LANES * depth), pieces=columns // _BLOCK_ROWS)
     else:
         _pack_columns(form, matrix, *matrix.shape, panels, scales)
     return Packed(panels, scales, form)
 
 
-def _launch(left: Array, left_scales: Array, right: Packed, out: Array, accumulate: bool) -> None:
-    depth = right.panels.shape[1]
+def multiply(left: Array, right: Packed, out: Array, accumulate: bool = False) -> None:
+    (rows, width), depth = out.shape, right.panels.shape[1]
     _multiply(
-        right.form, left, left_scales, left_scales is not None, len(out), right.panels, right.scales, depth,
-        out.shape[1], out, accumulate, *scratch(_BLOCK_ROWS * (depth + 1)),
+        right.form, left, rows, right.panels, right.scales, depth, width, out, accumulate,
+        Scratch(_BLOCK_ROWS * (depth + 1)), pieces=rows // _BLOCK_ROWS,
     )  # fmt: skip
 
 
-def multiply(left: Array, right: Packed, out: Array, accumulate: bool = False) -> None:
-    _launch(left, None, right, out, accumulate)
-
-
 def multiply_transposed(left: Packed, right: Packed, out: Array, accumulate: bool = False) -> None:
-    _launch(left.panels, left.scales, right, out, accumulate)
+    (rows, width), depth = out.shape, right.panels.shape[1]
+    _multiply_packed(
+        right.form, left.panels, left.scales, rows, right.panels, right.scales, depth, width, out, accumulate,
+        pieces=max(rows, width) // LANES,
+    )  # fmt: skip
 
 
 def sum_columns(matrix: Array, out: Array, accumulate: bool = False) -> None:

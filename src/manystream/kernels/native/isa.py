@@ -9,6 +9,7 @@ CPU_NAME: str = config.CPU_NAME or binding.get_host_cpu_name()
 
 AVX2 = "avx2" in FEATURES
 AVX512 = "avx512bw" in FEATURES
+VNNI = AVX512 and "avx512vnni" in FEATURES
 BF16 = "avx512bf16" in FEATURES
 
 # A tile of a matrix product keeps its sums in registers: 16 of 8 lanes with AVX2, 32 of 16 with AVX-512.

@@ -1,8 +1,9 @@
 """Compile CPU kernels on first use, and run them at once or record them for replay.
 
-A kernel is a C function of pointers and integers. Its first two arguments, `worker` and `workers`, say
-which share of the job one thread takes. A `Tape` is the CPU's counterpart of a CUDA graph: a list of such
-calls that a team of threads replays with a barrier after each, never touching Python or its lock.
+A kernel is a C function of pointers and integers. Its first two arguments, `part` and `parts`, say which
+share of the job one call does; the result never depends on how the job is cut. A `Tape` is the CPU's
+counterpart of a CUDA graph: a list of such calls that a team of threads replays with a barrier after each,
+never touching Python or its lock.
 """
 
 import ctypes
@@ -10,12 +11,12 @@ import hashlib
 import inspect
 import threading
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -24,6 +25,7 @@ from numba import types
 from manystream.kernels.native import isa
 
 MAX_ARGUMENTS = 20
+MOST_PARTS_EACH = 8
 _CACHE_LINE = 64
 _compiling = threading.Lock()
 _recording: ContextVar["Tape | None"] = ContextVar("recording", default=None)
@@ -35,6 +37,12 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     raw = np.empty(size + _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+class Scratch(NamedTuple):
+    """An argument that stands for room for `size` floats, which is the thread's own and lasts for one call."""
+
+    size: int
 
 
 @cache
@@ -66,11 +74,13 @@ class Kernel:
                     self._compiled = numba.cfunc(signature, **options)(self._function)
         return self._compiled
 
-    def words(self, arguments: tuple[Any, ...]) -> list[int]:
-        """The arguments after `worker` and `workers`, as machine words. None is a null pointer."""
+    def words(self, arguments: tuple[Any, ...], scratch: np.ndarray) -> list[int]:
+        """The arguments after `part` and `parts`, as machine words. None is a null pointer."""
         words = []
         for argument, dtype in zip(arguments, self._dtypes[2:], strict=True):
-            if dtype is None or argument is None:
+            if isinstance(argument, Scratch):
+                words.append(scratch.ctypes.data)
+            elif dtype is None or argument is None:
                 words.append(int(argument or 0))
             elif argument.dtype == dtype and argument.flags.c_contiguous:
                 words.append(argument.ctypes.data)
@@ -78,32 +88,29 @@ class Kernel:
                 raise TypeError(f"{self._function.__name__} takes contiguous {dtype} arrays")
         return words
 
-    def run(self, worker: int, workers: int, *arguments: Any) -> None:
-        """Do one worker's share on this thread, with the interpreter's lock released."""
-        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(self._dtypes))
-        prototype(self.compiled().address)(worker, workers, *self.words(arguments))
+    def run(self, part: int, parts: int, *arguments: Any) -> None:
+        """Do one part on this thread, with the interpreter's lock released."""
+        prototype, scratch = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(self._dtypes)), _scratch_for(arguments)
+        prototype(self.compiled().address)(part, parts, *self.words(arguments, scratch))
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any, pieces: int = 1) -> None:
+        """A job that can be cut into more `pieces` than threads, at no cost, lets a quick thread help a slow one."""
         tape = _recording.get()
         if tape is None:
             self.run(0, 1, *arguments)
         else:
-            tape.append(self, arguments)
+            tape.calls.append((self, arguments, pieces))
+
+
+def _scratch_for(arguments: Iterable[Any]) -> np.ndarray:
+    return empty(max((argument.size for argument in arguments if isinstance(argument, Scratch)), default=0))
 
 
 class Tape:
-    """Recorded kernel calls: a row of address and arguments for each. Keeps their arrays alive."""
+    """Recorded kernel calls. Keeps their arrays alive."""
 
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
-        self.rows: list[list[int]] = []
-        self.scratch = empty(0)
-        self._arguments: list[tuple[Any, ...]] = []
-
-    def append(self, kernel: Kernel, arguments: tuple[Any, ...]) -> None:
-        words = kernel.words(arguments)
-        self.rows.append([kernel.compiled().address, *words, *[0] * (MAX_ARGUMENTS - len(words))])
-        self._arguments.append(arguments)
+    def __init__(self) -> None:
+        self.calls: list[tuple[Kernel, tuple[Any, ...], int]] = []
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -113,12 +120,11 @@ class Tape:
         finally:
             _recording.reset(token)
 
-
-def scratch(size: int) -> tuple[np.ndarray, int]:
-    """Room for `size` floats per worker that lasts for one call, and the distance between workers' parts."""
-    tape = _recording.get()
-    if tape is None:
-        return empty(size), size
-    if len(tape.scratch) < size * tape.workers:
-        tape.scratch = empty(-(-size // 1024) * 1024 * tape.workers)
-    return tape.scratch, len(tape.scratch) // tape.workers
+    def for_thread(self, threads: int) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each call (parts for each thread, address, arguments), and the scratch room that they use."""
+        scratch = _scratch_for(argument for _, arguments, _ in self.calls for argument in arguments)
+        rows = np.zeros((len(self.calls), 2 + MAX_ARGUMENTS), np.int64)
+        for row, (kernel, arguments, pieces) in zip(rows, self.calls, strict=True):
+            each = 1 if threads == 1 else min(MOST_PARTS_EACH, max(1, pieces // threads))
+            row[: 2 + len(arguments)] = each, kernel.compiled().address, *kernel.words(arguments, scratch)
+        return rows, scratch

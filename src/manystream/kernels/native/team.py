@@ -11,16 +11,17 @@ from numba import types
 from numba.extending import intrinsic
 
 from manystream.kernels.native import isa
-from manystream.kernels.native.launch import MAX_ARGUMENTS, Kernel, Tape
+from manystream.kernels.native.launch import MAX_ARGUMENTS, MOST_PARTS_EACH, Kernel, Tape, empty
 from manystream.kernels.native.vector import Words, emit_call, inlined, shifted
 
 _WORD = ir.IntType(64)
 _SPINS_BEFORE_YIELD = 2000
 _ABORTED = 8  # the abort flag's place among the counters, a cache line away from the barrier's
+_CLAIMS = 16  # then a cache line for each thread, with the last turn at which each of its parts was taken
 
 
 @intrinsic
-def _call(typing: Any, row: Any, worker: Any, workers: Any) -> Any:
+def _call(typing: Any, row: Any, part: Any, parts: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         # The caller owns the stack in every 64-bit C convention, so a kernel ignores surplus arguments.
         words = [builder.load(builder.gep(values[0], [_WORD(i)])) for i in range(MAX_ARGUMENTS + 1)]
@@ -41,6 +42,11 @@ def _call_without_arguments(typing: Any, address: Any) -> Any:
 @intrinsic
 def _arrive(typing: Any, counter: Any) -> Any:
     return types.int64(counter), lambda c, builder, s, v: builder.atomic_rmw("add", v[0], _WORD(1), "acq_rel")
+
+
+@intrinsic
+def _swap(typing: Any, word: Any, value: Any) -> Any:
+    return types.int64(word, types.int64), lambda c, builder, s, v: builder.atomic_rmw("xchg", *v, "monotonic")
 
 
 @intrinsic
@@ -67,15 +73,28 @@ def _wait(counters: Words, arrivals: int, give_way: int) -> bool:
     return True
 
 
+@inlined
+def _share_out(call: Words, each: int, thread: int, threads: int, claims: Words, turn: int) -> None:
+    """A thread does its own parts from the front, and then what is left of the others' from the back."""
+    for distance in range(threads):
+        owner = (thread + distance) % threads
+        for step in range(each):
+            part = each - 1 - step if distance else step
+            if _swap(shifted(claims, owner * MOST_PARTS_EACH + part), turn) == turn:
+                break  # whoever took it goes on in this direction, or has come from there
+            _call(call, owner * each + part, threads * each)
+
+
 @Kernel
-def _replay(worker: int, workers: int, rows: Words, calls: int, repeats: int, counters: Words, give_way: int) -> None:
-    arrivals = 0
-    for _ in range(repeats):
-        for call in range(calls):
-            _call(shifted(rows, call * (MAX_ARGUMENTS + 1)), worker, workers)
-            arrivals += workers
-            if workers > 1 and not _wait(counters, arrivals, give_way):
-                return
+def _replay(thread: int, threads: int, rows: Words, calls: int, repeats: int, counters: Words, give_way: int) -> None:
+    for turn in range(1, repeats * calls + 1):
+        row = shifted(rows, (turn - 1) % calls * (MAX_ARGUMENTS + 2))
+        if row[0] == 1:
+            _call(shifted(row, 1), thread, threads)
+        else:
+            _share_out(shifted(row, 1), row[0], thread, threads, shifted(counters, _CLAIMS), turn)
+        if threads > 1 and not _wait(counters, turn * threads, give_way):
+            return
 
 
 def _yield_address() -> int:
@@ -89,23 +108,26 @@ def _yield_address() -> int:
 class Team:
     """Threads that replay one tape. They exist only during `replay`, so the process stays safe to fork."""
 
-    def __init__(self, tape: Tape) -> None:
-        self._tape = tape
-        self._rows = np.array(tape.rows, np.int64)
+    def __init__(self, tape: Tape, threads: int) -> None:
+        self._tape, self._copies = tape, [tape.for_thread(threads) for _ in range(threads)]
         self._give_way = _yield_address()
         _replay.compiled()
 
     def replay(self, repeats: int) -> None:
-        workers = self._tape.workers
-        counters = np.zeros(2 * _ABORTED, np.int64)
-        arguments = (workers, self._rows, len(self._rows), repeats, counters, self._give_way)
+        threads = len(self._copies)
+        counters = empty(_CLAIMS + threads * MOST_PARTS_EACH, np.int64)
+        counters[:] = 0
+        own, *others = (
+            (thread, threads, rows, len(rows), repeats, counters, self._give_way)
+            for thread, (rows, _) in enumerate(self._copies)
+        )
         helpers = []
         try:
-            for worker in range(1, workers):
-                helper = threading.Thread(target=_replay.run, args=(worker, *arguments))
+            for arguments in others:
+                helper = threading.Thread(target=_replay.run, args=arguments)
                 helper.start()
                 helpers.append(helper)
-            _replay.run(0, *arguments)
+            _replay.run(*own)
         except BaseException:  # Ctrl-C before this thread joined in would leave the others waiting for ever
             counters[_ABORTED] = 1
             raise

@@ -6,7 +6,7 @@ One instruction multiplies both halves and adds them, so the 16-bit formats do t
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -57,6 +57,11 @@ def _add_int16(builder: Any, total: Any, a: Any, b: Any) -> Any:
         shorts = [builder.bitcast(part, ir.VectorType(_SHORT, 2 * lanes)) for part in parts]
         return emit_call(builder, name, ir.VectorType(INT32, lanes), *shorts)
 
+    if isa.VNNI:
+        # Written as assembly: LLVM would split this instruction in two to shorten its latency, at half the rate.
+        binding.initialize_native_asmparser()
+        kind = ir.FunctionType(INT_LANES, [INT_LANES] * 3)
+        return builder.asm(kind, "vpdpwssd $3, $2, $0", "=v,0,v,v", [total, a, b], side_effect=False)
     if isa.AVX512:
         products = multiply_pairs("llvm.x86.avx512.pmaddw.d.512", 0, 16)
     elif isa.AVX2:
@@ -88,7 +93,7 @@ def _add_bf16(builder: Any, total: Any, a: Any, b: Any) -> Any:
 
 
 def _emit_tile(builder: Any, form: int, rows: int, panels: int, values: Any) -> None:
-    a, a_row, a_step, a_scales, b, b_scales, depth, out, out_row, accumulate = values
+    a, a_row, a_step, a_scales, b, b_panel, b_scales, depth, out, out_row, accumulate = values
     add_product = {FP32: _add_fp32, INT16: _add_int16, BF16: _add_bf16}[form]
     kind = INT_LANES if form == INT16 else FLOAT_LANES
     totals = [[cgutils.alloca_once_value(builder, kind(None)) for _ in range(panels)] for _ in range(rows)]
@@ -97,7 +102,7 @@ def _emit_tile(builder: Any, form: int, rows: int, panels: int, values: Any) -> 
         return builder.add(builder.mul(count, stride), extra)
 
     with cgutils.for_range(builder, depth) as loop:
-        starts = [builder.mul(at(_INDEX(p), depth, loop.index), _INDEX(LANES)) for p in range(panels)]
+        starts = [builder.mul(at(_INDEX(p), b_panel, loop.index), _INDEX(LANES)) for p in range(panels)]
         columns = [builder.load(emit_address(builder, b, start, INT_LANES), align=4) for start in starts]
         step = builder.mul(loop.index, a_step)
         for row in range(rows):
@@ -128,7 +133,8 @@ def _emit_tile(builder: Any, form: int, rows: int, panels: int, values: Any) -> 
 def multiply_tile(typing: Any, shape: Any, operands: Any) -> Any:
     """out[r, :] (+)= Σₖ a[r · a_row + k · a_step] · b[k, :], for `shape` = (format, rows, panels).
 
-    `operands` is (a, a_row, a_step, a_scales, b, b_scales, depth, out, out_row, accumulate).
+    `operands` is (a, a_row, a_step, a_scales, b, b_panel, b_scales, depth, out, out_row, accumulate).
+    Panels of `b` start `b_panel` vectors apart.
     """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:

@@ -16,6 +16,7 @@ from manystream.kernels import LANES
 
 # Kernel arguments: pointers to the first element of a contiguous array.
 Floats = Annotated[Any, "float32"]
+Doubles = Annotated[Any, "float64"]
 Ints = Annotated[Any, "int32"]
 Words = Annotated[Any, "int64"]
 Vector = Any
@@ -221,6 +222,6 @@ def tanh(x: Vector) -> Vector:
 
 
 @inlined
-def share(count: int, worker: int, workers: int) -> tuple[int, int]:
-    """The part of range(count) that one worker takes."""
-    return count * worker // workers, count * (worker + 1) // workers
+def share(count: int, part: int, parts: int) -> tuple[int, int]:
+    """One part of range(count)."""
+    return count * part // parts, count * (part + 1) // parts

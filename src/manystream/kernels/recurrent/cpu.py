@@ -8,11 +8,11 @@ from manystream.kernels.recurrent import GRU, LSTM, SIGMOID, TANH, Step
 
 @Kernel
 def _elman_forward(
-    worker: int, workers: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
+    part: int, parts: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
     memory: Floats, next_hidden: Floats, next_memory: Floats, recurrent: Floats, bias: Floats, live: Floats,
     output: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, worker, workers)
+    first, last = share(streams, part, parts)
     for stream in range(first, last):
         for unit in range(0, width, LANES):
             at = stream * width + unit
@@ -25,11 +25,11 @@ def _elman_forward(
 
 @Kernel
 def _elman_backward(
-    worker: int, workers: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
+    part: int, parts: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
     memory: Floats, next_memory: Floats, d_output: Floats, d_hidden: Floats, d_memory: Floats,
     d_recurrent: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, worker, workers)
+    first, last = share(streams, part, parts)
     for stream in range(first, last):
         for at in range(stream * width, (stream + 1) * width, LANES):
             h = load(gates, at)
@@ -39,11 +39,11 @@ def _elman_backward(
 
 @Kernel
 def _gru_forward(
-    worker: int, workers: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
+    part: int, parts: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
     memory: Floats, next_hidden: Floats, next_memory: Floats, recurrent: Floats, bias: Floats, live: Floats,
     output: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, worker, workers)
+    first, last = share(streams, part, parts)
     for stream in range(first, last):
         row = stream * 3 * width
         for j in range(0, 2 * width, LANES):
@@ -61,11 +61,11 @@ def _gru_forward(
 
 @Kernel
 def _gru_backward(
-    worker: int, workers: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
+    part: int, parts: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
     memory: Floats, next_memory: Floats, d_output: Floats, d_hidden: Floats, d_memory: Floats,
     d_recurrent: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, worker, workers)
+    first, last = share(streams, part, parts)
     for stream in range(first, last):
         for unit in range(0, width, LANES):
             at, gate = stream * width + unit, stream * 3 * width + unit
@@ -85,11 +85,11 @@ def _gru_backward(
 
 @Kernel
 def _lstm_forward(
-    worker: int, workers: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
+    part: int, parts: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
     memory: Floats, next_hidden: Floats, next_memory: Floats, recurrent: Floats, bias: Floats, live: Floats,
     output: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, worker, workers)
+    first, last = share(streams, part, parts)
     for stream in range(first, last):
         row = stream * 4 * width
         # Short loops keep the constants of exp in registers. For the g gate, tanh(x) = 2σ(2x) − 1.
@@ -108,11 +108,11 @@ def _lstm_forward(
 
 @Kernel
 def _lstm_backward(
-    worker: int, workers: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
+    part: int, parts: int, cell: int, streams: int, width: int, gates: Floats, keep: Floats, hidden: Floats,
     memory: Floats, next_memory: Floats, d_output: Floats, d_hidden: Floats, d_memory: Floats,
     d_recurrent: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, worker, workers)
+    first, last = share(streams, part, parts)
     for stream in range(first, last):
         for unit in range(0, width, LANES):
             at, gate = stream * width + unit, stream * 4 * width + unit

@@ -11,16 +11,16 @@ from manystream.kernels.replay import reference
 
 
 @Kernel
-def _copy(worker: int, workers: int, source: Floats, has_source: int, target: Floats, size: int) -> None:
-    first, last = share(size // LANES, worker, workers)
+def _copy(part: int, parts: int, source: Floats, has_source: int, target: Floats, size: int) -> None:
+    first, last = share(size // LANES, part, parts)
     for at in range(first * LANES, last * LANES, LANES):
         store(target, at, load(source, at) if has_source else splat(0.0))
 
 
 @Kernel
-def _exchange(worker: int, workers: int, cursor: Words, array: Floats, size: int, collecting: int) -> None:
+def _exchange(part: int, parts: int, cursor: Words, array: Floats, size: int, collecting: int) -> None:
     """Copy the row at the address cursor[0] to or from `array`, and move the cursor on."""
-    if worker == 0:
+    if part == 0:
         row = floats_at(cursor[0])
         source, target = (array, row) if collecting else (row, array)
         for at in range(size):
@@ -47,12 +47,12 @@ class Memory(reference.Memory):
 class Loop:
     def __init__(self, step: Callable[[], Any], feed: Array, result: Array, threads: int) -> None:
         self._cursors, self._result_size = np.zeros(2, np.int64), len(result)
-        tape = Tape(threads)
+        tape = Tape()
         with tape.recording():
             _exchange(self._cursors[:1], feed.view(np.float32), len(feed), False)
             step()
             _exchange(self._cursors[1:], result, len(result), True)
-        self._team = Team(tape)
+        self._team = Team(tape, threads)
 
     def run(self, rows: np.ndarray) -> np.ndarray:
         rows = np.ascontiguousarray(rows, np.int32)

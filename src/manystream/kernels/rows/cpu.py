@@ -8,8 +8,8 @@ from manystream.kernels.rows import Table
 
 
 @Kernel
-def _take(worker: int, workers: int, weights: Floats, ids: Ints, out: Floats, count: int, width: int) -> None:
-    first, last = share(count, worker, workers)
+def _take(part: int, parts: int, weights: Floats, ids: Ints, out: Floats, count: int, width: int) -> None:
+    first, last = share(count, part, parts)
     for i in range(first, last):
         row = ids[i]
         for j in range(0, width, LANES):
@@ -17,22 +17,22 @@ def _take(worker: int, workers: int, weights: Floats, ids: Ints, out: Floats, co
 
 
 @Kernel
-def _take_bias(worker: int, workers: int, bias: Floats, ids: Ints, offsets: Floats, out: Floats, count: int) -> None:
-    first, last = share(count, worker, workers)
+def _take_bias(part: int, parts: int, bias: Floats, ids: Ints, offsets: Floats, out: Floats, count: int) -> None:
+    first, last = share(count, part, parts)
     for i in range(first, last):
         out[i] = offsets[i] + (bias[ids[i]] if ids[i] >= 0 else 0.0)
 
 
 @Kernel
 def _update(
-    worker: int, workers: int, weights: Floats, squares: Floats, bias: Floats, bias_squares: Floats,
+    part: int, parts: int, weights: Floats, squares: Floats, bias: Floats, bias_squares: Floats,
     has_bias: int, ids: Ints, gradient: Floats, count: int, width: int, bias_gradient: Floats, rates: Floats,
     scale: Floats, first_use: Ints,
 ) -> None:  # fmt: skip
-    # Each id belongs to one worker, which adds its repeats to the first use. first_use ends as it began, all −1.
+    # Each id belongs to one part, which adds its repeats to the first use. first_use ends as it began, all −1.
     for i in range(count):
         row = ids[i]
-        if row >= 0 and (row >> 4) % workers == worker:
+        if row >= 0 and (row >> 4) % parts == part:
             first = first_use[row]
             if first < 0:
                 first_use[row] = i
@@ -44,7 +44,7 @@ def _update(
                     bias_gradient[first] += bias_gradient[i]
     for i in range(count):
         row = ids[i]
-        if row >= 0 and (row >> 4) % workers == worker and first_use[row] == i:
+        if row >= 0 and (row >> 4) % parts == part and first_use[row] == i:
             first_use[row] = -1
             adagrad_row(weights, squares, row, shifted(gradient, i * width), width, rates[0], scale[0])
             if has_bias:

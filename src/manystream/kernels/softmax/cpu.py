@@ -6,10 +6,10 @@ from manystream.kernels.native.vector import Floats, Ints, load, share, shifted,
 
 @Kernel
 def _loss(
-    worker: int, workers: int, logits: Floats, rows: int, width: int, bias: Floats, targets: Ints, losses: Floats,
+    part: int, parts: int, logits: Floats, rows: int, width: int, bias: Floats, targets: Ints, losses: Floats,
     gradient: int,
 ) -> None:  # fmt: skip
-    first, last = share(rows, worker, workers)
+    first, last = share(rows, part, parts)
     for row in range(first, last):
         scores, counted = shifted(logits, row * width), targets[row] >= 0
         for j in range(0, width, LANES):
@@ -18,4 +18,4 @@ def _loss(
 
 
 def loss(logits: Array, bias: Array, targets: Array, losses: Array, gradient: bool) -> None:
-    _loss(logits, *logits.shape, bias, targets, losses, gradient)
+    _loss(logits, *logits.shape, bias, targets, losses, gradient, pieces=logits.size >> 14)
