@@ -18,7 +18,8 @@ class ModelConfig:
     context: str
 
     def __post_init__(self) -> None:
-        checked(vars(self))
+        if len(checked(vars(self))) < len(vars(self)):
+            raise ValueError("its configuration is incomplete")
 
     @property
     def cell_code(self) -> int:

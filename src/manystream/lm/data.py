@@ -1,12 +1,11 @@
 """From the user's text to a vocabulary, a training corpus and a validation corpus."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from manystream.kernels import padded
+from manystream.lm.classes import class_bounds, cluster
 from manystream.lm.corpus import Corpus, as_known, number_all_words, number_known_words
 from manystream.lm.text import LINE_END, SPELLINGS, Source
 from manystream.lm.vocabulary import UNSEEN_CODE, Vocabulary
@@ -55,17 +54,6 @@ def read_word_list(source: Source) -> list[str]:
     if len(words) < 2:
         raise InputError(f"{source.name}: lists {len(words)} word(s); give a vocabulary with one word a line")
     return list(words)
-
-
-def class_bounds(counts: np.ndarray, classes: int | None) -> np.ndarray:
-    """Runs of ids with equal Σ√count, which minimises the expected size of a token's class."""
-    classes = min(len(counts), classes or padded(math.isqrt(len(counts))))
-    mass = np.cumsum(np.sqrt(counts + 0.5))
-    index = np.arange(classes + 1)
-    bounds = np.searchsorted(mass, mass[-1] * index / classes, side="right")
-    bounds[-1] = len(counts)
-    # Push bounds apart so that no class is empty.
-    return np.minimum(np.maximum.accumulate(bounds - index), len(counts) - classes) + index
 
 
 def _choose_words(words: list[str], counts: np.ndarray, options: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
@@ -128,3 +116,17 @@ def with_vocabulary(
         held_out = 0 if valid else held_out_size(len(whole), vocabulary.largest_class)
     unknown = sum(int((block == UNSEEN_CODE).sum()) for block in whole.blocks(split(whole, held_out)[0]))
     return _assemble(vocabulary, whole, lambda ids: as_known(ids, vocabulary), valid, unit, held_out, unknown)
+
+
+def with_classes(data: Data, classes: int, by_context: bool) -> Data:
+    old, bounds = data.vocabulary, class_bounds(data.vocabulary.counts, classes)
+    if not by_context:
+        return data._replace(vocabulary=Vocabulary(old.words, old.counts, bounds))
+    order, bounds = cluster(data.train, bounds)
+    new_ids = np.argsort(order).astype(np.int32)
+    train, valid = (
+        Corpus((np.where(ids == UNSEEN_CODE, ids, new_ids[ids]) for ids in corpus.blocks()), corpus.name)
+        for corpus in (data.train, data.valid)
+    )
+    vocabulary = Vocabulary([old.words[index] for index in order], old.counts[order], bounds)
+    return data._replace(vocabulary=vocabulary, train=train, valid=valid)

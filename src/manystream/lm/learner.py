@@ -49,7 +49,7 @@ _RATES = {
     SIGMOID: _Rates(0.006, 16, 4),
     TANH: _Rates(0.0015, 4, 2),
     GRU: _Rates(0.003, 1.5, 3),
-    LSTM: _Rates(0.005, 1.5, 4),
+    LSTM: _Rates(0.004, 1.5, 4),
 }
 _BIAS_RATE = 0.1
 _REFERENCE_WINDOW, _REFERENCE_WIDTH, _WIDEST_SCALED_WINDOW = 512, 192, 2048
@@ -154,6 +154,9 @@ class Learner:
     def _fill_rates(self, rows: np.ndarray, first_step: int, factors: np.ndarray) -> None:
         recipe, config = self._recipe, self._weights.config
         rates, scaled = _RATES[config.cell_code], factors * recipe.learning_rate
+        if config.cell_code == SIGMOID:  # a row's step falls on fewer units in a narrow layer, and saturates them
+            narrowness = min(6, max(1, _REFERENCE_WIDTH / config.hidden))
+            rates = rates._replace(layers=rates.layers * narrowness**0.67, inputs=rates.inputs / narrowness**0.5)
         steps = first_step + 1 + np.arange(len(rows))
         # Adam's step does not grow with the window, so its rate must, as the root. Adagrad's does by itself.
         growth = math.sqrt(min(self._window, _WIDEST_SCALED_WINDOW) / _REFERENCE_WINDOW)

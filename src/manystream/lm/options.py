@@ -32,12 +32,15 @@ class TrainOptions(TypedDict, total=False):
     ]
 
     cell: Annotated[Literal["elman", "gru", "lstm"], "Default: lstm."]
-    activation: Annotated[Literal["sigmoid", "tanh"], "Of an Elman cell. Default: tanh."]
+    activation: Annotated[Literal["sigmoid", "tanh"], "Of an Elman cell. Default: sigmoid."]
     hidden: Annotated[int, "Units in each layer, and in a word vector.", 1, 16384]
     layers: Annotated[int, "Recurrent layers.", 1, 16]
     tied: Annotated[bool, "Share word vectors between input and output. Default: yes, except for Elman."]
     output: Annotated[Literal["full", "class", "sampled"], "The softmax that training uses."]
     classes: Annotated[int, "Classes of a class softmax. Default: about √vocabulary.", 1, MAX_VOCABULARY]
+    clustering: Annotated[
+        Literal["context", "frequency"], "How words are put in classes. Default: context, but frequency for Elman."
+    ]
     samples: Annotated[int, "Words drawn for a sampled softmax, beside a window's own.", 1, 10**6]
 
     streams: Annotated[int, "Streams of sentences that advance in step.", 1, 65536]

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from manystream.kernels import padded
+from manystream.lm.classes import default_class_count
 from manystream.lm.config import ModelConfig
-from manystream.lm.data import class_bounds
 from manystream.lm.learner import Recipe
 from manystream.lm.options import flag
-from manystream.lm.vocabulary import Vocabulary
 from manystream.runtime.errors import OptionError
 
 
@@ -27,7 +26,7 @@ class _Preset(NamedTuple):
 
 _PRESETS = {
     ("cpu", "fast"): _Preset(128, 256, 1, 1, 32, 16),
-    ("cpu", "balanced"): _Preset(256, 512, 1, 12, 32, 16),
+    ("cpu", "balanced"): _Preset(256, 512, 1, 12, 64, 16),
     ("cpu", "best"): _Preset(512, 1024, 1, 30, 32, 32),
     ("cuda", "fast"): _Preset(256, 512, 1, 4, 128, 32),
     ("cuda", "balanced"): _Preset(768, 1024, 1, 30, 128, 32),
@@ -35,6 +34,7 @@ _PRESETS = {
 }
 # Rough operations a second, for sizing a model to --max-time. The schedule itself follows the clock.
 _NOMINAL_SPEED = {"cpu": 6e10, "cuda": 3e13}
+_TOKENS_PER_SQUARED_WIDTH = 45  # a model is worth its width if it can train on this many
 _WIDEST_FULL_SOFTMAX = {"cpu": 256, "cuda": 50_000}
 _FEWEST_STEPS = 600  # a small text gets more passes, so that there are enough updates to learn from
 _FEWEST_WINDOWS = 40  # in an epoch
@@ -66,6 +66,7 @@ def implied(options: Mapping[str, Any]) -> dict[str, Any]:
     options = dict(options)
     for name, owner, kind in (
         ("classes", "output", "class"),
+        ("clustering", "output", "class"),
         ("samples", "output", "sampled"),
         ("activation", "cell", "elman"),
     ):
@@ -74,94 +75,72 @@ def implied(options: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _choose_config(options: Mapping[str, Any], device: str, unit: str, tokens: int, words: int) -> ModelConfig:
-    name = options.get("preset", "balanced")
-    preset, cell = _PRESETS[device, name], options.get("cell", "lstm")
-    hidden = min(preset.widest, max(64, 32 * round(preset.hidden * (tokens / 1e6) ** 0.3 / 32)))
-    large = "sampled" if name == "best" and 2000 < words <= 100_000 else "class"
-    return ModelConfig(
-        cell=cell,
-        activation=options.get("activation", "tanh"),
-        hidden=options.get("hidden", hidden),
-        layers=options.get("layers", preset.layers),
-        output=options.get("output", "full" if words <= _WIDEST_FULL_SOFTMAX[device] else large),
-        tied=options.get("tied", cell != "elman"),
-        unit=unit,
-        context=options.get("context", "carry"),
-    )
+class Planner:
+    """Chooses for a training text of so many `tokens` and distinct `words`. The user's options always win."""
 
+    def __init__(self, options: Mapping[str, Any], device: str, threads: int, tokens: int, words: int) -> None:
+        self._options, self._device, self._tokens, self._words = options, device, tokens, words
+        self._threads = threads if device == "cpu" else 1
+        self._preset = _PRESETS[device, options.get("preset", "balanced")]
+        self._millions = tokens / 1e6
+        self._epochs = options.get("epochs", max(1, round(self._preset.epochs * min(2, self._millions**-0.4))))
+        self.classes = min(words, options.get("classes", default_class_count(words)))
 
-def choose_model(
-    options: Mapping[str, Any], device: str, threads: int, unit: str, tokens: int, vocabulary: Vocabulary
-) -> tuple[ModelConfig, Vocabulary]:
-    """The model, and the vocabulary with its classes."""
-    config = _choose_config(options, device, unit, tokens, len(vocabulary))
-    if config.output == "class":
-        bounds = class_bounds(vocabulary.counts, options.get("classes"))
-        vocabulary = Vocabulary(vocabulary.words, vocabulary.counts, bounds)
-    if "max_time" in options and "hidden" not in options:
-        # Narrow the model until the time allows a number of passes that makes use of its width.
-        def affordable(config: ModelConfig) -> float:
-            recipe = choose_recipe(options, device, threads, tokens, config, vocabulary)
-            return _affordable_epochs(options, device, threads, tokens, config, vocabulary, recipe)
-
-        useful = min(_planned_epochs(options, device, tokens), 2 * (tokens / 1e6) ** -0.5)
-        while config.hidden > 64 and affordable(config) < useful * min(1, config.hidden / 256) ** 2:
+    def model(self, unit: str) -> ModelConfig:
+        options, preset, cell = self._options, self._preset, self._options.get("cell", "lstm")
+        hidden = min(preset.widest, max(64, 32 * round(preset.hidden * self._millions**0.3 / 32)))
+        output = "sampled" if options.get("preset") == "best" and 2000 < self._words <= 100_000 else "class"
+        config = ModelConfig(
+            cell=cell,
+            activation=options.get("activation", "sigmoid" if cell == "elman" else "tanh"),
+            hidden=options.get("hidden", hidden),
+            layers=options.get("layers", preset.layers),
+            output=options.get("output", "full" if self._words <= _WIDEST_FULL_SOFTMAX[self._device] else output),
+            tied=options.get("tied", cell != "elman"),
+            unit=unit,
+            context=options.get("context", "carry"),
+        )
+        # Under --max-time, narrow the model until it can see enough tokens to make use of its width.
+        while "hidden" not in options and config.hidden > 64:
+            useful = min(self._epochs, _TOKENS_PER_SQUARED_WIDTH * config.hidden**2 / self._tokens)
+            if self._affordable_epochs(config, self._windows(config)) >= useful:
+                break
             config = replace(config, hidden=config.hidden - 32)
-    return config, vocabulary
+        return config
 
+    def _affordable_epochs(self, config: ModelConfig, recipe: Recipe) -> float:
+        operations = self._options.get("max_time", math.inf) * _NOMINAL_SPEED[self._device] * self._threads
+        return operations / (training_cost(config, self._words, self.classes, recipe) * self._tokens)
 
-def _planned_epochs(options: Mapping[str, Any], device: str, tokens: int) -> float:
-    preset = _PRESETS[device, options.get("preset", "balanced")]
-    return options.get("epochs", max(1, round(preset.epochs * min(2, (tokens / 1e6) ** -0.4))))
+    def _windows(self, config: ModelConfig) -> Recipe:
+        """A recipe with its window and length chosen, and no regularisation yet."""
+        options, tokens = self._options, self._tokens
+        bptt = options.get("bptt", self._preset.bptt)
+        # An Elman step is so light that it takes more streams to pay for touching the output rows.
+        streams = max(self._preset.streams, 64 if config.cell == "elman" else 1, 8 * self._threads)
+        while streams > 1 and streams * bptt * _FEWEST_WINDOWS > tokens:
+            streams //= 2
+        streams = min(tokens, options.get("streams", streams))
+        enough = min(100, math.ceil(_FEWEST_STEPS * min(512, streams * bptt) / tokens))
+        return Recipe(
+            streams=streams,
+            bptt=bptt,
+            epochs=options.get("epochs", max(enough, self._epochs)),
+            learning_rate=options.get("learning_rate", 0.3 if "init" in options else 1.0),
+            clip=options.get("clip", 20.0),
+            dropout=0.0,
+            weight_decay=0.0,
+            samples=options.get("samples", 256 if self._device == "cpu" else 4096),
+            seed=options.get("seed", 0),
+        )
 
-
-def _affordable_epochs(
-    options: Mapping[str, Any], device: str, threads: int, tokens: int, config: ModelConfig, vocabulary: Vocabulary,
-    recipe: Recipe,
-) -> float:  # fmt: skip
-    speed = _NOMINAL_SPEED[device] * (threads if device == "cpu" else 1)
-    cost = training_cost(config, len(vocabulary), vocabulary.class_count, recipe)
-    return options.get("max_time", math.inf) * speed / (cost * tokens)
-
-
-def choose_recipe(
-    options: Mapping[str, Any],
-    device: str,
-    threads: int,
-    tokens: int,
-    config: ModelConfig,
-    vocabulary: Vocabulary,
-) -> Recipe:
-    preset = _PRESETS[device, options.get("preset", "balanced")]
-    bptt = options.get("bptt", preset.bptt)
-    # An Elman step is so light that it takes more streams to pay for touching the output rows.
-    streams = max(preset.streams * (2 if config.cell == "elman" else 1), 8 * threads if device == "cpu" else 0)
-    while streams > 1 and streams * bptt * _FEWEST_WINDOWS > tokens:
-        streams //= 2
-    streams = min(tokens, options.get("streams", streams))
-    enough = min(100, math.ceil(_FEWEST_STEPS * min(512, streams * bptt) / tokens))
-    recipe = Recipe(
-        streams=streams,
-        bptt=bptt,
-        epochs=options.get("epochs", max(enough, _planned_epochs(options, device, tokens))),
-        learning_rate=0.3 if "init" in options else 1.0,
-        clip=20.0,
-        dropout=0.0,
-        weight_decay=0.0,
-        samples=512 if device == "cpu" else 4096,
-        seed=0,
-    )
-    passes = min(recipe.epochs, _affordable_epochs(options, device, threads, tokens, config, vocabulary, recipe))
-    recipe = replace(recipe, **_regularisation(config, passes, tokens))
-    return replace(recipe, **{name: options[name] for name in asdict(recipe).keys() & options.keys() - {"streams"}})
-
-
-def _regularisation(config: ModelConfig, passes: float, tokens: int) -> dict[str, Any]:
-    """Text seen once cannot be memorised. The need grows with the passes, and with width against text."""
-    crowding = config.hidden / (256 * (tokens / 1e6) ** 0.3)
-    dropout = 0.11 * math.log(max(1, passes)) * crowding**0.25
-    return {
-        "dropout": round(min(0.5, dropout), 2),
-        "weight_decay": round(0.3 * min(1, (6 / passes) ** 0.5), 3),
-    }
+    def recipe(self, config: ModelConfig) -> Recipe:
+        recipe = self._windows(config)
+        # Text seen once cannot be memorised. The need grows with the passes, and with width against text.
+        passes = max(1, min(recipe.epochs, self._affordable_epochs(config, recipe)))
+        crowding = config.hidden * config.layers / (256 * self._millions**0.3)
+        dropout = round(min(0.5, 0.09 * math.log(passes) * crowding**0.25), 2)
+        decay = 0.0 if "init" in self._options else round(0.5 * min(1, 6 / passes) ** 0.5, 3)
+        return replace(
+            recipe, dropout=self._options.get("dropout", dropout), weight_decay=self._options.get("weight_decay", decay)
+        )

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels.backend import Backend
+from manystream.lm.classes import class_bounds
 from manystream.lm.config import ModelConfig
 from manystream.lm.corpus import Corpus
-from manystream.lm.data import class_bounds
 from manystream.lm.learner import Learner, Recipe
 from manystream.lm.scorer import Scorer
 from manystream.lm.streams import Streams

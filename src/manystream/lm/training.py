@@ -29,7 +29,7 @@ from manystream.runtime.progress import Progress
 
 _SMALLER = "lower --hidden, --max-vocab, --streams or --bptt"
 _WARM_UP_STEPS = 30
-_VOCABULARY_OPTIONS = ("min_count", "max_vocab", "vocab")
+_VOCABULARY_OPTIONS = ("min_count", "max_vocab", "vocab", "clustering")
 # What may differ when a run is resumed.
 _FREE_OPTIONS = ("resume", "device", "threads", "precision", "checkpoint_every", "plot", "max_time", "epochs")
 
@@ -162,16 +162,16 @@ def _begin(
     if "init" in options:
         base = StoredModel.load(options["init"])
         planning.refuse_conflicts(options, dict.fromkeys(_VOCABULARY_OPTIONS) | _shape_options(base), "--init's model")
-        config, vocabulary = base.config, base.vocabulary
-        corpora = data.with_vocabulary(text, valid, config.unit, vocabulary)
+        corpora = data.with_vocabulary(text, valid, base.config.unit, base.vocabulary)
     else:
         unit = options.get("unit") or ("char" if text.looks_unsegmented() else "word")
         corpora = data.with_new_vocabulary(text, valid, unit, options)
-        config, vocabulary = planning.choose_model(
-            options, device, threads, unit, len(corpora.train), corpora.vocabulary
-        )
-        corpora = corpora._replace(vocabulary=vocabulary)
-    recipe = planning.choose_recipe(options, device, threads, len(corpora.train), config, vocabulary)
+    planner = planning.Planner(options, device, threads, len(corpora.train), len(corpora.vocabulary))
+    config = base.config if "init" in options else planner.model(unit)
+    if config.output == "class" and "init" not in options:
+        clustering = options.get("clustering", "frequency" if config.cell == "elman" else "context")
+        corpora = data.with_classes(corpora, planner.classes, by_context=clustering == "context")
+    vocabulary, recipe = corpora.vocabulary, planner.recipe(config)
     _check_room(config, vocabulary, recipe, device, path)
     weights = base.weights if "init" in options else initial_weights(config, vocabulary, recipe.seed)
     tokens = recipe.epochs * len(corpora.train)

@@ -7,6 +7,7 @@ import numpy as np
 
 from manystream.kernels import Array, padded
 from manystream.kernels.backend import Backend
+from manystream.kernels.recurrent import SIGMOID
 from manystream.kernels.softmax import ABSENT
 from manystream.lm.config import ModelConfig
 from manystream.lm.vocabulary import Vocabulary
@@ -31,9 +32,13 @@ def initial_weights(config: ModelConfig, vocabulary: Vocabulary, seed: int) -> d
     weights["output.bias"][:] = np.log(counts / class_counts[vocabulary.class_of])
     if config.output == "class":
         weights["classes.bias"][:] = np.log(class_counts / class_counts.sum())
-    if config.cell == "lstm":
-        for layer in range(config.layers):  # the forget gate starts open
-            weights[f"layers.{layer}.bias"][config.hidden : 2 * config.hidden] = 1
+    for layer in range(config.layers):
+        bias, recurrent = weights[f"layers.{layer}.bias"], weights[f"layers.{layer}.recurrent"]
+        if config.cell == "lstm":  # the forget gate starts open
+            bias[config.hidden : 2 * config.hidden] = 1
+        elif config.cell_code == SIGMOID:  # σ(x) = (1 + tanh(x/2))/2, so this starts with a tanh network's memory
+            recurrent *= 4
+            bias -= recurrent.sum(axis=0) / 2
     return weights
 
 
