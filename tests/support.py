@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from manystream.lm.classes import class_bounds
 from manystream.lm.config import ModelConfig
-from manystream.lm.data import class_bounds
 from manystream.lm.storage import StoredModel
 from manystream.lm.vocabulary import Vocabulary
 

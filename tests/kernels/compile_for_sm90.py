@@ -7,9 +7,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from manystream.kernels.backend import Backend
+from manystream.lm.classes import class_bounds
 from manystream.lm.config import ModelConfig
 from manystream.lm.corpus import Corpus
-from manystream.lm.data import class_bounds
 from manystream.lm.learner import Learner, Recipe
 from manystream.lm.scorer import Scorer
 from manystream.lm.streams import Streams
@@ -49,7 +49,7 @@ for precision, cell, activation, hidden, output in [
     ("fp32", "elman", "tanh", 2048, "class"),
 ]:
     config = ModelConfig(cell, activation, hidden, 1, output, False, "word", "carry")
-    bounds = class_bounds(counts, None) if output == "class" else None
+    bounds = class_bounds(counts, 80) if output == "class" else None
     vocabulary = Vocabulary(["</s>", "<unk>", *map(str, range(4998))], counts, bounds)
     backend = Backend("gpu", precision, device="cpu")
     weights = DeviceWeights(backend, config, vocabulary, initial_weights(config, vocabulary, 0))

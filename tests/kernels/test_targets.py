@@ -47,5 +47,5 @@ def test_avx512_products_compile_to_their_dot_product_instructions(tmp_path, cpu
     features = "+avx2,+fma,+avx512f,+avx512bw,+avx512vl,+avx512dq,+avx512vnni,+avx512bf16"
     listing = python("-c", script, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path))
     assert listing.split()[0] == precision
-    for instruction in ("vdpbf16ps", "(vpdpwssd|vpmaddwd)", r"vfmadd\d+ps"):
+    for instruction in ("vdpbf16ps", "vpdpwssd", r"vfmadd\d+ps"):
         assert re.search(instruction + r"\s.*%zmm", listing), instruction

@@ -99,7 +99,8 @@ def test_sampled_columns_estimate_the_sum_over_the_vocabulary_without_bias():
     output.fill(rows, np.array([7, 250, 7, 0]))
     output.sample(rows, random)
     values = random.uniform(1, 2, 300) * np.linspace(3, 0.1, 300)
-    assert (values[rows["candidates"]] * np.exp(rows["offsets"])).sum(axis=1).mean() == pytest.approx(values.sum(), 5e-3)
+    estimates = (values[rows["candidates"]] * np.exp(rows["offsets"])).sum(axis=1)
+    assert estimates.mean() == pytest.approx(values.sum(), rel=5e-3)
     assert (np.take_along_axis(rows["candidates"], rows["columns"], axis=1) == [7, 250, 7, 0]).all()
 
 
