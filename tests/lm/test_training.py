@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import GRAMMAR_PERPLEXITY, ROOT, SMALL, grammar_sentences
 
 from manystream import DivergenceError, InputError, LanguageModel, OptionError, OutputError, lm
-from manystream.lm import run
+from manystream.lm import run, training
 from manystream.lm.planning import Planner
 from manystream.lm.schedule import Schedule
 
@@ -77,7 +77,7 @@ def test_max_time_fits_the_whole_schedule_into_the_budget(text_file, monkeypatch
         return learn(self, windows, first_step, epoch, step_factors)
 
     monkeypatch.setattr(run, "time", Clock)
-    monkeypatch.setattr(lm.training, "time", Clock)
+    monkeypatch.setattr(training, "time", Clock)
     monkeypatch.setattr(run.Learner, "learn", timed_learn)
     result = lm.train(text_file, **SMALL | {"epochs": 1000, "max_time": 0.8})
     assert 0.7 < result.seconds <= 0.8
@@ -136,6 +136,13 @@ def test_unsegmented_chinese_needs_no_flags():
 @pytest.mark.parametrize("options", [{}, {"streams": 500, "classes": 50}, {"output": "sampled", "bptt": 1}], ids=str)
 def test_a_text_of_one_word_trains(options):
     assert lm.train(["hello"], **options).valid_perplexity < 3
+
+
+@pytest.mark.parametrize("cell", ["elman", "gru", "lstm"])
+@pytest.mark.parametrize("epochs", [0.001, 0.03, 0.3])
+def test_a_run_of_a_few_steps_does_not_diverge(text_file, cell, epochs):
+    result = lm.train(text_file, cell=cell, hidden=200, classes=4, epochs=epochs)
+    assert result.valid_perplexity < 10 * len(result.model.words)
 
 
 def test_one_line_of_ten_million_words_trains(tmp_path):

@@ -28,7 +28,7 @@ from manystream.runtime.files import FilePath, check_writable
 from manystream.runtime.progress import Progress
 
 _SMALLER = "lower --hidden, --max-vocab, --streams or --bptt"
-_WARM_UP_STEPS = 30
+_WARM_UP_STEPS = 30  # even in the shortest run: a first step at the full rate overshoots
 _VOCABULARY_OPTIONS = ("min_count", "max_vocab", "vocab", "clustering")
 # What may differ when a run is resumed.
 _FREE_OPTIONS = ("resume", "device", "threads", "precision", "checkpoint_every", "plot", "max_time", "epochs")
@@ -175,13 +175,12 @@ def _begin(
     _check_room(config, vocabulary, recipe, device, path)
     weights = base.weights if "init" in options else initial_weights(config, vocabulary, recipe.seed)
     tokens = recipe.epochs * len(corpora.train)
-    warm_up = max(1, min(_WARM_UP_STEPS, int(tokens) // (20 * recipe.streams * recipe.bptt)))
     inputs = {
         "options": _storable(options),
         "held_out": corpora.held_out,
         "checksums": [corpora.train.checksum, corpora.valid.checksum],
     }
-    schedule = Schedule(tokens, warm_up, may_stop_early="epochs" not in options)
+    schedule = Schedule(tokens, _WARM_UP_STEPS, may_stop_early="epochs" not in options)
     return corpora, Checkpoint(
         StoredModel(config, vocabulary, weights, {}), {}, {}, recipe, schedule, Position(), inputs
     )
