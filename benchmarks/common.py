@@ -1,0 +1,124 @@
+"""Run and measure whole processes, and keep results as data."""
+
+import argparse
+import datetime
+import json
+import lzma
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from manystream.runtime.devices import usable_cores
+
+RESULTS = Path(__file__).with_name("results")
+MANYSTREAM = [sys.executable, "-m", "manystream"]
+RNNLM_FLAGS = "-hidden 200 -class 100 -bptt 4 -bptt-block 10 -rand-seed 1 -binary"
+ELMAN_FLAGS = "--cell elman --hidden 200 --classes 100"
+
+
+class Finished(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float  # peak resident memory
+    output: str
+    errors: str
+
+    @property
+    def json(self) -> dict[str, Any]:
+        return json.loads(self.output)
+
+
+class Process:
+    def __init__(self, *command: Any) -> None:
+        self._command, self._started = list(map(str, command)), time.perf_counter()
+        self._output, self._errors = tempfile.TemporaryFile("w+"), tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.popen = subprocess.Popen(self._command, stdout=self._output, stderr=self._errors)
+
+    def finish(self) -> Finished:
+        _, status, usage = os.wait4(self.popen.pid, 0)
+        seconds, self.popen.returncode = time.perf_counter() - self._started, status
+        with self._output, self._errors:
+            self._output.seek(0)
+            self._errors.seek(0)
+            output, errors = self._output.read(), self._errors.read()
+        if status:
+            sys.exit(f"{' '.join(self._command)} failed:\n{errors[-2000:]}")
+        return Finished(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output, errors)
+
+
+def run(*command: Any) -> Finished:
+    return Process(*command).finish()
+
+
+def manystream(*arguments: Any) -> Finished:
+    return run(*MANYSTREAM, *arguments)
+
+
+def median_run(runs: list[Finished]) -> Finished:
+    return sorted(runs)[len(runs) // 2]
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=description)
+    made.add_argument("data", type=Path, help="the folder that holds ptb/ and the other data sets")
+    made.add_argument("work", type=Path, help="a folder for models and unpacked text")
+    return made
+
+
+def find_peer(program: str) -> str | None:
+    if not (path := shutil.which(program)):
+        print(f"{program} is not on PATH: skipping it", file=sys.stderr)
+    return path
+
+
+class Treebank:
+    """The Penn Treebank's three files, unpacked, because the peers read plain text only."""
+
+    def __init__(self, data: Path, work: Path) -> None:
+        work.mkdir(parents=True, exist_ok=True)
+        self.train, self.valid, self.test = (work / f"ptb.{part}.txt" for part in ("train", "valid", "test"))
+        for path in (self.train, self.valid, self.test):
+            plain = data / "ptb" / path.name
+            path.write_bytes(
+                plain.read_bytes() if plain.exists() else lzma.decompress(Path(f"{plain}.xz").read_bytes())
+            )
+
+    def command(self, model: Path, flags: str) -> list[Any]:
+        return [*MANYSTREAM, "lm", "train", self.train, "--valid", self.valid, "-o", model, "--json", *flags.split()]
+
+    def fit(self, model: Path, flags: str) -> Finished:
+        return run(*self.command(model, flags))
+
+    def warm_up(self, model: Path, flags: str) -> None:
+        """Fill the cache of compiled kernels."""
+        self.fit(model, f"{flags} --epochs 0.01")
+
+    def test_perplexity(self, model: Path) -> float:
+        return manystream("lm", "eval", model, self.test, "--json").json["perplexity"]
+
+
+def save(name: str, rows: list[dict[str, Any]], gpu: str | None = None, **extras: Any) -> None:
+    """`rows` become the table of that name in the docs."""
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    from manystream.kernels.native import isa
+
+    record = {
+        "date": datetime.date.today().isoformat(),
+        "hardware": gpu or f"{found[1] if found else platform.processor()} ({isa.CPU_NAME}), {usable_cores()} cores",
+        "versions": {"python": platform.python_version()}
+        | {package: metadata.version(package) for package in ("manystream", "numba", "numpy", "torch")},
+        "rows": rows,
+    }
+    text = json.dumps(record | extras, indent=1, ensure_ascii=False)
+    rounded = json.loads(text, parse_float=lambda number: float(f"{float(number):.6g}"))
+    (RESULTS / f"{name}.json").write_text(json.dumps(rounded, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    print(name, *rounded["rows"], sep="\n", flush=True)

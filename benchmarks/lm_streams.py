@@ -1,0 +1,23 @@
+"""Speed and perplexity of the default model by stream count, on the Penn Treebank."""
+
+import re
+
+from common import Treebank, parser, save
+
+arguments = parser(__doc__)
+arguments.add_argument("--epochs", type=float, default=2)
+options = arguments.parse_args()
+ptb, model, rows = Treebank(options.data, options.work), options.work / "streams.model", []
+ptb.warm_up(model, "")
+for flags in [f"--streams {count}" for count in (1, 8, 32, 128, 512)] + [""]:
+    done = ptb.fit(model, f"{flags} --epochs {options.epochs}")
+    rows.append(
+        {
+            "streams": int(re.findall(r"(\d+) streams", done.errors)[0]),
+            "default": "" if flags else "yes",
+            "words/s": done.json["words_per_second"],
+            "valid perplexity": done.json["valid_perplexity"],
+            "test perplexity": ptb.test_perplexity(model),
+        }
+    )
+save("lm_streams", sorted(rows, key=lambda row: row["streams"]), epochs=options.epochs)
