@@ -85,9 +85,7 @@ def scoring(program: str | None, ptb: Treebank, work: Path) -> list[dict[str, An
     tokens = len(text.split()) + text.count("\n")
     scorers = {"`lm score`": lambda path: manystream("lm", "score", work / "elman.model", path, *ONE_THREAD.split())}
     if program:
-        scorers["`rnnlm -test -independent`"] = lambda path: run(
-            program, "-rnnlm", work / "rnnlm.rnn", "-test", path, "-independent"
-        )
+        scorers["`rnnlm -test`"] = lambda path: run(program, "-rnnlm", work / "rnnlm.rnn", "-test", path)
     rounds = [{name: (score(ptb.test), score(long_text)) for name, score in scorers.items()} for _ in range(ROUNDS)]
     rows = []
     for name in scorers:
