@@ -21,6 +21,7 @@ class Backend:
 
         self.adam = operation("adam")
         self.class_softmax = operation("class_softmax")
+        self.direct = operation("direct")
         self.dropout = operation("dropout")
         self.matmul = operation("matmul")
         self.recurrent = operation("recurrent")

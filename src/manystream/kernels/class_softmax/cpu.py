@@ -4,8 +4,9 @@ import numpy as np
 
 from manystream.kernels import LANES, Array, padded
 from manystream.kernels.class_softmax import Classes
+from manystream.kernels.native.isa import WIDE_TILES
 from manystream.kernels.native.launch import Kernel, Scratch
-from manystream.kernels.native.rowwise import adagrad_number, softmax_row
+from manystream.kernels.native.rowwise import softmax_row
 from manystream.kernels.native.vector import (
     Floats,
     Ints,
@@ -13,6 +14,7 @@ from manystream.kernels.native.vector import (
     lane_sum,
     load,
     prefetch,
+    root,
     shifted,
     splat,
     store,
@@ -51,18 +53,35 @@ def _four_rows(rows: Floats, row: int, size: int, width: int) -> tuple[Floats, F
 
 
 @inlined
+def _fetch_four(rows: Floats, width: int) -> None:
+    """Rows come from a distant cache, and the hardware does not foresee four runs at once."""
+    for j in range(0, 4 * width, 4 * LANES):
+        for line in range(4):
+            prefetch(rows, j + line * LANES)
+
+
+@inlined
 def _score_class(
     hidden: Floats, width: int, tokens: Ints, count: int, rows: Floats, size: int, logits: Floats, stride: int
 ) -> None:
+    # Two tokens at a time where there are registers for it.
+    paired = count - count % 2 if WIDE_TILES else 0
     for row in range(0, size, 4):
         w0, w1, w2, w3 = _four_rows(rows, row, size, width)
-        for i in range(count):
+        _fetch_four(shifted(w0, 8 * width), width)
+        for i in range(0, paired, 2):
+            g, h = shifted(hidden, tokens[i] * width), shifted(hidden, tokens[i + 1] * width)
+            s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = splat(0.0)
+            for j in range(0, width, LANES):
+                x, y, a, b, c, d = load(g, j), load(h, j), load(w0, j), load(w1, j), load(w2, j), load(w3, j)
+                s0, s1, s2, s3 = s0 + x * a, s1 + x * b, s2 + x * c, s3 + x * d
+                t0, t1, t2, t3 = t0 + y * a, t1 + y * b, t2 + y * c, t3 + y * d
+            store_sums(logits, i * stride + row, s0, s1, s2, s3)
+            store_sums(logits, (i + 1) * stride + row, t0, t1, t2, t3)
+        for i in range(paired, count):
             h = shifted(hidden, tokens[i] * width)
             s0 = s1 = s2 = s3 = splat(0.0)
             for j in range(0, width, LANES):
-                if i == 0:  # the rows come from a distant cache, and the hardware does not foresee four runs
-                    for line in range(4):
-                        prefetch(w0, 8 * width + 4 * j + line * LANES)
                 x = load(h, j)
                 s0, s1 = s0 + x * load(w0, j), s1 + x * load(w1, j)
                 s2, s3 = s2 + x * load(w2, j), s3 + x * load(w3, j)
@@ -71,64 +90,59 @@ def _score_class(
 
 @inlined
 def _pass_back(
-    d_hidden: Floats,
-    width: int,
-    tokens: Ints,
-    count: int,
-    rows: Floats,
-    size: int,
-    d_logits: Floats,
-    stride: int,
-    ahead: Floats,
+    d_hidden: Floats, width: int, tokens: Ints, count: int, rows: Floats, size: int, d_logits: Floats, stride: int
 ) -> None:
-    """d_hidden += d_logits · rows, for the first four rows."""
+    """d_hidden += d_logits · rows, for the first eight rows. Past the class's end, d_logits is 0."""
     w0, w1, w2, w3 = _four_rows(rows, 0, size, width)
+    w4, w5, w6, w7 = _four_rows(rows, min(4, size - 1), size, width)
     for i in range(count):
         d_h, d = shifted(d_hidden, tokens[i] * width), shifted(d_logits, i * stride)
         d0, d1, d2, d3 = splat(d[0]), splat(d[1]), splat(d[2]), splat(d[3])
+        d4, d5, d6, d7 = splat(d[4]), splat(d[5]), splat(d[6]), splat(d[7])
         for j in range(0, width, LANES):
-            if i == 0:
-                for line in range(4):
-                    prefetch(ahead, 4 * j + line * LANES)
-            total = load(d_h, j) + d0 * load(w0, j) + d1 * load(w1, j)
-            store(d_h, j, total + d2 * load(w2, j) + d3 * load(w3, j))
+            low = load(d_h, j) + d0 * load(w0, j) + d1 * load(w1, j) + d2 * load(w2, j) + d3 * load(w3, j)
+            store(d_h, j, low + (d4 * load(w4, j) + d5 * load(w5, j) + d6 * load(w6, j) + d7 * load(w7, j)))
 
 
 @inlined
 def _add_four_tokens(
-    hidden: Floats,
-    width: int,
-    tokens: Ints,
-    count: int,
-    rows: Floats,
-    size: int,
-    factors: Floats,
-    stride: int,
+    hidden: Floats, width: int, tokens: Ints, count: int, rows: Floats, size: int, factors: Floats, stride: int
 ) -> None:
-    """rows += factorsᵀ · hidden, for the first four tokens."""
+    """rows += factorsᵀ · hidden, for the first four tokens. They stay in registers while the rows pass by."""
     h0, h1 = shifted(hidden, tokens[0] * width), shifted(hidden, tokens[min(1, count - 1)] * width)
-    h2, h3 = (
-        shifted(hidden, tokens[min(2, count - 1)] * width),
-        shifted(hidden, tokens[min(3, count - 1)] * width),
-    )
-    for row in range(size):
-        w = shifted(rows, row * width)
-        f0, f1 = splat(factors[row]), splat(factors[stride + row] if count > 1 else 0.0)
+    h2, h3 = shifted(hidden, tokens[min(2, count - 1)] * width), shifted(hidden, tokens[min(3, count - 1)] * width)
+    f0, f1, f2, f3 = factors, shifted(factors, stride), shifted(factors, 2 * stride), shifted(factors, 3 * stride)
+    for j in range(0, width, LANES):
+        x0, x1, x2, x3 = load(h0, j), load(h1, j) * min(1, count - 1), load(h2, j), load(h3, j) * min(1, count - 3)
         if count <= 2:
-            for j in range(0, width, LANES):
-                store(w, j, load(w, j) + f0 * load(h0, j) + f1 * load(h1, j))
+            for row in range(size):
+                at = row * width + j
+                store(rows, at, load(rows, at) + x0 * f0[row] + x1 * (f1 if count > 1 else f0)[row])
         else:
-            f2, f3 = splat(factors[2 * stride + row]), splat(factors[3 * stride + row] if count > 3 else 0.0)
-            for j in range(0, width, LANES):
-                total = load(w, j) + f0 * load(h0, j) + f1 * load(h1, j)
-                store(w, j, total + f2 * load(h2, j) + f3 * load(h3, j))
+            for row in range(size):
+                at = row * width + j
+                total = load(rows, at) + x0 * f0[row] + x1 * f1[row]
+                store(rows, at, total + x2 * f2[row] + x3 * (f3 if count > 3 else f0)[row])
+
+
+@inlined
+def _adagrad_steps(squares: Floats, increases: Floats, size: int, rate: float) -> None:
+    """Add to the sums, and replace each increase by the row's factor, −rate / √sum."""
+    whole = size - size % LANES
+    for row in range(0, whole, LANES):
+        total = load(squares, row) + load(increases, row)
+        store(squares, row, total)
+        store(increases, row, -rate / root(total))
+    for row in range(whole, size):
+        squares[row] += increases[row]
+        increases[row] = -rate / np.sqrt(squares[row])
 
 
 @Kernel
 def _loss(
     part: int, parts: int, hidden: Floats, width: int, targets: Ints, ends: Ints, order: Ints, bounds: Ints,
     classes: int, weights: Floats, squares: Floats, bias: Floats, bias_squares: Floats, losses: Floats,
-    learning: int, d_hidden: Floats, rates: Floats, steps: Floats,
+    learning: int, d_hidden: Floats, rates: Floats, extra: Floats, d_extra: Floats, extra_width: int, steps: Floats,
 ) -> None:  # fmt: skip
     for c in range(part, classes, parts):
         start, size = bounds[c], bounds[c + 1] - bounds[c]
@@ -136,15 +150,24 @@ def _loss(
         if size == 1 or count == 0:
             continue
         rows, stride = shifted(weights, start * width), (size + LANES - 1) // LANES * LANES
-        d_bias, logits = shifted(steps, stride), shifted(steps, 2 * stride)
+        d_bias, bias_steps, logits = shifted(steps, stride), shifted(steps, 2 * stride), shifted(steps, 3 * stride)
+        for i in range(count):
+            for j in range(0, width, LANES):
+                prefetch(hidden, tokens[i] * width + j)
         _score_class(hidden, width, tokens, count, rows, size, logits, stride)
         for i in range(count):
             scores = shifted(logits, i * stride)
             for row in range(size):
                 scores[row] += bias[start + row]
+            if extra_width:
+                for row in range(size):
+                    scores[row] += extra[tokens[i] * extra_width + row]
             for row in range(size, stride):
                 scores[row] = ABSENT
             losses[tokens[i]] += softmax_row(scores, stride, targets[tokens[i]] - start, learning)
+            if extra_width and learning:
+                for row in range(size):
+                    d_extra[tokens[i] * extra_width + row] = scores[row]
         if not learning:
             continue
 
@@ -159,30 +182,17 @@ def _loss(
                 d = load(logits, i * stride + row)
                 store(steps, row, load(steps, row) + d * d * length)
                 store(d_bias, row, load(d_bias, row) + d)
+        _adagrad_steps(shifted(squares, start), steps, size, rates[0])
+        for row in range(0, stride, LANES):
+            store(bias_steps, row, load(d_bias, row) * load(d_bias, row))
+        _adagrad_steps(shifted(bias_squares, start), bias_steps, size, rates[1])
         for row in range(size):
-            squares[start + row] += steps[row]
-            steps[row] = -rates[0] / np.sqrt(squares[start + row])
-        for row in range(size):
-            adagrad_number(bias, bias_squares, start + row, d_bias[row], rates[1])
-        following = c + parts
-        while following < classes and ends[following] == ends[following + 1]:
-            following += parts
-        ahead = shifted(weights, bounds[min(following, classes - 1)] * width)
+            bias[start + row] += bias_steps[row] * d_bias[row]
         for top in range(0, size, LANES):
             block, height = shifted(rows, top * width), min(LANES, size - top)
-            for row in range(0, height, 4):
-                four, d = shifted(block, row * width), shifted(logits, top + row)
-                _pass_back(
-                    d_hidden,
-                    width,
-                    tokens,
-                    count,
-                    four,
-                    height - row,
-                    d,
-                    stride,
-                    shifted(ahead, (top + row) * width),
-                )
+            for row in range(0, height, 8):
+                eight, d = shifted(block, row * width), shifted(logits, top + row)
+                _pass_back(d_hidden, width, tokens, count, eight, height - row, d, stride)
             for i in range(count):
                 store(logits, i * stride + top, load(logits, i * stride + top) * load(steps, top))
             for i in range(0, count, 4):
@@ -192,12 +202,13 @@ def _loss(
 
 def loss(
     hidden: Array, targets: Array, target_classes: Array, classes: Classes, table: Table, losses: Array,
-    d_hidden: Array = None, rates: Array = None,
+    d_hidden: Array = None, rates: Array = None, extra: Array = None, d_extra: Array = None,
 ) -> None:  # fmt: skip
     (count, width), class_count = hidden.shape, len(classes.bounds) - 1
     ends, order = np.empty(class_count + 2, np.int32), np.empty(count, np.int32)
     _group(target_classes, count, class_count, ends, order)
     _loss(
         hidden, width, targets, ends, order, classes.bounds, class_count, *table, losses, d_hidden is not None,
-        d_hidden, rates, Scratch((count + 2) * padded(classes.largest)), pieces=min(count, class_count) // 6,
+        d_hidden, rates, extra, d_extra, 0 if extra is None else extra.shape[1],
+        Scratch((count + 3) * padded(classes.largest)), pieces=min(count, class_count) // 6,
     )  # fmt: skip

@@ -8,18 +8,22 @@ from manystream.kernels.softmax import reference as softmax
 
 def loss(
     hidden: Array, targets: Array, target_classes: Array, classes: Classes, table: Table, losses: Array,
-    d_hidden: Array = None, rates: Array = None,
+    d_hidden: Array = None, rates: Array = None, extra: Array = None, d_extra: Array = None,
 ) -> None:  # fmt: skip
     """Add −ln P(target | its class) to `losses`. A class of −1 is skipped.
 
     Given `d_hidden`, add the gradient to it, then take an Adagrad step on the classes' rows. It differs from
     `rows.update` in summing each token's squared gradient, which is known without forming the rows' gradient.
+    A row of `extra` is added to a token's logits, and `d_extra` gets their gradient, except in a class of one word.
     """
     for index in np.unique(target_classes[target_classes >= 0]):
         members, tokens = np.arange(*classes.bounds[index : index + 2]), target_classes == index
         logits, own_losses = hidden[tokens] @ table.weights[members].T, np.empty(tokens.sum())
+        logits += 0 if extra is None else extra[tokens, : len(members)]
         softmax.loss(logits, table.bias[members], targets[tokens] - members[0], own_losses, gradient=True)
         losses[tokens] += own_losses
+        if d_extra is not None and len(members) > 1:
+            d_extra[tokens, : len(members)] = logits
         if d_hidden is not None:
             d_hidden[tokens] += logits @ table.weights[members]
             table.squares[members] += logits.T**2 @ np.sum(hidden[tokens] ** 2, axis=1)

@@ -78,19 +78,19 @@ def _pack_columns(
     for column in range(start, stop, LANES):
         store(scales, column, splat(_TINY))
     if form == INT16:
-        for block in range(0, rows, 4):
+        for block in range(0, rows, 8):
             for column in range(start, stop, LANES):
                 squares = load(scales, column)
-                for row in range(block, min(block + 4, rows)):
+                for row in range(block, min(block + 8, rows)):
                     value = load(matrix, row * width + column)
                     squares += value * value
                 store(scales, column, squares)
         for column in range(start, stop, LANES):
-            store(scales, column, root(load(scales, column)) / _LENGTH)
+            store(scales, column, _LENGTH / root(load(scales, column)))  # inverted at the end
     # A few rows at a time: walking down a whole column would defeat the prefetcher.
     for block in range(0, depth, 4):
         for column in range(start, stop, LANES):
-            inverse = 1.0 / load(scales, column)
+            inverse = load(scales, column)
             for k in range(block, min(block + 4, depth)):
                 if form == FP32:
                     words = load(matrix, k * width + column)
@@ -99,6 +99,8 @@ def _pack_columns(
                     odd = load(matrix, at + width) if 2 * k + 1 < rows else splat(0.0)
                     words = interleave(narrow(form, load(matrix, at), inverse), narrow(form, odd, inverse))
                 store(panels, column * depth + k * LANES, words)
+    for column in range(start, stop, LANES):
+        store(scales, column, 1.0 / load(scales, column))
 
 
 @Kernel

@@ -31,10 +31,28 @@ _compiling = threading.Lock()
 _recording: ContextVar["Tape | None"] = ContextVar("recording", default=None)
 
 
+class _Arena(threading.local):
+    """NumPy asks for huge pages from 4 MB up. Mid-sized arrays are cut from such blocks, which spares the TLB."""
+
+    SMALLEST, LARGEST, BLOCK = 1 << 15, 1 << 22, 1 << 23
+    free = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> np.ndarray:
+        if not self.SMALLEST <= size < self.LARGEST:
+            return np.empty(size, np.uint8)
+        if len(self.free) < size:
+            self.free = np.empty(self.BLOCK, np.uint8)
+        taken, self.free = self.free[:size], self.free[size:]
+        return taken
+
+
+_arena = _Arena()
+
+
 def empty(shape: int | tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """An array that starts on a cache line, so that no vector straddles two."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    raw = _arena.take(size + _CACHE_LINE)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 

@@ -19,6 +19,7 @@ Floats = Annotated[Any, "float32"]
 Doubles = Annotated[Any, "float64"]
 Ints = Annotated[Any, "int32"]
 Words = Annotated[Any, "int64"]
+Bytes = Annotated[Any, "uint8"]
 Vector = Any
 
 INT32 = ir.IntType(32)
@@ -137,11 +138,11 @@ def shifted(typing: Any, pointer: Any, index: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
-    """Start loading a cache line. Any address is safe."""
+    """Start loading a line into the second-level cache, which can await more than the first. Any address is safe."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = emit_address(builder, values[0], values[1], ir.IntType(8))
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(2), INT32(1))
 
     return types.void(pointer, types.intp), lower
 

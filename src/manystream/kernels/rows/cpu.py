@@ -3,7 +3,7 @@ import numpy as np
 from manystream.kernels import LANES, Array
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.rowwise import adagrad_number, adagrad_row
-from manystream.kernels.native.vector import Floats, Ints, load, share, shifted, splat, store
+from manystream.kernels.native.vector import Floats, Ints, load, prefetch, share, shifted, splat, store
 from manystream.kernels.rows import Table
 
 
@@ -11,9 +11,19 @@ from manystream.kernels.rows import Table
 def _take(part: int, parts: int, weights: Floats, ids: Ints, out: Floats, count: int, width: int) -> None:
     first, last = share(count, part, parts)
     for i in range(first, last):
-        row = ids[i]
+        row, later = ids[i], ids[min(i + 2, last - 1)]
         for j in range(0, width, LANES):
+            prefetch(weights, later * width + j)
             store(out, i * width + j, load(weights, row * width + j) if row >= 0 else splat(0.0))
+
+
+@Kernel
+def _put(part: int, parts: int, weights: Floats, ids: Ints, values: Floats, count: int, width: int) -> None:
+    first, last = share(count, part, parts)
+    for i in range(first, last):
+        if ids[i] >= 0:
+            for j in range(0, width, LANES):
+                store(weights, ids[i] * width + j, load(values, i * width + j))
 
 
 @Kernel
@@ -53,6 +63,10 @@ def _update(
 
 def take(weights: Array, ids: Array, out: Array) -> None:
     _take(weights, ids, out, *out.shape)
+
+
+def put(weights: Array, ids: Array, values: Array) -> None:
+    _put(weights, ids, values, *values.shape)
 
 
 def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:

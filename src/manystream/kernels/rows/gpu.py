@@ -17,6 +17,14 @@ def _take(weights: tl.tensor, ids: tl.tensor, out: tl.tensor, WIDTH: tl.constexp
 
 
 @triton.jit
+def _put(weights: tl.tensor, ids: tl.tensor, values: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+    index, units = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
+    row = tl.load(ids + index).to(tl.int64)
+    mask = units < tl.where(row >= 0, WIDTH, 0)
+    tl.store(weights + row * WIDTH + units, tl.load(values + index * WIDTH + units, mask=mask), mask=mask)
+
+
+@triton.jit
 def _merge(
     ids: tl.tensor, owners: tl.tensor, gradient: tl.tensor, bias_gradient: tl.tensor, WIDTH: tl.constexpr,
     HAS_BIAS: tl.constexpr, BLOCK: tl.constexpr,
@@ -61,6 +69,10 @@ def row_block(width: int) -> int:
 
 def take(weights: Array, ids: Array, out: Array) -> None:
     _take[(len(ids),)](weights, ids, out, WIDTH=out.shape[1], BLOCK=row_block(out.shape[1]))
+
+
+def put(weights: Array, ids: Array, values: Array) -> None:
+    _put[(len(ids),)](weights, ids, values, WIDTH=values.shape[1], BLOCK=row_block(values.shape[1]))
 
 
 def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:

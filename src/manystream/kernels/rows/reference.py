@@ -9,6 +9,11 @@ def take(weights: Array, ids: Array, out: Array) -> None:
     out[:] = weights[ids] * (ids >= 0)[:, None]
 
 
+def put(weights: Array, ids: Array, values: Array) -> None:
+    """weights[ids] = values, for distinct ids. An id of −1 is skipped."""
+    weights[ids[ids >= 0]] = values[ids >= 0]
+
+
 def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:
     """out = bias[ids] + offsets. An id of −1 gives the offset alone."""
     out[:] = bias[ids] * (ids >= 0) + offsets
