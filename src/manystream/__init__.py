@@ -1,6 +1,6 @@
 """Train the models of speech and text recognition many streams at a time."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from manystream.runtime.errors import (
     DeviceError,
@@ -10,6 +10,7 @@ from manystream.runtime.errors import (
     OptionError,
     OutputError,
 )
+from manystream.runtime.exports import on_first_use
 
 if TYPE_CHECKING:
     from manystream.lm import LanguageModel
@@ -24,11 +25,4 @@ __all__ = [
     "OptionError",
     "OutputError",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "LanguageModel":  # imported on first use, so that --help does not wait for NumPy
-        from manystream.lm import LanguageModel
-
-        return LanguageModel
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = on_first_use(__name__, lm="LanguageModel")

@@ -1,19 +1,33 @@
-"""Recurrent language models. The names here are the public interface; the modules below are not."""
+"""Language models. The names here are the public interface; the modules below are not."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from manystream.runtime.exports import on_first_use
 
 if TYPE_CHECKING:
-    from manystream.lm.model import Evaluation, LanguageModel
+    from manystream.lm.base import Evaluation, Model
+    from manystream.lm.completion import Completion, complete
+    from manystream.lm.loading import load
+    from manystream.lm.mixture import Mixture
+    from manystream.lm.model import LanguageModel
+    from manystream.lm.ngram import NgramModel, estimate_ngram
     from manystream.lm.options import TrainOptions
     from manystream.lm.stepper import State
     from manystream.lm.training import TrainingResult, train
 
-__all__ = ["Evaluation", "LanguageModel", "State", "TrainOptions", "TrainingResult", "train"]
-_MODULES = dict(zip(__all__, ["model", "model", "stepper", "options", "training", "training"], strict=True))
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:  # imported on first use, so that --help does not wait for NumPy
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__all__ = [
+    "Completion", "Evaluation", "LanguageModel", "Mixture", "Model", "NgramModel", "State", "TrainOptions",
+    "TrainingResult", "complete", "estimate_ngram", "load", "train",
+]  # fmt: skip
+__getattr__ = on_first_use(
+    __name__,
+    base="Evaluation Model",
+    completion="Completion complete",
+    loading="load",
+    mixture="Mixture",
+    model="LanguageModel",
+    ngram="NgramModel estimate_ngram",
+    options="TrainOptions",
+    stepper="State",
+    training="TrainingResult train",
+)

@@ -1,9 +1,11 @@
 """What a model is: its shape and how it reads text."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from manystream.kernels import recurrent
 from manystream.lm.options import checked
+from manystream.runtime.errors import OptionError
 
 
 @dataclass(frozen=True)
@@ -16,10 +18,31 @@ class ModelConfig:
     tied: bool
     unit: str
     context: str
+    reverse: bool = False
+    direct: float = 0
+    direct_order: int = 3
+    # From rnnlm: the vocabulary is closed, one more word vector stands for the start of the text, and in carry
+    # mode the direct features reach across sentences.
+    imported: bool = False
 
     def __post_init__(self) -> None:
-        if len(checked(vars(self))) < len(vars(self)):
+        if len(checked(self.options)) < len(self.options):
             raise ValueError("its configuration is incomplete")
+        if self.direct and (self.output != "class" or self.direct_size < 2):
+            raise OptionError("--direct needs --output class, and at least 0.000002 million weights; change one")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "imported"}
+
+    @property
+    def direct_size(self) -> int:
+        return round(self.direct * 1e6)
+
+    @property
+    def history(self) -> int:
+        """How many of the latest words the direct features read."""
+        return self.direct_order - 1 if self.direct else 0
 
     @property
     def cell_code(self) -> int:
@@ -51,11 +74,16 @@ class ModelConfig:
 
     def table_shapes(self, words: int, classes: int) -> dict[str, tuple[int, ...]]:
         """The arrays with a row per word or class."""
-        shapes: dict[str, tuple[int, ...]] = {"embedding": (words, self.hidden), "output.bias": (words,)}
+        shapes: dict[str, tuple[int, ...]] = {
+            "embedding": (words + self.imported, self.hidden),
+            "output.bias": (words,),
+        }
         if not self.tied:
             shapes["output.weights"] = (words, self.hidden)
         if self.output == "class":
             shapes |= {"classes.weights": (classes, self.hidden), "classes.bias": (classes,)}
+        if self.direct:
+            shapes["direct.weights"] = (self.direct_size,)
         return shapes
 
     def shapes(self, words: int, classes: int) -> dict[str, tuple[int, ...]]:
@@ -65,4 +93,6 @@ class ModelConfig:
         cell = f"Elman ({self.activation})" if self.cell == "elman" else self.cell.upper()
         tied = ", tied embeddings" if self.tied else ""
         context = "state carried across sentences" if self.context == "carry" else "independent sentences"
-        return f"{cell} {self.layers}x{self.hidden}{tied}, {self.output} softmax, {context}"
+        direct = f", {self.direct:g} million {self.direct_order}-gram weights" if self.direct else ""
+        direction = ", right to left" if self.reverse else ""
+        return f"{cell} {self.layers}x{self.hidden}{tied}{direct}, {self.output} softmax, {context}{direction}"

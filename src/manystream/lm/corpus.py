@@ -5,7 +5,7 @@ import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 
@@ -48,10 +48,16 @@ class Corpus:
             for at in range(start, stop, _BLOCK_TOKENS):
                 yield self.read(slice(at, min(at + _BLOCK_TOKENS, stop)))
 
+    def reversed(self) -> "Corpus":
+        """From the last word to the first, again with END_ID after each sentence."""
+        stops = range(len(self) - 1, 0, -_BLOCK_TOKENS)
+        blocks = (self.read(slice(max(0, stop - _BLOCK_TOKENS), stop))[::-1] for stop in stops)
+        return Corpus(chain(blocks, [np.array([END_ID])]), self.name)
+
     def counts(self, words: int, spans: Iterable[tuple[int, int]] | None = None) -> np.ndarray:
         totals = np.zeros(words, np.int64)
         for block in self.blocks(spans):
-            np.add.at(totals, block, 1)
+            np.add.at(totals, block[block >= 0], 1)
         return totals
 
     def sentence_starts_near(self, positions: np.ndarray, reach: int) -> np.ndarray:

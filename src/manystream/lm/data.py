@@ -25,6 +25,9 @@ class Data(NamedTuple):
     held_out: int  # the number of tokens asked of `split`
     unknown: int  # training tokens outside the vocabulary
 
+    def directed(self, reverse: bool) -> "Data":
+        return self._replace(train=self.train.reversed(), valid=self.valid.reversed()) if reverse else self
+
 
 def held_out_size(tokens: int, exact_columns: int) -> int:
     """5% of the text, but no more than is quick to score with a softmax this wide."""
@@ -89,11 +92,13 @@ def _assemble(
     return Data(vocabulary, train, held, held_out, unknown)
 
 
-def with_new_vocabulary(text: Source, valid: Source | None, unit: str, options: Mapping[str, Any]) -> Data:
+def with_new_vocabulary(
+    text: Source, valid: Source | None, unit: str, options: Mapping[str, Any], hold_out: bool = True
+) -> Data:
     """Words are ordered by falling count after `</s>`, and all are in one class."""
     whole, words = number_all_words(text, unit)
     exact_columns = len(words) if options.get("output") in ("full", "sampled") else 1
-    held_out = 0 if valid else held_out_size(len(whole), exact_columns)
+    held_out = 0 if valid or not hold_out else held_out_size(len(whole), exact_columns)
     counts = whole.counts(len(words), split(whole, held_out)[0])
     words, kept = _choose_words(words, counts, options)
     if len(kept) == 0:

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Array, adam, padded
+from manystream.kernels.direct import STRETCH
 from manystream.kernels.dropout import RESOLUTION, site_key
 from manystream.kernels.dropout.reference import mix
 from manystream.kernels.recurrent import GRU, LSTM, SIGMOID, TANH
 from manystream.kernels.rows import Table
 from manystream.lm.corpus import Corpus
+from manystream.lm.direct import Direct
 from manystream.lm.feed import Feed
 from manystream.lm.network import Dropout, Network
 from manystream.lm.outputs import LearningOutput, SampledOutput
@@ -56,12 +58,12 @@ _REFERENCE_WINDOW, _REFERENCE_WIDTH, _WIDEST_SCALED_WINDOW = 512, 192, 2048
 _MOMENTUM, _SMOOTHING = 0.8, 0.999
 # Adagrad's sums start here, which keeps a rare word's first steps in proportion to its gradient.
 _FIRST_SQUARES = {
-    "embedding": 3,
-    "output.weights": 30,
-    "classes.weights": 30,
-    "output.bias": 10,
-    "classes.bias": 10,
-}
+    "embedding": 3, "output.weights": 30, "classes.weights": 30, "output.bias": 10, "classes.bias": 10,
+    "direct.weights": 10,
+}  # fmt: skip
+# Direct weights would learn the text by heart and leave the network nothing to do. So each epoch starts with this
+# share of them. Unlike steady decay, that leaves every part of the text fully learnt when the epoch ends.
+_DIRECT_RATE, _DIRECT_KEPT = 1.0, 0.3
 _FORGETTING = 0.5  # each epoch, the sums' distance from their start shrinks by e to the minus this
 # A model that carries state still meets a fresh one now and then, because `score` starts sentences from there.
 _RESET_CHANCE = 0.02
@@ -74,31 +76,18 @@ class Learner:
         self._window = window = recipe.streams * recipe.bptt
         self._epoch_tokens = len(corpus)
         counts = corpus.counts(len(vocabulary))
-        self._stand_ins = np.flatnonzero((counts == 1) & (counts[vocabulary.unknown_id] == 0))
-        self._stand_ins = self._stand_ins[self._stand_ins != END_ID]
+        unknown_is_unused = not vocabulary.closed and counts[vocabulary.unknown_id] == 0
+        self._stand_ins = np.flatnonzero((counts == 1) & unknown_is_unused & (np.arange(len(counts)) != END_ID))
 
         sampled = weights.config.output == "sampled"
         candidates = padded(min(window, len(vocabulary)) + recipe.samples) if sampled else 1
-        self._feed = Feed(
-            self._backend,
-            integers={
-                "inputs": window,
-                "targets": window,
-                "columns": window,
-                "candidates": candidates,
-                "seed": 1,
-            },
-            floats={
-                "keep": window,
-                "offsets": candidates,
-                "adam": adam.CONTROLS,
-                "input_rates": 1,
-                "output_rates": 2,
-            },
-        )
+        integers = dict.fromkeys(("inputs", "targets", "columns"), window) | {"candidates": candidates, "seed": 1}
+        integers |= Direct(weights).fields(window) if weights.config.direct else {}
+        rates = {"adam": adam.CONTROLS, "input_rates": 1, "output_rates": 2, "direct_rate": 1}
+        self._feed = Feed(self._backend, integers, {"keep": window, "offsets": candidates} | rates)
         tables = weights.arrays | {"output.weights": weights.output_table}
         self._squares = {
-            name: memory.full(len(tables[name]), value=first)
+            name: memory.full(len(tables[name]) // (STRETCH if name == "direct.weights" else 1), value=first)
             for name, first in _FIRST_SQUARES.items()
             if name in tables
         }
@@ -123,22 +112,22 @@ class Learner:
         embedding = Table(weights.arrays["embedding"], self._squares["embedding"])
         backend.rows.update(embedding, feed["inputs"], d_vectors, None, feed["input_rates"], self._scale)
 
-    def learn(self, windows: Windows, first_step: int, epoch: int, factors: np.ndarray) -> float:
-        """Take a step for each of the schedule's `factors`, on the first windows. Returns the summed loss."""
+    def learn(self, windows: Windows, first_step: int, epoch: int, factors: np.ndarray) -> np.ndarray:
+        """Take a step for each of the schedule's `factors`, on the first windows. Returns each token's loss."""
         rows = self._feed.blank(len(factors))
         self._fill_words(rows, Windows(*(array[: len(rows)] for array in windows)), first_step, epoch)
         self._fill_rates(rows, first_step, factors)
-        loss = self._loop.run(Feed.as_words(rows)).sum(dtype=np.float64)
+        losses = self._loop.run(Feed.as_words(rows))
         self._decay_tables(first_step, factors)
-        return float(loss)
+        return losses
 
     def _fill_words(self, rows: np.ndarray, windows: Windows, first_step: int, epoch: int) -> None:
-        vocabulary, (inputs, targets, live) = self._weights.vocabulary, windows
+        vocabulary, (inputs, targets, live, _, history) = self._weights.vocabulary, windows
         if len(self._stand_ins):
             # With no <unk> in the text, half of the words seen once play it, a different half each epoch.
             ids = np.arange(len(vocabulary), dtype=np.int32)
             ids[self._stand_ins[mix(self._stand_ins + site_key(epoch)) < RESOLUTION // 2]] = vocabulary.unknown_id
-            inputs, targets = ids[inputs], ids[targets]
+            inputs, targets, history = ids[inputs], ids[targets], ids[history]
         random = np.random.default_rng([self._recipe.seed, first_step])
         rows["seed"] = random.integers(1 << 31, size=(len(rows), 1))
         if self._excess_dropout:  # drop whole words, each throughout a window
@@ -147,7 +136,7 @@ class Learner:
         if self._weights.config.context == "carry":
             ends = np.nonzero(targets == END_ID)
             rows["keep"][ends] = random.random(len(ends[0])) >= _RESET_CHANCE
-        self._output.fill(rows, np.where(live, targets, -1))
+        self._output.fill(rows, np.where(live, targets, -1), history)
         if isinstance(self._output, SampledOutput):
             self._output.sample(rows, random)
 
@@ -168,6 +157,7 @@ class Learner:
         controls[:, adam.LIMIT] = recipe.clip * math.sqrt(self._window)
         rows["input_rates"] = scaled[:, None] * rates.inputs
         rows["output_rates"] = scaled[:, None] * [rates.outputs, _BIAS_RATE]
+        rows["direct_rate"] = recipe.learning_rate * _DIRECT_RATE
 
     def _epochs(self, factors: np.ndarray) -> np.ndarray:
         """Each step's share of an epoch, weighted by the schedule."""
@@ -177,19 +167,21 @@ class Learner:
         """Weight decay would touch every row at every step, so it is saved up and applied in rare sweeps."""
         period = -(-len(self._weights.vocabulary) // self._window)  # a row swept per token at most
         steps = period * ((first_step + len(factors)) // period - first_step // period)
-        if steps == 0:
-            return
         epochs = steps * float(self._epochs(factors).mean())
-        for name, array in self._weights.arrays.items():
-            if name in self._squares and array.ndim == 2:
-                array *= math.exp(-self._recipe.weight_decay * epochs)
-        kept = math.exp(-_FORGETTING * epochs)
-        for name, squares in self._squares.items():
-            squares *= kept
-            squares += (1 - kept) * _FIRST_SQUARES[name]
+        for name in self._squares.keys() - {"direct.weights"} if steps else ():
+            kept = 1 if name.endswith("bias") else math.exp(-self._recipe.weight_decay * epochs)
+            self._shrink(name, kept, math.exp(-_FORGETTING * epochs))
 
-    def reset_streams(self) -> None:
+    def _shrink(self, name: str, weights_kept: float, squares_kept: float) -> None:
+        if name in self._weights.arrays:
+            self._weights.arrays[name] *= weights_kept
+        self._squares[name] *= squares_kept
+        self._squares[name] += (1 - squares_kept) * _FIRST_SQUARES[name]
+
+    def begin_epoch(self) -> None:
         self._network.reset()
+        if self._weights.config.direct and self._recipe.weight_decay:
+            self._shrink("direct.weights", _DIRECT_KEPT, _DIRECT_KEPT)
 
     def _state(self) -> dict[str, Array]:
         streams = {f"streams.{index}": array for index, array in enumerate(self._network.state())}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Array
-from manystream.kernels.recurrent import GRU, Step
+from manystream.kernels.recurrent import GRU, LSTM, Step
 from manystream.lm.weights import DeviceWeights
 
 
@@ -34,7 +34,7 @@ class _Layer:
         memory, width, rows = self.backend.memory, weights.width, steps * streams
         self.live = memory.upload((np.arange(width) < weights.config.hidden).astype(np.float32))
         self.gates = memory.empty(rows, len(self.bias))
-        self.output = memory.empty(rows, width)
+        self.output, self.product = memory.empty(rows, width), memory.empty(streams, len(self.bias))
         # The state before each step, and after the last.
         self.hidden, self.memory = (
             memory.empty(rows + streams, width),
@@ -60,7 +60,7 @@ class _Layer:
         backend = self.backend
         if self.packed_input is not None:
             backend.matmul.multiply(inputs, self.packed_input, self.gates)
-        product = backend.memory.empty(self.streams, len(self.bias))
+        product = self.product
         for time in range(self.steps):
             step = self._step(time, keep)
             backend.matmul.multiply(step.hidden, self.packed_recurrent, product)
@@ -120,8 +120,10 @@ class Network:
                 self._drop_weights(layer.recurrent_matrix, index, matrix)
             layer.pack(matrix)
 
-    def forward(self, inputs: Array, keep: Array) -> Array:
+    def forward(self, inputs: Array, keep: Array, out: Array = None) -> Array:
         """The top layer's output for these word ids. A stream's state is reset after a step whose `keep` is 0."""
+        if out is not None:
+            self._layers[-1].output = out
         self._backend.rows.take(self._embedding, inputs, self._vectors)
         self._drop(self._vectors, self._dropout.inputs, site=0)
         below = self._vectors
@@ -151,7 +153,8 @@ class Network:
 
     def carry(self) -> None:
         """Start the next window where this one ended."""
-        for source, target in zip(self.state(final=True), self.state(), strict=True):
+        parts = slice(None, None, 1 if self._layers[0].cell == LSTM else 2)  # only an LSTM has a memory
+        for source, target in zip(self.state(final=True)[parts], self.state()[parts], strict=True):
             self._backend.memory.copy(source, target)
 
     def reset(self) -> None:

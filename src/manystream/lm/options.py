@@ -30,6 +30,7 @@ class TrainOptions(TypedDict, total=False):
         Literal["carry", "independent"],
         "Carry state across sentences (default), or start each afresh, which suits rescoring.",
     ]
+    reverse: Annotated[bool, "Read sentences from right to left."]
 
     cell: Annotated[Literal["elman", "gru", "lstm"], "Default: lstm."]
     activation: Annotated[Literal["sigmoid", "tanh"], "Of an Elman cell. Default: sigmoid."]
@@ -42,6 +43,8 @@ class TrainOptions(TypedDict, total=False):
         Literal["context", "frequency"], "How words are put in classes. Default: context, but frequency for Elman."
     ]
     samples: Annotated[int, "Words drawn for a sampled softmax, beside a window's own.", 1, 10**6]
+    direct: Annotated[float, "Millions of hashed maximum-entropy n-gram weights. Default: 0.", 0, 2000]
+    direct_order: Annotated[int, "The longest n-gram that they cover. Default: 3.", 1, 20]
 
     streams: Annotated[int, "Streams of sentences that advance in step.", 1, 65536]
     bptt: Annotated[int, "Time steps in a window of back-propagation.", 1, 1024]

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from manystream.kernels import Array
+from manystream.kernels import Array, padded
 from manystream.kernels.class_softmax import Classes
 from manystream.kernels.rows import Table
 from manystream.kernels.softmax import ABSENT
+from manystream.lm.direct import Direct
 from manystream.lm.feed import Feed
 from manystream.lm.weights import DeviceWeights
 
@@ -32,12 +33,27 @@ class ExactOutput:
             self._columns = Table(weights.arrays["classes.weights"], bias=weights.arrays["classes.bias"])
             bounds = self._backend.memory.upload(self._vocabulary.class_bounds)
             self._classes = Classes(bounds, self._vocabulary.largest_class)
+        self.direct = Direct(weights) if weights.config.direct else None
 
-    def fill(self, rows: Any, targets: np.ndarray) -> None:
-        """Fill the feed's `targets` and `columns`. A target of −1 is skipped."""
+    def fields(self, tokens: int) -> dict[str, int]:
+        """The integer fields that `fill` needs in a feed, and their sizes."""
+        return {"targets": tokens, "columns": tokens} | (self.direct.fields(tokens) if self.direct else {})
+
+    def fill(self, rows: Any, targets: np.ndarray, history: np.ndarray | None = None) -> None:
+        """A negative target is skipped. Direct features need the `history` of each, latest word first."""
         rows["targets"] = rows["columns"] = targets
         if self._classes is not None:
-            rows["columns"] = np.where(targets >= 0, self._vocabulary.class_of[targets], -1)
+            rows["columns"] = columns = np.where(targets >= 0, self._vocabulary.class_of.take(targets, mode="clip"), -1)
+            if self.direct and history is not None:
+                self.direct.fill(rows, columns, history)
+
+    def _word_extras(self, feed: Fields, tokens: int) -> Array:
+        """What the direct features add to the logits within each token's class."""
+        if self.direct is None:
+            return None
+        extras = self._backend.memory.empty(tokens, padded(self._vocabulary.largest_class), exact=True)
+        self._backend.direct.add(self.direct.weights, feed["word_runs"], feed["word_sizes"], extras, False)
+        return extras
 
     def pack(self) -> None:
         """Call after the weights have changed, before `score`."""
@@ -47,11 +63,14 @@ class ExactOutput:
         """Computes the losses over the columns, yielding each chunk's rows and what is left in its logits."""
         backend, bias = self._backend, self._columns.bias
         size = max(_MIN_CHUNK_ROWS[backend.kind], _CHUNK_LOGITS[backend.kind] // len(bias) // 32 * 32)
+        size = size if gradient or backend.kind == "gpu" else min(size, 256)  # stays in the nearest large cache
         room = backend.memory.empty(min(size, len(hidden)), len(bias))
         for start in range(0, len(hidden), size):
             rows = slice(start, start + size)
             logits = room[: len(hidden[rows])]
             backend.matmul.multiply(hidden[rows], self._packed, logits)
+            if self.direct:
+                backend.direct.add(self.direct.weights, *self.direct.class_runs(feed, rows), logits, True)
             backend.softmax.loss(logits, bias, feed["columns"][rows], losses[rows], gradient)
             yield rows, logits
 
@@ -59,8 +78,9 @@ class ExactOutput:
         for _ in self._chunks(hidden, feed, losses, gradient=False):
             pass
         if self._classes is not None:
+            extras = self._word_extras(feed, len(hidden))
             self._backend.class_softmax.loss(
-                hidden, feed["targets"], feed["columns"], self._classes, self._words, losses
+                hidden, feed["targets"], feed["columns"], self._classes, self._words, losses, extra=extras
             )
 
 
@@ -76,6 +96,7 @@ class LearningOutput(ExactOutput):
                 squares=squares["classes.weights"], bias_squares=squares["classes.bias"]
             )
         self._ids = self._backend.memory.upload(np.arange(len(self._columns.bias)))
+        self._direct_squares = squares.get("direct.weights")
         self._unscaled = self._backend.memory.full(1, value=1)
 
     def learn(self, hidden: Array, feed: Feed, losses: Array) -> Array:
@@ -92,12 +113,20 @@ class LearningOutput(ExactOutput):
             packed_logits = backend.pack(d_logits, reuse=packed_logits)
             backend.matmul.multiply_transposed(packed_logits, backend.pack(hidden[rows]), d_matrix, rows.start > 0)
             backend.matmul.sum_columns(d_logits, d_bias, rows.start > 0)
+            if self.direct:
+                runs = self.direct.class_runs(feed, rows)
+                backend.direct.update(self.direct.weights, self._direct_squares, *runs, d_logits, feed["direct_rate"])
         backend.rows.update(self._updated, self._ids, d_matrix, d_bias, feed["output_rates"], self._unscaled)
         if self._classes is not None:
+            extras = self._word_extras(feed, len(hidden))
+            d_extras = None if extras is None else memory.empty(*extras.shape, exact=True)
             backend.class_softmax.loss(
                 hidden, feed["targets"], feed["columns"], self._classes, self._words, losses, d_hidden,
-                feed["output_rates"],
+                feed["output_rates"], extras, d_extras,
             )  # fmt: skip
+            if self.direct:
+                runs = feed["word_runs"], feed["word_sizes"]
+                backend.direct.update(self.direct.weights, self._direct_squares, *runs, d_extras, feed["direct_rate"])
         return d_hidden
 
 

@@ -67,10 +67,11 @@ def implied(options: Mapping[str, Any]) -> dict[str, Any]:
     for name, owner, kind in (
         ("classes", "output", "class"),
         ("clustering", "output", "class"),
+        ("direct", "output", "class"),
         ("samples", "output", "sampled"),
         ("activation", "cell", "elman"),
     ):
-        if name in options and options.setdefault(owner, kind) != kind:
+        if options.get(name) and options.setdefault(owner, kind) != kind:
             raise OptionError(f"{flag(name)} needs {flag(owner)} {kind}; leave one of them out")
     return options
 
@@ -99,6 +100,9 @@ class Planner:
             tied=options.get("tied", cell != "elman"),
             unit=unit,
             context=options.get("context", "carry"),
+            reverse=options.get("reverse", False),
+            direct=options.get("direct", 0),
+            direct_order=options.get("direct_order", 3),
         )
         # Under --max-time, narrow the model until it can see enough tokens to make use of its width.
         while "hidden" not in options and config.hidden > 64:

@@ -71,7 +71,7 @@ class Run:
                 offset = int(np.random.default_rng([self._recipe.seed, position.epoch]).integers(len(corpus)))
                 streams = Streams(corpus, self._recipe.streams, self._recipe.bptt, offset)
                 if position.window == 0:
-                    self._learner.reset_streams()
+                    self._learner.begin_epoch()
                 while position.window < streams.window_count and not schedule.finished:
                     self._learn_block(streams)
                     if schedule.finished or self._validation_is_due():
@@ -104,10 +104,10 @@ class Run:
         most = self._block_steps
         if "max_time" in self._options:
             most = min(most, 2 + schedule.steps // 4)
-        windows = streams.windows(position.window, most)
+        windows = streams.windows(position.window, most, self._weights.config.history)
         first_step, before = schedule.steps, schedule.tokens
         factors = schedule.advance(windows.live.sum(axis=1), self._affordable_tokens())
-        loss = self._learner.learn(windows, first_step, position.epoch, factors)
+        loss = float(self._learner.learn(windows, first_step, position.epoch, factors).sum(dtype=np.float64))
         tokens, seconds = schedule.tokens - before, time.monotonic() - began
         if not loss <= self._diverged_above * tokens:
             raise self._divergence(loss / tokens)

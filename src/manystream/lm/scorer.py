@@ -8,54 +8,78 @@ from manystream.lm.corpus import Corpus, as_known
 from manystream.lm.feed import Feed
 from manystream.lm.network import Network
 from manystream.lm.outputs import ExactOutput
-from manystream.lm.streams import Streams
+from manystream.lm.streams import Streams, Windows
 from manystream.lm.vocabulary import END_ID
 from manystream.lm.weights import DeviceWeights
 
 _STEPS = 16
+# On a CPU the layers take a few steps at a time, which stay in cache, and the output layer many, so that a class's
+# rows serve more tokens for each trip from memory.
+_CACHED_STEPS, _LONG_STEPS = 2, 64
 _BLOCK_TOKENS = 1 << 16
 # Running text is cut into streams no shorter than this, and each first reads the end of the one before.
 _SHORTEST_STREAM, _LEAD = 2000, 200
 
 
+def as_read(weights: DeviceWeights, windows: Windows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The inputs, targets, keep flags and history with which a model reads a text from its start."""
+    inputs, targets, history = (
+        as_known(ids, weights.vocabulary) for ids in (windows.inputs, windows.targets, windows.history)
+    )
+    inputs[windows.positions == 0] = weights.start_id
+    keep = (windows.positions >= 0) & ((targets != END_ID) | (weights.config.context == "carry"))
+    return inputs, np.where(windows.live, targets, -1), keep, history
+
+
 class _Window:
     """A recorded forward pass of one shape."""
 
-    def __init__(self, weights: DeviceWeights, output: ExactOutput, streams: int) -> None:
-        backend, tokens = weights.backend, _STEPS * streams
-        self.network, self._output = Network(weights, _STEPS, streams), output
-        self._feed = feed = Feed(backend, dict.fromkeys(("inputs", "targets", "columns"), tokens), {"keep": tokens})
-        losses = backend.memory.empty(tokens, exact=True)
+    def __init__(self, weights: DeviceWeights, output: ExactOutput, streams: int, steps: int) -> None:
+        backend, tokens = weights.backend, steps * streams
+        piece = _CACHED_STEPS * streams if steps == _LONG_STEPS else tokens
+        self.network, self._output = Network(weights, piece // streams, streams), output
+        self._feed = feed = Feed(backend, {"inputs": tokens} | output.fields(tokens), {"keep": tokens})
+        hidden, losses = backend.memory.empty(tokens, weights.width), backend.memory.empty(tokens, exact=True)
         self.network.pack()
 
         def step() -> None:
-            output.score(self.network.forward(feed["inputs"], feed["keep"]), feed, losses)
-            self.network.carry()
+            for start in range(0, tokens, piece):
+                rows = slice(start, start + piece)
+                self.network.forward(feed["inputs"][rows], feed["keep"][rows], hidden[rows])
+                self.network.carry()
+            output.score(hidden, feed, losses)
 
         self._loop = backend.loop(step, feed.words, losses)
 
-    def run(self, inputs: np.ndarray, targets: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    def run(self, inputs: np.ndarray, targets: np.ndarray, keep: np.ndarray, history: np.ndarray) -> np.ndarray:
         rows = self._feed.blank(len(inputs))
         rows["inputs"], rows["keep"] = inputs, keep
-        self._output.fill(rows, targets)
+        self._output.fill(rows, targets, history)
         return self._loop.run(Feed.as_words(rows))
 
 
 class Scorer:
-    """Scores with the weights as they are now; make a new one after they change. Losses are in nats."""
+    """Scores with the weights as they are now; make a new one after they change. Losses are in nats.
+
+    A word outside a closed vocabulary has a loss of 0.
+    """
 
     def __init__(self, weights: DeviceWeights) -> None:
         self._weights = weights
         self.output = ExactOutput(weights)
         self.output.pack()
-        self._windows: dict[int, _Window] = {}
+        self._windows: dict[tuple[int, ...], _Window] = {}
         self._most_streams = 256 if weights.backend.kind == "gpu" else max(64, 16 * weights.backend.threads)
 
-    def _fresh_window(self, streams: int) -> _Window:
-        if streams not in self._windows:
-            self._windows[streams] = _Window(self._weights, self.output, streams)
-        self._windows[streams].network.reset()
-        return self._windows[streams]
+    def _steps(self, streams: int, tokens: int) -> int:
+        is_long = streams >= 32 and tokens >= 8 * _LONG_STEPS * streams and self._weights.backend.kind == "cpu"
+        return _LONG_STEPS if is_long else _STEPS
+
+    def _fresh_window(self, *shape: int) -> _Window:
+        if shape not in self._windows:
+            self._windows[shape] = _Window(self._weights, self.output, *shape)
+        self._windows[shape].network.reset()
+        return self._windows[shape]
 
     def sentences(self, ids: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """The loss of each id, where sentence i stops before ids[ends[i]] and starts from a fresh state."""
@@ -65,33 +89,35 @@ class Scorer:
         cuts = starts[np.searchsorted(starts, np.arange(count + 1) * len(ids) // count)]
         is_last = np.zeros(len(ids), bool)
         is_last[ends - 1] = True
-        inputs = np.where(np.roll(is_last, 1), END_ID, np.roll(ids, 1))
+        inputs = np.where(np.roll(is_last, 1), self._weights.start_id, np.roll(ids, 1))
+        history = np.full((len(ids), self._weights.config.history), END_ID, np.int32)
+        for back in range(history.shape[1]):
+            earlier = np.roll(history[:, back - 1] if back else ids, 1)
+            history[:, back] = np.where(np.roll(is_last, 1), END_ID, earlier)
         if self._weights.config.context == "independent":
             is_last |= ids == END_ID
-        window, losses = self._fresh_window(count), np.empty(len(ids), np.float32)
-        length, block = (
-            -(-int(np.diff(cuts).max()) // _STEPS) * _STEPS,
-            _STEPS * -(-_BLOCK_TOKENS // _STEPS // count),
-        )
+        steps, losses = self._steps(count, len(ids)), np.empty(len(ids), np.float32)
+        window, length = self._fresh_window(count, steps), -(-int(np.diff(cuts).max()) // steps) * steps
+        block = steps * -(-_BLOCK_TOKENS // steps // count)
         for first in range(0, length, block):
             positions = np.arange(first, min(first + block, length))[:, None] + cuts[:-1]
-            live = (positions < cuts[1:]).reshape(-1, _STEPS * count)
+            live = (positions < cuts[1:]).reshape(-1, steps * count)
             at = np.minimum(positions, len(ids) - 1).reshape(live.shape)
-            losses[at[live]] = window.run(inputs[at], np.where(live, ids[at], -1), ~is_last[at])[live]
+            losses[at[live]] = window.run(inputs[at], np.where(live, ids[at], -1), ~is_last[at], history[at])[live]
         return losses
 
     def running_text(self, corpus: Corpus) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of ids and their losses, in no particular order, under the model's own context mode."""
-        vocabulary, carry = self._weights.vocabulary, self._weights.config.context == "carry"
+        """Blocks of positions and their losses, in no particular order, under the model's own context mode."""
         # The count depends on the text alone, so the result does not depend on device or threads.
         count = min(max(1, len(corpus) // _SHORTEST_STREAM), 32 if len(corpus) < 1_000_000 else 256)
-        streams = Streams(corpus, count, _STEPS, lead=_LEAD if count > 1 else 0)
-        window, block = self._fresh_window(count), _BLOCK_TOKENS // (_STEPS * count)
+        steps = self._steps(count, len(corpus))
+        streams = Streams(corpus, count, steps, lead=_LEAD if count > 1 else 0)
+        window, block = self._fresh_window(count, steps), _BLOCK_TOKENS // (steps * count)
         for first in range(0, streams.window_count, block):
-            inputs, targets, live = streams.windows(first, block)
-            keep = (targets != END_ID) | (carry & (inputs != END_ID))
-            losses = window.run(as_known(inputs, vocabulary), np.where(live, as_known(targets, vocabulary), -1), keep)
-            yield targets[live], losses[live]
+            windows = streams.windows(first, block, self._weights.config.history)
+            yield windows.positions[windows.live], window.run(*as_read(self._weights, windows))[windows.live]
 
     def mean_loss(self, corpus: Corpus) -> float:
-        return sum(float(losses.sum(dtype=np.float64)) for _, losses in self.running_text(corpus)) / len(corpus)
+        total = sum(float(losses.sum(dtype=np.float64)) for _, losses in self.running_text(corpus))
+        vocabulary = self._weights.vocabulary
+        return total / (int(corpus.counts(len(vocabulary)).sum()) if vocabulary.closed else len(corpus))

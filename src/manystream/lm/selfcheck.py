@@ -17,7 +17,7 @@ from manystream.lm.vocabulary import END_ID, Vocabulary
 from manystream.lm.weights import DeviceWeights, initial_weights
 
 CONFIGS = (
-    ModelConfig("elman", "sigmoid", 20, 1, "class", False, "word", "carry"),
+    ModelConfig("elman", "sigmoid", 20, 1, "class", False, "word", "carry", direct=0.0002),
     ModelConfig("elman", "tanh", 16, 2, "full", True, "word", "independent"),
     ModelConfig("gru", "tanh", 20, 1, "sampled", False, "word", "independent"),
     ModelConfig("lstm", "tanh", 36, 2, "class", True, "word", "carry"),
@@ -59,7 +59,7 @@ def _outcome(backend: Backend, config: ModelConfig) -> list[np.ndarray]:
         samples=8,
         seed=0,
     )
-    windows = Streams(corpus, recipe.streams, recipe.bptt).windows(0, _STEPS)
+    windows = Streams(corpus, recipe.streams, recipe.bptt).windows(0, _STEPS, config.history)
     Learner(weights, recipe, corpus).learn(windows, 0, 0, np.ones(_STEPS))
     losses = Scorer(weights).sentences(ids[:15], np.array([6, 15]))
     return [losses, *(array - before[name] for name, array in weights.export().items())]

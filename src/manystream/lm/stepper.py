@@ -18,24 +18,28 @@ _BATCH = 128
 class State:
     """What a model remembers of some histories, a row for each. A state never changes."""
 
-    def __init__(self, rows: np.ndarray) -> None:
+    def __init__(self, rows: np.ndarray, words: np.ndarray) -> None:
         self._rows = rows  # [history, hidden and memory of each layer, unit]
+        self._words = words  # [history, latest words first], for direct features
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "State":
         """Pick, repeat or reorder histories."""
-        rows = self._rows[list(index) if isinstance(index, tuple) else index]
-        return State(rows if rows.ndim == 3 else rows[None])
+        picked = np.atleast_1d(np.arange(len(self))[list(index) if isinstance(index, tuple) else index])
+        return State(self._rows[picked], self._words[picked])
 
     @staticmethod
     def concatenate(states: Sequence["State"]) -> "State":
-        return State(np.concatenate([state._rows for state in states]))
+        return State(
+            np.concatenate([state._rows for state in states]), np.concatenate([state._words for state in states])
+        )
 
 
 def _log_softmax(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Within each run of columns."""
+    bounds = np.unique(bounds)  # a class of rnnlm's may be empty
     sizes = np.diff(bounds)
     scores = scores - np.repeat(np.maximum.reduceat(scores, bounds[:-1], axis=1), sizes, axis=1)
     totals = np.add.reduceat(np.exp(scores), bounds[:-1], axis=1, dtype=np.float64)
@@ -51,7 +55,9 @@ class Stepper:
 
     def start(self, count: int) -> State:
         blank = np.zeros((1, 2 * self._weights.config.layers, self._weights.width), np.float32)
-        return self.advance(State(blank), np.array([END_ID]))[np.zeros(count, int)]
+        words = np.full((1, self._weights.config.history), END_ID, np.int32)
+        started = self.advance(State(blank, words), np.array([self._weights.start_id]))
+        return State(started._rows, words)[np.zeros(count, int)]
 
     def advance(self, state: State, ids: np.ndarray) -> State:
         rows = state._rows.copy()
@@ -69,7 +75,7 @@ class Stepper:
             network.forward(self._memory.upload(np.resize(ids[first:], size)), self._memory.full(size, value=1))
             for part, array in enumerate(network.state(final=True)):
                 batch[:, part] = self._memory.download(array[:count])
-        return State(rows)
+        return State(rows, np.column_stack([ids, state._words])[:, :-1])
 
     def _top_layer(self, state: State) -> Iterator[tuple[slice, Array]]:
         for first in range(0, len(state), _BATCH):
@@ -82,7 +88,7 @@ class Stepper:
         results = np.empty(len(state))
         for rows, hidden in self._top_layer(state):
             fields: dict[str, np.ndarray] = {}
-            self._output.fill(fields, ids[rows])
+            self._output.fill(fields, ids[rows], state._words[rows])
             losses = self._memory.empty(len(hidden), exact=True)
             self._output.score(hidden, {name: self._memory.upload(array) for name, array in fields.items()}, losses)
             results[rows] = -self._memory.download(losses)
@@ -107,6 +113,9 @@ class Stepper:
             for level, (packed, bias, bounds) in enumerate(self._factors):
                 logits = self._memory.empty(len(hidden), len(bias))
                 self._weights.backend.matmul.multiply(hidden, packed, logits)
-                scores = _log_softmax((self._memory.download(logits) + bias)[:, : bounds[-1]], bounds)
+                scores = (self._memory.download(logits) + bias)[:, : bounds[-1]]
+                if self._output.direct:
+                    scores += self._output.direct.all_logits(state._words[rows], of_classes=level == 1)
+                scores = _log_softmax(scores, bounds)
                 results[rows] += scores[:, vocabulary.class_of] if level else scores
         return results

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manystream.lm import rnnlm_file
 from manystream.lm.config import ModelConfig
 from manystream.lm.vocabulary import Vocabulary
 from manystream.runtime.files import FilePath
@@ -26,7 +27,8 @@ class StoredModel(NamedTuple):
 
     @classmethod
     def from_file(cls, file: ModelFile) -> "StoredModel":
-        config, vocabulary = ModelConfig(**file.header["config"]), Vocabulary.from_arrays(file.arrays)
+        config = ModelConfig(**file.header["config"])
+        vocabulary = Vocabulary.from_arrays(file.arrays, closed=config.imported)
         if config.output != "class" and vocabulary.class_count > 1:
             raise ValueError("it has classes but no class softmax")
         weights = {}
@@ -37,6 +39,9 @@ class StoredModel(NamedTuple):
         return cls(config, vocabulary, weights, dict(file.header["summary"]))
 
     @classmethod
-    def load(cls, path: FilePath) -> "StoredModel":
+    def load(cls, path: FilePath, encoding: str = "utf-8") -> "StoredModel":
+        """`encoding` is that of the words in a file of rnnlm's."""
+        if rnnlm_file.recognises(path):
+            return cls(*rnnlm_file.read(path, encoding))
         with understanding(path):
             return cls.from_file(ModelFile.load(path, VERSIONS))

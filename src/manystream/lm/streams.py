@@ -16,6 +16,8 @@ class Windows(NamedTuple):
     inputs: np.ndarray
     targets: np.ndarray
     live: np.ndarray  # False where a stream is only padding or warming up
+    positions: np.ndarray  # of the targets in the corpus
+    history: np.ndarray  # has a third axis: the input, and the words before it
 
 
 class Streams:
@@ -29,12 +31,15 @@ class Streams:
         self._corpus, self._steps, self._lead = corpus, steps, lead
         self.window_count = -(-(int((self.stops - self.starts).max()) + lead) // steps)
 
-    def windows(self, first: int, count: int) -> Windows:
-        count = min(count, self.window_count - first)
-        times = np.arange(first * self._steps - 1, (first + count) * self._steps) - self._lead
+    def windows(self, first: int, count: int, history: int = 0) -> Windows:
+        count, past = min(count, self.window_count - first), max(1, history)
+        times = np.arange(first * self._steps - past, (first + count) * self._steps) - self._lead
         positions = times[:, None] + self.starts
         ids = self._corpus.read(positions)
-        if self._lead:
-            ids[positions < 0] = END_ID
-        live = (positions[1:] >= self.starts) & (positions[1:] < self.stops)
-        return Windows(*(array.reshape(count, -1) for array in (ids[:-1], ids[1:], live)))
+        ids[positions < 0] = END_ID
+        positions, earlier = positions[past:], np.empty((*ids[past:].shape, history), np.int32)
+        for back in range(history):
+            earlier[..., back] = ids[past - 1 - back : -1 - back]
+        live, shape = (positions >= self.starts) & (positions < self.stops), (count, self._steps * len(self.starts))
+        arrays = (array.reshape(shape) for array in (ids[past - 1 : -1], ids[past:], live, positions))
+        return Windows(*arrays, earlier.reshape(*shape, history))  # type: ignore[call-arg]

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from manystream.runtime.errors import InputError
@@ -17,10 +18,19 @@ SPELLINGS = {spelling: mark for mark in (END, START, UNKNOWN) for spelling in (m
 SPELLINGS |= {"<Unk>": UNKNOWN}
 MAX_WORD_LENGTH = 100_000
 
-_CHARACTER = re.compile("|".join([*SPELLINGS, r"\S"]))
+CHARACTER = re.compile("|".join([*SPELLINGS, r"\S"]))
 _OPEN_MARK = re.compile(r"</?[a-zA-Z]{0,3}\Z")
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, kana and Han
+UNSPACED_LETTERS = "\u0e00-\u0e7f\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Thai, kana, Han
+UNSPACED = re.compile(f"[{UNSPACED_LETTERS}]")
 _BLOCK_CHARACTERS = 1 << 18
+
+
+def looks_unsegmented(text: str) -> bool:
+    """Whether the text starts in a script without spaces, and has not been cut into words."""
+    sample = text[:20_000]
+    runs = [run for run in sample.split() if UNSPACED.search(run)]
+    unspaced = len(UNSPACED.findall(sample))
+    return unspaced > 0.3 * len("".join(sample.split())) and unspaced > 4 * len(runs)
 
 
 def _sentence_line(sentence: Any) -> str:
@@ -81,40 +91,41 @@ class Source:
         yield "".join(lines)
 
     def looks_unsegmented(self) -> bool:
-        """Whether the text starts in a script without spaces, and has not been cut into words."""
         self._peeked = self._peeked or [next(self._blocks)]
-        sample = self._peeked[0][:20_000]
-        runs = [run for run in sample.split() if _UNSPACED.search(run)]
-        unspaced = len(_UNSPACED.findall(sample))
-        return unspaced > 0.3 * len("".join(sample.split())) and unspaced > 4 * len(runs)
+        return looks_unsegmented(self._peeked[0])
+
+    def blocks(self) -> Iterator[str]:
+        return chain(self._peeked, self._blocks)
 
     def tokens(self, unit: str) -> Iterator[list[str]]:
         """Lists of tokens and LINE_ENDs. A list may end in the middle of a line, never of a token."""
         unfinished, line = "", 1
-        for blocks in (self._peeked, self._blocks):
-            for block in blocks:
-                block = unfinished + block
-                if unit == "word":
-                    tokens = block.replace("\n", f" {LINE_END} ").split()
-                    unfinished = tokens.pop() if block and not block[-1].isspace() else ""
-                else:
-                    mark = _OPEN_MARK.search(block[-5:])
-                    unfinished = mark[0] if mark else ""
-                    tokens = _CHARACTER.findall(block[: len(block) - len(unfinished)].replace("\n", LINE_END))
-                line += block.count("\n")
-                if len(unfinished) > MAX_WORD_LENGTH:
-                    raise InputError(
-                        f"{self.name}, line {line}: over {MAX_WORD_LENGTH:,} characters without a space; "
-                        "for text that is not cut into words, use --unit char"
-                    )
-                yield tokens
+        for block in self.blocks():
+            block = unfinished + block
+            if unit == "word":
+                tokens = block.replace("\n", f" {LINE_END} ").split()
+                unfinished = tokens.pop() if block and not block[-1].isspace() else ""
+            else:
+                mark = _OPEN_MARK.search(block[-5:])
+                unfinished = mark[0] if mark else ""
+                tokens = CHARACTER.findall(block[: len(block) - len(unfinished)].replace("\n", LINE_END))
+            line += block.count("\n")
+            if len(unfinished) > MAX_WORD_LENGTH:
+                raise InputError(
+                    f"{self.name}, line {line}: over {MAX_WORD_LENGTH:,} characters without a space; "
+                    "for text that is not cut into words, use --unit char"
+                )
+            yield tokens
 
     def lines(self, unit: str) -> Iterator[list[str]]:
         """As `tokens`, but each list holds whole lines."""
         pending: list[str] = []
         for tokens in self.tokens(unit):
-            stop = len(tokens) - tokens[::-1].index(LINE_END) if LINE_END in tokens else 0
+            stop = next((stop for stop in range(len(tokens), 0, -1) if tokens[stop - 1] == LINE_END), 0)
             if stop:
-                yield pending + tokens[:stop]
-                pending = []
-            pending += tokens[stop:]
+                rest = tokens[stop:]
+                del tokens[stop:]  # in place: copying a list touches every string
+                tokens[:0], pending = pending, rest
+                yield tokens
+            else:
+                pending += tokens

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Unpack
 
 from manystream.kernels.backend import Backend
@@ -23,8 +22,8 @@ from manystream.lm.text import Source, Text
 from manystream.lm.vocabulary import Vocabulary
 from manystream.lm.weights import initial_weights
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
-from manystream.runtime.errors import InputError, OptionError, OutputError
-from manystream.runtime.files import FilePath, check_writable
+from manystream.runtime.errors import InputError, OptionError
+from manystream.runtime.files import FilePath, check_outputs, check_writable
 from manystream.runtime.progress import Progress
 
 _SMALLER = "lower --hidden, --max-vocab, --streams or --bptt"
@@ -67,7 +66,10 @@ def train(
             given = earlier.inputs["options"] | given
         encoding = given.get("encoding", "utf-8")
         source, valid_source = Source(text, encoding), None if valid is None else Source(valid, encoding)
-        _check_outputs(path, given, source.paths + (valid_source.paths if valid_source else []))
+        inputs = [*source.paths, *(valid_source.paths if valid_source else []), given.get("vocab")]
+        check_outputs([path, given.get("plot")], inputs)
+        if "plot" in given:
+            check_plot(given["plot"])
         if earlier:
             corpora, start = _resume(earlier, source, valid_source, given)
         else:
@@ -90,18 +92,6 @@ def train(
     return TrainingResult(model, best.summary["valid_perplexity"], speed, epochs, seconds, position.history)
 
 
-def _check_outputs(path: FilePath | None, options: Mapping[str, Any], inputs: list[str]) -> None:
-    taken = {Path(name).resolve() for name in [*inputs, options.get("vocab")] if name}
-    for output in (path, options.get("plot")):
-        if output is not None:
-            if Path(output).resolve() in taken:
-                raise OutputError(f"{os.fspath(output)}: this command already uses that file; choose another name")
-            taken.add(Path(output).resolve())
-            check_writable(output)
-    if "plot" in options:
-        check_plot(options["plot"])
-
-
 def _earlier_run(path: FilePath | None, options: Mapping[str, Any], progress: Progress) -> Checkpoint | None:
     if path is None:
         if options.get("resume"):
@@ -118,7 +108,7 @@ def _earlier_run(path: FilePath | None, options: Mapping[str, Any], progress: Pr
 
 
 def _shape_options(model: StoredModel) -> dict[str, Any]:
-    return asdict(model.config) | {"classes": model.vocabulary.class_count}
+    return model.config.options | {"classes": model.vocabulary.class_count}
 
 
 def _resume(
@@ -129,6 +119,7 @@ def _resume(
     fixed = defaults | _shape_options(model) | asdict(earlier.recipe) | inputs["options"]
     planning.refuse_conflicts(_storable(options), _without(fixed, _FREE_OPTIONS), "the checkpoint")
     corpora = data.with_vocabulary(text, valid, model.config.unit, model.vocabulary, inputs["held_out"])
+    corpora = corpora.directed(model.config.reverse)
     if [corpora.train.checksum, corpora.valid.checksum] != inputs["checksums"]:
         raise InputError(
             f"{text.name}: the training or validation text is not the checkpoint's; "
@@ -160,7 +151,7 @@ def _begin(
     path: FilePath | None,
 ) -> tuple[data.Data, Checkpoint]:
     if "init" in options:
-        base = StoredModel.load(options["init"])
+        base = StoredModel.load(options["init"], options.get("encoding", "utf-8"))
         planning.refuse_conflicts(options, dict.fromkeys(_VOCABULARY_OPTIONS) | _shape_options(base), "--init's model")
         corpora = data.with_vocabulary(text, valid, base.config.unit, base.vocabulary)
     else:
@@ -168,6 +159,7 @@ def _begin(
         corpora = data.with_new_vocabulary(text, valid, unit, options)
     planner = planning.Planner(options, device, threads, len(corpora.train), len(corpora.vocabulary))
     config = base.config if "init" in options else planner.model(unit)
+    corpora = corpora.directed(config.reverse)
     if config.output == "class" and "init" not in options:
         clustering = options.get("clustering", "frequency" if config.cell == "elman" else "context")
         corpora = data.with_classes(corpora, planner.classes, by_context=clustering == "context")

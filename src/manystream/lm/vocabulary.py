@@ -44,15 +44,20 @@ def as_lines(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 class Vocabulary:
-    """Word 0 is `</s>`. A class is a run of ids: class c is class_bounds[c] to class_bounds[c + 1]."""
+    """Word 0 is `</s>`. A class is a run of ids: class c is class_bounds[c] to class_bounds[c + 1].
 
-    def __init__(self, words: Sequence[str], counts: np.ndarray, class_bounds: np.ndarray | None = None) -> None:
-        self.words = tuple(words)
+    Other words count as `<unk>`, unless the vocabulary is `closed`: then they have no id and no probability.
+    """
+
+    def __init__(
+        self, words: Sequence[str], counts: np.ndarray, class_bounds: np.ndarray | None = None, closed: bool = False
+    ) -> None:
+        self.words, self.closed = tuple(words), closed
         self.counts = counts.astype(np.int64)
         self.class_bounds = np.array([0, len(words)] if class_bounds is None else class_bounds, np.int32)
-        self.unknown_id = self.words.index(UNKNOWN)
+        self.unknown_id = UNSEEN_CODE if closed else self.words.index(UNKNOWN)
         sizes = np.diff(self.class_bounds)
-        covered = self.class_bounds[0] == 0 and self.class_bounds[-1] == len(words) and sizes.min() > 0
+        covered = self.class_bounds[0] == 0 and self.class_bounds[-1] == len(words) and sizes.min() >= 0
         if self.words[END_ID] != END or self.counts.shape != (len(words),) or not covered:
             raise ValueError("its vocabulary is inconsistent")
         self.class_count, self.largest_class = len(sizes), int(sizes.max())
@@ -63,7 +68,10 @@ class Vocabulary:
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return dict(zip(self.words, range(len(self)), strict=True)) | mark_codes(self.unknown_id)
+        return mark_codes(self.unknown_id) | dict(zip(self.words, range(len(self)), strict=True))
+
+    def code(self, token: str) -> int:
+        return self._codes.get(token, UNSEEN_CODE)
 
     def codes(self, tokens: Sequence[str]) -> np.ndarray:
         return np.fromiter(map(self._codes.get, tokens, repeat(UNSEEN_CODE)), np.int32, len(tokens))
@@ -77,6 +85,6 @@ class Vocabulary:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Vocabulary":
+    def from_arrays(cls, arrays: dict[str, np.ndarray], closed: bool) -> "Vocabulary":
         words = arrays["vocabulary.words"].tobytes().decode().split("\n")
-        return cls(words, arrays["vocabulary.counts"], arrays["vocabulary.classes"])
+        return cls(words, arrays["vocabulary.counts"], arrays["vocabulary.classes"], closed)

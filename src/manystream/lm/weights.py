@@ -10,7 +10,7 @@ from manystream.kernels.backend import Backend
 from manystream.kernels.recurrent import SIGMOID
 from manystream.kernels.softmax import ABSENT
 from manystream.lm.config import ModelConfig
-from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.vocabulary import END_ID, Vocabulary
 
 _WORD_VECTOR_REACH = 0.05
 
@@ -57,6 +57,7 @@ class DeviceWeights:
     ) -> None:
         self.backend, self.config, self.vocabulary = backend, config, vocabulary
         self.width = padded(config.hidden)
+        self.start_id = len(vocabulary) if config.imported else END_ID  # the first input after a fresh state
         self._layer_shapes = config.layer_shapes(self.width)
         self._table_shapes = config.table_shapes(len(vocabulary), vocabulary.class_count)
         memory = backend.memory

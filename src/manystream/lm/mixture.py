@@ -1,0 +1,155 @@
+"""Mix models word by word: P(w | h) = Σ weight · P_model(w | h), over the union of their vocabularies.
+
+A model shares its probability of <unk> among the words that it lacks and <unk> itself, so it still sums to 1. The
+shares follow the words' frequencies in the other models. A model with a closed vocabulary gives them nothing.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+
+from manystream.lm.base import Model, predictor_of
+from manystream.lm.corpus import Corpus, as_known, number_known_words
+from manystream.lm.predictor import LN_10, Histories, Predictor
+from manystream.lm.text import Source, Text
+from manystream.lm.vocabulary import UNSEEN_CODE, Vocabulary
+from manystream.runtime.errors import OptionError
+
+_IMPOSSIBLE, _RAREST = 99 * LN_10, 20 * LN_10
+_MOST_ROUNDS, _TOLERANCE = 1000, 1e-6
+
+
+def fit_weights(losses: np.ndarray) -> np.ndarray:
+    """Expectation-maximisation on an array of [model, token]. The likelihood is concave, so it finds the best."""
+    chances, weights = np.exp(losses.min(axis=0) - losses, dtype=np.float64), np.full(len(losses), 1 / len(losses))
+    for _ in range(_MOST_ROUNDS):
+        previous, weights = weights, weights * (chances / (weights @ chances)).mean(axis=1)
+        if np.abs(weights - previous).max() < _TOLERANCE:
+            break
+    return weights
+
+
+class MixturePredictor(Predictor):
+    def __init__(self, parts: Sequence[Predictor], weights: Sequence[float] | None = None) -> None:
+        if len({(part.unit, part.reverse) for part in parts}) != 1:
+            raise OptionError(
+                "only models of one unit and one direction can be mixed word by word; "
+                "rescoring can combine the others sentence by sentence"
+            )
+        self.parts, self.unit, self.reverse = parts, parts[0].unit, parts[0].reverse
+        self.default_weight = sum(part.default_weight for part in parts)
+        self.set_weights([part.default_weight for part in parts] if weights is None else weights)
+        words = list(dict.fromkeys(chain.from_iterable(part.vocabulary.words for part in parts)))
+        self.vocabulary = Vocabulary(words, np.zeros(len(words)), closed=all(part.vocabulary.closed for part in parts))
+        # Indexed by our codes: each part's own code, and the loss of sharing. The tail serves UNSEEN_CODE.
+        self._codes, frequencies = [], np.zeros((len(parts), len(words) - UNSEEN_CODE))
+        for part, own in zip(parts, frequencies, strict=True):
+            ids = dict(zip(part.vocabulary.words, range(len(part.vocabulary)), strict=True))
+            codes = np.array([ids.get(word, UNSEEN_CODE) for word in words] + [UNSEEN_CODE] * -UNSEEN_CODE, np.int32)
+            own[codes >= 0] = np.exp(-np.minimum(part.word_losses()[codes[codes >= 0]], _RAREST))
+            self._codes.append(codes)
+        self._frequencies = frequencies.max(axis=0)
+        self._sharing = [self._sharing_losses(index, frequencies) for index in range(len(parts))]
+
+    def _sharing_losses(self, index: int, frequencies: np.ndarray) -> np.ndarray:
+        lacks, unknown = self._codes[index] < 0, self.vocabulary.unknown_id
+        if self.parts[index].vocabulary.closed:
+            return lacks * np.float32(_IMPOSSIBLE)
+        shares, others = lacks * self._frequencies, frequencies[:, unknown]
+        # <unk> keeps what the missing words leave of its frequency, but no less than any model gives it.
+        shares[unknown] = max(others[index] - shares.sum(), others[others > 0].min())
+        return -np.log(np.where(shares > 0, shares / shares.sum(), 1)).astype(np.float32)
+
+    def set_weights(self, weights: Iterable[float]) -> None:
+        array = np.array(list(weights), float)
+        if array.shape != (len(self.parts),) or not (np.isfinite(array).all() and array.min() >= 0 and array.any()):
+            raise OptionError(f"give {len(self.parts)} mixture weights, one for each model: 0 or more, and not all 0")
+        self.weights = array / array.sum()
+
+    def own_codes(self, codes: np.ndarray) -> list[np.ndarray]:
+        return [table[as_known(codes, self.vocabulary)] for table in self._codes]
+
+    def shared(self, codes: np.ndarray, losses: Iterable[np.ndarray]) -> np.ndarray:
+        """The parts' own losses as an array of [model, token], over our vocabulary."""
+        ids = as_known(codes, self.vocabulary)
+        return np.array([own + sharing[ids] for own, sharing in zip(losses, self._sharing, strict=True)])
+
+    def mixed(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
+        used = self.weights > 0
+        least = losses[used].min(axis=0)
+        return self.with_unseen(codes, least - np.log(self.weights[used] @ np.exp(least - losses[used])))
+
+    def each_sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
+        pairs = zip(self.parts, self.own_codes(codes), strict=True)
+        return self.shared(codes, (part.sentences(own, ends, share) for part, own in pairs))
+
+    def each_running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        losses, done = [], 0
+        for part, table in zip(self.parts, self._codes, strict=True):
+            own = Corpus((table[as_known(codes, self.vocabulary)] for codes in corpus.blocks()), corpus.name)
+            losses.append(part.in_order(own, adaptation))
+        for codes in corpus.blocks():
+            yield codes, self.shared(codes, (own[done : done + len(codes)] for own in losses))
+            done += len(codes)
+
+    def sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
+        return self.mixed(codes, self.each_sentences(codes, ends, share))
+
+    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        done = 0
+        for codes, losses in self.each_running(corpus, adaptation):
+            yield done + np.arange(len(codes)), self.mixed(codes, losses)
+            done += len(codes)
+
+    def histories(self) -> Histories:
+        return _MixtureHistories(self)
+
+    def word_losses(self) -> np.ndarray:
+        return -np.log(self._frequencies[: len(self.vocabulary)])
+
+
+class _MixtureHistories(Histories):
+    def __init__(self, mixture: MixturePredictor) -> None:
+        self._mixture, self._parts = mixture, [part.histories() for part in mixture.parts]
+
+    def reset(self) -> None:
+        for part in self._parts:
+            part.reset()
+
+    def extend(self, states: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        for part, own in zip(self._parts, self._mixture.own_codes(codes), strict=True):
+            numbers = part.extend(states, own)  # the same for every part
+        return numbers
+
+    def losses(self, states: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        pairs = zip(self._parts, self._mixture.own_codes(codes), strict=True)
+        return self._mixture.mixed(
+            codes, self._mixture.shared(codes, (part.losses(states, own) for part, own in pairs))
+        )
+
+
+class Mixture(Model):
+    """Any number of models, mixed per word. By default a network weighs three times as much as an n-gram model."""
+
+    def __init__(self, models: Sequence[Model], weights: Sequence[float] | None = None) -> None:
+        self._models, self._mixture = tuple(models), MixturePredictor(list(map(predictor_of, models)), weights)
+        super().__init__(self._mixture)
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Model], Sequence[float]]]:
+        return type(self), (self._models, self.weights)
+
+    def __repr__(self) -> str:
+        return f"<Mixture: {', '.join(f'{w:.3f} {m!r}' for w, m in zip(self.weights, self._models, strict=True))}>"
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        return tuple(self._mixture.weights.tolist())
+
+    def fit(self, text: Text, *, encoding: str = "utf-8") -> "Mixture":
+        """Set the weights to those that give held-out `text` the lowest perplexity. Returns this mixture."""
+        corpus = number_known_words(Source(text, encoding), self._mixture.unit, self._mixture.vocabulary)
+        closed = self._mixture.vocabulary.closed
+        blocks = [losses[:, (codes >= 0) | (not closed)] for codes, losses in self._mixture.each_running(corpus)]
+        self._mixture.set_weights(fit_weights(np.hstack(blocks)))
+        return self

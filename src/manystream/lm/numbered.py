@@ -1,0 +1,36 @@
+"""Number the words of many lines in compiled code, so that Python sees each distinct word once."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from manystream.lm.text import LINE_END
+
+_OTHER_SPACE = re.compile(r"[^\S\t-\r ]")
+
+
+class Numbered(NamedTuple):
+    """Lines as numbers into `words`, each closed by a 0, which is LINE_END."""
+
+    words: list[str]
+    numbers: np.ndarray
+
+    @classmethod
+    def from_text(cls, text: str) -> "Numbered":
+        """Every line must end in a line break."""
+        from manystream.kernels.numbering.cpu import number
+
+        words, numbers = number(text.encode(errors="replace"))
+        joined = b" ".join(words).decode()
+        if _OTHER_SPACE.search(joined):  # the kernel knows ASCII's spaces only
+            return cls.from_text(_OTHER_SPACE.sub(" ", text))
+        return cls([LINE_END, *joined.split()], numbers)
+
+    @classmethod
+    def from_lines(cls, lines: Sequence[str]) -> "Numbered":
+        text = "\n".join([*lines, ""])
+        if text.count("\n") > len(lines) or LINE_END in text:
+            text = "".join(line.replace("\n", " ").replace(LINE_END, " ") + "\n" for line in lines)
+        return cls.from_text(text)
