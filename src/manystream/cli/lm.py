@@ -1,39 +1,83 @@
 """`manystream lm ...`"""
 
-import inspect
 import sys
-from collections.abc import Callable
+import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from manystream import lm
-from manystream.cli.shared import Device, Encoding, Json, Model, Threads, command_group, report
+from manystream.cli.shared import (
+    Device,
+    Encoding,
+    Json,
+    Model,
+    ModelEncoding,
+    Threads,
+    command_group,
+    report,
+    reporting_interruption,
+    with_options,
+)
 from manystream.lm.options import DECLARED, flag
-from manystream.runtime.files import FilePath
-from manystream.runtime.signals import Interrupted
+from manystream.runtime.errors import OptionError
+from manystream.runtime.files import FilePath, check_outputs
 
 if TYPE_CHECKING:
     from manystream.lm.text import Text
 
-app = command_group("Train and use recurrent language models.")
+app = command_group("Train and use language models.")
 _TEXT_HELP = "One sentence a line, plain or compressed. - is standard input."
 
 
-def _with_training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command that takes **options a flag for each of `TrainOptions`."""
-    *parameters, _ = inspect.signature(command).parameters.values()
+def _training_options() -> dict[str, tuple[Any, None]]:
+    options = {}
     for name, (kind, help_text, *limits) in DECLARED.items():
         names = f"{flag(name)}/--no-{name}" if name == "tied" else flag(name)
         metavar = "FILE" if kind == FilePath else {int: "N", float: "X"}[kind] if limits else None
         option = typer.Option(names, help=help_text, metavar=metavar, case_sensitive=False, show_default=False)
-        annotation = Annotated[(str if kind == FilePath else kind) | None, option]  # type: ignore[valid-type]
-        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
-        command.__annotations__[name] = annotation
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return command
+        options[name] = Annotated[(str if kind == FilePath else kind) | None, option], None  # type: ignore[valid-type]
+    return options  # type: ignore[return-value]
+
+
+def _files_option(help_text: str, metavar: str) -> tuple[Any, None]:
+    return Annotated[list[str] | None, typer.Option(help=help_text, metavar=metavar)], None
+
+
+_LOADING = {"model_encoding": (ModelEncoding, "utf-8"), "device": (Device, "auto"), "threads": (Threads, None)}
+_MIXING = {
+    "ngram": _files_option("Mix in this n-gram model. May be repeated.", "ARPA"),
+    "mix": _files_option("Mix in this model, of any kind. May be repeated.", "MODEL"),
+    "mixture": (
+        Annotated[list[float] | None, typer.Option(help="A weight for MODEL, each --mix and each --ngram.")],
+        None,
+    ),
+    "tune": (
+        Annotated[str | None, typer.Option(help="Fit those weights to this held-out text.", metavar="TEXT")],
+        None,
+    ),
+    "encoding": (Encoding, "utf-8"),
+} | _LOADING
+
+
+def _recurrent(path: str, flags: dict[str, Any]) -> "lm.LanguageModel":
+    return lm.LanguageModel.load(
+        path, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"]
+    )
+
+
+def _mixed(path: str, flags: dict[str, Any]) -> "lm.Model":
+    paths = [path, *(flags["mix"] or ()), *(flags["ngram"] or ())]
+    if (flags["tune"] and flags["mixture"]) or (len(paths) == 1 and (flags["tune"] or flags["mixture"])):
+        raise OptionError("give either --tune or --mixture, and only with --ngram or --mix")
+    how = {"device": flags["device"], "threads": flags["threads"], "encoding": flags["model_encoding"]}
+    models = [lm.load(name, **how) for name in paths]
+    if len(models) == 1:
+        return models[0]
+    mixture = lm.Mixture(models, flags["mixture"] or None)
+    return mixture.fit(Path(flags["tune"]), encoding=flags["encoding"]) if flags["tune"] else mixture
 
 
 def _files(names: list[str]) -> "Text":
@@ -41,9 +85,9 @@ def _files(names: list[str]) -> "Text":
 
 
 @app.command()
-@_with_training_options
+@with_options(_training_options())
 def train(
-    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT...")],
+    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
     model: Annotated[str, typer.Option("--model", "-o", help="Where to save the model.", metavar="MODEL")],
     valid: Annotated[
         str | None, typer.Option(help="Validation text. Default: some is held out.", metavar="FILE")
@@ -53,44 +97,118 @@ def train(
     **options: Any,
 ) -> None:
     """Train a model. Whatever is left out is picked to suit the text and the device."""
-    try:
+    with reporting_interruption():
         result = lm.train(_files(text), model, valid=_files([valid]) if valid else None, verbose=not quiet, **options)
-    except Interrupted as interruption:
-        print(interruption, file=sys.stderr)
-        raise typer.Exit(128 + interruption.signal_number) from None
     names = ["valid_perplexity", "words_per_second", "epochs", "seconds"] + ["history"] * as_json
     report({name: getattr(result, name) for name in names} | {"model": model}, as_json)
 
 
-@app.command("eval")
-def evaluate(
-    model: Model,
-    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT...")],
+@app.command()
+def ngram(
+    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
+    model: Annotated[
+        str, typer.Option("--model", "-o", help="The ARPA file; .gz, .bz2 or .xz compress it.", metavar="ARPA")
+    ],
+    order: Annotated[int, typer.Option(help="The longest n-gram.", metavar="N")] = 3,
+    cutoffs: Annotated[
+        str, typer.Option(help="For each order, drop n-grams seen this often or less: 0,0,1.", metavar="COUNTS")
+    ] = "0",
+    unit: Annotated[
+        Literal["word", "char"] | None, typer.Option(help=DECLARED["unit"][1], case_sensitive=False)
+    ] = None,
+    min_count: Annotated[int | None, typer.Option(help=DECLARED["min_count"][1], metavar="N")] = None,
+    max_vocab: Annotated[int | None, typer.Option(help=DECLARED["max_vocab"][1], metavar="N")] = None,
+    vocab: Annotated[str | None, typer.Option(help=DECLARED["vocab"][1], metavar="FILE")] = None,
     encoding: Encoding = "utf-8",
-    device: Device = "auto",
-    threads: Threads = None,
+    device: Annotated[str, typer.Option(hidden=True)] = "auto",  # sorting needs neither, but scripts pass both
+    threads: Annotated[int, typer.Option(hidden=True)] = 1,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
     as_json: Json = False,
 ) -> None:
+    """Estimate an n-gram model with modified Kneser-Ney smoothing."""
+    started, counts = time.perf_counter(), cutoffs.replace(",", " ").split()
+    if not all(map(str.isdecimal, counts)):
+        raise OptionError(f"--cutoffs cannot be {cutoffs!r}; give counts such as 0,0,1")
+    estimated = lm.estimate_ngram(
+        _files(text), model, order=order, cutoffs=list(map(int, counts)), unit=unit, min_count=min_count,
+        max_vocab=max_vocab, vocab=vocab, encoding=encoding, verbose=not quiet,
+    )  # fmt: skip
+    if model != "-":
+        counted = list(estimated.counts) if as_json else " ".join(map(str, estimated.counts))
+        report({"order": order, "ngrams": counted, "seconds": time.perf_counter() - started, "model": model}, as_json)
+
+
+@app.command("eval")
+@with_options(_MIXING)
+def evaluate(
+    model: Model,
+    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
+    dynamic: Annotated[
+        bool, typer.Option("--dynamic", help="Let networks learn from the text already scored.")
+    ] = False,
+    dynamic_rate: Annotated[
+        float | None, typer.Option(help="A multiple of the usual rate for that.", metavar="X")
+    ] = None,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
     """Measure a model's perplexity on a text."""
-    loaded = lm.LanguageModel.load(model, device=device, threads=threads)
-    report(asdict(loaded.evaluate(_files(text), encoding=encoding)), as_json)
+    loaded, rate = _mixed(model, flags), float(dynamic) if dynamic_rate is None else dynamic_rate
+    results = asdict(loaded.evaluate(_files(text), encoding=flags["encoding"], dynamic=rate))
+    report(results | ({"mixture": loaded.weights} if isinstance(loaded, lm.Mixture) else {}), as_json)
 
 
 @app.command()
+@with_options(_MIXING)
+def complete(
+    model: Model,
+    questions: Annotated[
+        str, typer.Argument(help="Lines of '1a) a [choice] here', or '1,a ___ here,choice,other'.", metavar="QUESTIONS")
+    ],
+    answers: Annotated[
+        str | None, typer.Option(help="The right lines, or '1,a': report accuracy.", metavar="FILE")
+    ] = None,
+    normalize: Annotated[bool, typer.Option(help="Score without case and punctuation.")] = True,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Answer multiple-choice sentence completion questions."""
+    found = lm.complete(_mixed(model, flags), questions, answers, normalize=normalize, encoding=flags["encoding"])
+    if as_json:
+        report({"questions": len(found.choices)} | asdict(found), as_json)
+        return
+    for question, choice in found.choices.items():
+        print(f"{question}{choice}) {found.sentences[question]}")
+    if found.accuracy is not None:
+        print(f"accuracy  {found.accuracy:.2%}")
+
+
+@app.command()
+@with_options(_LOADING)
+def vectors(
+    model: Model,
+    output: Annotated[str, typer.Option("--output", "-o", help="Default: standard output.", metavar="FILE")] = "-",
+    **flags: Any,
+) -> None:
+    """Write a model's word vectors in word2vec's text format."""
+    check_outputs([None if output == "-" else output], [model])
+    _recurrent(model, flags).save_vectors(output)
+
+
+@app.command()
+@with_options(_MIXING)
 def score(
     model: Model,
-    text: Annotated[str, typer.Argument(help=_TEXT_HELP, metavar="[TEXT]")] = "-",
+    text: Annotated[str, typer.Argument(help=_TEXT_HELP, metavar="TEXT")] = "-",
     per_word: Annotated[
         bool,
         typer.Option("--per-word", help="Print each token and its score, and a blank line after each sentence."),
     ] = False,
-    encoding: Encoding = "utf-8",
-    device: Device = "auto",
-    threads: Threads = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Print the log10 probability of each line, scored on its own."""
-    loaded, files = lm.LanguageModel.load(model, device=device, threads=threads), _files([text])
+    loaded, files, encoding = _mixed(model, flags), _files([text]), flags["encoding"]
     if per_word and as_json:
         sentences = list(loaded.score_words(files, encoding=encoding))
         report({"scores": [sum(value for _, value in pairs) for pairs in sentences], "words": sentences}, as_json)
@@ -105,6 +223,7 @@ def score(
 
 
 @app.command()
+@with_options(_LOADING)
 def sample(
     model: Model,
     count: Annotated[int, typer.Option("--count", "-n", help="Sentences to draw.")] = 10,
@@ -113,12 +232,11 @@ def sample(
     seed: Annotated[int | None, typer.Option(help="Default: a new one each time.")] = None,
     max_length: Annotated[int, typer.Option(help="Tokens after the prefix, at most.")] = 100,
     unknown: Annotated[bool, typer.Option(help="Whether <unk> may be drawn.")] = True,
-    device: Device = "auto",
-    threads: Threads = None,
     as_json: Json = False,
+    **flags: Any,
 ) -> None:
     """Draw sentences from a model."""
-    sentences = lm.LanguageModel.load(model, device=device, threads=threads).sample(
+    sentences = _recurrent(model, flags).sample(
         count, prefix=prefix, temperature=temperature, seed=seed, max_length=max_length, allow_unknown=unknown
     )
     if as_json:

@@ -1,5 +1,6 @@
 """The `manystream` program."""
 
+import gc
 import io
 import os
 import signal
@@ -9,15 +10,26 @@ from typing import Annotated
 import typer
 
 from manystream import __version__
-from manystream.cli import lm, tools
-from manystream.cli.shared import command_group
+from manystream.cli import lm, rescore, tools, wer
+from manystream.cli.shared import command_group, reporting_interruption
+from manystream.runtime.devices import watching_memory
 from manystream.runtime.errors import ManystreamError, OptionError
 from manystream.runtime.files import writing
 
 app = command_group("Train the models of speech and text recognition many streams at a time.")
 app.add_typer(lm.app, name="lm")
-for command in (tools.demo, tools.info, tools.doctor):
+app.add_typer(rescore.app, name="rescore")
+for command in (wer.wer, tools.demo, tools.info, tools.doctor):
     app.command()(command)
+
+
+@app.command(add_help_option=False, context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+def rnnlm(context: typer.Context) -> None:
+    """Train and score with rnnlm's flags and output."""
+    from manystream.compat import rnnlm
+
+    with reporting_interruption():
+        rnnlm.main(context.args)
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,12 +48,13 @@ def _options(
 def main() -> None:
     # The command's own threads do the arithmetic; a BLAS pool would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)  # imports and readers make many objects, and hardly any cycles
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # a closed pipe ends the command quietly
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
-        with writing("standard output", "send it elsewhere"):
+        with writing("standard output", "send it elsewhere"), watching_memory("give a smaller input or model"):
             try:
                 app(prog_name="manystream")
             finally:

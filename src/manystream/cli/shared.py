@@ -1,10 +1,15 @@
 """Flags and output that the commands have in common."""
 
+import inspect
 import json
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Annotated, Any, Literal
 
 import typer
+
+from manystream.runtime.signals import Interrupted
 
 Device = Annotated[
     Literal["auto", "cpu", "cuda"],
@@ -12,6 +17,15 @@ Device = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(help="CPU threads. Default: the cores, up to 16.", min=1)]
 Encoding = Annotated[str, typer.Option(help="Encoding of the text, such as gb18030.")]
+ModelEncoding = Annotated[str, typer.Option(help="Encoding of the words in ARPA files and rnnlm's models.")]
+Unit = Annotated[
+    Literal["word", "char", "mixed"] | None,
+    typer.Option(
+        help="What errors are counted in. mixed, and char on Chinese text, take a Chinese character or an English "
+        "word. Default: word, or char for unsegmented text.",
+        case_sensitive=False,
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Model = Annotated[str, typer.Argument(help="A model file.", metavar="MODEL")]
 
@@ -27,16 +41,41 @@ def command_group(help_text: str) -> typer.Typer:
     )
 
 
+def with_options(options: Mapping[str, tuple[Any, Any]]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command that takes **options a flag for each name, from its annotation and default."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        *parameters, _ = inspect.signature(command).parameters.values()
+        for name, (annotation, default) in options.items():
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+            )
+            command.__annotations__[name] = annotation
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return command
+
+    return decorate
+
+
+@contextmanager
+def reporting_interruption() -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as interruption:
+        print(interruption, file=sys.stderr)
+        raise typer.Exit(128 + interruption.signal_number) from None
+
+
 def _plain(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if abs(value) >= 10_000 else f"{round(value, 2):g}"
-    return str(value)
+    return " ".join(f"{item:.4g}" for item in value) if isinstance(value, tuple) else str(value)
 
 
-def report(results: Mapping[str, Any], as_json: bool) -> None:
+def report(results: Mapping[str, Any], as_json: bool, file: IO[str] | None = None) -> None:
     if as_json:
         print(json.dumps(results, ensure_ascii=False))
     else:
         width = max(map(len, results))
         for name, value in results.items():
-            print(f"{name.replace('_', ' '):{width}}  {_plain(value)}")
+            print(f"{name.replace('_', ' '):{width}}  {_plain(value)}", file=file)

@@ -3,14 +3,13 @@
 import platform
 import re
 import sys
-from dataclasses import asdict
 from importlib import metadata
 from typing import Annotated, Any
 
 import typer
 
 from manystream import __version__, lm
-from manystream.cli.shared import Device, Json, Model, Threads, report
+from manystream.cli.shared import Device, Json, Model, ModelEncoding, Threads, report
 from manystream.runtime.devices import pick_device, pick_threads, why_no_gpu
 from manystream.runtime.errors import DeviceError
 from manystream.runtime.progress import Progress
@@ -54,26 +53,32 @@ def demo(
         print("\nNow try your own text:  manystream lm train TEXT -o MODEL")
 
 
-def info(model: Model, as_json: Json = False) -> None:
-    """Describe a model file or a checkpoint."""
+def info(model: Model, model_encoding: ModelEncoding = "utf-8", as_json: Json = False) -> None:
+    """Describe a model file, a checkpoint or an ARPA file."""
+    from manystream.lm import rnnlm_file
+    from manystream.lm.loading import is_recurrent
     from manystream.lm.storage import VERSIONS, StoredModel
     from manystream.runtime.modelfile import ModelFile, understanding
 
-    with understanding(model):
-        file = ModelFile.load(model, VERSIONS)
-        stored = StoredModel.from_file(file)
-    config = {
-        name: value
-        for name, value in asdict(stored.config).items()
-        if name != "activation" or stored.config.cell == "elman"
-    }
+    if not is_recurrent(model):
+        counts = lm.NgramModel.load(model, encoding=model_encoding).counts
+        report({"kind": "arpa", "order": len(counts), "ngrams": list(counts)}, as_json)
+        return
+    if rnnlm_file.recognises(model):
+        stored, kind = StoredModel.load(model, model_encoding), {"kind": "rnnlm", "format_version": 10}
+    else:
+        with understanding(model):
+            file = ModelFile.load(model, VERSIONS)
+            stored, kind = StoredModel.from_file(file), {"kind": file.kind, "format_version": file.version}
+    unused = {"activation": stored.config.cell != "elman", "direct_order": not stored.config.direct}
+    config = {name: value for name, value in stored.config.options.items() if not unused.get(name)}
     sizes = {
         "vocabulary": len(stored.vocabulary),
         "parameters": sum(array.size for array in stored.weights.values()),
     }
     if stored.config.output == "class":
         sizes["classes"] = stored.vocabulary.class_count
-    report({"kind": file.kind, "format_version": file.version} | config | sizes | stored.summary, as_json)
+    report(kind | config | sizes | stored.summary, as_json)
 
 
 def _version(package: str) -> str:

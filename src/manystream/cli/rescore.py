@@ -1,0 +1,241 @@
+"""`manystream rescore ...`"""
+
+import json
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from manystream import lm, rescoring
+from manystream.cli.shared import (
+    Device,
+    Encoding,
+    Json,
+    ModelEncoding,
+    Threads,
+    Unit,
+    command_group,
+    report,
+    with_options,
+)
+from manystream.cli.wer import describe_comparison, warn_of_unpaired
+from manystream.runtime.errors import InputError, OptionError
+from manystream.runtime.files import check_outputs, check_readable
+
+if TYPE_CHECKING:
+    from manystream.rescoring import Lattice, NBest, Rescorer, Tuning
+
+app = command_group("Choose better transcripts from a recogniser's n-best lists or lattices.")
+_SUSPICIOUS_OOV_RATE = 0.3
+
+
+def _option(kind: Any, help_text: str, metavar: str, *names: str) -> Any:
+    return Annotated[kind | None, typer.Option(*names, help=help_text, metavar=metavar, show_default=False)]
+
+
+_SHARED = {
+    "output": (
+        _option(str, "Where to write 'id words' lines. Default: standard output.", "OUT", "--output", "-o"),
+        "-",
+    ),
+    "models": (
+        _option(list[str], "A model of ours or rnnlm's, or an ARPA file. Repeat to mix.", "MODEL", "--lm"),
+        None,
+    ),
+    "ngram": (_option(list[str], "An n-gram model to mix in.", "ARPA"), None),
+    "old_lm": (_option(str, "The first-pass model, whose score is taken out.", "ARPA"), None),
+    "tune": (_option(tuple[str, str], "Fit the weights not given below to this development set.", "LIST REF"), None),
+    "ref": (_option(str, "References: report the error rate.", "REF"), None),
+    "weights": (_option(str, "Take the weights from this file.", "FILE"), None),
+    "save_weights": (_option(str, "Keep the weights in this file.", "FILE"), None),
+    "acoustic_scale": (_option(float, "Weight of the acoustic score, or of the recogniser's only score.", "X"), None),
+    "graph_scale": (_option(float, "Weight of the graph or first-pass language score.", "X"), None),
+    "lm_scale": (_option(list[float], "Weight of the new score; one for each unit and direction.", "X"), None),
+    "old_lm_scale": (_option(float, "How much of --old-lm is taken out.", "X"), None),
+    "word_penalty": (_option(float, "Cost of each word.", "X"), None),
+    "oov_penalty": (_option(float, "Further cost of each unknown word.", "X"), None),
+    "mixture": (_option(list[float], "A weight for each --lm and then each --ngram.", "X"), None),
+    "normalize": (Annotated[bool, typer.Option("--normalize", help="Score without case and punctuation.")], False),
+    "nbest_out": (_option(str, "Write the rescored hypotheses here, as JSON Lines.", "FILE"), None),
+    "words": (_option(str, "Kaldi's words.txt, if words are numbers.", "FILE"), None),
+    "unit": (Unit, None),
+    "encoding": (Encoding, "utf-8"),
+    "model_encoding": (ModelEncoding, "utf-8"),
+    "device": (Device, "auto"),
+    "threads": (Threads, None),
+    "as_json": (Json, False),
+}
+_WEIGHTS = "acoustic_scale", "graph_scale", "lm_scale", "old_lm_scale", "word_penalty", "oov_penalty", "mixture"
+
+
+class _Job:
+    """What both commands do before and after rescoring."""
+
+    def __init__(self, flags: dict[str, Any], inputs: Iterable[Any], outputs: Iterable[str | None] = ()) -> None:
+        self.flags, self.results, self._started = flags, dict[str, Any](), time.perf_counter()
+        paths = [*(flags["models"] or ()), *(flags["ngram"] or ())]
+        files = [*paths, *(flags[name] for name in ("old_lm", "ref", "weights", "words")), *(flags["tune"] or ())[1:]]
+        for path in filter(None, files):
+            check_readable(path)
+        outputs = [flags["output"], flags["nbest_out"], flags["save_weights"], *outputs]
+        if outputs.count("-") + flags["as_json"] > 1:
+            raise OptionError("standard output can take only one result; name a file with -o")
+        check_outputs([path for path in outputs if path != "-"], [*files, *inputs, *(flags["tune"] or ())])
+        self.references = self._transcripts(flags["ref"]) if flags["ref"] else None
+        weights = rescoring.Weights(**{name: flags[name] for name in _WEIGHTS if flags[name] not in (None, [])})
+        if flags["weights"]:
+            weights = weights.over(rescoring.Weights.load(flags["weights"]))
+        load = partial(lm.load, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])
+        old_lm = load(flags["old_lm"]) if flags["old_lm"] else None
+        self.has_models = bool(paths or old_lm)
+        self.rescorer: Rescorer = rescoring.Rescorer(
+            list(map(load, paths)), old_lm=old_lm, weights=weights, normalize=flags["normalize"]
+        )
+
+    def _transcripts(self, path: str) -> dict[str, str]:
+        return rescoring.read_transcripts(path, encoding=self.flags["encoding"])
+
+    @property
+    def development_references(self) -> dict[str, str]:
+        return self._transcripts(self.flags["tune"][1])
+
+    def note(self, tuning: "Tuning") -> None:
+        warn_of_unpaired(tuning.after, self.flags["tune"][0])
+        self.results["tuning"] = {"before": tuning.before.error_rate, "after": tuning.after.error_rate}
+
+    def finish(self, best: Mapping[str, str], lists: "NBest | None") -> None:
+        flags, results, weights = self.flags, self.results, self.rescorer.weights
+        rescoring.write_transcripts(flags["output"], best)
+        if flags["save_weights"]:
+            weights.save(flags["save_weights"])
+        if self.rescorer.oov_rate > _SUSPICIOUS_OOV_RATE:
+            remedy = "check that the model is of this language" if flags["normalize"] else "--normalize may help"
+            print(f"warning: many words are unknown to the model; {remedy}", file=sys.stderr)
+        results |= {"utterances": len(best), "weights": weights.given(), "seconds": time.perf_counter() - self._started}
+        if self.references is not None:
+            how = {"unit": flags["unit"], "normalize": flags["normalize"]}
+            after = rescoring.error_rate(self.references, best, **how)
+            warn_of_unpaired(after, "the input")
+            how["unit"] = results["unit"] = after.unit
+            results["error_rate"] = after.error_rate
+            if lists is not None:  # a lattice does not say what the recogniser chose
+                results["first_choice_error_rate"] = rescoring.error_rate(
+                    self.references, lists.best(), **how
+                ).error_rate
+                results["oracle_error_rate"] = rescoring.oracle_rate(self.references, lists, **how).error_rate
+                results["comparison"] = asdict(rescoring.compare(self.references, lists.best(), best, **how))
+        if flags["as_json"]:
+            report(results, True)
+        else:
+            report(_readable(results), False, sys.stderr if "-" in flags.values() else sys.stdout)
+
+
+def _readable(results: dict[str, Any]) -> dict[str, Any]:
+    shown = {name: f"{value:.2%}" if name.endswith("_rate") else value for name, value in results.items()}
+    flags = ((name.replace("_", "-"), value) for name, value in results["weights"].items())
+    shown["weights"] = " ".join(
+        f"--{name} {json.dumps(item)}"
+        for name, value in flags
+        for item in (value if isinstance(value, tuple) else [value])
+    )
+    if "tuning" in results:
+        shown["tuning"] = "{before:.2%} errors with the starting weights, {after:.2%} tuned".format(**results["tuning"])
+    if "comparison" in results:
+        shown["comparison"] = describe_comparison(results["comparison"])
+    return shown
+
+
+def _refuse_numbers(texts: Iterable[str], job: _Job, name: str) -> None:
+    words = " ".join(texts).split()
+    # Single digits may really have been spoken.
+    if (
+        job.has_models
+        and not job.flags["words"]
+        and all(map(str.isdecimal, words))
+        and max(map(len, words), default=0) > 1
+    ):
+        raise InputError(f"{name}: its words are numbers; give the decoder's words.txt with --words")
+
+
+@app.command()
+@with_options(_SHARED)
+def nbest(
+    lists: Annotated[str, typer.Argument(help="JSON, JSON Lines, 'id words' lines, or a folder.", metavar="LIST")],
+    costs: _option(tuple[str, str], "Kaldi's files of costs for LIST.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
+    tune_costs: _option(tuple[str, str], "The same for the list of --tune.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
+    kind: Annotated[Literal["auto", "json", "kaldi", "rnnlm"], typer.Option("--format", help="Of the lists.")] = "auto",
+    **flags: Any,
+) -> None:
+    """Rescore n-best lists, and write each utterance's best hypothesis."""
+    if flags["tune"] and bool(costs) != bool(tune_costs):
+        raise OptionError("weights tuned on one kind of list do not suit another; give both --costs and --tune-costs")
+    read = partial(rescoring.read_nbest, words=flags["words"], format=kind, encoding=flags["encoding"])
+    job, given = _Job(flags, [lists, *(costs or ()), *(tune_costs or ())]), read(lists, costs=costs)
+    _refuse_numbers(given.best().values(), job, lists)
+    if flags["tune"]:
+        development = read(flags["tune"][0], costs=tune_costs)
+        job.note(job.rescorer.tune(development, job.development_references, unit=flags["unit"]))
+    rescored = job.rescorer.rescore(given)
+    if flags["nbest_out"]:
+        rescored.save(flags["nbest_out"])
+    job.results["hypotheses"] = sum(map(len, given.values()))
+    job.finish(rescored.best(), given)
+
+
+@app.command()
+@with_options(_SHARED)
+def lattice(
+    lattices: Annotated[list[str], typer.Argument(help="HTK or Kaldi files, or folders of them.", metavar="LATTICES")],
+    beam: Annotated[float, typer.Option(help="Drop paths this far below the best, in nats.", metavar="X")] = 12,
+    history: Annotated[int, typer.Option(help="Paths that end in the same N words share a state.", metavar="N")] = 3,
+    max_arcs: Annotated[
+        int, typer.Option(help="A lattice that would pass this gets a tighter beam.", metavar="N")
+    ] = 400_000,
+    count: Annotated[int, typer.Option("--nbest", help="Hypotheses for --nbest-out.", metavar="N", min=1)] = 50,
+    lattices_out: _option(str, "Write the rescored lattices: a file for kaldi, a folder for slf.", "PATH") = None,  # type: ignore[valid-type]
+    lattice_format: Annotated[Literal["kaldi", "slf"], typer.Option(help="For --lattices-out.")] = "kaldi",
+    **flags: Any,
+) -> None:
+    """Rescore lattices, and write each one's best path."""
+    from manystream.rescoring.lattices.files import lattice_files
+
+    read = partial(rescoring.read_lattices, words=flags["words"], encoding=flags["encoding"])
+    files, limits = lattice_files(lattices), {"beam": beam, "history": history, "max_arcs": max_arcs}
+    if (
+        lattices_out
+        and lattice_format == "slf"
+        and any(Path(file).resolve().parent == Path(lattices_out).resolve() for file in files)
+    ):
+        raise OptionError(f"{lattices_out} holds lattices that are being read; give --lattices-out another folder")
+    job = _Job(flags, files, [lattices_out] if lattice_format == "kaldi" else [])
+    if flags["tune"]:
+        development = read(flags["tune"][0])
+        job.note(job.rescorer.tune_lattices(development, job.development_references, unit=flags["unit"], **limits))
+    lists: dict[str, list[tuple[str, float]]] = {}
+
+    def as_given() -> Iterator["Lattice"]:
+        for item in read(files):
+            _refuse_numbers(item._arcs.labels, job, lattices[0])
+            yield item
+
+    def rescored() -> Iterator["Lattice"]:
+        job.results["tightened"] = 0
+        for item in job.rescorer.rescore_lattices(as_given(), **limits):  # type: ignore[arg-type]
+            lists[item.id] = item.nbest(count if flags["nbest_out"] else 1)
+            job.results["tightened"] += item.tightened
+            yield item
+
+    if lattices_out:
+        rescoring.write_lattices(lattices_out, rescored(), format=lattice_format)
+    else:
+        deque(rescored(), maxlen=0)
+    best = rescoring.NBest.from_data([{"id": key, "hypotheses": pairs} for key, pairs in lists.items()])
+    if flags["nbest_out"]:
+        best.save(flags["nbest_out"])
+    job.finish(best.best(), None)

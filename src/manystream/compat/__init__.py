@@ -1,0 +1,1 @@
+"""Other tools' commands, for scripts that already call them."""

@@ -1,0 +1,180 @@
+"""Lists of hypotheses, and their JSON form."""
+
+import json
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from manystream.rescoring.weights import Weights
+from manystream.runtime.errors import InputError
+from manystream.runtime.files import FilePath, write_lines
+
+_ID_KEYS = ("id", "utt", "utt_id", "uttid", "utterance", "utterance_id", "key")
+_LIST_KEYS = ("hypotheses", "hyps", "nbest", "n_best", "alternatives", "output")
+_TEXT_KEYS = ("text", "rec_text", "hyp", "hypothesis", "transcript", "words")
+_SCORE_KEYS = ("score", "acoustic", "am_score", "logprob", "log_prob")
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    score: float | None = None  # natural log; the acoustic part if there is a graph score
+    graph: float | None = None
+
+
+def _field(entry: Mapping[Any, Any], names: tuple[str, ...]) -> Any:
+    lowered = {str(key).lower(): value for key, value in entry.items()}
+    return next((lowered[name] for name in names if name in lowered), None)
+
+
+def as_score(value: Any, place: str) -> float:
+    try:
+        score = float(value) if isinstance(value, str | numbers.Real) else math.nan
+    except (ValueError, OverflowError):
+        score = math.nan
+    if not math.isfinite(score):
+        raise InputError(f"{place}: the score {value!r:.40} is not a finite number; repair or remove that hypothesis")
+    return score
+
+
+def _hypothesis(entry: Any, place: str) -> Hypothesis:
+    if isinstance(entry, Mapping):
+        text, scores = _field(entry, _TEXT_KEYS), [_field(entry, _SCORE_KEYS), _field(entry, ("graph",))]
+    else:
+        text, *scores = entry if isinstance(entry, list | tuple) and 0 < len(entry) <= 3 else [entry]
+    if isinstance(text, list) and all(isinstance(word, str) for word in text):
+        text = " ".join(text)
+    if not isinstance(text, str) or "\0" in text:
+        raise InputError(f'{place}: {entry!r:.60} is not a hypothesis; write "words" or {{"text": ..., "score": ...}}')
+    return Hypothesis(text, *(None if score is None else as_score(score, place) for score in scores))
+
+
+def _hypotheses(entry: Any, place: str) -> list[Hypothesis]:
+    if isinstance(entry, Mapping):
+        ranked = [value for key, value in entry.items() if str(key).startswith("hyp_")]
+        listed = _field(entry, _LIST_KEYS)
+        entry = listed if isinstance(listed, list | tuple) else ranked or [entry]
+    return [_hypothesis(item, place) for item in (entry if isinstance(entry, list | tuple) else [entry])]
+
+
+class Collector:
+    """Gathers lists by id, and refuses an id that comes twice."""
+
+    def __init__(self) -> None:
+        self.lists: dict[str, list[Hypothesis]] = {}
+        self._places: dict[str, str] = {}
+
+    def add(self, key: str, hypotheses: list[Hypothesis], place: str, may_continue: bool = False) -> None:
+        if len(key.split()) != 1:
+            raise InputError(f"{place}: the id {key!r:.60} is empty or holds a space; give ids of one word")
+        if key in self.lists and not (may_continue and key == next(reversed(self.lists))):
+            raise InputError(
+                f"{place}: the id {key:.60} is also at {self._places[key]}; "
+                "give each utterance its own id, with its hypotheses together"
+            )
+        self._places.setdefault(key, place)
+        self.lists.setdefault(key, []).extend(hypotheses)
+
+    def add_data(self, data: Any, place: str) -> None:
+        """One utterance, one hypothesis with its id, a mapping from ids, or a list of utterances."""
+        if isinstance(data, Mapping) and isinstance(key := _field(data, _ID_KEYS), str | int):
+            is_row = not isinstance(_field(data, _LIST_KEYS), list | tuple)
+            self.add(str(key), _hypotheses(data, place), place, may_continue=is_row)
+        elif isinstance(data, Mapping) and not isinstance(_field(data, _LIST_KEYS + _TEXT_KEYS), str | list):
+            for key, entry in (data["utts"] if isinstance(data.get("utts"), Mapping) else data).items():
+                self.add(str(key), _hypotheses(entry, f"{place}, utterance {key}"), place)
+        elif isinstance(data, list | tuple) and all(isinstance(entry, Mapping) for entry in data):
+            for index, entry in enumerate(data, 1):
+                self.add_data(entry, f"{place}, entry {index}")
+        else:
+            raise InputError(f'{place}: no utterance id; write {{"id": ..., "hypotheses": [...]}}')
+
+    def finish(self, name: str) -> "NBest":
+        if not self.lists:
+            raise InputError(f"{name}: holds no hypotheses; give the recogniser's n-best lists")
+        lists, scores = self.lists, []
+        texts, *columns = ([item[part] for items in lists.values() for item in items] for part in range(3))
+        for part, column in enumerate(columns, 1):
+            if 0 < column.count(None) < len(column):
+                key = next(key for key, items in lists.items() if any(item[part] is None for item in items))
+                raise InputError(f"{self._places[key]}: a hypothesis of {key} has no score; give all a score, or none")
+            scores.append(None if None in column else np.array(column, float))
+        return NBest(list(lists), list(map(len, lists.values())), texts, *scores)  # type: ignore[arg-type]
+
+
+class NBest(Mapping[str, Sequence[str]]):
+    """Each utterance's hypotheses, first choice first. Made by `read_nbest` or `NBest.from_data`."""
+
+    def __init__(
+        self,
+        ids: Sequence[str],
+        sizes: Iterable[int],
+        texts: Sequence[str],
+        scores: np.ndarray | None = None,
+        graph: np.ndarray | None = None,
+    ) -> None:
+        self._index, self._bounds = {key: index for index, key in enumerate(ids)}, np.cumsum([0, *sizes])
+        self._texts, self._scores, self._graph = texts, scores, graph
+
+    @classmethod
+    def from_data(cls, data: Any) -> "NBest":
+        """From {id: [text, or (text, score), ...]}, or whatever else a JSON file of lists may hold."""
+        if isinstance(data, NBest):
+            return data
+        collector = Collector()
+        collector.add_data(data, "the lists")
+        return collector.finish("the lists")
+
+    def _span(self, key: str) -> slice:
+        return slice(*self._bounds[self._index[key] : self._index[key] + 2])
+
+    def __getitem__(self, key: str) -> Sequence[str]:
+        return self._texts[self._span(key)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def scores(self, key: str) -> list[float] | None:
+        """The scores of an utterance's hypotheses, if there are any. After rescoring they are the totals."""
+        return None if self._scores is None else self._scores[self._span(key)].tolist()
+
+    def best(self) -> dict[str, str]:
+        """Each utterance's first hypothesis. An empty list gives an empty text."""
+        return {key: next(iter(self[key]), "") for key in self}
+
+    def save(self, path: FilePath) -> None:
+        """As JSON Lines, which `read_nbest` reads."""
+
+        def line(key: str) -> str:
+            span, columns = self._span(key), {"text": self._texts, "score": self._scores, "graph": self._graph}
+            present = {name: column[span] for name, column in columns.items() if column is not None}
+            rows = [dict(zip(present, values, strict=True)) for values in zip(*present.values(), strict=True)]
+            return json.dumps({"id": key, "hypotheses": rows}, ensure_ascii=False)
+
+        write_lines(path, map(line, self))
+
+
+class Flat(NamedTuple):
+    """Lists laid end to end. Utterance i has the rows bounds[i] to bounds[i + 1]."""
+
+    ids: list[str]
+    bounds: np.ndarray
+    texts: Sequence[str]
+    acoustic: np.ndarray
+    graph: np.ndarray | None
+    weights: Weights  # that suit scores of this kind
+
+
+def flatten(lists: NBest) -> Flat:
+    bounds, scores = lists._bounds, lists._scores
+    if scores is None:  # the rank is all that the recogniser said, and only tuning can say what it is worth
+        scores = -np.log1p(np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds)))
+        weights = Weights(acoustic_scale=0)
+    else:  # a single score has a language model in it already
+        weights = Weights(acoustic_scale=1, lm_scale=0.3) if lists._graph is None else Weights(acoustic_scale=0.1)
+    return Flat(list(lists), bounds, lists._texts, scores, lists._graph, weights)
