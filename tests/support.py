@@ -1,5 +1,6 @@
 """Made-up text with a known entropy, a plain model to compare with, and a way to run the command."""
 
+import json
 import math
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from manystream.lm.classes import class_bounds
 from manystream.lm.config import ModelConfig
@@ -14,6 +16,8 @@ from manystream.lm.storage import StoredModel
 from manystream.lm.vocabulary import Vocabulary
 
 ROOT = Path(__file__).parent.parent
+DATA = ROOT.parent / "shared/data"
+needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets are not in ../shared/data")
 SMALL = {"hidden": 24, "epochs": 3, "device": "cpu"}
 COMMAND = [sys.executable, "-m", "manystream"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src")}
@@ -32,13 +36,20 @@ def grammar_sentences(count, seed=0):
     return sentences
 
 
-def random_model(cell="lstm", output="class", layers=1, tied=False, context="carry", hidden=10, words=23, seed=0):
+def zipf_sentences(count, seed=0):
+    random = np.random.default_rng(seed)
+    return [[f"w{1 + word % 40}" for word in random.zipf(1.6, random.integers(1, 9))] for _ in range(count)]
+
+
+def random_model(
+    cell="lstm", output="class", layers=1, tied=False, context="carry", hidden=10, words=23, seed=0, **more
+):
     """Large random weights, so that every one of them matters."""
     cell, activation = ("elman", cell) if cell in ("sigmoid", "tanh") else (cell, "tanh")
-    config = ModelConfig(cell, activation, hidden, layers, output, tied, "word", context)
+    config = ModelConfig(cell, activation, hidden, layers, output, tied, "word", context, **more)
     counts = np.arange(words, 0, -1) ** 2
     bounds = class_bounds(counts, 5) if output == "class" else None
-    vocabulary = Vocabulary(["</s>", "<unk>", *(f"w{i}" for i in range(2, words))], counts, bounds)
+    vocabulary = Vocabulary(["</s>", "<unk>", *(f"w{i}" for i in range(2, words))], counts, bounds, config.imported)
     random = np.random.default_rng(seed)
     shapes = config.shapes(words, vocabulary.class_count)
     weights = {name: random.normal(0, 1.2 / hidden**0.5, shape).astype(np.float32) for name, shape in shapes.items()}
@@ -83,3 +94,15 @@ def torch_weights(model):
 def run(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", env=ENVIRONMENT, timeout=300, **options)
+
+
+def results(*arguments, **options):
+    done = run(*arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def assert_one_error(done, message, status=1):
+    assert (done.returncode, done.stdout) == (status, "")
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    assert message in done.stderr

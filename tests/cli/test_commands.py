@@ -1,6 +1,5 @@
 """The program as users run it, in a process of its own."""
 
-import json
 import os
 import pty
 import resource
@@ -12,23 +11,11 @@ import time
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import COMMAND, ENVIRONMENT, run
+from support import COMMAND, ENVIRONMENT, assert_one_error, results, run
 
 from manystream import LanguageModel
 from manystream.lm.checkpoint import Checkpoint
 from manystream.runtime.devices import why_no_gpu
-
-
-def results(*arguments, **options):
-    done = run(*arguments, "--json", **options)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def assert_one_error(done, message, status=1):
-    assert (done.returncode, done.stdout) == (status, "")
-    assert len(done.stderr.splitlines()) == 1, done.stderr
-    assert message in done.stderr
 
 
 def test_train_info_eval_score_sample(text_file, tmp_path):

@@ -10,6 +10,7 @@ from manystream.kernels.backend import Backend
 from manystream.lm.classes import class_bounds
 from manystream.lm.config import ModelConfig
 from manystream.lm.corpus import Corpus
+from manystream.lm.histories import NetworkHistories
 from manystream.lm.learner import Learner, Recipe
 from manystream.lm.scorer import Scorer
 from manystream.lm.streams import Streams
@@ -48,11 +49,12 @@ for precision, cell, activation, hidden, output in [
     ("bf16", "elman", "sigmoid", 200, "sampled"),
     ("fp32", "elman", "tanh", 2048, "class"),
 ]:
-    config = ModelConfig(cell, activation, hidden, 1, output, False, "word", "carry")
+    config = ModelConfig(cell, activation, hidden, 1, output, False, "word", "carry", direct=0.01 * (cell == "gru"))
     bounds = class_bounds(counts, 80) if output == "class" else None
     vocabulary = Vocabulary(["</s>", "<unk>", *map(str, range(4998))], counts, bounds)
     backend = Backend("gpu", precision, device="cpu")
     weights = DeviceWeights(backend, config, vocabulary, initial_weights(config, vocabulary, 0))
     learner = Learner(weights, Recipe(2, 2, 1, 1, 1, 0.4, 0, 16, 0), corpus)
-    learner.learn(Streams(corpus, 2, 2).windows(0, 1), 0, 0, np.ones(1))
+    learner.learn(Streams(corpus, 2, 2).windows(0, 1, config.history), 0, 0, np.ones(1))
     Scorer(weights).sentences(np.array([3, 0]), np.array([2]))
+    NetworkHistories(weights, Scorer(weights).output, 0).sentences(np.array([3, 0]), np.array([2]))

@@ -99,34 +99,51 @@ def test_softmax(backend, width, gradient):
 
 
 @pytest.mark.parametrize("learning", [False, True])
-def test_class_softmax(backend, learning):
+@pytest.mark.parametrize("with_extra", [False, True])
+def test_class_softmax(backend, learning, with_extra):
     bounds = np.array([0, 1, 4, 9, 26, 26 + 150, 180])  # sizes around a group of four, a vector and a GPU tile
     targets = np.array([0, 2, 3, 3, 1, 1, 2, 8, 25, 9, 9, 175, 26, 100, -1, 0, 4, 130, 3])
     target_classes = np.searchsorted(bounds, targets, side="right") - 1
 
-    def operation(backend, hidden, targets, target_classes, bounds, losses, d_hidden, rates, **table):
-        extra = (d_hidden, rates) if learning else ()
+    def operation(backend, hidden, targets, target_classes, bounds, losses, d_hidden, rates, extra, d_extra, **table):
+        more = {"d_hidden": d_hidden, "rates": rates} if learning else {}
+        more |= {"extra": extra, "d_extra": d_extra if learning else None} if with_extra else {}
         classes = Classes(bounds, 150)
-        backend.class_softmax.loss(hidden, targets, target_classes, classes, Table(**table), losses, *extra)
+        backend.class_softmax.loss(hidden, targets, target_classes, classes, Table(**table), losses, **more)
 
     compare(
-        backend, operation, "losses d_hidden weights squares bias bias_squares", hidden=normal(19, 48),
+        backend, operation, "losses d_hidden d_extra weights squares bias bias_squares", hidden=normal(19, 48),
         targets=targets, target_classes=target_classes, bounds=bounds, losses=normal(19), d_hidden=normal(19, 48),
         rates=[0.7, 0.2], weights=normal(180, 48) / 4, squares=1 + normal(180) ** 2, bias=normal(180),
-        bias_squares=1 + normal(180) ** 2,
+        bias_squares=1 + normal(180) ** 2, extra=normal(19, 160), d_extra=normal(19, 160),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_direct_features(backend, accumulate):
+    def operation(backend, weights, squares, starts, sizes, out, gradient, rate):
+        backend.direct.add(weights, starts, sizes, out, accumulate)
+        backend.direct.update(weights, squares, starts, sizes, gradient, rate)
+
+    size = 70_000  # runs overlap, cross from one thread's region to the next, and meet the table's end
+    starts = [5, 9, 65_530, 5, -1, 40, 100, size - 7, 300, -1, -1, -1, 65_500, 0, 20]
+    compare(
+        backend, operation, "weights squares out", weights=normal(size), squares=1 + normal(size // 16) ** 2,
+        starts=starts, sizes=[150, 3, 33, 0, 48], out=normal(5, 160), gradient=normal(5, 160), rate=[0.7],
     )  # fmt: skip
 
 
 @pytest.mark.parametrize("with_bias", [False, True])
 def test_rows(backend, with_bias):
-    def operation(backend, ids, taken, offsets, taken_bias, gradient, d_bias, rates, scale, **arrays):
+    def operation(backend, ids, taken, offsets, taken_bias, gradient, d_bias, rates, scale, pool, **arrays):
         table = Table(**arrays) if with_bias else Table(arrays["weights"], arrays["squares"])
         backend.rows.take(table.weights, ids, taken)
+        backend.rows.put(pool, ids[:3], gradient[:3])
         backend.rows.take_bias(arrays["bias"], ids, offsets, taken_bias)
         backend.rows.update(table, ids, gradient, d_bias if with_bias else None, rates, scale)
 
     compare(
-        backend, operation, "taken taken_bias weights squares bias bias_squares",
+        backend, operation, "taken taken_bias pool weights squares bias bias_squares", pool=normal(40, 48),
         ids=[39, 3, -1, 3, 0, 17, 39, 3, -1], taken=blank(9, 48), offsets=normal(9), taken_bias=blank(9),
         gradient=normal(9, 48), d_bias=normal(9), rates=[0.7, 0.2], scale=[0.5], weights=normal(40, 48),
         squares=1 + normal(40) ** 2, bias=normal(40), bias_squares=1 + normal(40) ** 2,

@@ -6,6 +6,7 @@ from support import random_model, torch_losses, torch_weights
 
 from manystream.kernels.backend import Backend
 from manystream.lm import outputs, selfcheck
+from manystream.lm.direct import Direct
 from manystream.lm.feed import Feed
 from manystream.lm.network import Dropout, Network
 from manystream.lm.outputs import LearningOutput, SampledOutput
@@ -19,7 +20,8 @@ def loss_and_gradients(model, backend, dropout=(0, 0, 0)):
     memory, size = backend.memory, TARGETS.size
     weights = DeviceWeights(backend, model.config, model.vocabulary, model.weights)
     integers = {"inputs": size, "targets": size, "columns": size, "candidates": 32, "seed": 1}
-    feed = Feed(backend, integers, {"keep": size, "offsets": 32, "output_rates": 2})
+    integers |= Direct(weights).fields(size) if model.config.direct else {}
+    feed = Feed(backend, integers, {"keep": size, "offsets": 32, "output_rates": 2, "direct_rate": 1})
     # With enormous sums and a rate of their root, an Adagrad step subtracts exactly the gradient.
     tables = weights.arrays | {"output.weights": weights.output_table}
     squares = {name: memory.full(len(array), value=2.0**60) for name, array in tables.items()}
@@ -28,8 +30,8 @@ def loss_and_gradients(model, backend, dropout=(0, 0, 0)):
     rows = feed.blank(1)
     rows["inputs"] = np.column_stack([np.zeros(STREAMS), TARGETS[:, :-1].clip(0)]).T.ravel()
     rows["keep"] = (TARGETS.T.ravel() != 0) | (model.config.context == "carry")
-    rows["output_rates"] = 2.0**30
-    output.fill(rows, TARGETS.T.ravel())
+    rows["output_rates"] = rows["direct_rate"] = 2.0**30
+    output.fill(rows, TARGETS.T.ravel(), np.column_stack([rows["inputs"][0], np.roll(rows["inputs"][0], STREAMS)]))
     if sampled:
         output.sample(rows, np.random.default_rng(0))
     network = Network(weights, STEPS, STREAMS, Dropout(*dropout, feed["seed"]))
@@ -69,7 +71,8 @@ def test_gradients_match_autograd(make_backend, kind, cell, shape):
 
 @pytest.mark.parametrize(("cell", "output"), [("lstm", "sampled"), ("gru", "class"), ("sigmoid", "full")])
 def test_gradients_with_dropout_match_finite_differences(cell, output):
-    model, backend, dropout = random_model(cell, output, layers=2), Backend("reference"), (0.2, 0.3, 0.4)
+    model = random_model(cell, output, layers=2, direct=0.0001 * (output == "class"))
+    backend, dropout = Backend("reference"), (0.2, 0.3, 0.4)
     _, gradients = loss_and_gradients(model, backend, dropout)
     for name, array in model.weights.items():
         direction = np.random.default_rng(1).normal(size=array.shape)

@@ -10,8 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manystream import InputError, OptionError
+from manystream.kernels.numbering import cpu as numbering
+from manystream.kernels.numbering import reference as plain_numbering
 from manystream.lm import data, text
 from manystream.lm.corpus import Corpus, number_all_words
+from manystream.lm.numbered import Numbered
 from manystream.lm.streams import Streams
 from manystream.lm.text import Source
 from manystream.runtime import files
@@ -154,3 +157,11 @@ def test_streams_hold_whole_sentences_with_almost_no_padding():
     windows = streams.windows(0, streams.window_count)
     assert (windows.inputs[0, :32] == 0).all()
     assert windows.live.mean() > 0.99
+
+
+@given(st.text("ab猫 \t\n\r\x1c\xa0\u3000\x01", max_size=60))
+def test_compiled_numbering_splits_as_python_does(text):
+    found, wanted = (module.number(f"{text}\n".encode()) for module in (numbering, plain_numbering))
+    assert (found[0], found[1].tolist()) == (wanted[0], wanted[1].tolist())
+    words, numbers = Numbered.from_lines([text, "a"])
+    assert [words[number] for number in numbers] == [*text.split(), "\0", "a", "\0"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GRAMMAR_PERPLEXITY, ROOT, SMALL, grammar_sentences
+from support import DATA, GRAMMAR_PERPLEXITY, SMALL, grammar_sentences, needs_data
 
 from manystream import DivergenceError, InputError, LanguageModel, OptionError, OutputError, lm
 from manystream.lm import run, training
@@ -14,7 +14,7 @@ from manystream.lm.planning import Planner
 from manystream.lm.schedule import Schedule
 
 TEST = grammar_sentences(200, seed=9)
-PTB = ROOT.parent / "shared/data/ptb"
+PTB = DATA / "ptb"
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_model_learns_a_grammar_down_to_its_entropy(text_file, options):
     assert right > wrong + 1
 
 
-@pytest.mark.skipif(not PTB.exists(), reason="the Penn Treebank is not in ../shared/data/ptb")
+@needs_data
 def test_the_fast_preset_beats_the_published_five_gram_on_the_penn_treebank():
     result = lm.train(PTB / "ptb.train.txt.xz", valid=PTB / "ptb.valid.txt.xz", preset="fast")
     found = result.model.evaluate(PTB / "ptb.test.txt.xz")
@@ -45,7 +45,7 @@ def test_the_fast_preset_beats_the_published_five_gram_on_the_penn_treebank():
 
 def test_the_seed_alone_decides_the_model(text_file, tmp_path):
     def weights(**options):
-        lm.train(text_file, tmp_path / "model", classes=4, dropout=0.3, streams=24, **SMALL, **options)
+        lm.train(text_file, tmp_path / "model", classes=4, direct=0.2, dropout=0.3, streams=24, **SMALL, **options)
         return (tmp_path / "model").read_bytes()
 
     assert weights(threads=1) == weights(threads=2) != weights(threads=1, seed=1)

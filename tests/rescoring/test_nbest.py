@@ -1,0 +1,187 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from support import grammar_sentences, random_model, zipf_sentences
+
+from manystream import InputError, LanguageModel, OptionError, lm
+from manystream.rescoring import NBest, Rescorer, Weights, error_rate, read_nbest
+
+TEXTS, SCORES = {"sp-1": ["a b", ""], "sp-2": ["c"]}, {"sp-1": [-1.5, -2.0], "sp-2": [-3.0]}
+ROWS = [{"id": key, "text": t, "score": s} for key in TEXTS for t, s in zip(TEXTS[key], SCORES[key], strict=True)]
+BY_ID = {key: [{"text": row["text"], "score": row["score"]} for row in ROWS if row["id"] == key] for key in TEXTS}
+KALDI = {
+    "text": "sp-1-2\nsp-1-1 a b\nsp-2-1 c\n",
+    "ac_cost": "sp-1-1 1.5\nsp-2-1 3\nsp-1-2 2\n",
+    "lm_cost": "sp-1-1 9\nsp-1-2 1\nsp-2-1 0\n",
+}
+GRAMMAR = lm.estimate_ngram(grammar_sentences(500), order=5)
+LN_10 = math.log(10)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder / "list" if "list" in files else folder
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"list": "\n".join(map(json.dumps, ROWS))},
+        {"list": json.dumps(ROWS, indent=1)},
+        {"list": json.dumps(BY_ID)},
+        {"list": "\n\n".join(json.dumps({"utt_id": key, "nbest": rows}) for key, rows in BY_ID.items())},
+        {
+            "list": json.dumps({"utts": {key: {"output": rows} for key, rows in BY_ID.items()}}).replace(
+                '"text"', '"rec_text"'
+            )
+        },
+        {
+            "list": json.dumps(
+                {key: {f"hyp_{i}": row for i, row in enumerate(rows, 1)} | {"ref": "x"} for key, rows in BY_ID.items()}
+            )
+        },
+        KALDI,
+        {
+            "logdir/output.1/1best_recog/text": "sp-1 a b\n",
+            "logdir/output.1/1best_recog/score": "sp-1 tensor(-1.5)\n",
+            "logdir/output.1/10best_recog/text": "sp-1 \n",
+            "logdir/output.1/10best_recog/score": "sp-1 -2\n",
+            "logdir/output.2/1best_recog/text": "sp-2 c\n",
+            "logdir/output.2/1best_recog/score": "sp-2 tensor(-3., device='cuda:0')\n",
+        },
+    ],
+)
+def test_every_format_gives_the_same_lists(tmp_path, files):
+    lists = read_nbest(write(tmp_path, files))
+    lists.save(tmp_path / "saved.gz")
+    for found in (lists, read_nbest(tmp_path / "saved.gz")):
+        assert (dict(found), {key: found.scores(key) for key in found}) == (TEXTS, SCORES)
+
+
+@pytest.mark.parametrize("text", ["sp-1 a b\nsp-1\nsp-2 c\n", KALDI["text"], json.dumps(TEXTS)])
+def test_lists_without_scores(tmp_path, text):
+    lists = read_nbest(write(tmp_path, {"list": text}))
+    assert (dict(lists), lists.scores("sp-1")) == (TEXTS, None)
+
+
+def test_kaldi_costs_and_word_numbers(tmp_path):
+    write(tmp_path, KALDI | {"numbers": "sp-1-1 1 2\nsp-1-2\n", "words": "<eps> 0\na 1\nb 2\n"})
+    lists = read_nbest(
+        tmp_path / "numbers", costs=(tmp_path / "ac_cost", tmp_path / "lm_cost"), words=tmp_path / "words"
+    )
+    rescored = Rescorer(weights=Weights(acoustic_scale=0.5, word_penalty=1)).rescore(lists)
+    assert (rescored["sp-1"], rescored.scores("sp-1")) == (["", "a b"], [-0.5 * 2 - 1, -0.5 * 1.5 - 9 - 2])
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"list": '{"id": "u", "hyps": ["a"]}\n{"id": "u", "hyps": ["b"]}'}, "line 2: the id u is also at .*line 1"),
+        ({"list": '{"u": ["a"], "u": ["b"]}'}, "the key u comes twice"),
+        ({"list": '{"id": "u", "text": "a"}\n{"id": "v", "text": "a", "score": NaN}'}, "line 2: the score nan"),
+        ({"list": '{"id": "u", "hyps": [["a", -1], "b"]}'}, "line 1: a hypothesis of u has no score"),
+        ({"list": '{"id": "u", "hyps": ["a"]}\n{"id": "v", "hy'}, "line 2: not valid JSON"),
+        ({"list": '{"hyps": ["a"]}'}, "line 1: no utterance id"),
+        ({"list": '{"id": "u", "hyps": [7]}'}, "line 1: 7 is not a hypothesis"),
+        ({"list": "u a\nv b\nu c\n"}, "line 3: the id u comes again"),
+        ({"list": "\n"}, "holds no hypotheses"),
+        (KALDI | {"ac_cost": "sp-1-1 1\nsp-1-2 nan\nsp-2-1 3\n"}, "ac_cost, line 2: the score 'nan'"),
+        (KALDI | {"lm_cost": "sp-1-1 1\n"}, "lm_cost: no score for sp-1-2"),
+        (KALDI | {"text": "sp-1-1 a\nsp-1-1 b\n"}, "text, line 2: the id sp-1-1 is also on line 1"),
+        ({"other": ""}, "no lists in this folder"),
+    ],
+)
+def test_bad_lists_are_named_with_their_line(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        read_nbest(write(tmp_path, files))
+
+
+def test_totals_are_the_weighted_sum_of_each_models_own_scores(monkeypatch):
+    monkeypatch.setattr("manystream.rescoring.features._BLOCK_CHARACTERS", 100)
+    forward, backward = (LanguageModel(random_model(words=60, reverse=reverse)) for reverse in (False, True))
+    ngram, old = (lm.estimate_ngram(zipf_sentences(2000, seed), order=2) for seed in (1, 2))
+    texts = list(dict.fromkeys(["", *map(" ".join, zipf_sentences(30))]))
+    weights = Weights(acoustic_scale=2, lm_scale=(0.7, 0.2), old_lm_scale=0.4, word_penalty=-1.5, mixture=(1, 9, 3))
+    found = Rescorer([forward, backward, ngram], old_lm=old, weights=weights).rescore(
+        {"u": [(text, -len(text)) for text in texts], "none": []}
+    )
+    order = found["u"]
+    wanted = (
+        0.7 * lm.Mixture([forward, ngram], [1, 3]).score(order) + 0.2 * backward.score(order) - 0.4 * old.score(order)
+    )
+    wanted = wanted * LN_10 + [1.5 * len(text.split()) - 2 * len(text) for text in order]
+    np.testing.assert_allclose(found.scores("u"), wanted, atol=1e-4)
+    assert (sorted(order), found.best()["none"]) == (sorted(texts), "")
+    assert (np.diff(found.scores("u")) <= 0).all()
+
+
+def lm_scores(model, texts, **options):
+    found = Rescorer(model, **options).rescore({f"u{index}": [text] for index, text in enumerate(texts)})
+    assert [own[0] for own in found.values()] == texts
+    return [found.scores(key)[0] / LN_10 for key in found]
+
+
+@pytest.mark.parametrize("unit", ["word", "char"])
+@pytest.mark.parametrize("spelling", ["研究 生命 的 起源 ok", "研究生命的起源ok", "研 究 生 命 的 起 源 ok"])
+def test_any_model_reads_any_segmentation(unit, spelling):
+    model = lm.estimate_ngram(["研究 生命 的 起源 ok"] * 3 + ["研究生 的 命"], unit=unit)
+    assert lm_scores(model, [spelling]) == pytest.approx(model.score(["研究 生命 的 起源 ok"]))
+
+
+def test_case_punctuation_fillers_and_unknown_words():
+    clean = GRAMMAR.score(["the cat near home runs"])[0]
+    assert lm_scores(GRAMMAR, ['"The CAT -- near-home, runs!"'], normalize=True) == pytest.approx([clean])
+    assert lm_scores(GRAMMAR, ["<s> the cat [noise] near <SIL> home runs </s>"]) == pytest.approx([clean])
+    assert lm_scores(GRAMMAR, ["the Cat"]) == pytest.approx(GRAMMAR.score(["the <unk>"]) - 4)
+    shouting = lm.estimate_ngram([text.upper() for text in grammar_sentences(500)], order=5)
+    assert lm_scores(shouting, ["The cat near home runs."], normalize=True) == pytest.approx([clean])
+
+
+def noisy_lists(count, seed):
+    """A recogniser that hears each word with noise, on a scale of its own, and likes to drop words."""
+    random, lists, references = np.random.default_rng(seed), {}, {}
+    for index, text in enumerate(grammar_sentences(count, seed)):
+        references[f"u{index}"], hypotheses = text, {}
+        for _ in range(15):
+            words = [
+                random.choice([*GRAMMAR.words[1:], ""]) if random.random() < 0.2 else word for word in text.split()
+            ]
+            wrong = sum(a != b for a, b in zip(words, text.split(), strict=True))
+            hypotheses[" ".join(filter(None, words))] = 50 * (random.normal() - wrong + 2 * words.count(""))
+        lists[f"u{index}"] = sorted(hypotheses.items(), key=lambda pair: -pair[1])
+    return NBest.from_data(lists), references
+
+
+def test_tuning_finds_weights_as_good_as_a_grid_and_they_can_be_reused(tmp_path):
+    (lists, references), (test, truth) = noisy_lists(150, 1), noisy_lists(150, 2)
+    models = [lm.estimate_ngram(["cat the runs"]), GRAMMAR]
+    rescorer = Rescorer(models)
+    tuning = rescorer.tune(lists, references)
+    assert tuning.weights.mixture[1] > 0.95
+    grid = [
+        Weights(lm_scale=scale, word_penalty=penalty) for scale in (1, 5, 25, 100) for penalty in (-200, -100, -30, 0)
+    ]
+    best = min(
+        error_rate(truth, Rescorer(GRAMMAR, weights=weights).rescore(test).best()).error_rate for weights in grid
+    )
+    assert error_rate(truth, rescorer.rescore(test).best()).error_rate <= best + 0.004 < tuning.before.error_rate / 2
+    tuning.weights.save(tmp_path / "weights")
+    again = Rescorer(models, weights=Weights.load(tmp_path / "weights"))
+    assert error_rate(references, again.rescore(lists).best()) == tuning.after
+    kept = Rescorer(GRAMMAR, weights=Weights(word_penalty=0, acoustic_scale=0.02)).tune(lists, references).weights
+    assert (kept.word_penalty, kept.acoustic_scale) == (0, 0.02)
+
+
+def test_bad_weights(tmp_path):
+    with pytest.raises(OptionError, match="--lm-scale cannot be nan"):
+        Weights(lm_scale=math.nan)
+    with pytest.raises(OptionError, match="2 scales were given for 1"):
+        Rescorer(GRAMMAR, weights=Weights(lm_scale=(1, 2)))
+    with pytest.raises(InputError, match="not a file of weights"):
+        Weights.load(write(tmp_path, {"list": '{"scale": 1}'}))
+    with pytest.raises(InputError, match="no id is in both"):
+        Rescorer(GRAMMAR).tune(TEXTS, {"other": "a"})
