@@ -1,4 +1,4 @@
-"""Training and scoring against rnnlm and faster-rnnlm on the Penn Treebank, one thread each."""
+"""Training against rnnlm and faster-rnnlm on the Penn Treebank, one thread each."""
 
 import math
 import os
@@ -16,7 +16,6 @@ from common import (
     Process,
     Treebank,
     find_peer,
-    manystream,
     median_run,
     parser,
     run,
@@ -25,7 +24,7 @@ from common import (
 
 OURS = {"elman": ELMAN_FLAGS, "fast": "--preset fast", "narrow": "--preset fast --hidden 64"}
 ONE_THREAD = "--threads 1 --device cpu"
-ROUNDS, PEER_SECONDS_A_ROUND, COPIES = 3, 180, 20
+ROUNDS, PEER_SECONDS_A_ROUND = 3, 180
 
 
 def row(program: str, done: Finished, seconds: float, speed: float, perplexity: float) -> dict[str, Any]:
@@ -78,30 +77,6 @@ def faster_rnnlm(program: str, ptb: Treebank, model: Path) -> dict[str, Any]:
     return row(f"`faster-rnnlm {flags}`", done, done.cpu_seconds, speed, perplexity)
 
 
-def scoring(program: str | None, ptb: Treebank, work: Path) -> list[dict[str, Any]]:
-    """Steady speed comes from the difference between a long text and a short one."""
-    text, long_text = ptb.test.read_text(), work / "long.txt"
-    long_text.write_text(text * COPIES)
-    tokens = len(text.split()) + text.count("\n")
-    scorers = {"`lm score`": lambda path: manystream("lm", "score", work / "elman.model", path, *ONE_THREAD.split())}
-    if program:
-        scorers["`rnnlm -test`"] = lambda path: run(program, "-rnnlm", work / "rnnlm.rnn", "-test", path)
-    rounds = [{name: (score(ptb.test), score(long_text)) for name, score in scorers.items()} for _ in range(ROUNDS)]
-    rows = []
-    for name in scorers:
-        short, long = (median_run([runs[name][which] for runs in rounds]) for which in (0, 1))
-        rows.append(
-            {
-                "program": name,
-                "steady words/s": (COPIES - 1) * tokens / (long.seconds - short.seconds),
-                f"seconds, test set × {COPIES}": long.seconds,
-                "seconds, test set": short.seconds,
-                "peak MB": long.megabytes,
-            }
-        )
-    return rows
-
-
 def main() -> None:
     options = parser(__doc__).parse_args()
     ptb, work = Treebank(options.data, options.work), options.work
@@ -120,7 +95,6 @@ def main() -> None:
         rows.append(row(f"`lm train {OURS[name]}`", done, done.seconds, done.json["words_per_second"], perplexity))
         curves[OURS[name]] = [(entry["seconds"], entry["valid_perplexity"]) for entry in done.json["history"]]
     save("lm_peers", rows, curves=curves)
-    save("lm_scoring", scoring(rnnlm, ptb, work))
 
 
 if __name__ == "__main__":

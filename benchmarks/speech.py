@@ -1,0 +1,102 @@
+"""Recogniser output, references and training text for the rescoring benchmarks, made once in the work folder.
+
+Needs the packages that the two examples name, and piper-tts for the English audio.
+"""
+
+import lzma
+import re
+import sys
+import tarfile
+import unicodedata
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from manystream import rescoring
+
+from common import Treebank
+
+sys.path.append(str(Path(__file__).parent.parent / "examples"))
+SPEAKERS = ("BAC009S0150", "BAC009S0252")
+VOICES = {"valid": ("john", 150), "test": ("ljspeech", 250)}  # and the number of sentences
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
+def _without(transcripts: Iterable[str], sentences: Iterable[str]) -> list[str]:
+    """The sentences that hold none of the transcripts."""
+    pattern = re.compile("|".join(map(re.escape, set(transcripts))))
+    return [sentence for sentence in sentences if sentence and not pattern.search(sentence)]
+
+
+def mandarin(data: Path, work: Path) -> Path:
+    """SPEAKER.jsonl, SPEAKER.ref, and the training texts news.txt and daily.txt."""
+    folder = work / "mandarin"
+    if (folder / "daily.txt").exists():
+        return folder
+    from whisper_mandarin import Whisper, spoken_form, write_lists
+
+    with tarfile.open(data / "mandarin/audio.tar") as archive:
+        archive.extractall(folder / "audio", filter="data")
+    said = {
+        key: spoken_form(text) for key, text in rescoring.read_transcripts(data / "mandarin/transcripts.txt").items()
+    }
+    for speaker in SPEAKERS:
+        rescoring.write_transcripts(folder / f"{speaker}.ref", {k: t for k, t in said.items() if k.startswith(speaker)})
+        if not (folder / f"{speaker}.jsonl").exists():
+            write_lists(Whisper(), sorted(folder.glob(f"audio/{speaker}*.ogg")), folder / "unfinished")
+            (folder / "unfinished").rename(folder / f"{speaker}.jsonl")
+    news, daily = (
+        lzma.decompress((data / name).read_bytes()).decode()
+        for name in ("mandarin/news-sentences.txt.xz", "peoples-daily/199801.txt.xz")
+    )
+    # The recordings are clauses, so the newspaper is cut into clauses too.
+    daily = unicodedata.normalize("NFKC", re.sub(r"/[A-Za-z]+(\][a-z]+)?| ", "", daily))
+    for name, lines in (("news", news.split()), ("daily", re.split(r"[\n。!?;,:]", daily))):
+        _write(folder / f"{name}.txt", _without(said.values(), dict.fromkeys(map(spoken_form, lines))))
+    return folder
+
+
+def _as_spoken(path: Path) -> list[str]:
+    """The treebank writes "do n't" for "don't"."""
+    return [re.sub(r" (n't|'s|'re|'ll|'ve|'d|'m)\b", r"\1", line).replace(" ' ", " ").strip() for line in path.open()]
+
+
+def _speak_and_decode(folder: Path, voice: str) -> None:
+    import numpy as np
+    import piper
+    import soundfile
+    from huggingface_hub import hf_hub_download
+    from pocketsphinx_english import decode
+
+    name = f"en/en_US/{voice}/medium/en_US-{voice}-medium.onnx"
+    speaker = piper.PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", file) for file in (name, f"{name}.json")))
+    seconds = 0.0
+    for key, text in rescoring.read_transcripts(folder / "reference.txt").items():
+        chunks = list(speaker.synthesize(f"{text}."))
+        samples = np.pad(np.concatenate([chunk.audio_int16_array for chunk in chunks]), chunks[0].sample_rate // 5)
+        soundfile.write(folder / f"{key}.wav", samples, chunks[0].sample_rate)
+        seconds += len(samples) / chunks[0].sample_rate
+    decode(sorted(folder.glob("*.wav")), folder)
+    (folder / "seconds").write_text(str(seconds))
+
+
+def english(data: Path, work: Path) -> Path:
+    """train.txt, and the folders valid and test: the first treebank sentences that can be spoken as written."""
+    folder, ptb = work / "english", Treebank(data, work)
+    if all((folder / part / "seconds").exists() for part in VOICES):
+        return folder
+    said = []
+    for part, (_, count) in VOICES.items():
+        lines = [line for line in _as_spoken(getattr(ptb, part)) if re.fullmatch(r"([a-z']+ ){5,19}[a-z']+", line)]
+        (folder / part).mkdir(parents=True, exist_ok=True)
+        _write(
+            folder / part / "reference.txt", (f"{part}{index:03} {line}" for index, line in enumerate(lines[:count]))
+        )
+        said += lines[:count]
+    _write(folder / "train.txt", _without(said, _as_spoken(ptb.train)))
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(_speak_and_decode, (folder / part for part in VOICES), (voice for voice, _ in VOICES.values())))
+    return folder
