@@ -3,7 +3,6 @@
 import platform
 import re
 import sys
-from importlib import metadata
 from typing import Annotated, Any
 
 import typer
@@ -82,6 +81,8 @@ def info(model: Model, model_encoding: ModelEncoding = "utf-8", as_json: Json = 
 
 
 def _version(package: str) -> str:
+    from importlib import metadata
+
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

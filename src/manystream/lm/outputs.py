@@ -107,7 +107,7 @@ class LearningOutput(ExactOutput):
         self.pack()
         too_wide = backend.precision == "int16" and len(matrix) > _WIDEST_INT16_GRADIENT
         packed = backend.matmul.pack(matrix, "fp32" if too_wide else backend.precision)
-        packed_logits = None
+        packed_logits, extras = None, self._word_extras(feed, len(hidden))  # before any direct weight moves
         for rows, d_logits in self._chunks(hidden, feed, losses, gradient=True):
             backend.matmul.multiply(d_logits, packed, d_hidden[rows])
             packed_logits = backend.pack(d_logits, reuse=packed_logits)
@@ -118,7 +118,6 @@ class LearningOutput(ExactOutput):
                 backend.direct.update(self.direct.weights, self._direct_squares, *runs, d_logits, feed["direct_rate"])
         backend.rows.update(self._updated, self._ids, d_matrix, d_bias, feed["output_rates"], self._unscaled)
         if self._classes is not None:
-            extras = self._word_extras(feed, len(hidden))
             d_extras = None if extras is None else memory.empty(*extras.shape, exact=True)
             backend.class_softmax.loss(
                 hidden, feed["targets"], feed["columns"], self._classes, self._words, losses, d_hidden,
