@@ -25,26 +25,27 @@ def _blocks(texts: Sequence[str]) -> Iterator[tuple[slice, Numbered, bool]]:
     """Runs of texts, and whether their words are not marked. Spaces between all characters mark none."""
     sample = "\n".join(texts[:: max(1, len(texts) // 500)])
     is_spaced_out = _GAP.search(sample) is not None and _PAIR.search(sample) is None
+    is_unsegmented = looks_unsegmented(sample)
     sizes = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
-    step = _BLOCK_CHARACTERS // (4 if looks_unsegmented(sample) else 1)
+    step = _BLOCK_CHARACTERS // (4 if is_unsegmented else 1)
     cuts = np.unique([0, *np.searchsorted(sizes.cumsum(), np.arange(step, sizes.sum(), step)), len(texts)])
     for rows in map(slice, cuts, cuts[1:]):
         lines = [_GAP.sub("", text) for text in texts[rows]] if is_spaced_out else texts[rows]
-        yield rows, Numbered.from_lines(lines), is_spaced_out or looks_unsegmented(sample)
+        yield rows, Numbered.from_lines(lines), is_spaced_out or is_unsegmented
 
 
 class Scorers:
     """A speller for each column of language-model scores. Models of one unit and direction share a column."""
 
     def __init__(self, models: Sequence[Model], old_lm: Model | None, normalize: bool) -> None:
-        self._predictors, self._groups = list(map(predictor_of, models)), dict[tuple[str, bool], list[int]]()
+        self._predictors, groups = list(map(predictor_of, models)), dict[tuple[str, bool], list[int]]()
         for index, predictor in enumerate(self._predictors):
-            self._groups.setdefault((predictor.unit, predictor.reverse), []).append(index)
-        self.groups, self.by_column = len(self._groups), dict[int, Speller]()
+            groups.setdefault((predictor.unit, predictor.reverse), []).append(index)
+        self.groups, self.by_column = len(groups), dict[int, Speller]()
         self._mixtures: list[tuple[list[int], MixturePredictor, Speller]] = []
         if old_lm is not None:
             self.by_column[OLD_LM] = Speller(predictor_of(old_lm), normalize=False)
-        for column, members in enumerate(self._groups.values(), FIRST_LM):
+        for column, members in enumerate(groups.values(), FIRST_LM):
             if len(members) == 1:
                 self.by_column[column] = Speller(self._predictors[members[0]], normalize)
             else:

@@ -12,7 +12,7 @@ from manystream.lm.text import UNSPACED
 from manystream.rescoring import tuning
 from manystream.rescoring.error_rates import ErrorRate, Units, error_rate, require_overlap
 from manystream.rescoring.features import Scorers
-from manystream.rescoring.lattices.lattice import Lattice, arcs_of
+from manystream.rescoring.lattices.lattice import Lattice
 from manystream.rescoring.lattices.paths import best_paths
 from manystream.rescoring.lattices.rescoring import Limits, rescore_all
 from manystream.rescoring.nbest import Flat, NBest, flatten
@@ -106,11 +106,11 @@ class Rescorer:
         require_range("--max-arcs", max_arcs, 1, 10**9)
         weighted = ((lattice, self._lattice_vector(lattice)) for lattice in lattices)
         for lattice in rescore_all(weighted, self._scorers.by_column, Limits(beam, history, max_arcs)):
-            self._note_unknown(arcs_of(lattice).features)
+            self._note_unknown(lattice._arcs.features)
             yield lattice
 
     def _lattice_vector(self, lattice: Lattice) -> np.ndarray:
-        return self._vector(lattice._header, bool(arcs_of(lattice).features[:, GRAPH].any()))
+        return self._vector(lattice._header, bool(lattice._arcs.features[:, GRAPH].any()))
 
     def _begin_tuning(self, ids: Iterable[str], references: Mapping[str, str]) -> dict[str, str]:
         """Returns the references of these ids."""
@@ -175,7 +175,7 @@ class Rescorer:
         for remaining in reversed(range(_TUNING_ROUNDS + 1)):
             best = {}
             for lattice in self.rescore_lattices(lattices, **limits):
-                paths = best_paths(arcs_of(lattice), lattice._vector, _TUNING_PATHS if remaining else 1)
+                paths = best_paths(lattice._arcs, lattice._vector, _TUNING_PATHS if remaining else 1)
                 best[lattice.id] = next(iter(paths), "")
                 pools.get(lattice.id, {}).update(paths)
             rounds.append((error_rate(references, best, unit=units.name, normalize=self._normalize), self._used))

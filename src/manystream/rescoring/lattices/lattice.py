@@ -45,10 +45,6 @@ def new_lattice(key: str, arcs: Arcs, header: Weights, **kaldi: object) -> Latti
     return Lattice(key, arcs.take(np.arange(len(arcs)), features=features), header, vector, **kaldi)  # type: ignore[arg-type]
 
 
-def arcs_of(lattice: Lattice) -> Arcs:
-    return lattice._arcs
-
-
 def two_scores(lattice: Lattice) -> tuple[list[float], list[float]]:
     """What files keep of each arc: its acoustic score unscaled, and all else but the word penalty, scaled."""
     features, vector = lattice._arcs.features, lattice._vector.copy()
