@@ -1,5 +1,7 @@
+import atexit
 import ctypes
 import os
+import tempfile
 
 import numpy as np
 import pytest
@@ -10,10 +12,16 @@ from support import SMALL, grammar_sentences
 from manystream import dbn, lm
 from manystream.kernels.backend import Backend
 from manystream.runtime.devices import why_no_gpu
+from manystream.runtime.splitting import Curve, batch, gauges, splitter
 
 HAS_GPU = why_no_gpu() is None
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+
+_HOME = tempfile.TemporaryDirectory(prefix="manystream-home-")  # so tests neither read nor change what was tuned
+os.environ["MANYSTREAM_HOME"] = _HOME.name
+os.environ.pop("MANYSTREAM_SETTINGS", None)
+atexit.register(gauges._gauges.clear)
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -23,6 +31,20 @@ settings.load_profile("quick")
 def _fresh_c_random():
     """CRFsuite shuffles with C's rand(), so its results would depend on which tests this process ran before."""
     ctypes.CDLL(None).srand(1)
+
+
+@pytest.fixture
+def equal_workers(monkeypatch):
+    """Every worker seems as slow as every other, so all take part in even the smallest batch."""
+
+    def gauge_of(*_):
+        gauge = gauges.Gauge(Curve(0, 1))
+        gauge.largest = np.inf
+        return gauge
+
+    monkeypatch.setattr(splitter, "gauge_of", gauge_of)
+    monkeypatch.setattr(gauges.Gauge, "observe", lambda *_: None)
+    monkeypatch.setattr(batch.Batch, "_take_over", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

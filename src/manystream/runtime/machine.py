@@ -1,0 +1,53 @@
+"""What has been measured on this machine, kept from run to run. All of it may be deleted at any time."""
+
+import json
+import os
+import platform
+import re
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from manystream.runtime.devices import usable_cores
+from manystream.runtime.files import replacing, writing
+
+HOME_VARIABLE = "MANYSTREAM_HOME"
+
+
+@cache
+def _identity() -> str:
+    """Machines of several kinds may share a home folder."""
+    facts = [platform.machine()]
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        facts += re.findall(r"^(?:model|cpu family|CPU part).*", file.read(512), re.MULTILINE)
+    return f"{zlib.crc32(' '.join(facts).encode()):08x}-{usable_cores()}-cores"
+
+
+def place_of(topic: str) -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get(HOME_VARIABLE) or Path(caches, "manystream"), _identity(), f"{topic}.json")
+
+
+def recalled(topic: str) -> dict[str, Any]:
+    """Nothing, if the file is missing or damaged."""
+    with suppress(OSError, ValueError):
+        if isinstance(found := json.loads(place_of(topic).read_text("utf-8-sig")), dict):
+            return found
+    return {}
+
+
+def check_home() -> None:
+    folder = place_of("").parent
+    with writing(folder, f"set {HOME_VARIABLE} to a folder that can be written"):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def remember(topic: str, entries: Mapping[str, Any]) -> None:
+    """An entry of None is forgotten."""
+    check_home()
+    merged = {name: value for name, value in (recalled(topic) | dict(entries)).items() if value is not None}
+    with replacing(place_of(topic)) as temporary:
+        temporary.write_text(json.dumps(merged, indent=1, sort_keys=True))
