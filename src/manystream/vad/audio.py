@@ -13,9 +13,9 @@ import numpy as np
 
 from manystream.runtime.errors import DataError, InputError
 from manystream.runtime.files import FilePath, check_readable, display_name
+from manystream.runtime.settings import setting
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".w64", ".rf64", ".sph")
-BLOCK_SECONDS = 8
 Paths = FilePath | Sequence[FilePath]
 
 
@@ -57,7 +57,7 @@ def opening(path: FilePath) -> Iterator[Any]:
 
 
 def blocks_of(file: Any) -> Iterator[np.ndarray]:
-    size, is_empty = min(BLOCK_SECONDS * file.samplerate, (1 << 22) // file.channels), True
+    size, is_empty = min(setting("vad.block-seconds") * file.samplerate, (1 << 22) // file.channels), True
     while len(block := file.read(size, "float32")):
         is_empty = False
         yield block

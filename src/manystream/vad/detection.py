@@ -12,7 +12,8 @@ import numpy as np
 
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.options import checked_against
-from manystream.vad.audio import BLOCK_SECONDS, blocks_of, mono, opening
+from manystream.runtime.settings import setting
+from manystream.vad.audio import blocks_of, mono, opening
 from manystream.vad.framing import FRAME_SECONDS, SILENT_DB, Framer
 from manystream.vad.methods import Method, network
 from manystream.vad.options import DETECTING, DetectOptions
@@ -70,7 +71,7 @@ class Stream:
             raise DataError("this stream has finished; make a new one")
         frames, self._is_finished = self._framer.push(x, is_last), is_last
         self.scores = self.scores[:0]
-        if not (len(frames.samples) or is_last):
+        if not (len(frames) or is_last):
             return []
         self._is_heard = np.concatenate([self._is_heard, frames.level > SILENT_DB])
         if (scores := self._method.push(frames, is_last)) is not None:
@@ -95,7 +96,7 @@ def in_blocks(audio: Any, rate: float | None) -> Iterator[tuple[Iterable[np.ndar
         return
     if rate is None:
         raise OptionError("samples need their rate; call detect(samples, 16000) or the like")
-    samples, size = np.asarray(audio), max(1024, int(BLOCK_SECONDS * rate))
+    samples, size = np.asarray(audio), max(1024, int(setting("vad.block-seconds") * rate))
     if not (samples.ndim and samples.size):
         raise DataError("there are no samples; give an array of them")
     yield (samples[at : at + size] for at in range(0, len(samples), size)), rate

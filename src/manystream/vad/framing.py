@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from manystream.kernels.spectra import Spectra
 from manystream.runtime.errors import DataError
 
 RATE, HOP, WINDOW = 16_000, 256, 512
 FRAME_SECONDS = HOP / RATE
 SILENT_DB = -115.0
 _MARGIN = (WINDOW - HOP) // 2
-_TAPER = np.hanning(WINDOW + 1)[:-1].astype(np.float32) * 2
-_AT_A_TIME = 56  # frames whose temporary arrays stay in the cache, and need no fresh pages
+_SPECTRA = Spectra(2 * np.hanning(WINDOW + 1)[:-1])
 _LEAST_POWER = np.float32(1e-16)
 
 
@@ -28,20 +28,25 @@ def entropy(weights: np.ndarray) -> np.ndarray:
 
 
 class Frames:
-    def __init__(self, windows: np.ndarray) -> None:
-        self.samples = windows - windows.mean(axis=1, keepdims=True)
+    """Its arrays have a row for each frame."""
+
+    def __init__(self, hops: np.ndarray) -> None:
+        self._hops = hops
+
+    def __len__(self) -> int:
+        return max(0, len(self._hops) // HOP - 1)
+
+    @cached_property
+    def samples(self) -> np.ndarray:
+        windows = sliding_window_view(self._hops, WINDOW)[::HOP]
+        return windows - windows.mean(axis=1, keepdims=True)
 
     @cached_property
     def power(self) -> np.ndarray:
         """In bins of 31.25 Hz."""
-        out = np.empty((len(self.samples), WINDOW // 2 + 1), np.float32)
-        for at in range(0, len(out), _AT_A_TIME):
-            own = slice(at, at + _AT_A_TIME)
-            parts = np.fft.rfft(self.samples[own] * _TAPER, norm="forward").view(np.float32)  # or it works in float64
-            parts *= parts
-            np.add(parts[:, ::2], parts[:, 1::2], out=out[own])
+        out = _SPECTRA.power(self._hops)
         out += _LEAST_POWER
-        return out
+        return out.T
 
     @cached_property
     def level(self) -> np.ndarray:
@@ -49,7 +54,7 @@ class Frames:
         return decibels(self.power[:, 3:].sum(axis=1))
 
     def bands(self, first: int, count: int, width: int) -> np.ndarray:
-        return self.power[:, first : first + count * width].reshape(-1, count, width) @ np.ones(width, np.float32)
+        return self.power.T[first : first + count * width].reshape(count, width, -1).sum(axis=1).T
 
 
 class Framer:
@@ -70,7 +75,7 @@ class Framer:
         trial, step, frames, most = Framer(self._rate), np.zeros(int(self._rate / 1000), np.float32), 0, 0.0
         for _ in range(0 if self._resampler is None else 4000):
             most = max(most, trial.seconds + 0.001 - (frames + 1) * FRAME_SECONDS)
-            frames += len(trial.push(step, False).samples)
+            frames += len(trial.push(step, False))
         return most + FRAME_SECONDS if most else _MARGIN / RATE
 
     def push(self, x: np.ndarray, is_last: bool) -> Frames:
@@ -86,7 +91,7 @@ class Framer:
             x = np.pad(x, (0, _MARGIN + (_MARGIN - len(x)) % HOP), "reflect")
         count = max(0, (len(x) - WINDOW) // HOP + 1)
         self._pending = x[count * HOP :]
-        return Frames(sliding_window_view(x, WINDOW)[::HOP] if count else np.zeros((0, WINDOW), np.float32))
+        return Frames(x[: (count + 1) * HOP])
 
 
 class Context:

@@ -22,7 +22,7 @@ class Stages:
         self._measure, self._stages, self.lookahead = measure, stages, sum(stage.after for stage in stages)
 
     def push(self, frames: Frames, is_last: bool) -> np.ndarray | None:
-        rows = self._measure(frames) if len(frames.samples) else None
+        rows = self._measure(frames) if len(frames) else None
         for stage in self._stages:
             rows = stage.push(rows, is_last) if rows is not None or is_last else None
         return rows

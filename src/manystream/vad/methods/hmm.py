@@ -39,7 +39,7 @@ class _Adapting:
 
     def push(self, frames: Frames, is_last: bool) -> np.ndarray | None:
         self._rows.append(decibels(np.add.reduceat(frames.power[:, : _EDGES[-1]], _EDGES[:-1], axis=1)))
-        self._count, done = self._count + len(frames.samples), []
+        self._count, done = self._count + len(frames), []
         while self._count >= 2 * _STRETCH or (is_last and self._count):
             rows, size = np.concatenate(self._rows), _STRETCH if self._count >= 2 * _STRETCH else self._count
             done.append(_scores(rows[:size]))
