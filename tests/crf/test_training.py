@@ -179,26 +179,23 @@ def test_training_follows_the_reference(kind):
     ("kind", "placement", "memory"),
     [("cpu", "cooperative", np.inf), ("cpu", "cooperative", 1), ("gpu", "cooperative", 1500), ("gpu", "gpu", 3000)],
 )
-def test_a_placement_gives_the_gradient_of_the_cpu_alone(kind, placement, memory):
+def test_a_placement_gives_the_gradient_of_the_cpu_alone(kind, placement, memory, equal_workers):
     recipe, host = Recipe(all_states=False), make_device("cpu")
     layout = layout_of(corpus(8 if kind == "gpu" else 300), recipe)
     wanted = loss_and_gradient(batch_problem(layout, recipe, Plan("cpu"), host))
     problem = batch_problem(layout, recipe, Plan(placement, make_device(kind), memory), host)
     worker = problem.add_gradient.__self__
-    assert bool((worker.workers[1] if placement == "cooperative" else worker).streamed) == (memory < np.inf)
-    for _ in range(1 if kind == "gpu" else 4):
+    for turn in range(1 if kind == "gpu" else 4):
         loss, gradient = loss_and_gradient(problem)
+        if not turn:
+            assert bool((worker.workers[1] if placement == "cooperative" else worker).streamed) == (memory < np.inf)
         assert loss == pytest.approx(wanted[0], rel=1e-5)
         np.testing.assert_allclose(gradient, wanted[1], atol=1e-3)
 
 
-def test_two_workers_divide_the_work_by_their_speeds_and_reach_the_optimum():
+def test_three_workers_reach_the_optimum(equal_workers):
     recipe, data = Recipe(l2=0.5), corpus(400)
-    where = Plan("cooperative", make_device("cpu"))
-    team = batch_problem(layout_of(data, recipe), recipe, where, make_device("cpu")).add_gradient.__self__
-    for helper_speed in (3, 3, 0.5):
-        team.rebalance(team.share, (1 - team.share) / helper_speed)
-        assert team.share == pytest.approx(1 / (1 + helper_speed), abs=0.01)
+    where = Plan("cooperative", make_device("cpu"), others=(make_device("cpu"),))
     optimiser = make_optimiser(layout_of(data, recipe), recipe, where, 1)
     objectives = [step.objective for _ in range(80) if (step := optimiser.step())]
     assert objectives[-1] == pytest.approx(train(data=data, template=EDGE_TEMPLATE, tolerance=0).objective, rel=1e-4)

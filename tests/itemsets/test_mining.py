@@ -14,6 +14,7 @@ from tagging import make_device
 from manystream import itemsets
 from manystream.itemsets import levels, search, selfcheck
 from manystream.runtime.errors import DataError, OptionError
+from manystream.runtime.settings import in_force
 
 some_baskets = st.lists(st.lists(st.integers(0, 11), max_size=8), min_size=1, max_size=30)
 
@@ -54,8 +55,8 @@ def test_rules(baskets, confidence, lift):
 
 
 def test_small_batches_pruning_threads_and_long_rows(monkeypatch):
+    monkeypatch.setitem(in_force(), "itemsets.candidates", 7)
     for name, value in {
-        "CANDIDATES": 7,
         "BITMAP_WORDS": 99,
         "WORDS_WORTH_PRUNING": 1,
         "WORDS_WORTH_THREADS": 0,

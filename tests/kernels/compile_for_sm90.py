@@ -93,7 +93,7 @@ for labels, token, all_states in [(4, "word", True), (22, "word", True), (44, {"
 for states in (4, 64):
     even = np.full((states, states), 1 / states)
     chain = Parameters.of(even[0], even, Symbols.of(even))
-    sequences = Sequences(gpu, np.zeros((4, 1), np.int32), np.array([4]), states)
+    sequences = Sequences([gpu], np.zeros((4, 1), np.int32), np.array([4]), states)
     sequences.counts(chain)
     sequences.best_paths(chain)
     sequences._transfers(chain, states == 4, np.array([1]), np.array([2]))

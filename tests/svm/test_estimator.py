@@ -16,6 +16,7 @@ from tagging import make_device
 
 from manystream import svm
 from manystream.runtime.progress import Progress
+from manystream.runtime.settings import in_force
 from manystream.svm import fitting, model, selfcheck, solver
 from manystream.svm.probability import fit_sigmoids
 
@@ -70,8 +71,13 @@ def test_against_scikit_learn(arguments, classes):
 
 @pytest.mark.parametrize("precision", ["int16", "fp32", "fp64"])
 def test_sparse_samples_with_weights_in_small_batches_on_threads(precision, monkeypatch):
-    for name, value in (("solver._VARIABLES_A_BATCH", 1), ("gram._WORK_WORTH_THREADS", 0), ("model._BLOCK", 1 << 15)):
+    for name, value in (
+        ("solver._VARIABLES_A_BATCH", 1),
+        ("gram._WORK_WORTH_THREADS", 0),
+        ("model._WORK_WORTH_THREADS", 0),
+    ):
         monkeypatch.setattr(f"manystream.svm.{name}", value)
+    monkeypatch.setitem(in_force(), "svm.block-kb", 128)
     random = np.random.default_rng(0)
     x = sparse.csr_matrix(random.random((1800, 900)) * (random.random((1800, 900)) < 9 / np.arange(1, 901)))
     y, weights = (x @ random.normal(size=(900, 3))).argmax(axis=1), random.uniform(0.1, 2, 1800)
@@ -101,7 +107,7 @@ def test_precomputed_and_callable_kernels():
 
 def test_training_and_prediction_on_a_gpu(monkeypatch):
     for module in (fitting, model):
-        monkeypatch.setattr(module, "device_for", lambda *_: make_device("gpu"))
+        monkeypatch.setattr(module, "devices_for", lambda *_: [make_device("gpu")])
     monkeypatch.setattr(solver, "_LARGEST_SET", 16)
     x, y, arguments = DIGITS[:60], LABELS[:60] % 3, {"C": 0.3, "tol": 0.01, "decision_function_shape": "ovo"}
     assert_same_machine(svm.SVC(**arguments).fit(x, y), SVC(**arguments).fit(x, y), x, 0.03)

@@ -8,11 +8,10 @@ from manystream.crf.features import Sequences
 from manystream.crf.parameters import Parameters
 from manystream.kernels import Array, padded
 from manystream.kernels.chain import Chains
-from manystream.kernels.device import Device
+from manystream.kernels.device import Device, bytes_in
 from manystream.kernels.sparse import Rows
+from manystream.runtime.settings import setting
 
-PIECE_TOKENS = 1024
-_SCORE_BYTES_PER_THREAD = 1 << 20
 _MATRIX_BYTES_PER_THREAD = 1 << 23
 
 
@@ -32,11 +31,23 @@ def cuts(starts: np.ndarray, tokens: float) -> np.ndarray:
 
 def cpu_sizes(sequences: Sequences, labels: int, threads: int) -> tuple[int, int]:
     """Tokens in a batch and in a piece."""
-    row = 4 * padded(labels)
-    tokens = max(2 * PIECE_TOKENS, _SCORE_BYTES_PER_THREAD // row)
+    row, piece = 4 * padded(labels), setting("crf.piece-tokens")
+    tokens = max(2 * piece, 1024 * setting("crf.batch-kb") // row)
     if sequences.contexts.height * labels * row > _MATRIX_BYTES_PER_THREAD and sequences.context_of is not None:
         tokens = min(tokens, max(64, _MATRIX_BYTES_PER_THREAD // (labels * row)))
-    return tokens * threads, min(PIECE_TOKENS, tokens // 2)
+    return tokens * threads, min(piece, tokens // 2)
+
+
+def operations(sequences: Sequences, labels: int, bounds: np.ndarray) -> list[float]:
+    """Roughly, for each run of sequences."""
+    tokens = sequences.starts[bounds]
+    return (padded(labels) * (8 * np.diff(sequences.tokens.starts[tokens]) + 4 * labels * np.diff(tokens))).tolist()
+
+
+def gpu_bytes(sequences: Sequences, labels: int) -> tuple[float, float]:
+    """For a token: three rows of scores, and its data in two batches. For a transition matrix: two copies."""
+    row = 4.5 * padded(labels)
+    return 3 * row + 2 * (bytes_in(sequences.tokens) / max(1, sequences.tokens.height) + 16), 2 * labels * row
 
 
 def make_batch(sequences: Sequences, labels: int, first: int, last: int, piece_tokens: float) -> Batch:

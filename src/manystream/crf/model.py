@@ -21,8 +21,9 @@ from manystream.crf.options import Format, ModelFormat
 from manystream.crf.output import Style, records, render
 from manystream.crf.parameters import Parameters
 from manystream.crf.sentence import SentenceTagger
+from manystream.kernels.crew import Each
 from manystream.kernels.device import Device
-from manystream.runtime.devices import DEVICES, pick_device, pick_threads
+from manystream.runtime.devices import DEVICES, pick_threads
 from manystream.runtime.errors import DataError, require_choice, require_range
 from manystream.runtime.files import FilePath, check_outputs, creating
 
@@ -47,9 +48,8 @@ class CRFModel:
     def __init__(self, parameters: Parameters, device: str = "auto", threads: int | None = None) -> None:
         require_choice("--device", device, DEVICES)
         self._parameters, self._threads = parameters, pick_threads(threads)
-        self._on_gpu = (
-            device == "cuda" and pick_device(device) == "cuda"
-        )  # reading outweighs decoding, so only if asked
+        self._devices = Device.for_job(device, self._threads, is_small=True)  # reading outweighs decoding
+        self._weights = Each(lambda own: own.put(parameters.weights))
         _ = parameters.attributes.header, parameters.edges.header  # made now, before threads can race to
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -156,17 +156,8 @@ class CRFModel:
     def _sentence_tagger(self) -> SentenceTagger | None:
         return SentenceTagger(self._parameters) if SentenceTagger.suits(self._parameters.templates) else None
 
-    @cached_property
-    def _device_and_weights(self) -> tuple[Device, Any]:
-        if not self._on_gpu:
-            return Device("cpu", self._threads), self._parameters.weights
-        from manystream.kernels.gpu_device import GpuDevice
-
-        return (gpu := GpuDevice()), gpu.put(self._parameters.weights)
-
     def _decoder(self, constrain: bool) -> Decoder:
-        device, weights = self._device_and_weights
-        return Decoder(device, self._parameters, weights, constrain)
+        return Decoder(self._devices, self._parameters, self._weights.__getitem__, constrain)
 
     def _extractor(self) -> Extractor:
         parameters = self._parameters

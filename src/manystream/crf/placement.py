@@ -24,7 +24,6 @@ _WORK_WORTH_A_GPU = 2e8  # multiplications in a gradient, for each thread; less 
 _LEAST_ROOM = 1 / 16  # for batches, as a share of the vectors
 _USABLE = 0.9
 _FEWEST_MEMORIES, _MOST_MEMORIES = 5, 20
-_FIRST_SHARE_PER_THREAD = 0.01
 
 
 class Plan(NamedTuple):
@@ -32,6 +31,7 @@ class Plan(NamedTuple):
     helper: Device | None = None
     memory: float = np.inf  # bytes that it may spend on batches
     shared: Callable[[Problem], Problem] | None = None  # adds other processes' sequences
+    others: tuple[Device, ...] = ()  # further helpers, if it is cooperative
 
 
 def _memories(length: int, entries: int, recipe: Recipe) -> int:
@@ -85,11 +85,11 @@ def choose_plan(options: Mapping[str, Any], layout: Layout, recipe: Recipe, thre
     could_gain = not recipe.is_online and _is_worth_a_gpu(layout, threads)
     if not (_needs_gpu(options) or (could_gain and pick_device(options.get("device", "auto")) == "cuda")):
         return Plan("cpu")
-    from manystream.kernels.gpu_device import GpuDevice
-
-    gpu = GpuDevice()
-    memory = min(gpu.free_memory(), 1e9 * options.get("gpu_memory", float("inf")))
-    return plan(options.get("placement", "auto"), gpu, memory, layout, recipe, _needs_gpu(options))
+    gpus = Device.for_job("cuda", threads, False)
+    cap, wanted = 1e9 * options.get("gpu_memory", float("inf")), options.get("placement", "auto")
+    memory = min(cap, gpus[0].free_memory())
+    others = tuple(gpu for gpu in gpus[1:] if gpu.free_memory() > _USABLE * memory)
+    return plan(wanted, gpus[0], memory, layout, recipe, _needs_gpu(options))._replace(others=others)
 
 
 def batch_problem(layout: Layout, recipe: Recipe, where: Plan, host: Device) -> Problem:
@@ -97,8 +97,8 @@ def batch_problem(layout: Layout, recipe: Recipe, where: Plan, host: Device) -> 
     worker: Worker | Cooperation
     if where.helper and where.placement == "cooperative":
         device, x, gradient = host, where.helper.shared(len(scale)), host.zeros(len(scale))
-        x[:], share = parameters.weights, min(0.5, _FIRST_SHARE_PER_THREAD * host.threads)
-        worker = Cooperation(host, where.helper, parameters, sequences, x, gradient, where.memory, share)
+        x[:], helpers = parameters.weights, [where.helper, *where.others]
+        worker = Cooperation(host, helpers, parameters, sequences, x, gradient, where.memory)
     else:
         device = where.helper or host
         x, gradient = device.put(parameters.weights), device.zeros(len(scale))

@@ -120,7 +120,8 @@ class Run:
         return parameters.compacted()
 
     def decoder(self) -> Decoder:
-        return Decoder(Device("cpu", self._threads), self._layout.parameters, self._weights())
+        weights = self._weights()
+        return Decoder([Device("cpu", self._threads)], self._layout.parameters, lambda _: weights)
 
     def _objective(self, parameters: Parameters) -> float:
         """What an online pass reports is not that of the weights it ends with."""

@@ -34,7 +34,7 @@ def outcome(device: Device, recipe: Recipe) -> list[np.ndarray]:
     optimiser = RPROP(problem) if recipe.algorithm == "rprop" else LBFGS(problem, 2)
     for _ in range(_STEPS):
         optimiser.step()
-    decoder = Decoder(device, layout.parameters, optimiser.weights())
+    decoder = Decoder([device], layout.parameters, lambda _: optimiser.weights())
     decoded = decoder.decode(layout.sequences._replace(gold=None), marginals=True)
     return [device.get(optimiser.weights()), decoded.marginals, decoded.log_probabilities]
 

@@ -115,7 +115,7 @@ class BaseHMM(BaseEstimator):
         self.transmat_ = checks.distributions("transmat_", self.transmat_, (states, states))
         return Parameters.of(self.startprob_, self.transmat_, self._emission())
 
-    def _device(self, x: np.ndarray, passes: int) -> Device:
+    def _devices(self, x: np.ndarray, passes: int) -> list[Device]:
         threads = pick_threads(self.threads)
         work = passes * len(x) * self.n_components * (self.n_components + x.shape[1])
         return Device.for_job(self.device, threads, work < _WORK_WORTH_A_GPU * threads)
@@ -124,7 +124,7 @@ class BaseHMM(BaseEstimator):
         parameters, (x, lengths) = self._parameters(), checks.observations(data, lengths)
         x = self._prepared(x)
         self._check_width(x)
-        return Sequences(self._device(x, 1), x, lengths, self.n_components), parameters, self._constant(x)
+        return Sequences(self._devices(x, 1), x, lengths, self.n_components), parameters, self._constant(x)
 
     def fit(self, X: Any, lengths: Any = None) -> Self:
         """`X` has the rows of all sequences, one after another, and `lengths` says how many each has."""
@@ -136,7 +136,7 @@ class BaseHMM(BaseEstimator):
         wanted = {code for code, name in self._LEARNT.items() if code in self.init_params or not hasattr(self, name)}
         if not self.monitor_.iter and (lost := "".join(c for c in sorted(wanted) if hasattr(self, self._LEARNT[c]))):
             warnings.warn(f"parameters that were set are overwritten; take {lost!r} out of init_params", stacklevel=2)
-        sequences = Sequences(self._device(x, self.n_iter * self.n_init), x, lengths, self.n_components)
+        sequences = Sequences(self._devices(x, self.n_iter * self.n_init), x, lengths, self.n_components)
         random, best, most = check_random_state(self.random_state), None, -np.inf
         for attempt in range(self.n_init if wanted else 1):
             run = copy.copy(self)  # so that a failure leaves this model as it was

@@ -1,9 +1,7 @@
-"""Group sequences so that their scores stay in a cache, and share the groups among threads."""
+"""Group sequences in batches whose scores stay in a cache, and those in pieces for the splitter."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +9,12 @@ from manystream.hmm.emissions import Emission
 from manystream.kernels import DOUBLE_LANES, Array, padded
 from manystream.kernels.chain import Chains
 from manystream.kernels.device import Device
+from manystream.runtime.settings import setting
 
-Result = TypeVar("Result")
-_SCORES_AT_A_TIME = {"gpu": 1 << 26, "cpu": 1 << 17, "reference": 1 << 12}
 _IN_STEP = 4  # sequences that the chain kernel advances together
 _WORK_WORTH_A_THREAD = 1 << 22  # rows times states times columns
+_NUMBERS_IN_SUMS = 1 << 21  # of all pieces, each of which keeps its own so that they can be added in order
+_MOST_PIECES, _STEPS_A_SCORE, _COPIES_OF_SCORES = 1024, 60, 4
 
 
 class Batch(NamedTuple):
@@ -26,34 +25,38 @@ class Batch(NamedTuple):
     lasts: Array
 
 
-def make_batches(device: Device, starts: np.ndarray, states: int, columns: int) -> list[Batch]:
-    total, members = int(starts[-1]), len(starts) - 1
-    count = -(-total * columns // _SCORES_AT_A_TIME[device.kind])
-    threads = min(device.threads, 1 + total * states * columns // _WORK_WORTH_A_THREAD)
-    count = padded(count, threads)
-    bounds = np.searchsorted(starts, np.linspace(0, total, count + 1))
-    if members >= _IN_STEP * threads and device.kind != "gpu":
-        bounds = np.minimum(-(-bounds // _IN_STEP) * _IN_STEP, members)
-    bounds = np.unique(bounds)
-    slots, piece = device.zeros(int(np.diff(starts[bounds]).max()), np.int32), np.array([0, 1], np.int32)
-    batches = []
-    for first, last in pairwise(bounds.tolist()):
-        own = starts[first : last + 1] - starts[first]
-        lengths = np.diff(own)
-        order = np.argsort(-lengths, kind="stable").astype(np.int32)
-        arrays = device.put((own.astype(np.int32), piece * np.int32(last - first), piece, order, own[:-1], own[1:] - 1))
-        chains = Chains(states, arrays[0], slots, *arrays[1:4], int(lengths[order[:_IN_STEP]].sum()), 1)
-        batches.append(Batch(slice(first, last), slice(int(starts[first]), int(starts[last])), chains, *arrays[4:]))
-    return batches
+class Layout:
+    def __init__(self, starts: np.ndarray, states: int, emission: Emission, threads: int) -> None:
+        self.starts, self._states, (terms, columns) = starts, states, emission.sums_shape
+        total, members = int(starts[-1]), len(starts) - 1
+        threads = min(threads, 1 + total * states * columns // _WORK_WORTH_A_THREAD)
+        count = padded(-(-total * columns // (128 * setting("hmm.batch-kb"))), threads)
+        bounds = np.searchsorted(starts, np.linspace(0, total, count + 1))
+        if members >= _IN_STEP * threads:
+            bounds = np.minimum(-(-bounds // _IN_STEP) * _IN_STEP, members)
+        self._bounds = np.unique(bounds)
+        most = min(_MOST_PIECES, max(threads, _NUMBERS_IN_SUMS // (terms * columns + states**2)), len(self._bounds) - 1)
+        self._pieces = np.arange(most + 1) * (len(self._bounds) - 1) // most
+        rows, features = np.diff(starts[self._bounds[self._pieces]]), emission.terms
+        self.sizes = (rows * (columns * (4 * features + _STEPS_A_SCORE) + 12 * states**2)).tolist()
+        self.footprints = (8 * rows * (_COPIES_OF_SCORES * columns + 2 * features)).tolist()
+        self._slots, self._kept = np.zeros(np.diff(starts[self._bounds]).max(), np.int32), dict[int, list[Batch]]()
 
+    def _batch(self, first: int, last: int, slots: np.ndarray | None) -> Batch:
+        own, piece = self.starts[first : last + 1] - self.starts[first], np.array([0, 1], np.int32)
+        order = np.argsort(-np.diff(own), kind="stable").astype(np.int32)
+        in_step, pieces = int(np.diff(own)[order[:_IN_STEP]].sum()), piece * np.int32(last - first)
+        slots = np.zeros(own[-1], np.int32) if slots is None else slots
+        chains = Chains(self._states, own.astype(np.int32), slots, pieces, piece, order, in_step, 1)
+        return Batch(slice(first, last), slice(*self.starts[[first, last]].tolist()), chains, own[:-1], own[1:] - 1)
 
-def on_threads(work: Callable[[int, list[Batch]], Result], batches: list[Batch], threads: int) -> list[Result]:
-    """Each thread has the same batches in every run, so sums are rounded alike."""
-    threads = min(threads, len(batches))
-    if threads == 1:
-        return [work(0, batches)]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, range(threads), (batches[thread::threads] for thread in range(threads))))
+    def batches(self, device: Device, segment: range) -> list[Batch]:
+        bounds = self._bounds[self._pieces[segment.start] : self._pieces[segment.stop] + 1].tolist()
+        if device.kind == "gpu":
+            return [self._batch(bounds[0], bounds[-1], None)]
+        if segment.start not in self._kept:
+            self._kept[segment.start] = [self._batch(*own, self._slots) for own in pairwise(bounds)]
+        return self._kept[segment.start]
 
 
 class Workspace:

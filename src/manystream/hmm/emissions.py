@@ -57,6 +57,11 @@ class Vectors(NamedTuple):
         return cls(Densities(form, in_lanes(constants, NEVER), in_lanes(factors), in_lanes(shifts)), in_lanes(means))
 
     @property
+    def terms(self) -> int:
+        """In one component's score."""
+        return len(self.densities.factors)
+
+    @property
     def sums_shape(self) -> tuple[int, int]:
         features, columns = self.centres.shape
         return 1 + features + len(self.densities.factors), columns
@@ -88,6 +93,10 @@ class Symbols(NamedTuple):
     @classmethod
     def of(cls, probabilities: np.ndarray) -> "Symbols":
         return cls(in_lanes(logarithm(probabilities)[:, None], NEVER))
+
+    @property
+    def terms(self) -> int:
+        return 1
 
     @property
     def sums_shape(self) -> tuple[int, int]:

@@ -1,19 +1,22 @@
 """Forward-backward and Viterbi for many sequences, on the kernel of linear chains."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from manystream.hmm import blocks
-from manystream.hmm.batches import Batch, Workspace, make_batches, on_threads
+from manystream.hmm.batches import Batch, Layout, Workspace
 from manystream.hmm.emissions import Emission, in_lanes, logarithm
 from manystream.kernels import Array
+from manystream.kernels.crew import Crew, Each, Stages
 from manystream.kernels.device import Device
 from manystream.kernels.sparse import NEVER, runs, starts_of
 
 _BLOCK, _BLOCK_PER_STATE, _FEWEST_BLOCKS = 5120, 768, 12
 _GPU_BLOCK, _MOST_GPU_BLOCKS = 256, 1024
+_SHARE_OF_A_GPU = 0.25  # of its free memory, for observations that stay there from pass to pass
 
 
 class Parameters(NamedTuple):
@@ -39,7 +42,7 @@ def _with_infinities(logarithms: np.ndarray) -> np.ndarray:
 class _Pass:
     """The blocks of one pass, and what the rest of its sequence adds to each block's first and last scores."""
 
-    def __init__(self, device: Device, starts: np.ndarray, parameters: Parameters, cuts: blocks.Cuts | None) -> None:
+    def __init__(self, starts: np.ndarray, parameters: Parameters, cuts: blocks.Cuts | None) -> None:
         self.bounds, self._states, self.exits = starts, len(parameters.start), None
         self.entries = np.broadcast_to(parameters.start, (len(starts) - 1, self._states))
         self.heads = np.arange(len(starts) - 1)
@@ -51,15 +54,14 @@ class _Pass:
             self.entries, exits = np.zeros((2, len(self.bounds) - 1, self._states))
             self.entries[self.heads], self.entries[self._later] = parameters.start, self._arriving
             exits[self._later - 1] = np.maximum(cuts.after, NEVER)
-            self.exits = device.put(exits)
-        self.entries, self.emission = device.put((self.entries, parameters.emission))
-        self.transitions = device.put(in_lanes(parameters.transitions.T[:, None], NEVER)[None])
-        self.totals = device.zeros(len(self.bounds) - 1, np.float64)
+            self.exits = exits
+        self.totals = np.zeros(len(self.bounds) - 1)
 
-    def add_ends(self, batch: Batch, scores: Array) -> None:
-        scores[batch.firsts, : self._states] += self.entries[batch.members]
-        if self.exits is not None:
-            scores[batch.lasts, : self._states] += self.exits[batch.members]
+    def ends(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.entries[batch.members], None if self.exits is None else self.exits[batch.members]
+
+    def by_sequence(self) -> np.ndarray:
+        return _with_infinities(np.add.reduceat(self.totals, self.heads))
 
     def across_cuts(self, firsts: np.ndarray) -> np.ndarray | float:
         """Expected transitions, from the posteriors at each block's first step."""
@@ -68,36 +70,102 @@ class _Pass:
         return np.einsum("cij,cj->ij", np.exp(self._steps - self._arriving[:, None]), firsts[self._later])
 
 
-class Sequences:
-    """Observations on a device. Log-likelihoods are −∞ for impossible sequences, whose other results mean nothing."""
+class _Scored(NamedTuple):
+    """A batch on a device."""
 
-    def __init__(self, device: Device, x: np.ndarray, lengths: np.ndarray, states: int) -> None:
-        self._device, self._x, self._states = device, device.put(x), states
-        self._chain, self.starts = device.operation("chain"), starts_of(lengths)
-        self._spaces = [Workspace(device, states) for _ in range(device.threads)]
-        self._laid_out: tuple[np.ndarray, list[Batch]] = self.starts[:0], []
-        self._block = _GPU_BLOCK if device.kind == "gpu" else max(_BLOCK, _BLOCK_PER_STATE * states)
+    device: Device
+    batch: Batch
+    x: Array
+    components: Array
+    scores: Array
+    emission: Emission
+    transitions: Array
+
+    def run(self, kernel: str, *arguments: Any) -> None:
+        getattr(self.device.operation("chain"), kernel)(self.batch.chains, self.scores, self.transitions, *arguments)
+
+    def zeros(self, *shape: int) -> Array:
+        """For each member."""
+        return self.device.zeros((len(self.batch.firsts), *shape), np.float64)
+
+
+class Sequences:
+    """Observations, and devices. Log-likelihoods are −∞ for impossible sequences, whose other results mean nothing."""
+
+    def __init__(self, devices: Sequence[Device], x: np.ndarray, lengths: np.ndarray, states: int) -> None:
+        self._device, self._x, self._states, self.starts = devices[0], x, states, starts_of(lengths)
+        self._crew, is_gpu = Crew("HMM", devices), devices[0].kind == "gpu"
+        self._spaces = [Workspace(device, states) for device in self._crew.members]
+        self._layout: Layout | None = None
+        self._resident = Each(lambda own: own.put(x) if x.nbytes < _SHARE_OF_A_GPU * own.free_memory() else None)
+        self._block = _GPU_BLOCK if is_gpu else max(_BLOCK, _BLOCK_PER_STATE * states)
         self._long = np.flatnonzero(lengths >= _FEWEST_BLOCKS * self._block)
-        if device.kind == "gpu":  # beside enough other sequences, a long one holds nothing up
+        if is_gpu:  # beside enough other sequences, a long one holds nothing up
             self._long = self._long[lengths[self._long] * states > len(x) / 16]
 
     def scores_at(self, emission: Emission, rows: slice) -> np.ndarray:
-        scores = self._spaces[0].scores(self._device.put(emission), self._x[rows])[1]
+        scores = self._spaces[0].scores(*self._device.put((emission, self._x[rows])))[1]
         return _with_infinities(self._device.get(scores)[:, : self._states])
 
+    def _each_batch(
+        self, layout: Layout, parameters: Parameters, own: _Pass | Callable[[Batch], np.ndarray],
+        work: Callable[[_Scored, Any], tuple[Array, ...]], by_member: list[np.ndarray], by_row: list[np.ndarray],
+        sums: tuple[tuple[int, ...], ...] = (),
+    ) -> list[np.ndarray]:  # fmt: skip
+        """`own` may give a batch's observations. `work` returns its part of each array `by_member` and `by_row`.
+
+        It also adds to arrays of the shapes in `sums`, whose totals are returned.
+        """
+        members, states, steps = self._crew.members, self._states, in_lanes(parameters.transitions.T[:, None], NEVER)
+        tables = Each(lambda device: device.put((parameters.emission, steps[None])))
+
+        def load(member: int, segment: range) -> tuple[Any, ...]:
+            batches = layout.batches(members[member], segment)
+            if not isinstance(own, _Pass):
+                return tuple((batch, own(batch), None, None) for batch in batches)
+            is_there = self._resident[members[member]] is not None
+            return tuple((batch, None if is_there else self._x[batch.rows], *own.ends(batch)) for batch in batches)
+
+        def compute(member: int, _: range, batches: tuple[Any, ...]) -> tuple[Any, ...]:
+            device, parts = members[member], []
+            (emission, transitions), totals = tables[device], tuple(device.zeros(shape, np.float64) for shape in sums)
+            for batch, x, entries, exits in batches:
+                x = cast(Array, self._resident[device])[batch.rows] if x is None else x
+                components, scores = self._spaces[member].scores(emission, x)
+                for rows, added in ((batch.firsts, entries), (batch.lasts, exits)):
+                    if added is not None:
+                        scores[rows, :states] += added
+                found = work(_Scored(device, batch, x, components, scores, emission, transitions), totals)
+                parts.append((batch.members, batch.rows, found))
+                if device.kind != "gpu":  # now, for the next batch needs the room
+                    store(*parts.pop())
+            return tuple(parts), totals
+
+        def store(members: slice, rows: slice, found: tuple[np.ndarray, ...]) -> None:
+            for number, (out, part) in enumerate(zip(by_member + by_row, found, strict=True)):
+                out[members if number < len(by_member) else rows] = part
+
+        def finish(member: int, segment: range, results: tuple[Any, ...]) -> Any:
+            for part in results[0]:
+                store(*part)
+            return results[1]
+
+        parts = self._crew.run(layout.sizes, layout.footprints, Stages(load, compute, finish))
+        return [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
+
     def _transfers(self, parameters: Parameters, best: bool, firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        device, own = self._device, _Pass(self._device, self.starts[:1], parameters, None)
-        out = device.zeros((len(firsts), self._states, self._states), np.float64)
+        def work(own: _Scored, _: Any) -> tuple[Array]:
+            own.run("transfers", best, matrices := own.zeros(self._states, self._states))
+            return (matrices,)
 
-        def work(thread: int, batches: list[Batch]) -> None:
-            for batch in batches:
-                x = self._x[device.put(runs(firsts[batch.members], lengths[batch.members]))]
-                scores = self._spaces[thread].scores(own.emission, x)[1]
-                self._chain.transfers(batch.chains, scores, own.transitions, best, out[batch.members])
+        def observations(batch: Batch) -> np.ndarray:
+            return self._x[runs(firsts[batch.members], lengths[batch.members])]
 
-        columns = parameters.emission.sums_shape[1]
-        on_threads(work, make_batches(device, starts_of(lengths), self._states, columns), device.threads)
-        return _with_infinities(device.get(out))
+        layout = Layout(starts_of(lengths), self._states, parameters.emission, len(self._crew.members))
+        self._each_batch(
+            layout, parameters, observations, work, [out := np.empty((len(firsts), *[self._states] * 2))], []
+        )
+        return _with_infinities(out)
 
     def _cuts(self, parameters: Parameters, best: bool) -> blocks.Cuts | None:
         if not len(self._long):
@@ -119,64 +187,45 @@ class Sequences:
             parts.append(blocks.by_scan(transfers, bounds, _with_infinities(parameters.start) + first, best))
         return blocks.joined(parts)
 
-    def _begin(self, parameters: Parameters, best: bool) -> tuple[_Pass, list[Batch]]:
-        own = _Pass(self._device, self.starts, parameters, self._cuts(parameters, best))
-        if not np.array_equal(own.bounds, self._laid_out[0]):
-            columns = parameters.emission.sums_shape[1]
-            self._laid_out = own.bounds, make_batches(self._device, own.bounds, self._states, columns)
-        return own, self._laid_out[1]
-
-    def _totals(self, own: _Pass) -> np.ndarray:
-        return _with_infinities(np.add.reduceat(self._device.get(own.totals), own.heads))
+    def _begin(self, parameters: Parameters, best: bool) -> tuple[Layout, _Pass]:
+        own = _Pass(self.starts, parameters, self._cuts(parameters, best))
+        if self._layout is None or not np.array_equal(own.bounds, self._layout.starts):
+            self._layout = Layout(own.bounds, self._states, parameters.emission, len(self._crew.members))
+        return self._layout, own
 
     def posteriors(self, parameters: Parameters, out: np.ndarray | None) -> np.ndarray:
         """Returns each sequence's log-likelihood."""
-        own, batches = self._begin(parameters, False)
 
-        def work(thread: int, batches: list[Batch]) -> None:
-            for batch in batches:
-                scores = self._spaces[thread].scores(own.emission, self._x[batch.rows])[1]
-                own.add_ends(batch, scores)
-                totals = own.totals[batch.members]
-                self._chain.posteriors(batch.chains, scores, own.transitions, None, None, None, totals)
-                if out is not None:
-                    out[batch.rows] = self._device.get(scores[:, : self._states])
+        def work(own: _Scored, _: Any) -> tuple[Array, ...]:
+            own.run("posteriors", None, None, None, totals := own.zeros())
+            return (totals,) if out is None else (totals, own.scores[:, : self._states])
 
-        on_threads(work, batches, self._device.threads)
-        return self._totals(own)
+        layout, whole = self._begin(parameters, False)
+        self._each_batch(layout, parameters, whole, work, [whole.totals], [] if out is None else [out])
+        return whole.by_sequence()
 
     def counts(self, parameters: Parameters) -> tuple[np.ndarray, Counts]:
-        device, states, (own, batches) = self._device, self._states, self._begin(parameters, False)
-        firsts = device.zeros((len(own.totals), states), np.float64)
+        def work(own: _Scored, sums: tuple[Array, Array]) -> tuple[Array, ...]:
+            pairs, totals = own.device.zeros(own.transitions.shape, np.float64), own.zeros()
+            own.run("posteriors", pairs, None, None, totals)
+            own.emission.add(own.device, own.x, own.components, own.scores, sums[1])
+            sums[0][:] += pairs[0, :, :states]
+            return totals, own.scores[own.batch.firsts, :states]
 
-        def work(thread: int, batches: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
-            pairs, all_pairs = device.zeros((2, *own.transitions.shape), np.float64)
-            sums = device.zeros(own.emission.sums_shape, np.float64)
-            for batch in batches:
-                x, totals = self._x[batch.rows], own.totals[batch.members]
-                components, scores = self._spaces[thread].scores(own.emission, x)
-                own.add_ends(batch, scores)
-                self._chain.posteriors(batch.chains, scores, own.transitions, pairs, None, None, totals)
-                own.emission.add(device, x, components, scores, sums)
-                firsts[batch.members] = scores[batch.firsts, :states]
-                all_pairs[..., :states] += pairs[..., :states]
-            return device.get(all_pairs)[0, :, :states], device.get(sums)
-
-        pairs, sums = (np.sum(parts, axis=0) for parts in zip(*on_threads(work, batches, device.threads), strict=True))
-        found, emitted = device.get(firsts), parameters.emission.unpack(sums, states)
-        return self._totals(own), Counts(found[own.heads].sum(axis=0), pairs + own.across_cuts(found), emitted)
+        states, (layout, whole) = self._states, self._begin(parameters, False)
+        firsts, shapes = np.empty((len(whole.totals), states)), ((states, states), parameters.emission.sums_shape)
+        pairs, sums = self._each_batch(layout, parameters, whole, work, [whole.totals, firsts], [], shapes)
+        emitted = parameters.emission.unpack(sums, states)
+        return whole.by_sequence(), Counts(firsts[whole.heads].sum(axis=0), pairs + whole.across_cuts(firsts), emitted)
 
     def best_paths(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        (own, batches), path = self._begin(parameters, True), self._device.zeros(len(self._x), np.int32)
+        def work(own: _Scored, _: Any) -> tuple[Array, ...]:
+            own.run("viterbi", path := own.device.zeros(len(own.x), np.int32), totals := own.zeros())
+            return totals, path
 
-        def work(thread: int, batches: list[Batch]) -> None:
-            for batch in batches:
-                scores = self._spaces[thread].scores(own.emission, self._x[batch.rows])[1]
-                own.add_ends(batch, scores)
-                self._chain.viterbi(batch.chains, scores, own.transitions, path[batch.rows], own.totals[batch.members])
-
-        on_threads(work, batches, self._device.threads)
-        return self._totals(own), self._device.get(path).astype(int)
+        (layout, whole), path = self._begin(parameters, True), np.empty(len(self._x), int)
+        self._each_batch(layout, parameters, whole, work, [whole.totals], [path])
+        return whole.by_sequence(), path
 
     def first_impossible_row(self, parameters: Parameters, sequence: int) -> int:
         first, last = self.starts[sequence : sequence + 2].tolist()

@@ -23,7 +23,7 @@ def outcomes(device: Device) -> Iterator[tuple[str, np.ndarray]]:
         "mixtures": (counts, Vectors.gaussian(np.full((_STATES, 2), 0.5), means, means[..., None] * np.eye(3) + 1)),
     }
     for name, (x, emission) in cases.items():
-        sequences, parameters = Sequences(device, x, lengths, _STATES), Parameters.of(chain[0], chain[1:], emission)
+        sequences, parameters = Sequences([device], x, lengths, _STATES), Parameters.of(chain[0], chain[1:], emission)
         parts = [sequences._transfers(parameters, best, np.array([1, 9]), lengths[1:3]) for best in (False, True)]
         each_array(parts.append, (sequences.counts(parameters), sequences.best_paths(parameters)))
         yield f"HMM, {name}", np.concatenate([part.ravel() for part in parts])

@@ -121,11 +121,11 @@ def _baskets(data: Any, options: Mapping[str, Any]) -> Baskets:
 
 def search(source: Baskets, least: int | None, options: Mapping[str, Any]) -> Itemsets:
     rows, limit, name = source.rows, options.get("limit", LIMIT), options.get("device", "auto")
-    device = Device.for_job(name, pick_threads(options.get("threads")), rows.height < _BASKETS_WORTH_A_GPU)
+    devices = Device.for_job(name, pick_threads(options.get("threads")), rows.height < _BASKETS_WORTH_A_GPU)
     counts = supports(rows, len(source.items))
 
     def levels(least: int, limit: int) -> list[Level]:
-        return Search(device, least, options.get("max_length", len(counts)), limit).run(rows, counts)
+        return Search(devices, least, options.get("max_length", len(counts)), limit).run(rows, counts)
 
     def fitting(too_low: int, limit: int, within: float) -> int:
         """A count that gives no more than `limit` itemsets, by bisection."""

@@ -4,19 +4,22 @@ Common items are mined on bitmaps of all baskets. An itemset with a rare item be
 mined on bitmaps of that item's baskets alone. Many roots go through the levels together.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from manystream.itemsets.levels import Index, Level, item_keys
 from manystream.kernels.bitsets import Bitmaps, Candidates, words_for
 from manystream.kernels.bitsets import baskets as lists_of
+from manystream.kernels.crew import Crew, Each, Stages
 from manystream.kernels.device import Device
 from manystream.kernels.sparse import Rows, runs, starts_of
+from manystream.runtime.settings import setting
 
-_COMMON = 32  # an item in one basket of so many has a bitmap no larger than its list of baskets
-_CANDIDATES, _BITMAP_WORDS = 1 << 20, 1 << 23  # in a batch
+_BITMAP_WORDS = 1 << 23  # in a batch
+_PIECES_A_MEMBER, _WORDS_A_CANDIDATE = 8, 24  # the latter stand for its bookkeeping
 _WORDS_WORTH_PRUNING = 2048  # a shorter bitmap is counted sooner than a candidate's subsets are looked up
 _WORDS_WORTH_THREADS = 1 << 22
 
@@ -44,9 +47,9 @@ def _sorted_by_rank(baskets: Rows, ranks: np.ndarray, items: int) -> Rows:
 class Search:
     """Raises `TooMany` as soon as it has found more than `limit` itemsets."""
 
-    def __init__(self, device: Device, least: int, longest: int, limit: int) -> None:
-        self._device, self._least, self._longest, self._room = device, least, longest, limit
-        self._host, self._found = Device("cpu", device.threads), list[list[Level]]()
+    def __init__(self, devices: Sequence[Device], least: int, longest: int, limit: int) -> None:
+        self._crew, self._least, self._longest, self._room = Crew("itemset counting", devices), least, longest, limit
+        self._host, self._found = Device("cpu", devices[-1].threads), list[list[Level]]()
 
     def run(self, baskets: Rows, supports: np.ndarray) -> list[Level]:
         items = np.flatnonzero(supports >= self._least)
@@ -54,7 +57,9 @@ class Search:
         counts, ranks = supports[self._items], np.full(len(supports), -1, np.int32)
         self._keep(np.arange(len(items))[:, None], counts)
         if self._longest > 1 and len(items) > 1:
-            ranks[self._items], rare = np.arange(len(items)), int(counts.searchsorted(baskets.height / _COMMON))
+            # An item in one basket of 32 has a bitmap no larger than its list of baskets.
+            rare = int(counts.searchsorted(baskets.height / setting("itemsets.common-one-in")))
+            ranks[self._items] = np.arange(len(items))
             lists, bitmaps = lists_of.vertical(baskets, ranks, counts[:rare], len(items) - rare)
             self._climb(bitmaps, starts_of([len(items) - rare]), np.arange(rare, len(items)), None)
             if rare:
@@ -89,7 +94,7 @@ class Search:
     def _climb(self, bitmaps: Bitmaps, groups: np.ndarray, ranks: np.ndarray, roots: np.ndarray | None) -> None:
         """A group's rows are of one length, and stand for the items of `ranks` within one of `roots`."""
         sets, ends = np.arange(len(ranks), dtype=np.int32)[:, None], groups[1:].repeat(np.diff(groups))
-        lengths, on_device = np.diff(bitmaps.starts), self._device.put(bitmaps)
+        lengths, on_device = np.diff(bitmaps.starts), Each(lambda device: device.put(bitmaps))
         while len(sets) and sets.shape[1] + (roots is not None) < self._longest:
             parents, siblings, counts = self._extend(on_device, lengths, sets, ends - 1 - np.arange(len(sets)))
             longer = np.empty((len(parents), sets.shape[1] + 1), np.int32)
@@ -97,26 +102,41 @@ class Search:
             sets, ends = longer, np.bincount(parents).cumsum()[parents]
             self._keep(ranks[sets] if roots is None else np.column_stack([roots[sets[:, 0]], ranks[sets]]), counts)
 
-    def _extend(self, bitmaps: Bitmaps, lengths: np.ndarray, sets: np.ndarray, joins: np.ndarray) -> list[np.ndarray]:
+    def _extend(self, bitmaps: Each, lengths: np.ndarray, sets: np.ndarray, joins: np.ndarray) -> list[np.ndarray]:
         """The frequent joins of a parent and a later sibling: the rows of both, and the counts."""
-        device, words, parts, found = self._device, int(lengths.max()), [], 0
+        members, words, starts, found = self._crew.members, int(lengths.max()), starts_of(joins), []
         keys = item_keys(len(lengths)) if words >= _WORDS_WORTH_PRUNING and sets.shape[1] > 1 else None
-        index, on_device = None if keys is None else Index(sets, keys), device.put(sets)
-        for first, last in _batches(joins, _CANDIDATES):
-            offsets = starts_of(joins[first:last])
+        index, budget = None if keys is None else Index(sets, keys), setting("itemsets.candidates")
+        if len(members) > 1:
+            even = int(starts[-1]) // (_PIECES_A_MEMBER * len(members))
+            budget = min(budget, 1 + max(even, _WORDS_WORTH_THREADS // (words + _WORDS_A_CANDIDATE)))
+        bounds = np.array([0, *(last for _, last in _batches(joins, budget))])
+
+        def load(_: int, pieces: range) -> tuple[Candidates, np.ndarray]:
+            first, last = bounds[[pieces.start, pieces.stop]]
+            offsets = starts[first : last + 1] - starts[first]
             counts = np.zeros(offsets[-1], np.int32)
             if index and keys is not None:  # every subset of a frequent itemset is frequent
                 parents = np.arange(first, last).repeat(joins[first:last])
                 whole = index.keys[parents] + keys[sets[runs(np.arange(first, last) + 1, joins[first:last]), -1]]
                 for column in sets[parents].T[:-1]:
                     counts[index.find(whole - keys[column]) < 0] = -1
-            arguments = bitmaps, Candidates(on_device[first:], device.put(offsets), words), device.put(counts)
-            if len(counts):
-                runner = device if len(counts) * words > _WORDS_WORTH_THREADS else Device()
-                runner.once(device.operation("bitsets").count, *arguments)
-            places = np.flatnonzero((counts := device.get(arguments[2])) >= self._least)
-            own = np.arange(last - first).repeat(np.diff(places.searchsorted(offsets)))
-            parts.append((first + own, first + own + 1 + places - offsets[own], counts[places]))
-            if (found := found + len(places)) > self._room:
+            return Candidates(sets[first : last + joins[last - 1]], offsets, words), counts
+
+        def count(member: int, _: range, loaded: tuple[Candidates, Any]) -> Any:
+            if len(loaded[1]):
+                members[member].operation("bitsets").count(bitmaps[members[member]], *loaded)
+            return loaded[1]
+
+        def select(_: int, pieces: range, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+            (first, last), places = bounds[[pieces.start, pieces.stop]], np.flatnonzero(counts >= self._least)
+            found.append(len(places))
+            if sum(found) > self._room:
                 raise TooMany
+            own = np.arange(first, last).repeat(np.diff(places.searchsorted(starts[first : last + 1] - starts[first])))
+            return own, own + 1 + places + starts[first] - starts[own], counts[places]
+
+        candidates = np.diff(starts[bounds])
+        sizes, footprints = 2 * candidates * (words + _WORDS_A_CANDIDATE), 8 * candidates
+        parts = self._crew.run(sizes.tolist(), footprints.tolist(), Stages(load, count, select))
         return [np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -14,7 +14,7 @@ def compare(device: Device) -> Iterator[Comparison]:
     table = np.random.default_rng(0).random((20_000, 6)) < [0.02, 0.03, 0.3, 0.5, 0.7, 0.9]
     found, expected = (
         np.concatenate(
-            [level.counts for level in Search(own, 3, 6, 100).run(from_one_hot(table).rows, table.sum(axis=0))]
+            [level.counts for level in Search([own], 3, 6, 100).run(from_one_hot(table).rows, table.sum(axis=0))]
         )
         for own in (device, Device("reference"))
     )

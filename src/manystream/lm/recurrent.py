@@ -1,12 +1,14 @@
 """A recurrent network as a predictor."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from manystream.kernels.backend import Backend
+from manystream.kernels.device import Device
+from manystream.lm.config import ModelConfig
 from manystream.lm.corpus import Corpus, as_known
 from manystream.lm.dynamic import score_and_learn
 from manystream.lm.histories import NetworkHistories
@@ -14,7 +16,10 @@ from manystream.lm.predictor import Predictor
 from manystream.lm.scorer import Scorer
 from manystream.lm.storage import StoredModel
 from manystream.lm.weights import DeviceWeights
-from manystream.runtime.devices import pick_device, pick_threads, watching_memory
+from manystream.runtime.devices import pick_threads, watching_memory
+from manystream.runtime.splitting import Splitter
+
+_PIECE_TOKENS = 2048
 
 
 def _mirror(ends: np.ndarray) -> np.ndarray:
@@ -25,27 +30,64 @@ def _mirror(ends: np.ndarray) -> np.ndarray:
     return order
 
 
-class RecurrentPredictor(Predictor):
-    default_weight = 3.0
+class _Replica:
+    """The network on one device."""
 
-    def __init__(self, stored: StoredModel, device: str, threads: int | None) -> None:
-        self.vocabulary, self.unit, self.reverse = stored.vocabulary, stored.config.unit, stored.config.reverse
-        backend = Backend.for_device(pick_device(device), "fp32", pick_threads(threads))
-        with watching_memory("use --device cpu, or a machine with more memory"):
-            self.weights = DeviceWeights(backend, stored.config, stored.vocabulary, stored.weights)
-        self.lock = threading.RLock()
+    def __init__(self, weights: DeviceWeights, unseen_loss: float) -> None:
+        self.weights, self._unseen_loss = weights, unseen_loss
 
     @cached_property
     def scorer(self) -> Scorer:
         return Scorer(self.weights)
 
     @cached_property
-    def _prefixes(self) -> NetworkHistories:
-        return self.histories()
+    def prefixes(self) -> NetworkHistories:
+        return NetworkHistories(self.weights, self.scorer.output, self._unseen_loss)
+
+
+class RecurrentPredictor(Predictor):
+    """Sentences are shared among all devices; all else is done on the first."""
+
+    default_weight = 3.0
+
+    def __init__(self, stored: StoredModel, device: str, threads: int | None) -> None:
+        self.vocabulary, self.unit, self.reverse = stored.vocabulary, stored.config.unit, stored.config.reverse
+        self._devices = Device.for_job(device, pick_threads(threads), is_small=False)
+        self._splitter = Splitter("sentence scoring", [own.worker() for own in self._devices])
+        self._replicas = {0: self._replica(self._devices[0], stored.config, stored.weights)}
+        self.weights, self.lock = self._replicas[0].weights, threading.RLock()
+
+    def _replica(self, device: Device, config: ModelConfig, weights: Mapping[str, np.ndarray]) -> _Replica:
+        backend = Backend(
+            device.kind, "fp32", device.threads, **({"device": device.name} if device.kind == "gpu" else {})
+        )
+        with watching_memory("use --device cpu, or a machine with more memory"):
+            return _Replica(DeviceWeights(backend, config, self.vocabulary, weights), self.unseen_loss)
+
+    @property
+    def scorer(self) -> Scorer:
+        return self._replicas[0].scorer
 
     def histories(self) -> NetworkHistories:
         with self.lock:
             return NetworkHistories(self.weights, self.scorer.output, self.unseen_loss)
+
+    def _split(self, ids: np.ndarray, ends: np.ndarray, share: bool) -> np.ndarray:
+        starts = np.concatenate([[0], ends])
+        bounds = np.unique(np.searchsorted(starts, [*range(0, len(ids), _PIECE_TOKENS), len(ids)]))
+
+        def work(worker: int, pieces: range) -> np.ndarray:
+            if worker not in self._replicas:
+                self._replicas[worker] = self._replica(
+                    self._devices[worker], self.weights.config, self.weights.export()
+                )
+            (first, last), replica = bounds[[pieces.start, pieces.stop]], self._replicas[worker]
+            with self._devices[worker].active():
+                scoring = replica.prefixes if share else replica.scorer
+                return scoring.sentences(ids[starts[first] : starts[last]], ends[first:last] - starts[first])
+
+        sizes = np.diff(starts[bounds]) * 3 * len(self.weights.flat)
+        return np.concatenate([np.zeros(0, np.float32), *self._splitter.run(sizes.tolist(), work)])
 
     def sentences(
         self, codes: np.ndarray, ends: np.ndarray, share: bool = False, follows: np.ndarray | None = None
@@ -54,7 +96,12 @@ class RecurrentPredictor(Predictor):
         order = _mirror(ends) if self.reverse else slice(None)
         ids = as_known(codes, self.vocabulary)[order]
         with self.lock:
-            losses = self._prefixes.sentences(ids, ends, follows) if share else self.scorer.sentences(ids, ends)
+            is_chained = share and follows is not None
+            losses = (
+                self._replicas[0].prefixes.sentences(ids, ends, follows)
+                if is_chained
+                else self._split(ids, ends, share)
+            )
         return self.with_unseen(ids, losses)[order]
 
     def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:

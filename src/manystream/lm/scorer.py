@@ -11,11 +11,12 @@ from manystream.lm.outputs import ExactOutput
 from manystream.lm.streams import Streams, Windows
 from manystream.lm.vocabulary import END_ID
 from manystream.lm.weights import DeviceWeights
+from manystream.runtime.settings import setting
 
 _STEPS = 16
 # On a CPU the layers take a few steps at a time, which stay in cache, and the output layer many, so that a class's
 # rows serve more tokens for each trip from memory.
-_CACHED_STEPS, _LONG_STEPS = 2, 64
+_LONG_STEPS = 64
 _BLOCK_TOKENS = 1 << 16
 # Running text is cut into streams no shorter than this, and each first reads the end of the one before.
 _SHORTEST_STREAM, _LEAD = 2000, 200
@@ -36,7 +37,7 @@ class _Window:
 
     def __init__(self, weights: DeviceWeights, output: ExactOutput, streams: int, steps: int) -> None:
         backend, tokens = weights.backend, steps * streams
-        piece = _CACHED_STEPS * streams if steps == _LONG_STEPS else tokens
+        piece = setting("lm.cached-steps") * streams if steps == _LONG_STEPS else tokens
         self.network, self._output = Network(weights, piece // streams, streams), output
         self._feed = feed = Feed(backend, {"inputs": tokens} | output.fields(tokens), {"keep": tokens})
         hidden, losses = backend.memory.empty(tokens, weights.width), backend.memory.empty(tokens, exact=True)

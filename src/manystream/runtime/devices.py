@@ -51,6 +51,15 @@ def pick_device(device: str) -> str:
     return "cpu" if reason else "cuda"
 
 
+def gpus_for(device: str, is_small: bool = False) -> int:
+    """How many to use. Under "auto", none for a small job, which ends on the CPU before PyTorch has started."""
+    if (device == "auto" and is_small) or pick_device(device) == "cpu":
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
 def host_memory() -> float:
     """Bytes of main memory, within the container's limit."""
     total = math.inf
@@ -61,12 +70,16 @@ def host_memory() -> float:
     return total
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+
+
 @contextmanager
 def watching_memory(remedy: str) -> Iterator[None]:
     """Turn running out of memory, on the host or a GPU, into an error that names what to change."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        if is_out_of_memory(error):
             raise DeviceError(f"out of memory; {remedy}") from None
         raise

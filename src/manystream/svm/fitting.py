@@ -11,7 +11,7 @@ from scipy import sparse
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.progress import Progress
 from manystream.svm.features import Matrix, variance
-from manystream.svm.gram import GivenGram, Gram, KernelFunction, device_for
+from manystream.svm.gram import GivenGram, Gram, KernelFunction, devices_for
 from manystream.svm.model import Model, votes_of
 from manystream.svm.options import CACHE_SIZE, MAX_CLASSES
 from manystream.svm.probability import fit_sigmoids
@@ -83,7 +83,7 @@ class Task:
     def _solved(self, kernel: KernelFunction, costs: np.ndarray) -> Iterator[Solved]:
         given, samples = self.options, len(self.labels)
         work = len(costs) * samples * (self.x.size + 100 * samples) / 4
-        device = device_for(given.get("device", "auto"), given.get("threads"), work)
+        device = devices_for(given.get("device", "auto"), given.get("threads"), work)[0]
         if kernel.name == "precomputed":
             gram: Any = GivenGram(device, self.x, np.arange(samples) if self.columns is None else self.columns)
         else:

@@ -9,10 +9,11 @@ from manystream.kernels.device import Device
 from manystream.kernels.gram import KINDS, Function, Points
 from manystream.kernels.native import isa
 from manystream.runtime.devices import pick_threads
+from manystream.runtime.settings import setting
 from manystream.svm.features import Matrix, Split
 
 # A feature in a share p of the samples costs p² sparse steps for each pair, against 1/64 of a cycle when dense.
-_COMMON, _COMMON_ON_GPU = 0.1, 0.003
+_COMMON_ON_GPU = 0.003
 _SMALL, _PROBES = 50_000, 96  # numbers in a set that needs no speed; points on which errors are measured
 _WORK_WORTH_A_GPU, _WORK_WORTH_THREADS = 3e11, 2e7  # multiplications for each thread; in one call
 
@@ -24,7 +25,7 @@ class KernelFunction(NamedTuple):
     degree: int
 
 
-def device_for(name: str, threads: int | None, work: float) -> Device:
+def devices_for(name: str, threads: int | None, work: float) -> list[Device]:
     count = pick_threads(threads)
     return Device.for_job(name, count, work < _WORK_WORTH_A_GPU * count)
 
@@ -46,7 +47,8 @@ class Gram:
     def __init__(self, device: Device, x: Matrix, kernel: KernelFunction, precision: str) -> None:
         self.device, self._x, self._kernels = device, x, device.operation("gram")
         self._function = Function(KINDS.index(kernel.name), *kernel[1:])
-        self._split = Split.of(x, _COMMON_ON_GPU if device.kind == "gpu" else _COMMON, kernel.name == "rbf")
+        common = _COMMON_ON_GPU if device.kind == "gpu" else setting("svm.dense-percent") / 100
+        self._split = Split.of(x, common, kernel.name == "rbf")
         has_int16 = device.kind == "cpu" and isa.AVX2 and len(self._split.common) >= 32
         self._ladder = ["int16"] * has_int16 + ["fp32", "fp64"]
         if precision != "auto" or x.size < _SMALL:
@@ -92,13 +94,15 @@ class Gram:
         rows, columns, slots = self.device.put((rows, columns, slots))
         launch(self.device, work, self._kernels.fill, self._own, rows, self._own, columns, self._function, out, slots)
 
-    def fill_for(self, samples: Matrix, out: Array) -> None:
-        """A column for each sample, on this thread."""
-        count, rows = samples.shape[0], np.arange(len(out), dtype=np.int32)
+    def load(self, samples: Matrix, vectors: int) -> Any:
+        """What `fill_for` needs, in main memory."""
         with np.errstate(all="ignore"):
-            points = self._prepared(samples, self.precision)
-        rows, columns = self.device.put((rows[None], padded_ids(np.arange(count), count)[None]))
-        self._kernels.fill(self._own, rows, points, columns, self._function, out, None)
+            points, count = self._kernels.prepare(*self._split.parts(samples), self.precision), samples.shape[0]
+        return np.arange(vectors, dtype=np.int32)[None], points, padded_ids(np.arange(count), count)[None]
+
+    def fill_for(self, loaded: Any, out: Array) -> None:
+        """A column for each sample, on this thread."""
+        self._kernels.fill(self._own, *loaded, self._function, out, None)
 
 
 class GivenGram:
@@ -117,7 +121,9 @@ class GivenGram:
         block = self._x[own].reshape(-1, out.shape[1]).astype(float, copy=False)
         out[slice(len(block)) if slots is None else self.device.put(slots)] = self.device.put(block)
 
-    def fill_for(self, samples: Matrix, out: Array) -> None:
+    def load(self, samples: Matrix, vectors: int) -> Any:
         block = samples[:, self._columns]
-        block = block if isinstance(block, np.ndarray) else block.toarray()
-        out[:, : len(block)] = self.device.put(np.ascontiguousarray(block.T, float))
+        return (block if isinstance(block, np.ndarray) else block.toarray()).T
+
+    def fill_for(self, loaded: Any, out: Array) -> None:
+        out[:, : loaded.shape[1]] = loaded

@@ -1,22 +1,24 @@
 """A trained machine, and prediction in batches."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from manystream.kernels import padded
+from manystream.kernels.crew import Crew, Each, Stages
+from manystream.kernels.device import Device
 from manystream.kernels.gram import Sums
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import FilePath
+from manystream.runtime.settings import setting
 from manystream.svm.features import Matrix, Scaling, checked, rows_of
-from manystream.svm.gram import GivenGram, Gram, KernelFunction, device_for
+from manystream.svm.gram import GivenGram, Gram, KernelFunction, devices_for
 from manystream.svm.probability import couple
 
 _TOLERANCE = 1e-3  # of a decision value
-_BLOCK, _GPU_BLOCK = 1 << 21, 1 << 27  # kernel values
+_WORK_WORTH_THREADS = 1 << 21  # kernel values
 
 
 def votes_of(decisions: np.ndarray, classes: int, soft: bool = False) -> np.ndarray:
@@ -64,10 +66,9 @@ class Model:
     def has_probabilities(self) -> bool:
         return self._sigmoids is not None
 
-    def _prepared(self, x: Matrix) -> tuple[Gram | GivenGram, Sums, int]:
+    def _prepared(self, device: Device) -> tuple[Gram | GivenGram, Sums]:
         vectors, weights = self._vectors, self._weights
-        device = device_for(self.device, self.threads, vectors.shape[0] * (x.size + 100 * x.shape[0]))
-        if (key := (device.kind, self.precision)) not in self._ready:
+        if (key := (device.name, self.precision)) not in self._ready:
             if self._kernel.name == "precomputed":
                 gram: Any = GivenGram(device, vectors, vectors[:, 0])
             elif self._kernel.name == "linear" and weights.shape[0] < weights.shape[1]:
@@ -80,7 +81,7 @@ class Model:
                 weights.indptr.astype(np.int64), weights.indices.astype(np.int32), weights.data, weights.shape[1]
             )
             self._ready[key] = gram, device.put(sums)
-        return *self._ready[key], device.threads
+        return self._ready[key]
 
     def _in_blocks(self, data: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         x, pairs = checked(data), len(self._intercepts)
@@ -89,34 +90,37 @@ class Model:
             raise DataError(f"X has {x.shape[1]} features but the model needs {self.features or needed}; give the same")
         if not self._weights.nnz:
             return finish(np.tile(self._intercepts, (x.shape[0], 1)))
-        gram, sums, threads = self._prepared(x)
-        device, vectors = gram.device, sums.offsets
-        most = _GPU_BLOCK if device.kind == "gpu" else _BLOCK
-        size = padded(min(max(most // vectors, 128), most // (4 * pairs) + 1, most // 512, -(-x.shape[0] // threads)))
+        count, stored = x.shape[0], self._vectors.shape[0]
+        crew = Crew("SVM prediction", devices_for(self.device, self.threads, stored * (x.size + 100 * count)))
+        ready, rooms = Each(self._prepared), dict[int, Any]()
+        vectors = pairs if self._kernel.name == "linear" and pairs < stored else stored
+        most, threads = 256 * setting("svm.block-kb"), 1 if count * vectors < _WORK_WORTH_THREADS else len(crew.members)
+        size = padded(min(max(most // vectors, 128), most // (4 * pairs) + 1, most // 512, -(-count // threads)))
 
-        def decide(firsts: range) -> list[np.ndarray]:
-            room, found = device.zeros(vectors * size, gram.dtype), []
-            for first in firsts:
-                samples = x[first : first + size]
-                width = padded(samples.shape[0])
-                rows, out = room[: vectors * width].reshape(-1, width), device.zeros(pairs * width, np.float64)
-                gram.fill_for(self._scaling.applied(samples) if self._scaling else samples, rows)
-                device.operation("gram").add_rows(
-                    rows, sums._replace(offsets=device.put(np.arange(pairs) * width)), out
-                )
-                decisions = device.get(out).reshape(pairs, -1)[:, : samples.shape[0]].T + self._intercepts
-                if not np.isfinite(decisions).all():
-                    raise DataError("the kernel's values overflow; scale the samples as those in training were")
-                found.append(finish(decisions))
-            return found
+        def load(member: int, blocks: range) -> tuple[Any, np.ndarray, int]:
+            samples, (gram, _) = x[blocks.start * size : blocks.stop * size], ready[crew.members[member]]
+            width = padded(samples.shape[0])
+            samples = self._scaling.applied(samples) if self._scaling else samples
+            return gram.load(samples, vectors), np.arange(pairs) * width, width
 
-        firsts = range(0, x.shape[0], size)
-        if threads == 1 or x.shape[0] * vectors < _BLOCK:
-            return np.concatenate(decide(firsts))
-        step = -(-len(firsts) // threads)
-        with ThreadPoolExecutor(threads) as pool:
-            parts = pool.map(decide, (firsts[at : at + step] for at in range(0, len(firsts), step)))
-            return np.concatenate([block for part in parts for block in part])
+        def compute(member: int, _: range, loaded: tuple[Any, Any, int]) -> Any:
+            (samples, offsets, width), (gram, sums) = loaded, ready[device := crew.members[member]]
+            if len(rooms.get(member, ())) < vectors * width:
+                rooms[member] = device.zeros(vectors * width, gram.dtype)
+            rows, out = rooms[member][: vectors * width].reshape(-1, width), device.zeros(pairs * width, np.float64)
+            gram.fill_for(samples, rows)
+            device.operation("gram").add_rows(rows, sums._replace(offsets=offsets), out)
+            return out.reshape(pairs, -1)
+
+        def decide(_: int, blocks: range, out: np.ndarray) -> np.ndarray:
+            decisions = out[:, : count - blocks.start * size].T + self._intercepts
+            if not np.isfinite(decisions).all():
+                raise DataError("the kernel's values overflow; scale the samples as those in training were")
+            return finish(decisions)
+
+        heights, features = np.minimum(size, count - np.arange(0, count, size)), x.size / count
+        sizes, footprints = heights * vectors * (features + 100), heights * 8 * (vectors + pairs + features)
+        return np.concatenate(crew.run(sizes.tolist(), footprints.tolist(), Stages(load, compute, decide)))
 
     def decision_function(self, X: Any) -> np.ndarray:
         return self._in_blocks(X, lambda decisions: decisions)

@@ -13,10 +13,11 @@ from manystream.kernels import padded
 from manystream.kernels.smo import FAR
 from manystream.kernels.sparse import starts_of
 from manystream.runtime.errors import DataError
+from manystream.runtime.settings import setting
 from manystream.svm.cache import RowCache
 from manystream.svm.gram import GivenGram, Gram, launch, padded_ids
 
-_SMALLEST_SET, _LARGEST_SET = 384, 1024  # on a CPU it is an eighth of the problem, within these
+_LARGEST_SET = 1024  # on a CPU it is an eighth of the problem, if that is less
 _TIGHTENING = 0.02  # a round takes the working set's violation down to this share of the problem's
 _STEPS_A_ROUND, _VARIABLES_A_BATCH, _FEWEST_ROWS = 50_000, 1 << 22, 64
 
@@ -84,7 +85,8 @@ class Solver:
             np.transpose(np.triu_indices(len(groups), 1)),
         )
         eighth = padded(int(np.sort(self._widths)[-2:].sum()) // 8, 32)
-        self._size = _LARGEST_SET if gram.device.kind == "gpu" else min(max(eighth, _SMALLEST_SET), _LARGEST_SET)
+        least = _LARGEST_SET if gram.device.kind == "gpu" else setting("svm.least-working-set")
+        self._size = min(max(eighth, least), _LARGEST_SET)
         self._caches: dict[int, RowCache] = {}
         self._room = self._device.zeros(0, gram.dtype)
 

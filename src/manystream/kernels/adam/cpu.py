@@ -16,6 +16,7 @@ from manystream.kernels.native.vector import (
     splat,
     store,
 )
+from manystream.runtime.trace import Cost
 
 # The length is summed in a fixed number of sections, so that it does not depend on the number of threads.
 _SECTIONS = 64
@@ -73,4 +74,5 @@ def clip(gradient: Array, controls: Array, scale: Array) -> None:
 
 
 def update(weights: Array, gradient: Array, mean: Array, square: Array, controls: Array, scale: Array) -> None:
-    _update(len(weights), weights, gradient, mean, square, controls, scale)
+    passes = 5 if square is None else 7
+    _update(len(weights), weights, gradient, mean, square, controls, scale, cost=lambda: Cost(passes * weights.nbytes))

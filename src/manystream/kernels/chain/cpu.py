@@ -20,6 +20,7 @@ from manystream.kernels.native.vector import (
     store,
 )
 from manystream.kernels.sparse import NEVER
+from manystream.runtime.trace import Cost
 
 
 @called
@@ -100,18 +101,27 @@ def room_needed(labels: int, tokens: int, slots: int, lanes: int = LANES) -> int
     return numbers * LANES // lanes
 
 
+def _cost(chains: Chains, scores: Array, products: int) -> Cost:
+    """Each of the `products` takes a vector through the transitions, at every token."""
+    return Cost(2 * scores.nbytes, 2 * products * len(scores) * chains.labels**2, f"fp{8 * scores.itemsize}")
+
+
 def posteriors(
     chains: Chains, scores: Array, transitions: Array, pairs: Array, gold: Array, weights: Array, losses: Array
 ) -> None:
     count, lanes = len(chains.pieces) - 1, 4 * LANES // scores.itemsize
     room = Scratch(room_needed(chains.labels, chains.most_tokens, chains.most_slots, lanes))
     arrays = scores, transitions, pairs, gold, weights, losses
-    _posteriors.suiting(scores)(count, *chains[:6], *arrays, room, pieces=count)
+    _posteriors.suiting(scores)(
+        count, *chains[:6], *arrays, room, pieces=count, cost=lambda: _cost(chains, scores, 2 + (pairs is not None))
+    )
 
 
 def viterbi(chains: Chains, scores: Array, transitions: Array, path: Array, totals: Array = None) -> None:
     count = len(chains.pieces) - 1
-    _viterbi.suiting(scores)(count, *chains[:4], scores, transitions, path, totals, pieces=count)
+    _viterbi.suiting(scores)(
+        count, *chains[:4], scores, transitions, path, totals, pieces=count, cost=lambda: _cost(chains, scores, 1)
+    )
 
 
 def transfers(chains: Chains, scores: Array, transitions: Array, best: bool, out: Array) -> None:

@@ -10,6 +10,7 @@ import triton.language as tl
 
 from manystream.kernels import Array
 from manystream.kernels.chain import Chains
+from manystream.runtime.settings import setting
 
 _TOKENS_EACH = 128
 
@@ -183,8 +184,8 @@ def _transfer(
 
 def _shape(labels: int, width: int) -> dict[str, int]:
     block = triton.next_power_of_2(width)
-    rows = min(block, 4096 // block)
-    return {"LABELS": labels, "WIDTH": width, "ROWS": rows, "BLOCK": block, "num_warps": 1 if block <= 32 else 4}
+    rows, warps = min(block, 4096 // block), 1 if block <= 32 else setting("gpu.chain-warps")
+    return {"LABELS": labels, "WIDTH": width, "ROWS": rows, "BLOCK": block, "num_warps": warps}
 
 
 def _narrowed(chains: Chains, scores: Array) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ from manystream.kernels.native.vector import (
 )
 from manystream.kernels.rows import Table
 from manystream.kernels.softmax import ABSENT
+from manystream.runtime.trace import Cost
 
 
 @Kernel
@@ -207,8 +208,14 @@ def loss(
     (count, width), class_count = hidden.shape, len(classes.bounds) - 1
     ends, order = np.empty(class_count + 2, np.int32), np.empty(count, np.int32)
     _group(target_classes, count, class_count, ends, order)
+
+    def cost() -> Cost:
+        sizes, tokens, passes = np.diff(classes.bounds), np.diff(ends[:-1]), 1 if d_hidden is None else 3
+        rows = int(sizes[tokens > 0].sum()) * min(2, passes) + count * passes
+        return Cost(4 * width * rows, 2 * passes * width * int(sizes @ tokens))
+
     _loss(
         hidden, width, targets, ends, order, classes.bounds, class_count, *table, losses, d_hidden is not None,
         d_hidden, rates, extra, d_extra, 0 if extra is None else extra.shape[1],
-        Scratch((count + 3) * padded(classes.largest)), pieces=min(count, class_count) // 6,
+        Scratch((count + 3) * padded(classes.largest)), pieces=min(count, class_count) // 6, cost=cost,
     )  # fmt: skip

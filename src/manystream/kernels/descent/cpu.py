@@ -24,6 +24,7 @@ from manystream.kernels.native.vector import (
     splat,
     store,
 )
+from manystream.runtime.trace import Cost
 
 _SLICES = 64
 _BLOCKS_WORTH_A_THREAD = 64
@@ -194,7 +195,7 @@ def advance(
     with together(_team_for(vectors, threads)):
         _advance(
             *vectors.history.shape[:2], *vectors, len(rows), np.array(rows, np.int64), numbers, step_row, sums,
-            pieces=_SLICES,
+            pieces=_SLICES, cost=lambda: Cost((20 + 2 * len(rows)) * len(vectors.x), 2 * len(rows) * len(vectors.x)),
         )  # fmt: skip
     return Norms(*sums.sum(axis=0)[:4].tolist())
 
@@ -208,6 +209,7 @@ def accept(
         _accept(
             *vectors.history.shape[:2], *vectors, len(rows), np.array(rows, np.int64), change_row, numbers, sums,
             Scratch(2 * BLOCK), pieces=_SLICES,
+            cost=lambda: Cost((24 + 2 * len(rows)) * len(vectors.x), 4 * len(rows) * len(vectors.x)),
         )  # fmt: skip
     totals = sums.sum(axis=0)
     return totals[0, 0], totals[0, 1], totals[1:]

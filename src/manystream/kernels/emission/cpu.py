@@ -6,6 +6,7 @@ from manystream.kernels.native.doubles import exp_double, filled, log_double
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.vector import Doubles, Ints, Vector, inlined, larger, load, share, shifted, store
 from manystream.kernels.sparse import NEVER
+from manystream.runtime.trace import Cost
 
 _STRETCH = 64  # observations whose weights stay in the first cache while each feature is summed
 
@@ -148,8 +149,13 @@ def _by_symbol(
                 store(row, at, load(entry, at))
 
 
+def _cost(x: Array, columns: Array, terms: int) -> Cost:
+    return Cost(x.nbytes + columns.nbytes, 2 * terms * columns.size, "fp64")
+
+
 def score(x: Array, densities: Densities, out: Array) -> None:
-    _score(*x.shape, out.shape[1], x, *densities, out)
+    terms = len(densities.factors) + x.shape[1] * (densities.form != LINEAR)
+    _score(*x.shape, out.shape[1], x, *densities, out, cost=lambda: _cost(x, out, terms))
 
 
 def mix(components: Array, out: Array) -> None:
@@ -161,7 +167,16 @@ def spread(posteriors: Array, shares: Array) -> None:
 
 
 def moments(x: Array, weights: Array, centres: Array, out: Array) -> None:
-    _moments(*x.shape, out.shape[1], x, weights, centres, len(out) > 1 + 2 * x.shape[1], out)
+    _moments(
+        *x.shape,
+        out.shape[1],
+        x,
+        weights,
+        centres,
+        len(out) > 1 + 2 * x.shape[1],
+        out,
+        cost=lambda: _cost(x, weights, len(out)),
+    )
 
 
 def look_up(symbols: Array, table: Array, out: Array) -> None:

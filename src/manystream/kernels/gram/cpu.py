@@ -31,8 +31,10 @@ from manystream.kernels.native.vector import (
     store,
     words_at,
 )
+from manystream.runtime.settings import setting
+from manystream.runtime.trace import Cost
 
-_ROWS, _MOST_COLUMNS, _CHUNK_BYTES = 32, 512, 400_000
+_ROWS, _MOST_COLUMNS = 32, 512
 _LENGTH = 45_000  # of a point in int16: by the Cauchy-Schwarz inequality, no product then passes 2³¹
 _DENSE, _SCALES, _NORMS, _STARTS, _IDS, _VALUES = range(6)
 _LEAST_EXPONENT = -80.0  # keeps denormal floats away
@@ -237,14 +239,25 @@ def fill(
     left: Points, rows: Array, right: Points, columns: Array, function: Function, out: Array, slots: Array
 ) -> None:
     depth, size, most, width = left.dense.shape[1], out.itemsize, right.extra, out.shape[1]
-    chunk = min(_MOST_COLUMNS, width, max(64, _CHUNK_BYTES // (size * depth + 1) // 32 * 32))
+    chunk = min(_MOST_COLUMNS, width, max(64, 1000 * setting("svm.chunk-kb") // (size * depth + 1) // 32 * 32))
     room = ((chunk + _ROWS) * depth + chunk * _ROWS) * size // 4 + 2 * (3 * chunk + _ROWS + 7 * most + 8)
+    form, values = f"fp{8 * size}" if left.scales is None else "int16", rows.size * width
+    cost = Cost(
+        size * (values + depth * (rows.size + columns.size)), 2 * values * depth * (1 + (form == "int16")), form
+    )
     _fill.suiting(out)(
         FP32 if left.scales is None else INT16, depth, chunk, *rows.shape, width, _addresses(left), left.dense, rows,
         _addresses(right), right.dense, columns, most, np.array(function, float), slots, out, Scratch(room),
-        pieces=len(rows) * width // chunk,
+        pieces=len(rows) * width // chunk, cost=lambda: cost,
     )  # fmt: skip
 
 
 def add_rows(rows: Array, sums: Sums, target: Array) -> None:
-    _add_rows.suiting(rows)(rows, rows.shape[1], len(sums.offsets), *sums, target, pieces=len(sums.offsets))
+    count, width = len(sums.offsets), rows.shape[1]
+
+    def cost() -> Cost:
+        return Cost(
+            width * (rows.itemsize * len(np.unique(sums.slots)) + 16 * count), 2 * width * len(sums.slots), "fp64"
+        )
+
+    _add_rows.suiting(rows)(rows, width, count, *sums, target, pieces=count, cost=cost)

@@ -12,6 +12,7 @@ import numpy as np
 from manystream.kernels import LANES, Array
 from manystream.kernels.native.launch import Kernel, Scratch, empty
 from manystream.kernels.native.tiles import (
+    FORMAT_NAMES,
     FORMATS,
     FP32,
     INT16,
@@ -33,12 +34,13 @@ from manystream.kernels.native.vector import (
     splat,
     store,
 )
+from manystream.runtime.settings import setting
+from manystream.runtime.trace import Cost
 
 _LENGTH = 32767.0
 _TINY = 1e-30  # keeps the length of a zero row above zero
 _TILE_WIDTH = TILE_PANELS * LANES
-_BLOCK_ROWS = 32  # rows on the left that stay in cache while the panels pass by
-_BLOCK_DEPTH = 128  # words of a panel that stay in cache while a packed left operand passes by
+_ROWS_A_PIECE, _PACKED_ROWS = 32, 128
 
 
 class Packed(NamedTuple):
@@ -123,8 +125,9 @@ def _pack_rows(
 @Kernel
 def _multiply(
     part: int, parts: int, form: int, left: Floats, rows: int, right: Floats, right_scales: Floats, depth: int,
-    width: int, out: Floats, accumulate: int, scales: Floats,
+    width: int, out: Floats, accumulate: int, block_rows: int, scales: Floats,
 ) -> None:  # fmt: skip
+    """`block_rows` on the left stay in cache while the panels pass by."""
     # Parts are runs of rows while there are enough to fill tiles, and runs of panels otherwise.
     first_row, bottom, first_panel, last_panel = 0, rows, 0, width // LANES
     if rows >= 8 * parts:
@@ -132,10 +135,10 @@ def _multiply(
         first_row, bottom = 4 * first, min(4 * last, rows)
     else:
         first_panel, last_panel = share(last_panel, part, parts)
-    for top in range(first_row, bottom, _BLOCK_ROWS):
-        count, a = min(_BLOCK_ROWS, bottom - top), shifted(left, top * depth)
+    for top in range(first_row, bottom, block_rows):
+        count, a = min(block_rows, bottom - top), shifted(left, top * depth)
         if form != FP32:
-            a = shifted(scales, _BLOCK_ROWS)
+            a = shifted(scales, block_rows)
             for i in range(count):
                 scales[i] = _narrow_row(form, shifted(left, (top + i) * 2 * depth), 2 * depth, shifted(a, i * depth))
         for panel in range(first_panel, last_panel, TILE_PANELS):
@@ -157,8 +160,9 @@ def _multiply(
 @Kernel
 def _multiply_packed(
     part: int, parts: int, form: int, left: Floats, left_scales: Floats, rows: int, right: Floats,
-    right_scales: Floats, depth: int, width: int, out: Floats, accumulate: int,
+    right_scales: Floats, depth: int, width: int, out: Floats, accumulate: int, block_depth: int,
 ) -> None:  # fmt: skip
+    """`block_depth` words of a panel stay in cache while the left operand passes by."""
     # Parts are runs of the wider operand's panels, so a thread mostly reads what it packed itself.
     first_row, last_row, first_column, last_column = 0, rows, 0, width
     if rows > width:
@@ -167,12 +171,12 @@ def _multiply_packed(
     else:
         first, last = share(-(-width // _TILE_WIDTH), part, parts)
         first_column, last_column = first * _TILE_WIDTH, min(last * _TILE_WIDTH, width)
-    for block in range(first_row, last_row, 4 * _BLOCK_ROWS):
+    for block in range(first_row, last_row, _PACKED_ROWS):
         for column in range(first_column, last_column, _TILE_WIDTH):
             panels = min(_TILE_WIDTH, last_column - column) // LANES
-            for k in range(0, depth, _BLOCK_DEPTH):
+            for k in range(0, depth, block_depth):
                 row = block
-                while row < min(block + 4 * _BLOCK_ROWS, last_row):
+                while row < min(block + _PACKED_ROWS, last_row):
                     lane = row % LANES
                     height = tile_height(form, LANES - lane)
                     multiply_tile(
@@ -180,7 +184,7 @@ def _multiply_packed(
                         (
                             shifted(left, (row - lane) * depth + k * LANES + lane), 1, LANES, shifted(left_scales, row),
                             shifted(right, column * depth + k * LANES), depth, shifted(right_scales, column),
-                            min(_BLOCK_DEPTH, depth - k), shifted(out, row * width + column), width, accumulate + k,
+                            min(block_depth, depth - k), shifted(out, row * width + column), width, accumulate + k,
                         ),
                     )  # fmt: skip
                     row += height
@@ -204,17 +208,22 @@ def pack(matrix: Array, precision: str, transpose: bool = False, reuse: Packed |
     panels = empty(shape) if reuse is None else reuse.panels.ravel()[: math.prod(shape)].reshape(shape)
     scales = empty(columns)
     if transpose:
-        _pack_rows(form, matrix, *matrix.shape, panels, scales, Scratch(LANES * depth), pieces=columns // _BLOCK_ROWS)
+        _pack_rows(form, matrix, *matrix.shape, panels, scales, Scratch(LANES * depth), pieces=columns // _ROWS_A_PIECE)
     else:
         _pack_columns(form, matrix, *matrix.shape, panels, scales)
     return Packed(panels, scales, form)
 
 
+def _cost(left: Array, right: Packed, out: Array, accumulate: bool) -> Cost:
+    operations = 2 * out.size * right.panels.shape[1] * (1 if right.form == FP32 else 2)
+    return Cost(left.nbytes + right.panels.nbytes + out.nbytes * (1 + accumulate), operations, FORMAT_NAMES[right.form])
+
+
 def multiply(left: Array, right: Packed, out: Array, accumulate: bool = False) -> None:
-    (rows, width), depth = out.shape, right.panels.shape[1]
+    (rows, width), depth, block = out.shape, right.panels.shape[1], setting("products.rows")
     _multiply(
-        right.form, left, rows, right.panels, right.scales, depth, width, out, accumulate,
-        Scratch(_BLOCK_ROWS * (depth + 1)), pieces=rows // _BLOCK_ROWS,
+        right.form, left, rows, right.panels, right.scales, depth, width, out, accumulate, block,
+        Scratch(block * (depth + 1)), pieces=rows // _ROWS_A_PIECE, cost=lambda: _cost(left, right, out, accumulate),
     )  # fmt: skip
 
 
@@ -222,7 +231,8 @@ def multiply_transposed(left: Packed, right: Packed, out: Array, accumulate: boo
     (rows, width), depth = out.shape, right.panels.shape[1]
     _multiply_packed(
         right.form, left.panels, left.scales, rows, right.panels, right.scales, depth, width, out, accumulate,
-        pieces=max(rows, width) // LANES,
+        setting("products.depth"), pieces=max(rows, width) // LANES,
+        cost=lambda: _cost(left.panels, right, out, accumulate),
     )  # fmt: skip
 
 

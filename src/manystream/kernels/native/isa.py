@@ -3,6 +3,8 @@
 from llvmlite import binding
 from numba.core import codegen, config
 
+from manystream.runtime.settings import setting
+
 _enabled = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 FEATURES = frozenset(name[1:] for name in _enabled.split(",") if name.startswith("+"))
 CPU_NAME: str = config.CPU_NAME or binding.get_host_cpu_name()
@@ -18,6 +20,8 @@ WIDE_TILES = AVX512
 
 def fastest_precision() -> str:
     """The operand format that multiplies fastest here."""
+    if (chosen := setting("products.format")) != "auto":
+        return chosen
     # Intel cores run the bf16 dot product at half the rate of the int16 one or less; AMD's run both alike.
     if BF16 and CPU_NAME.startswith("znver"):
         return "bf16"

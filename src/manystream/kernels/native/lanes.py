@@ -15,6 +15,7 @@ from manystream.kernels.native.vector import (
     each,
     emit_address,
     emit_call,
+    emit_shuffle,
     emit_splat,
     unary,
 )
@@ -109,6 +110,31 @@ def gather(typing: Any, pointer: Any, places: Any) -> Any:
         return result
 
     return VECTOR(pointer, VECTOR), lower
+
+
+def emit_transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """Each round swaps one bit of the row's number with the same bit of the lane's."""
+    for bit in (1, 2, 4, 8):
+        lows = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
+        highs = [lane + LANES if lane & bit else lane + bit for lane in range(LANES)]
+        rows = [emit_shuffle(builder, rows[i & ~bit], rows[i | bit], highs if i & bit else lows) for i in range(LANES)]
+    return rows
+
+
+@intrinsic
+def transpose(typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
+    """Of a block of 16 by 16 floats."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def row(which: int, number: int) -> Any:
+            pointer, stride = values[2 * which : 2 * which + 2]
+            return emit_address(builder, pointer, builder.mul(stride, stride.type(number)))
+
+        rows = [builder.load(row(0, number), align=4) for number in range(LANES)]
+        for number, column in enumerate(emit_transposed(builder, rows)):
+            builder.store(column, row(1, number), align=4)
+
+    return types.void(source, types.intp, target, types.intp), lower
 
 
 @intrinsic

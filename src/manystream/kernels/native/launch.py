@@ -12,6 +12,7 @@ import inspect
 import math
 import sys
 import threading
+import time
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,9 @@ from numba import types
 
 from manystream.kernels.native import isa
 from manystream.kernels.native.compiling import c_function
+from manystream.runtime import trace
+from manystream.runtime.settings import setting
+from manystream.runtime.trace import Cost
 
 MAX_ARGUMENTS = 20
 MOST_PARTS_EACH = 8
@@ -93,6 +97,17 @@ class Scratch(NamedTuple):
     size: int
 
 
+class Call(NamedTuple):
+    kernel: "Kernel"
+    arguments: tuple[Any, ...]
+    pieces: int
+    costing: Callable[[], Cost] | None
+
+    def cost(self) -> Cost:
+        """Unless the caller knows better, every array is passed over once."""
+        return self.costing() if self.costing else Cost(sum(getattr(own, "nbytes", 0) for own in self.arguments))
+
+
 @cache
 def _source_digest(module: str) -> str:
     """Of this folder, and of the other kernel modules from which `module` imports functions."""
@@ -119,6 +134,10 @@ class Kernel:
         # Numba's cache notices edits to the kernel's own file only, so a digest of its helpers' files goes into
         # the name under which it is cached.
         function.__qualname__ += "_" + _source_digest(function.__module__)
+
+    @property
+    def name(self) -> str:
+        return f"{self._function.__module__.split('.')[2]}.{self._function.__name__.lstrip('_')}"
 
     def suiting(self, array: np.ndarray) -> "Kernel":
         """For a float64 array, the same source with `Doubles` in place of `Floats`."""
@@ -160,17 +179,26 @@ class Kernel:
         return words
 
     def run(self, part: int, parts: int, *arguments: Any) -> None:
-        """Do one part on this thread."""
+        """Do one part on this thread, unseen by a profile."""
         scratch = _arena.scratch(_scratch_size(arguments))
         self.entry(part, parts, *self.words(arguments, scratch))
 
-    def __call__(self, *arguments: Any, pieces: int = 1) -> None:
-        """A job that can be cut into more `pieces` than threads, at no cost, lets a quick thread help a slow one."""
-        tape = _recording.get()
-        if tape is None:
+    def __call__(self, *arguments: Any, pieces: int = 1, cost: Callable[[], Cost] | None = None) -> None:
+        """A job that can be cut into more `pieces` than threads, at no cost, lets a quick thread help a slow one.
+
+        `cost` is called only by a profile, after the kernel has run.
+        """
+        if (tape := _recording.get()) is not None:
+            tape.calls.append(Call(self, arguments, pieces, cost))
+        elif trace.timing:
+            self.compiled()
+            start = time.perf_counter()
             self.run(0, 1, *arguments)
+            end = time.perf_counter()
+            trace.timing.kernel(self.name, 1, end - start, Call(self, arguments, pieces, cost).cost())
+            trace.timing.span(f"thread {threading.get_ident()}", self.name, start, end)
         else:
-            tape.calls.append((self, arguments, pieces))
+            self.run(0, 1, *arguments)
 
 
 def _scratch_size(arguments: Iterable[Any]) -> int:
@@ -181,7 +209,7 @@ class Tape:
     """Recorded kernel calls. Keeps their arrays alive."""
 
     def __init__(self) -> None:
-        self.calls: list[tuple[Kernel, tuple[Any, ...], int]] = []
+        self.calls: list[Call] = []
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -193,9 +221,9 @@ class Tape:
 
     def for_thread(self, threads: int) -> tuple[np.ndarray, np.ndarray]:
         """A row for each call (parts for each thread, address, arguments), and the scratch room that they use."""
-        scratch = empty(_scratch_size(argument for _, arguments, _ in self.calls for argument in arguments))
+        scratch = empty(_scratch_size(argument for call in self.calls for argument in call.arguments))
         rows = np.zeros((len(self.calls), 2 + MAX_ARGUMENTS), np.int64)
-        for row, (kernel, arguments, pieces) in zip(rows, self.calls, strict=True):
-            each = 1 if threads == 1 else min(MOST_PARTS_EACH, max(1, pieces // threads))
+        for row, (kernel, arguments, pieces, _) in zip(rows, self.calls, strict=True):
+            each = 1 if threads == 1 else min(setting("team.parts"), max(1, pieces // threads))
             row[: 2 + len(arguments)] = each, kernel.compiled().address, *kernel.words(arguments, scratch)
         return rows, scratch

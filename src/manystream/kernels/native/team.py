@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,8 @@ from numba.extending import intrinsic
 
 from manystream.kernels.native import isa
 from manystream.kernels.native.launch import MAX_ARGUMENTS, MOST_PARTS_EACH, Kernel, Tape, empty
-from manystream.kernels.native.vector import Words, emit_call, inlined, shifted
+from manystream.kernels.native.vector import Words, address_of, emit_call, inlined, shifted
+from manystream.runtime import trace
 
 _WORD = ir.IntType(64)
 _SPINS_BEFORE_YIELD = 2000
@@ -61,6 +63,11 @@ def _poll(typing: Any, counter: Any) -> Any:
     return types.int64(counter), lower
 
 
+@intrinsic
+def _ticks(typing: Any) -> Any:
+    return types.int64(), lambda c, builder, s, v: emit_call(builder, "llvm.readcyclecounter", _WORD)
+
+
 @inlined
 def _wait(counters: Words, arrivals: int, give_way: int) -> bool:
     """Spin until `arrivals` threads have arrived in all. False if the run was aborted."""
@@ -88,15 +95,31 @@ def _share_out(call: Words, each: int, thread: int, threads: int, claims: Words,
 
 
 @Kernel
-def _replay(thread: int, threads: int, rows: Words, calls: int, repeats: int, counters: Words, give_way: int) -> None:
+def _replay(
+    thread: int, threads: int, rows: Words, calls: int, repeats: int, counters: Words, give_way: int, clocks: Words
+) -> None:
+    """`clocks`, if given, gets three counts of ticks for each call: its total, and its last start and end."""
     for turn in range(1, repeats * calls + 1):
-        row = shifted(rows, (turn - 1) % calls * (MAX_ARGUMENTS + 2))
+        row, start = shifted(rows, (turn - 1) % calls * (MAX_ARGUMENTS + 2)), _ticks() if address_of(clocks) else 0
         if row[0] == 1:
             _call(shifted(row, 1), thread, threads)
         else:
             _share_out(shifted(row, 1), row[0], thread, threads, shifted(counters, _CLAIMS), turn)
+        if address_of(clocks):
+            own, end = shifted(clocks, (turn - 1) % calls * 3), _ticks()
+            own[0], own[1], own[2] = own[0] + end - start, start, end
         if threads > 1 and not _wait(counters, turn * threads, give_way):
             return
+
+
+@Kernel
+def _read_ticks(part: int, parts: int, out: Words) -> None:
+    out[0] = _ticks()
+
+
+def _moment() -> tuple[int, float]:
+    _read_ticks.run(0, 1, out := np.zeros(1, np.int64))
+    return int(out[0]), time.perf_counter()
 
 
 def _yield_address() -> int:
@@ -119,8 +142,10 @@ class Team:
         threads = len(self._copies)
         counters = empty(_CLAIMS + threads * MOST_PARTS_EACH, np.int64)
         counters[:] = 0
+        clocks = np.zeros((threads, len(self._tape.calls) + 3, 3), np.int64) if trace.timing else [None] * threads
+        began = _moment() if trace.timing else (0, 0.0)
         own, *others = (
-            (thread, threads, rows, len(rows), repeats, counters, self._give_way)
+            (thread, threads, rows, len(rows), repeats, counters, self._give_way, clocks[thread])
             for thread, (rows, _) in enumerate(self._copies)
         )
         helpers = []
@@ -136,6 +161,20 @@ class Team:
         finally:
             for helper in helpers:
                 helper.join()
+        if trace.timing:
+            self._record(trace.timing, np.asarray(clocks), repeats, began)
+
+    def _record(self, recording: trace.Recording, clocks: np.ndarray, repeats: int, began: tuple[int, float]) -> None:
+        """The timeline shows only the last repeat's kernels."""
+        (first_tick, start), (last_tick, end) = began, _moment()
+        tick = (end - start) / max(1, last_tick - first_tick)
+        for call, total in zip(self._tape.calls, clocks[..., 0].sum(axis=0).tolist(), strict=False):
+            recording.kernel(call.kernel.name, repeats, total * tick, call.cost())
+        for thread, own in enumerate(clocks):
+            recording.worker("kernel teams", track := f"team thread {thread}", own[:, 0].sum() * tick, end - start)
+            recording.span(track, f"{repeats} x {len(self._tape.calls)} kernels", start, end)
+            for call, span in zip(self._tape.calls, (start + (own[:, 1:] - first_tick) * tick).tolist(), strict=False):
+                recording.span(track, call.kernel.name, *span)
 
 
 @contextmanager

@@ -32,6 +32,7 @@ from manystream.kernels.native.vector import (
 
 FP32, INT16, BF16 = range(3)
 FORMATS = {"fp32": FP32, "int16": INT16, "bf16": BF16}
+FORMAT_NAMES = list(FORMATS)
 
 # The tallest tile. AVX2's int16 product needs registers for its intermediate results.
 FLOAT_ROWS = 8 if isa.WIDE_TILES else 6

@@ -8,12 +8,15 @@ import torch
 
 from manystream.kernels import Array
 from manystream.kernels.matmul.gpu import DTYPES
+from manystream.runtime import trace
 
 
 class Memory:
     def __init__(self, precision: str, device: str = "cuda") -> None:
         self._dtype, self._device = DTYPES[precision], torch.device(device)
-        self._side = torch.cuda.Stream() if self._device.type == "cuda" else None
+        self._side = torch.cuda.Stream(device) if self._device.type == "cuda" else None
+        if trace.timing and self._side:
+            trace.timing.watch_gpus()
 
     def empty(self, *shape: int, exact: bool = False) -> Array:
         return torch.empty(shape, dtype=torch.float32 if exact else self._dtype, device=self._device)
@@ -70,7 +73,7 @@ class Loop:
             self._step()
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream):
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):  # others may drive other GPUs
             self._step()
         self._advance = graph.replay
 

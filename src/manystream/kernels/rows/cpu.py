@@ -5,6 +5,7 @@ from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.rowwise import adagrad_number, adagrad_row
 from manystream.kernels.native.vector import Floats, Ints, load, prefetch, share, shifted, splat, store
 from manystream.kernels.rows import Table
+from manystream.runtime.trace import Cost
 
 
 @Kernel
@@ -62,11 +63,11 @@ def _update(
 
 
 def take(weights: Array, ids: Array, out: Array) -> None:
-    _take(weights, ids, out, *out.shape)
+    _take(weights, ids, out, *out.shape, cost=lambda: Cost(2 * out.nbytes))
 
 
 def put(weights: Array, ids: Array, values: Array) -> None:
-    _put(weights, ids, values, *values.shape)
+    _put(weights, ids, values, *values.shape, cost=lambda: Cost(2 * values.nbytes))
 
 
 def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:
@@ -75,4 +76,7 @@ def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:
 
 def update(table: Table, ids: Array, gradient: Array, bias_gradient: Array, rates: Array, scale: Array) -> None:
     first_use = np.full(len(table.weights), -1, np.int32)
-    _update(*table, table.bias is not None, ids, gradient, *gradient.shape, bias_gradient, rates, scale, first_use)
+    _update(
+        *table, table.bias is not None, ids, gradient, *gradient.shape, bias_gradient, rates, scale, first_use,
+        cost=lambda: Cost(gradient.nbytes + 2 * gradient[0].nbytes * len(np.unique(ids)), 4 * gradient.size),
+    )  # fmt: skip

@@ -26,6 +26,7 @@ from manystream.kernels.native.vector import (
     store,
 )
 from manystream.kernels.sparse import NEVER, Pairs, Rows, Table
+from manystream.runtime.trace import Cost
 
 _ENTRIES_AHEAD = 128
 _ATTRIBUTES_AHEAD = 24
@@ -217,9 +218,19 @@ def _count_pairs(
     found[0] = pairs
 
 
+def _cost(table: Table, attributes: np.ndarray, counts: np.ndarray, scores: np.ndarray, passes: int) -> Cost:
+    singles = np.maximum(attributes - table.full, 0)
+    pairs = table.pair_starts.take(singles + 1, mode="clip") - table.pair_starts[singles]
+    weights = np.where(attributes < table.full, table.depth * table.labels, pairs)
+    return Cost(4 * int(passes * weights.sum() + counts.sum()) + scores.nbytes, 2 * int(weights @ counts))
+
+
 def gather(rows: Rows, table: Table, weights: Array, out: Array) -> None:
     assert out.size == rows.height * table.depth * padded(table.labels)
-    _gather(rows.height, *rows, *table, weights, out, pieces=rows.height // 512)
+    _gather(
+        rows.height, *rows, *table, weights, out, pieces=rows.height // 512,
+        cost=lambda: _cost(table, *np.unique(rows.ids, return_counts=True), out, 1),
+    )  # fmt: skip
 
 
 def indexer(table: Table) -> Callable[[Rows], Postings]:
@@ -229,14 +240,17 @@ def indexer(table: Table) -> Callable[[Rows], Postings]:
         found, attributes, starts, places = (np.empty(len(rows.ids) + 1, np.int32) for _ in range(4))
         groups = np.zeros(2 * _COUNTS_KEPT_APART + 1, np.int64)
         values = None if rows.values is None else np.empty_like(rows.values)
-        _transpose.run(0, 1, rows.height, *rows, table.full, marks, found, groups, attributes, starts, places, values)
+        _transpose(rows.height, *rows, table.full, marks, found, groups, attributes, starts, places, values)
         return Postings(attributes[: groups[-1]].copy(), starts[: groups[-1] + 1].copy(), places, values)
 
     return index
 
 
 def scatter(postings: Postings, table: Table, residuals: Array, gradient: Array) -> None:
-    _scatter(len(postings.attributes), *postings, *table, residuals, gradient, pieces=len(postings.rows) // 8192)
+    _scatter(
+        len(postings.attributes), *postings, *table, residuals, gradient, pieces=len(postings.rows) // 8192,
+        cost=lambda: _cost(table, postings.attributes, np.diff(postings.starts), residuals, 2),
+    )  # fmt: skip
 
 
 def count_pairs(rows: Rows, attributes: int, items: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Pairs:
