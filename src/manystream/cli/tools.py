@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from manystream import __version__, lm
-from manystream.cli import crf, dbn, hmm, svm, vad
+from manystream.cli import crf, dbn, hmm, profile, svm, vad
 from manystream.cli.shared import Device, Json, Model, ModelEncoding, Threads, report
+from manystream.runtime import settings
 from manystream.runtime.devices import pick_device, pick_threads, why_no_gpu
 from manystream.runtime.errors import DeviceError
 from manystream.runtime.progress import Progress
@@ -112,7 +113,12 @@ def _version(package: str) -> str:
         return "not installed"
 
 
-def doctor(device: Device = "auto", threads: Threads = None, as_json: Json = False) -> None:
+def doctor(
+    calibrate: Annotated[bool, typer.Option("--calibrate", help="Measure the machine's speed instead.")] = False,
+    device: Device = "auto",
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
     """Describe this machine, and check every kernel on it against the plain reference."""
     from manystream.kernels.native import isa
 
@@ -125,6 +131,14 @@ def doctor(device: Device = "auto", threads: Threads = None, as_json: Json = Fal
     facts |= {package: _version(package) for package in ("numpy", "numba", "torch", "triton")}
     facts["cpu"] = f"{isa.CPU_NAME}, {vectors}, {pick_threads(threads)} threads, {isa.fastest_precision()} products"
     facts["gpu"] = f"none ({reason})" if (reason := why_no_gpu()) else sys.modules["torch"].cuda.get_device_name()
+    facts["tuned"] = " ".join(f"{name}={value}" for name, value in settings.stored().items()) or "nothing"
+    if calibrate:
+        with Progress(True) as progress, progress.explaining_delay("measuring this machine"):
+            figures = profile.calibration(device, pick_threads(threads))
+        report(facts | figures if as_json else facts, as_json)
+        if not as_json:
+            profile.show_calibration(figures)
+        return
     with Progress(True) as progress, progress.explaining_delay("compiling kernels for this machine"):
         checks = [
             (name, check)
