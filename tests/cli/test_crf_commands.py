@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 
 
 def test_train_tag_eval_info_export(folder, tmp_path):
-    model, flags = tmp_path / "model", ["--template", "template", "--l2", 0.5, "--dev", "test"]
+    model, flags = tmp_path / "model", ["--template", "template", "--l2", 0.5, "--valid", "test"]
     trained = results("crf", "train", "-", "-o", model, *flags, input=columns_text(*TRAIN), cwd=folder)
     assert model.read_bytes() == (folder / "model").read_bytes()
     assert trained["iterations"] == len(trained["history"])
@@ -39,7 +39,7 @@ def test_train_tag_eval_info_export(folder, tmp_path):
     assert first["nbest"][0] == {"labels": labels[0], "probability": first["probability"]}
 
     scores = results("crf", "eval", model, folder / "test")
-    assert scores["f1"] == trained["history"][-1]["dev_f1"] > 0.9
+    assert scores["f1"] == trained["history"][-1]["valid_f1"] > 0.9
     assert scores["types"].keys() == {"NP", "VP"}
     assert f"{scores['types']['NP']['f1']:.2%}" in run("crf", "eval", model, folder / "test").stdout
 

@@ -43,7 +43,7 @@ def test_a_bad_picture_does_not_stop_the_others(tmp_path, recognizer_file):
     ("arguments", "message"),
     [
         ("train {data} -o m --hidden 5,many", "--hidden cannot be"),
-        ("train {data} -o m --trainer cg --rate 1", "leave --rate out"),
+        ("train {data} -o m --trainer cg --learning-rate 1", "leave --learning-rate out"),
         ("train {data} -o m --hidden 60000,60000,60000,60000 --device cpu", "too much"),
         ("train {data} -o {data}", "letters.npz"),
         ("eval {data} {data}", "letters.npz"),

@@ -117,10 +117,10 @@ def test_checkpoints_of_version_1_resume(spark, tmp_path, capsys):
 @pytest.mark.parametrize("options", [{"l2": 0.5}, {"l1": 0.2, "layout": "seen"}])
 def test_a_crf_reaches_the_same_optimum(spark, tmp_path, options):
     (data := tmp_path / "data").write_text(columns_text(*corpus(200)), "utf-8")
-    options = options | {"template": EDGE_TEMPLATE, "dev": data, "tolerance": 1e-6, "checkpoint_every": 0}
+    options = options | {"template": EDGE_TEMPLATE, "valid": data, "tolerance": 1e-6, "checkpoint_every": 0}
     ours, alone = cluster.train_crf(spark, data, tmp_path / "model", **options), crf.train(data, **options)
     assert (ours.features, ours.objective) == (alone.features, pytest.approx(alone.objective, rel=1e-4))
-    assert crf.load(tmp_path / "model").evaluate(data).f1 == ours.history[-1]["dev_f1"]
+    assert crf.load(tmp_path / "model").evaluate(data).f1 == ours.history[-1]["valid_f1"]
 
 
 def test_a_crf_resumes_with_other_workers(spark, tmp_path, capsys):

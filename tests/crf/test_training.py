@@ -94,9 +94,9 @@ def test_a_weight_of_two_is_a_sequence_twice_over():
 
 
 def test_the_development_set_is_scored_each_iteration():
-    result = train(dev=TEST[0], dev_labels=TEST[1], max_iterations=6)
-    assert [row["iteration"] for row in result.history if "dev_f1" in row] == [1, 2, 3, 4, 5, 6]
-    assert result.history[-1]["dev_f1"] == result.model.evaluate(*TEST).f1 > result.history[0]["dev_f1"]
+    result = train(valid=TEST[0], valid_labels=TEST[1], max_iterations=6)
+    assert [row["iteration"] for row in result.history if "valid_f1" in row] == [1, 2, 3, 4, 5, 6]
+    assert result.history[-1]["valid_f1"] == result.model.evaluate(*TEST).f1 > result.history[0]["valid_f1"]
 
 
 @pytest.mark.parametrize("layout", ["all", "seen"])

@@ -173,7 +173,7 @@ def test_stored_models_open(name):
 
 def test_a_stored_checkpoint_resumes(tmp_path, capsys):
     shutil.copy(STORED / "v1.model.checkpoint", tmp_path)
-    options = QUICK | {"hidden": "16", "epochs": 100, "batch": 10, "rate": 0.01, "distortion": 0}
+    options = QUICK | {"hidden": "16", "epochs": 100, "batch": 10, "learning_rate": 0.01, "distortion": 0}
     done = dbn.train(STORED / "letters.npz", tmp_path / "v1.model", resume=True, verbose=True, **options)
     assert "layer 1" not in capsys.readouterr().err
     assert done.error_rate == 0

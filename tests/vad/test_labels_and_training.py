@@ -76,6 +76,6 @@ def test_training_learns_the_users_own_meaning(tmp_path):
     for seed in range(4):
         soundfile.write(tmp_path / f"{seed}.wav", recording(seed=2 * seed), RATE)
         (tmp_path / f"{seed}.txt").write_text("0 1\n2.2 3.4\n4.9 6\n")
-    result = vad.train(tmp_path, model := tmp_path / "m", epochs=60, rate=0.004, device="cpu")
+    result = vad.train(tmp_path, model := tmp_path / "m", epochs=60, learning_rate=0.004, device="cpu")
     assert result.loss < 0.3 < result.loss_before
     assert vad.evaluate(tmp_path, model=model).f1 > 0.9 > 0.2 > vad.evaluate(tmp_path).f1

@@ -47,7 +47,7 @@ def train(
     template: Annotated[
         str | None, file_option("CRF++ or Wapiti templates. Default: built in.", "--template", "-t")
     ] = None,
-    dev: Annotated[str | None, file_option("Score this data after each iteration.", "--dev", "--valid")] = None,
+    valid: Annotated[str | None, file_option("Score this data after each iteration.", "--valid", "--dev")] = None,
     weights: Annotated[str | None, file_option("A weight for each sequence, one a line.")] = None,
     quiet: Quiet = False,
     as_json: Json = False,
@@ -57,7 +57,7 @@ def train(
     with reporting_interruption():
         result = trained(
             JOB_DECLARED,
-            flags | {"template": template, "dev": dev, "weights": weights, "verbose": not quiet},
+            flags | {"template": template, "valid": valid, "weights": weights, "verbose": not quiet},
             lambda **given: crf.train(data, model, **given),
             lambda spark, **given: cluster.train_crf(spark, data, model, **given),
         )

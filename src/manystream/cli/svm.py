@@ -84,10 +84,13 @@ def predict(
 
 
 @app.command()
-def export(model: Model, output: Output) -> None:
+def export(
+    model: Model, output: Annotated[str, file_option("The file to write.", "--output", "-o")], as_json: Json = False
+) -> None:
     """Write a model in LIBSVM's format."""
     check_outputs([output], [model])
     svm.load(model).save(output, "libsvm")
+    report({"model": output, "format": "libsvm"}, as_json)
 
 
 def describe(model: str, as_json: bool) -> None:

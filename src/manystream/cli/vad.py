@@ -138,7 +138,7 @@ def train(
 ) -> None:
     """Fit the network to your labelled recordings. Use it with --model."""
     with printing_warnings():
-        result = vad.train(audio, output, labels, verbose=not quiet, **flags)
+        result = vad.train(audio, output, labels=labels, verbose=not quiet, **flags)
     report(vars(result) | {"model": output}, as_json)
 
 

@@ -85,18 +85,18 @@ def _work(files: dict[str, Any], given: dict[str, Any], places: Places, member: 
             name: storage.fetched(value, scratch) if isinstance(value, str) else value for name, value in files.items()
         }
         given = given | ({"init": here.pop("init")} if "init" in here else {})
-        here["dev"] = None if member.rank else here["dev"]
-        layout, recipe, dev = training.set_up(given, threads, member.progress, **here)
+        here["valid"] = None if member.rank else here["valid"]
+        layout, recipe, valid = training.set_up(given, threads, member.progress, **here)
         identity, recipe = identity_of(layout, recipe), replace(recipe, memories=memories_for(layout, recipe))
         where = choose_plan(given, layout, recipe, threads)
-        training.announce(member.progress, layout, recipe, where, threads, dev)
+        training.announce(member.progress, layout, recipe, where, threads, valid)
         layout, earlier, history = _shard(layout, member), tiers.newest(), []
         if member.rank:
             problem = batch_problem(layout, recipe, where, Device("cpu", threads))
             while group.share(None)[0]:
                 _add_up(group, problem)
         else:
-            run = _Leader(layout, recipe, where._replace(shared=partial(_leading, group)), threads, dev)
+            run = _Leader(layout, recipe, where._replace(shared=partial(_leading, group)), threads, valid)
             scores: dict[int, dict[str, float]] = {}
             run.identity, run.tiers, run.stops = identity, tiers, []
             if earlier:
@@ -120,28 +120,28 @@ def _work(files: dict[str, Any], given: dict[str, Any], places: Places, member: 
 
 
 def train_crf(
-    spark: Any, data: FilePath, uri: FilePath, *, template: FilePath | Sequence[str] | None = None,
-    weights: FilePath | None = None, dev: FilePath | None = None, verbose: bool = False, **options: Any,
+    spark: Any, data: FilePath, path: FilePath, *, template: FilePath | Sequence[str] | None = None,
+    weights: FilePath | None = None, valid: FilePath | None = None, verbose: bool = False, **options: Any,
 ) -> training.TrainingResult:  # fmt: skip
     """As `crf.train`, on a SparkSession, with L-BFGS or RPROP. Every executor must reach the files' URIs."""
-    started, uri = time.monotonic(), storage.absolute(uri)
+    started, path = time.monotonic(), storage.absolute(path)
     ours, given = cluster_options.divided(options, cluster_options.JOB_DECLARED, DECLARED)
     if recipe_for(given, False, "all").is_online or given.get("max_iterations") == 0:
         raise OptionError("--spark needs some iterations of lbfgs, owlqn or rprop; choose one, or leave --spark out")
-    named = {"data": data, "template": template, "weights": weights, "dev": dev}
+    named = {"data": data, "template": template, "weights": weights, "valid": valid}
     named |= {"init": given["init"]} if "init" in given else {}
     files = {name: storage.absolute(v) if isinstance(v, str | os.PathLike) else v for name, v in named.items()}
     for value in files.values():
-        if value == uri:
-            raise OutputError(f"{uri}: this command already uses that file; choose another name")
+        if value == path:
+            raise OutputError(f"{path}: this command already uses that file; choose another name")
         if isinstance(value, str):
             storage.check_exists(value)
     with Progress(verbose) as progress, tempfile.TemporaryDirectory() as scratch, plain_errors():
-        places, earlier = Places.open(uri, ours, given.get("resume", False), progress)
+        places, earlier = Places.open(path, ours, given.get("resume", False), progress)
         job = Job(spark, ours, progress)
         places.begin({}, afresh=not earlier)
         history = job.run(None, partial(_work, files, given, places))[0]
-        storage.publish(finished := storage.fetched(places.durable / "model", scratch), uri)
+        storage.publish(finished := storage.fetched(places.durable / "model", scratch), path)
         model = load(finished)
         places.durable.remove()
     return training.result_of(model, time.monotonic() - started, history)

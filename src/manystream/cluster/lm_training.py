@@ -55,27 +55,27 @@ class ClusterResult(training.TrainingResult):
 
 
 def train_lm(
-    spark: Any, text: Any, uri: FilePath, *, valid: Any = None, verbose: bool = False, **options: Any
+    spark: Any, text: Any, path: FilePath, *, valid: Any = None, verbose: bool = False, **options: Any
 ) -> ClusterResult:
     """As `lm.train`, on a SparkSession. The options are those of `lm.TrainOptions` and `ClusterOptions`.
 
     Text is a URI of a file, a folder or a pattern, a list of URIs, an RDD of sentences, or a DataFrame with one column
-    of them. The model is saved at `uri`. Every executor must reach `uri`.checkpoints, a folder kept until the end.
+    of them. The model is saved at `path`. Every executor must reach `path`.checkpoints, a folder kept until the end.
     """
-    started, uri = time.monotonic(), storage.absolute(uri)
+    started, path = time.monotonic(), storage.absolute(path)
     ours, given = cluster_options.divided(options, cluster_options.DECLARED, DECLARED)
     given = planning.implied(given)
     if "plot" in given:
         check_plot(given["plot"])
     with Progress(verbose) as progress, tempfile.TemporaryDirectory() as scratch, plain_errors():
-        places, earlier = Places.open(uri, ours, given.get("resume", False), progress)
+        places, earlier = Places.open(path, ours, given.get("resume", False), progress)
         if earlier:
             given = earlier["options"] | given
             training.check_resumable(given, earlier["config"] | earlier["recipe"] | earlier["options"])
         encoding = given.get("encoding", "utf-8")
         source, valid_source = Text(text, encoding), None if valid is None else Text(valid, encoding)
-        if uri in source.files | (valid_source.files if valid_source else {}):
-            raise OutputError(f"{uri}: this command already uses that file; choose another name")
+        if path in source.files | (valid_source.files if valid_source else {}):
+            raise OutputError(f"{path}: this command already uses that file; choose another name")
         base = _base_model(places, earlier, given, scratch)
         job = Job(spark, ours, progress)
         unit = base.config.unit if base else given.get("unit") or ("char" if source.looks_unsegmented() else "word")
@@ -96,7 +96,7 @@ def train_lm(
             results = job.run(shards, partial(train_part, task._replace(started=time.monotonic() - started)))
         finally:
             numbered.unpersist()
-        first, model = results[0], _collect(task, results[0]["summary"], uri, scratch)
+        first, model = results[0], _collect(task, results[0]["summary"], path, scratch)
     position, figures = first["position"], {name: max(r["figures"][name] for r in results) for name in first["figures"]}
     if "plot" in given:
         draw_learning_curve(position.history, model.config.describe(), given["plot"])

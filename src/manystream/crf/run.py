@@ -46,11 +46,11 @@ def identity_of(layout: Layout, recipe: Recipe) -> int:
 
 
 class Run:
-    def __init__(self, layout: Layout, recipe: Recipe, where: Plan, threads: int, dev: HeldOut | None = None) -> None:
+    def __init__(self, layout: Layout, recipe: Recipe, where: Plan, threads: int, valid: HeldOut | None = None) -> None:
         needed = optimiser_bytes(len(layout.scale), layout.sequences, recipe)
         if where.placement != "gpu" and needed > host_memory():
             raise DeviceError(f"{layout.features:,} weights need {needed / 1e9:.1f} GB, which is too much; {SMALLER}")
-        self._layout, self._recipe, self._threads, self._dev = layout, recipe, threads, dev
+        self._layout, self._recipe, self._threads, self._valid = layout, recipe, threads, valid
         self._optimiser = make_optimiser(layout, recipe, where, threads)
         self.history: list[Iteration] = []
 
@@ -95,7 +95,7 @@ class Run:
                 if (iteration := self._optimiser.step()) is None:
                     break
                 history.append(iteration)
-                scores = self._dev.score(self.decoder()) if self._dev else (None, None)
+                scores = self._valid.score(self.decoder()) if self._valid else (None, None)
                 tell(Step(len(history), iteration, time.monotonic() - started, *scores))
                 if checkpoint and (signals or time.monotonic() >= due):
                     started = time.monotonic()

@@ -45,19 +45,19 @@ def train(
     labels: Iterable[Sequence[str]] | None = None,
     template: FilePath | Sequence[str] | None = None,
     weights: FilePath | Iterable[float] | None = None,
-    dev: Data | None = None,
-    dev_labels: Iterable[Sequence[str]] | None = None,
+    valid: Data | None = None,
+    valid_labels: Iterable[Sequence[str]] | None = None,
     verbose: bool = False,
     **options: Unpack[TrainOptions],
 ) -> TrainingResult:
     """Train on a file, or on sequences and their `labels`, and save the model at `path` if there is one.
 
-    `template` is a file or its lines, and `weights` a number for each sequence or a file of them. `dev` is scored
+    `template` is a file or its lines, and `weights` a number for each sequence or a file of them. `valid` is scored
     after each iteration. With a `path`, a checkpoint is kept beside it until training ends.
     """
     started, given = time.monotonic(), checked_against(DECLARED, options)
     threads = pick_threads(given.get("threads"))
-    files = [name for name in (data, template, weights, dev) if isinstance(name, str | os.PathLike)]
+    files = [name for name in (data, template, weights, valid) if isinstance(name, str | os.PathLike)]
     for name in files:
         check_readable(name)
     check_outputs([path], files)
@@ -66,7 +66,7 @@ def train(
         earlier = checkpoint_to_resume(path, given.get("resume", False), progress)
         with progress.explaining_delay("reading the data; the first run on a machine also compiles kernels"):
             layout, recipe, held_out = set_up(
-                given, threads, progress, data, labels, template, weights, dev, dev_labels
+                given, threads, progress, data, labels, template, weights, valid, valid_labels
             )
             if path is not None:
                 check_writable(path, layout.parameters.weights.nbytes)
@@ -86,7 +86,7 @@ def train(
 
 def set_up(
     options: Mapping[str, Any], threads: int, progress: Progress, data: Data, labels: Any = None, template: Any = None,
-    weights: Any = None, dev: Data | None = None, dev_labels: Any = None,
+    weights: Any = None, valid: Data | None = None, valid_labels: Any = None,
 ) -> tuple[Layout, Recipe, HeldOut | None]:  # fmt: skip
     encoding = options.get("encoding", "utf-8")
     start = read_parameters(options["init"], encoding)[0] if "init" in options else None
@@ -101,8 +101,8 @@ def set_up(
     recipe = _recipe(options, prepared)
     layout = prepared.lay_out(recipe)
     layout.parameters.label_column, held_out = column, None
-    if dev is not None:
-        held_out = HeldOut(open_source(dev, dev_labels, *how, source.has_attributes), layout.parameters, threads)
+    if valid is not None:
+        held_out = HeldOut(open_source(valid, valid_labels, *how, source.has_attributes), layout.parameters, threads)
     progress.say(f"{source.name}: read as {source.format}{built_in}")
     if prepared.warning:
         progress.say(f"warning: {prepared.warning}")
@@ -132,7 +132,7 @@ def _recipe(options: Mapping[str, Any], prepared: Prepared) -> Recipe:
 
 
 def announce(
-    progress: Progress, layout: Layout, recipe: Recipe, where: Plan, threads: int, dev: HeldOut | None
+    progress: Progress, layout: Layout, recipe: Recipe, where: Plan, threads: int, valid: HeldOut | None
 ) -> None:
     parameters, sequences, _ = layout
     progress.say(
@@ -144,8 +144,8 @@ def announce(
     progress.say(
         f"{recipe.algorithm}{penalty}; placement {where.placement}, threads {1 if recipe.is_online else threads}"
     )
-    if dev and dev.warning:
-        progress.say(f"warning: {dev.warning}")
+    if valid and valid.warning:
+        progress.say(f"warning: {valid.warning}")
 
 
 def tell(progress: Progress, step: Step, scores: dict[int, dict[str, float]]) -> None:
@@ -154,7 +154,7 @@ def tell(progress: Progress, step: Step, scores: dict[int, dict[str, float]]) ->
         {"seconds": step.seconds},
     )
     if step.evaluation:
-        scores[step.number] |= {"dev_accuracy": step.evaluation.accuracy, "dev_f1": step.evaluation.f1}
-        line += f"  dev accuracy {step.evaluation.accuracy:.4f}  F1 {step.evaluation.f1:.4f}"
+        scores[step.number] |= {"valid_accuracy": step.evaluation.accuracy, "valid_f1": step.evaluation.f1}
+        line += f"  valid accuracy {step.evaluation.accuracy:.4f}  F1 {step.evaluation.f1:.4f}"
     if step.evaluation or step.number % 10 == 0 or step.seconds > 1:
         progress.say(line)

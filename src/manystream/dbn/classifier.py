@@ -24,7 +24,7 @@ from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
 
-_RENAMED = {"hidden_layer_sizes": "hidden", "activation": "units", "batch_size": "batch", "learning_rate": "rate"}
+_RENAMED = {"hidden_layer_sizes": "hidden", "activation": "units", "batch_size": "batch"}
 _AT_A_TIME = 4096
 
 

@@ -133,10 +133,10 @@ def _retrained(
 
 
 def compress(
-    model: FilePath | Recognizer, output: FilePath | None = None, *, images: Any = None, labels: Any = None,
+    model: FilePath | Recognizer, path: FilePath | None = None, *, images: Any = None, labels: Any = None,
     valid: Any = None, valid_labels: Any = None, verbose: bool = False, **options: Unpack[CompressOptions],
 ) -> CompressionResult:  # fmt: skip
-    """Compress a model, retraining it on `images`, and save it at `output`.
+    """Compress a model, retraining it on `images`, and save it at `path`.
 
     With no `images`, it looks for those that a model file was trained on. If they are gone, it can only cut the bits.
     """
@@ -146,7 +146,7 @@ def compress(
         raise OptionError(f"--bits cannot be {bits}; choose 8 or 32")
     if images is None and any(source is not None for source in (labels, valid, valid_labels)):
         raise OptionError("labels and --valid need the training images; give those after the model")
-    check_outputs([output], paths_among(model, images, labels, valid, valid_labels))
+    check_outputs([path], paths_among(model, images, labels, valid, valid_labels))
     original = model._stored if isinstance(model, Recognizer) else StoredModel.load(model)
     with Progress(verbose) as progress, watching_memory("lower --batch"):
         layers = [part for layer in original.layers for part in factored(layer, given.get("rank", 2**40))]
@@ -169,6 +169,6 @@ def compress(
         stored.layers = [layer.stored(bits) for layer in layers]
         before, after = _measured(original, material, threads), _measured(stored, material, threads)
     stored.summary = original.summary | ({} if after.error_rate is None else {"error_rate": after.error_rate})
-    if output is not None:
-        stored.as_file().save(output)
+    if path is not None:
+        stored.as_file().save(path)
     return CompressionResult(Recognizer(stored, threads), before, after._replace(bytes=_size(stored)))

@@ -18,7 +18,7 @@ class _RunOptions(ReadOptions, total=False):
     epochs: Annotated[float, "Passes over the labelled images. Default: to suit the data.", 1e-6, 10**6]
     max_time: Annotated[float, "Fit the schedule into this many seconds.", 0.001, 10**9]
     batch: Annotated[int, "Images in a step. Default: to suit the trainer and the device.", 1, 10**9]
-    rate: Annotated[float, "The highest learning rate, for adam and momentum.", 1e-9, 1000]
+    learning_rate: Annotated[float, "The highest learning rate, for adam and momentum.", 1e-9, 1000]
     seed: Annotated[int, "Default: 0.", 0, 2**63 - 1]
     device: Annotated[Literal["auto", "cpu", "cuda"], "Default: auto, a GPU if there is one."]
     precision: Annotated[Literal["fp32", "int16", "bf16", "fp16"], "Of matrix products. Default: the fastest."]

@@ -58,11 +58,11 @@ def plan_tuning(given: Mapping[str, Any], count: int, units: str, distorted: boo
     small = max(32, min(512 if on_gpu else 256, 2 ** round(math.log2(count / 64))))
     batch = {"cg": 1000, "cg-classic": 1000, "rprop": count}.get(trainer, small)
     rate = {"adam": (2e-3, 3e-3), "momentum": (0.1, 0.3)}.get(trainer, (0, 0))[units == "sigmoid"]
-    if "rate" in given and not rate:
-        raise OptionError(f"--trainer {trainer} finds its own steps; leave --rate out")
+    if "learning_rate" in given and not rate:
+        raise OptionError(f"--trainer {trainer} finds its own steps; leave --learning-rate out")
     dropout, input_dropout = (0, 0) if not rate else (0.05, 0) if distorted else (0.3, 0.2)
     noise = given.get("dropout", dropout), given.get("input_dropout", input_dropout)
-    return Tuning(trainer, min(count, given.get("batch", batch)), given.get("rate", rate), *noise)
+    return Tuning(trainer, min(count, given.get("batch", batch)), given.get("learning_rate", rate), *noise)
 
 
 def plan(given: Mapping[str, Any], count: int, classes: int, visible: str, distorted: bool, on_gpu: bool) -> Recipe:

@@ -83,7 +83,7 @@ class Run:
                 began = time.monotonic()
                 losses += [stage.advance(position.step, progress[:-1])] * count
                 if not math.isfinite(losses[-1]):
-                    raise DivergenceError(f"{name} diverged; lower --rate, or scale the inputs to about 1")
+                    raise DivergenceError(f"{name} diverged; lower --learning-rate, or scale the inputs to about 1")
                 pace, position.step, position.progress = (
                     (time.monotonic() - began) / count,
                     position.step + count,
@@ -115,7 +115,7 @@ class Run:
         if judge:
             row["error_rate"], row["valid_loss"] = result = judge()
             if not math.isfinite(result[1]):
-                raise DivergenceError(f"{name} diverged; lower --rate, or scale the inputs to about 1")
+                raise DivergenceError(f"{name} diverged; lower --learning-rate, or scale the inputs to about 1")
             line += f", validation error {result[0]:.2%}"
             if position.progress >= settled and result <= tuple(position.best):
                 position.best = result

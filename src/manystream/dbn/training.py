@@ -92,7 +92,8 @@ def _announce(progress: Progress, backend: Backend, stored: StoredModel, materia
 
 def _identity(given: Mapping[str, Any], *facts: Any) -> int:
     """Of the options that shape a run, and of facts about its data."""
-    shaping = {name: str(value) for name, value in given.items() if name not in _MAY_CHANGE}
+    stored_as = {"learning_rate": "rate"}
+    shaping = {stored_as.get(name, name): str(value) for name, value in given.items() if name not in _MAY_CHANGE}
     return zlib.crc32(json.dumps([shaping, facts], sort_keys=True).encode())
 
 
@@ -107,21 +108,21 @@ def _earlier(path: Path, identity: int) -> tuple[ModelFile, Recipe, list[Layer]]
 
 
 def train(
-    images: Any, model: FilePath | None = None, *, labels: Any = None, valid: Any = None, valid_labels: Any = None,
+    images: Any, path: FilePath | None = None, *, labels: Any = None, valid: Any = None, valid_labels: Any = None,
     unlabelled: Any = None, verbose: bool = False, **options: Unpack[TrainOptions],
 ) -> TrainingResult:  # fmt: skip
-    """Pre-train and fine-tune a network, and save it at `model`.
+    """Pre-train and fine-tune a network, and save it at `path`.
 
     A set of images is the path of an IDX, CSV, NumPy or GNT file or of a folder, an array, or a list of images. Labels
     are a path or a list, unless the set holds them. With no `valid` set, some images are held out.
     """
     started, given = time.monotonic(), checked_against(TRAINING, options)
     sources = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
-    checkpoint = None if model is None else checkpoint_path(model)
-    check_outputs([model, checkpoint], paths_among(*sources.values(), unlabelled))
+    checkpoint = None if path is None else checkpoint_path(path)
+    check_outputs([path, checkpoint], paths_among(*sources.values(), unlabelled))
     backend = backend_for(given)
     with Progress(verbose) as progress, watching_memory(SMALLER):
-        resumed = checkpoint_to_resume(model, given.get("resume", False), progress)
+        resumed = checkpoint_to_resume(path, given.get("resume", False), progress)
         with progress.explaining_delay("reading the images"):
             found, threads = read_set(images, labels, "train", given), pick_threads(given.get("threads"))
             classes = classes_of(found)
@@ -137,7 +138,7 @@ def train(
         is_better_without = features == "directions" and given.get("units") != "sigmoid" and unlabelled is None
         asked = {"pretrain_epochs": 0, **given} if is_better_without else given
         recipe = plan(asked, len(material.targets), len(classes), "sigmoid", distortion > 0, backend.kind == "gpu")
-        stored.training = {"distortion": distortion, "checksum": material.checksum} | _record(model, sources, given)
+        stored.training = {"distortion": distortion, "checksum": material.checksum} | _record(path, sources, given)
         sizes = len(material.images if all_images is None else all_images), len(material.valid_targets)
         identity = _identity(given, material.checksum, sizes, distortion, features)
         earlier, recipe, layers = _earlier(resumed, identity) if resumed else (None, recipe, [])
@@ -155,8 +156,8 @@ def train(
         fitting.pretrain(run, everything)
         stored.layers, position = fitting.fine_tune(run, examples, checked)
     stored.summary = {"error_rate": position.best[0], "epochs": position.history[-1]["epoch"]}
-    if model is not None and checkpoint is not None:
-        stored.as_file().save(model)
+    if path is not None and checkpoint is not None:
+        stored.as_file().save(path)
         remove_checkpoint(checkpoint)
     recognizer = Recognizer(stored, given.get("threads"))
     return TrainingResult(recognizer, **stored.summary, seconds=time.monotonic() - started, history=position.history)

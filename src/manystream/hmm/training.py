@@ -80,13 +80,13 @@ def _best(data: Observations, emission: str, options: dict[str, Any], progress: 
 
 
 def train(
-    data: Paths, output: FilePath | None = None, *, verbose: bool = False, **options: Unpack[TrainOptions]
+    data: Paths, path: FilePath | None = None, *, verbose: bool = False, **options: Unpack[TrainOptions]
 ) -> TrainingResult:
-    """Fit a model to CSV or NumPy files, and save it as `output`."""
+    """Fit a model to CSV or NumPy files, and save it as `path`."""
     started, given = time.monotonic(), checked_against(TRAINING, options)
     if given.get("device") == "cuda":
         pick_device("cuda")
-    check_outputs([output], [*listed(data), given.get("lengths")])
+    check_outputs([path], [*listed(data), given.get("lengths")])
     emission = given.get("emission") or ("mixture" if "components" in given else None)
     read = read_files(data, given | ({"as_text": emission == "categorical"} if emission else {}), None)
     emission = emission or ("categorical" if read.symbols else "gaussian")
@@ -101,7 +101,7 @@ def train(
     shown, model.monitor_ = model.monitor_, ConvergenceMonitor(model.tol, model.n_iter, False)
     model.monitor_.history, model.monitor_.iter = shown.history, shown.iter
     model.__dict__.update({name: own for name, own in (("columns_", read.columns), ("symbols_", read.symbols)) if own})
-    if output is not None:
-        model.save(output)
+    if path is not None:
+        model.save(path)
     score, converged = model.score(read.X, read.lengths), shown._gain < shown.tol
     return TrainingResult(model, score, bic, shown.iter, converged, time.monotonic() - started)

@@ -124,13 +124,13 @@ class Job:
 
 
 def train(
-    data: FilePath, output: FilePath | None = None, *, verbose: bool = False, **options: Unpack[TrainOptions]
+    data: FilePath, path: FilePath | None = None, *, verbose: bool = False, **options: Unpack[TrainOptions]
 ) -> TrainingResult:
-    """Fit a model to a LIBSVM or CSV file, and save it as `output`."""
+    """Fit a model to a LIBSVM or CSV file, and save it as `path`."""
     started, given = time.monotonic(), checked_against(TRAINING, options)
     if given.get("device") == "cuda":
         pick_device("cuda")
-    check_outputs([output], [data, given.get("weights")])
+    check_outputs([path], [data, given.get("weights")])
     with Progress(verbose) as progress:
         job, scores = Job(data, given, progress), {}
         if given.get("format") == "libsvm":
@@ -141,8 +141,8 @@ def train(
                 progress.say(f"C {c:g}, gamma {kernel.gamma:g}: cross-validated accuracy {accuracy:.2%}")
         c, kernel = max(scores, key=scores.__getitem__, default=(job.cs[0], job.kernels[0]))
         fitted = job.fit(kernel, c)
-    if output is not None:
-        fitted.model.save(output, given.get("format", "manystream"))
+    if path is not None:
+        fitted.model.save(path, given.get("format", "manystream"))
     figures = len(fitted.support), float(fitted.objectives.sum()), int(fitted.steps.sum()), fitted.converged
     by_numbers = {(own, tried.gamma): accuracy for (own, tried), accuracy in scores.items()}
     return TrainingResult(fitted.model, c, kernel.gamma, *figures, by_numbers, time.monotonic() - started)

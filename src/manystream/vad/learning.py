@@ -77,7 +77,7 @@ def fit(
         optimiser.step()
         if step * _CHECKS // steps > (step - 1) * _CHECKS // steps:
             if not math.isfinite(now := _mean_loss(weights, valid, device)):
-                raise DivergenceError("training diverged; lower --rate")
+                raise DivergenceError("training diverged; lower --learning-rate")
             if now < least:
                 best, least = {name: own.detach().cpu().numpy().copy() for name, own in weights.items()}, now
             progress.update(step / steps, f"validation loss {now:.4f}")

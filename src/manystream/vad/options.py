@@ -29,7 +29,7 @@ class TrainOptions(_AudioOptions, total=False):
     start_from: Annotated[FilePath, "The network to go on from. Default: the built-in one."]
     from_scratch: Annotated[bool, "Start from random weights, which takes hours of audio."]
     epochs: Annotated[float, "Passes over the audio. Default: 20, or more for a few minutes of it.", 1e-3, 10**6]
-    rate: Annotated[float, "The highest learning rate. Default: 0.0005, or 0.004 from scratch.", 1e-9, 1]
+    learning_rate: Annotated[float, "The highest learning rate. Default: 0.0005, or 0.004 from scratch.", 1e-9, 1]
     seed: Annotated[int, "Default: 0.", 0, 2**63 - 1]
     device: Annotated[Literal["auto", "cpu", "cuda"], "Default: auto, a GPU if there is one."]
     threads: Annotated[int, "CPU threads. Default: the cores, up to 16.", 1, 1024]

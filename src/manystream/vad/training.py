@@ -49,9 +49,9 @@ def save(weights: network.Weights, path: FilePath, summary: dict[str, Any]) -> N
 
 def train(
     audio: Paths,
-    output: FilePath,
-    labels: FilePath | None = None,
+    path: FilePath,
     *,
+    labels: FilePath | None = None,
     verbose: bool = False,
     **options: Unpack[TrainOptions],
 ) -> TrainingResult:
@@ -59,7 +59,7 @@ def train(
     started, given, files = time.monotonic(), checked_against(TRAINING, options), recordings(audio)
     if given.get("from_scratch") and "start_from" in given:
         raise OptionError("--from-scratch cannot go with --start-from; drop one of them")
-    check_outputs([output], [*files.values(), labels])
+    check_outputs([path], [*files.values(), labels])
     device, wanted = pick_device(given.get("device", "auto")), references(files, labels)
     start, seed = network.load(given.get("start_from", network.BUILT_IN)), given.get("seed", 0)
     import torch
@@ -67,9 +67,9 @@ def train(
     from manystream.vad import learning
 
     inputs, targets = [], []
-    for name, path in files.items():
-        features = features_of(path, channel=given.get("channel"))
-        check_within(wanted[name], len(features) * FRAME_SECONDS, path)
+    for name, file in files.items():
+        features = features_of(file, channel=given.get("channel"))
+        check_within(wanted[name], len(features) * FRAME_SECONDS, file)
         truth = is_speech_at((np.arange(len(features)) + 0.5) * FRAME_SECONDS, wanted[name]).astype(np.int8)
         for at in range(0, len(features), learning.CLIP):
             own, missing = slice(at, at + learning.CLIP), max(0, at + learning.CLIP - len(features))
@@ -88,11 +88,11 @@ def train(
         try:
             torch.set_num_threads(pick_threads(given.get("threads")))
             weights, before, after = learning.fit(
-                start, parts[0], parts[1], steps, given.get("rate", rate), seed, device, progress
+                start, parts[0], parts[1], steps, given.get("learning_rate", rate), seed, device, progress
             )
         finally:
             torch.set_num_threads(threads)
     if after >= before:
         warnings.warn("training did not help on the held-out audio, so the weights are unchanged", stacklevel=2)
-    save(weights, output, {"audio_seconds": float(heard), "valid_loss": after})
+    save(weights, path, {"audio_seconds": float(heard), "valid_loss": after})
     return TrainingResult(before, after, float(heard), time.monotonic() - started)

@@ -88,8 +88,8 @@ class BaseTrainer:
         log = self.logparser = TrainLog()
         self._announce("start", "Feature generation\n")
         self._announce("featgen_progress", "0", 0)
-        layout, dev = prepare(self._source(holdout, False)).lay_out(recipe), self._source(holdout, True)
-        held_out = HeldOut(dev, layout.parameters, threads) if any(dev.lengths) else None
+        layout, valid = prepare(self._source(holdout, False)).lay_out(recipe), self._source(holdout, True)
+        held_out = HeldOut(valid, layout.parameters, threads) if any(valid.lengths) else None
         log.featgen_num_features, log.featgen_seconds = layout.features, time.monotonic() - started
         self._announce(
             "featgen_end", f"\nNumber of features: {layout.features}\nSeconds required: {log.featgen_seconds:.3f}\n"
