@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+DATA ?= ../shared/data
+WORK ?= build/benchmarks
+
+.PHONY: demo test benchmarks gpu
 
 demo: .venv/installed
 	$(BIN)/manystream demo
@@ -11,7 +14,14 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+benchmarks: .venv/installed
+	$(BIN)/python benchmarks/run_all.py $(DATA) $(WORK)
+
+gpu: .venv/installed
+	$(BIN)/python benchmarks/run_all.py $(DATA) $(WORK) --gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -109,3 +109,5 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or a failed write is reported again at exit
         sys.exit(2 if isinstance(error, OptionError) else 1)
+    finally:
+        gc.freeze()  # or Python's exit walks every object of every import, several times

@@ -34,19 +34,22 @@ def resolved(words: Sequence[str], own_commands: Sequence[str]) -> list[str]:
     return list(words)
 
 
+def gpu_events(exported: dict[str, Any], clock: float) -> list[dict[str, Any]]:
+    """From PyTorch's trace. Times become seconds on a clock whose zero is `clock` seconds after 1970."""
+    base = exported.get("baseTimeNanoseconds", 0) / 1e9 - clock
+    return [
+        {"name": own["name"], "is_copy": own["cat"] == "gpu_memcpy", "bytes": own["args"].get("bytes", 0)}
+        | {"device": own["args"].get("device", 0), "stream": own["args"].get("stream", 0)}
+        | {"start": (start := base + own["ts"] / 1e6), "end": start + own["dur"] / 1e6}
+        for own in exported["traceEvents"]
+        if own.get("cat") in ("kernel", "gpu_memcpy")
+    ]
+
+
 def _record(path: Path) -> dict[str, Any]:
-    """The GPU's events are moved to the process's own clock, in seconds."""
-    record = json.loads(path.read_text()) | {"pid": int(path.stem), "gpu": []}
-    if path.with_suffix(".gpu").exists():
-        exported = json.loads(path.with_suffix(".gpu").read_text(errors="replace"), strict=False)
-        base = exported.get("baseTimeNanoseconds", 0) / 1e9 - record["clock"]
-        record["gpu"] = [
-            {"name": own["name"], "is_copy": own["cat"] == "gpu_memcpy", "bytes": own["args"].get("bytes", 0)}
-            | {"device": own["args"].get("device", 0), "stream": own["args"].get("stream", 0)}
-            | {"start": (start := base + own["ts"] / 1e6), "end": start + own["dur"] / 1e6}
-            for own in exported["traceEvents"]
-            if own.get("cat") in ("kernel", "gpu_memcpy")
-        ]
+    record, on_gpu = json.loads(path.read_text()) | {"pid": int(path.stem), "gpu": []}, path.with_suffix(".gpu")
+    if on_gpu.exists():
+        record["gpu"] = gpu_events(json.loads(on_gpu.read_text(errors="replace"), strict=False), record["clock"])
     return record
 
 

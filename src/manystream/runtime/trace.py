@@ -16,12 +16,8 @@ from typing import Any, NamedTuple
 VARIABLE, SETTINGS_ONLY = "MANYSTREAM_TRACE", "settings-only"  # a folder; a file in it that asks for no timing
 _MOST_SPANS = 200_000
 _SECONDS_BETWEEN_SAMPLES = 0.004
-COMPILING, IMPORTING, KERNELS, WAITING = (
-    "compiling or loading kernels",
-    "importing",
-    "in kernels",
-    "waiting for workers",
-)
+COMPILING, IMPORTING, KERNELS = "compiling or loading kernels", "importing", "in kernels"
+WAITING, PROFILING = "waiting for workers", "counting for this profile"
 
 
 class Cost(NamedTuple):
@@ -41,8 +37,10 @@ def _activity(frame: FrameType | None) -> str:
             return COMPILING
         if module.startswith(("importlib._bootstrap", "_frozen_importlib")):
             return IMPORTING
+        if module.startswith("manystream.") and name in ("Call.cost", "Team._record"):
+            return PROFILING
         if own is None and module.startswith("manystream."):
-            own = {"Kernel.run": KERNELS, "Team.replay": KERNELS, "Batch.finish": WAITING}.get(name)
+            own = {"Kernel.run": KERNELS, "Team._replay": KERNELS, "Batch.finish": WAITING}.get(name)
             own = own or f"{module.removeprefix('manystream.')}.{name.partition('.<')[0]}"
         frame = frame.f_back
     return own or "outside manystream"

@@ -16,9 +16,9 @@ class RowCache:
         self._owners, self._used, self._clock = np.full(capacity, -1), np.zeros(capacity, int), 0
 
     def _slots(self, points: np.ndarray) -> np.ndarray:
-        order = self._owners.argsort()
-        slots = order.take(self._owners[order].searchsorted(points), mode="clip")
-        return np.where(self._owners[slots] == points, slots, -1).astype(np.int32)
+        places = np.zeros(max(points.max(), self._owners.max()) + 2, np.int32)  # empty slots write to the last
+        places[self._owners] = np.arange(len(self._owners))
+        return np.where(self._owners[places[points]] == points, places[points], np.int32(-1))
 
     def add(self, points: np.ndarray, weights: np.ndarray, offsets: np.ndarray, target: Array) -> None:
         """target[offset:] += weight · the point's row, for each. Equal offsets are together."""

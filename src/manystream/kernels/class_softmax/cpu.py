@@ -10,6 +10,7 @@ from manystream.kernels.native.rowwise import softmax_row
 from manystream.kernels.native.vector import (
     Floats,
     Ints,
+    Vector,
     inlined,
     lane_sum,
     load,
@@ -90,26 +91,47 @@ def _score_class(
 
 
 @inlined
+def _eight_numbers(d: Floats) -> tuple[Vector, ...]:
+    return splat(d[0]), splat(d[1]), splat(d[2]), splat(d[3]), splat(d[4]), splat(d[5]), splat(d[6]), splat(d[7])
+
+
+@inlined
+def _plus_products(total: Vector, d: tuple[Vector, ...], w: tuple[Vector, ...]) -> Vector:
+    total = total + d[0] * w[0] + d[1] * w[1] + d[2] * w[2] + d[3] * w[3]
+    return total + d[4] * w[4] + d[5] * w[5] + d[6] * w[6] + d[7] * w[7]
+
+
+@inlined
 def _pass_back(
     d_hidden: Floats, width: int, tokens: Ints, count: int, rows: Floats, size: int, d_logits: Floats, stride: int
 ) -> None:
     """d_hidden += d_logits · rows, for the first eight rows. Past the class's end, d_logits is 0."""
     w0, w1, w2, w3 = _four_rows(rows, 0, size, width)
     w4, w5, w6, w7 = _four_rows(rows, min(4, size - 1), size, width)
-    for i in range(count):
-        d_h, d = shifted(d_hidden, tokens[i] * width), shifted(d_logits, i * stride)
-        d0, d1, d2, d3 = splat(d[0]), splat(d[1]), splat(d[2]), splat(d[3])
-        d4, d5, d6, d7 = splat(d[4]), splat(d[5]), splat(d[6]), splat(d[7])
+    paired = count - count % 2 if WIDE_TILES else 0
+    for i in range(0, paired, 2):
+        d_g, d_h = shifted(d_hidden, tokens[i] * width), shifted(d_hidden, tokens[i + 1] * width)
+        c, d = _eight_numbers(shifted(d_logits, i * stride)), _eight_numbers(shifted(d_logits, (i + 1) * stride))
         for j in range(0, width, LANES):
-            low = load(d_h, j) + d0 * load(w0, j) + d1 * load(w1, j) + d2 * load(w2, j) + d3 * load(w3, j)
-            store(d_h, j, low + (d4 * load(w4, j) + d5 * load(w5, j) + d6 * load(w6, j) + d7 * load(w7, j)))
+            w = load(w0, j), load(w1, j), load(w2, j), load(w3, j), load(w4, j), load(w5, j), load(w6, j), load(w7, j)
+            store(d_g, j, _plus_products(load(d_g, j), c, w))
+            store(d_h, j, _plus_products(load(d_h, j), d, w))
+    for i in range(paired, count):
+        d_h, d = shifted(d_hidden, tokens[i] * width), _eight_numbers(shifted(d_logits, i * stride))
+        for j in range(0, width, LANES):
+            w = load(w0, j), load(w1, j), load(w2, j), load(w3, j), load(w4, j), load(w5, j), load(w6, j), load(w7, j)
+            store(d_h, j, _plus_products(load(d_h, j), d, w))
 
 
 @inlined
 def _add_four_tokens(
-    hidden: Floats, width: int, tokens: Ints, count: int, rows: Floats, size: int, factors: Floats, stride: int
-) -> None:
-    """rows += factorsᵀ · hidden, for the first four tokens. They stay in registers while the rows pass by."""
+    hidden: Floats, width: int, tokens: Ints, count: int, rows: Floats, size: int, factors: Floats, stride: int,
+    coming: Floats,
+) -> None:  # fmt: skip
+    """rows += factorsᵀ · hidden, for the first four tokens. They stay in registers while the rows pass by.
+
+    Meanwhile as many rows of the next class are fetched from `coming`.
+    """
     h0, h1 = shifted(hidden, tokens[0] * width), shifted(hidden, tokens[min(1, count - 1)] * width)
     h2, h3 = shifted(hidden, tokens[min(2, count - 1)] * width), shifted(hidden, tokens[min(3, count - 1)] * width)
     f0, f1, f2, f3 = factors, shifted(factors, stride), shifted(factors, 2 * stride), shifted(factors, 3 * stride)
@@ -118,10 +140,12 @@ def _add_four_tokens(
         if count <= 2:
             for row in range(size):
                 at = row * width + j
+                prefetch(coming, j * size + row * LANES)
                 store(rows, at, load(rows, at) + x0 * f0[row] + x1 * (f1 if count > 1 else f0)[row])
         else:
             for row in range(size):
                 at = row * width + j
+                prefetch(coming, j * size + row * LANES)
                 total = load(rows, at) + x0 * f0[row] + x1 * f1[row]
                 store(rows, at, total + x2 * f2[row] + x3 * (f3 if count > 3 else f0)[row])
 
@@ -155,6 +179,7 @@ def _loss(
         for i in range(count):
             for j in range(0, width, LANES):
                 prefetch(hidden, tokens[i] * width + j)
+                prefetch(d_hidden if learning else hidden, tokens[i] * width + j)
         _score_class(hidden, width, tokens, count, rows, size, logits, stride)
         for i in range(count):
             scores = shifted(logits, i * stride)
@@ -196,9 +221,10 @@ def _loss(
                 _pass_back(d_hidden, width, tokens, count, eight, height - row, d, stride)
             for i in range(count):
                 store(logits, i * stride + top, load(logits, i * stride + top) * load(steps, top))
+            coming = shifted(weights, (bounds[min(c + parts, classes)] + top) * width)
             for i in range(0, count, 4):
                 factors = shifted(logits, i * stride + top)
-                _add_four_tokens(hidden, width, shifted(tokens, i), count - i, block, height, factors, stride)
+                _add_four_tokens(hidden, width, shifted(tokens, i), count - i, block, height, factors, stride, coming)
 
 
 def loss(

@@ -10,6 +10,7 @@ import numpy as np
 from manystream.kernels import DOUBLE_LANES, LANES, Array
 from manystream.kernels.gram import POLYNOMIAL, RBF, SIGMOID, Function, Points, Sums, unrounded
 from manystream.kernels.native.doubles import exp_double, filled, is_double, load_widened, store_rounded
+from manystream.kernels.native.lanes import transpose
 from manystream.kernels.native.launch import Kernel, Scratch
 from manystream.kernels.native.tiles import FP32, INT16, TILE_PANELS, multiply_tile, tile_height
 from manystream.kernels.native.vector import (
@@ -57,11 +58,26 @@ def prepare(dense: np.ndarray, sparse: Any, precision: str) -> Points:
 
 
 @inlined
-def _pack(dense: Floats, depth: int, columns: Ints, count: int, panels: Floats) -> None:
-    for column in range(count):
-        own, out = shifted(dense, columns[column] * depth), shifted(panels, (column & -LANES) * depth + column % LANES)
-        for k in range(depth):
-            out[k * LANES] = own[k]
+def _copy_point(dense: Floats, depth: int, point: int, target: Floats) -> None:
+    source = shifted(dense, point * depth)
+    for k in range(depth):
+        target[k] = source[k]
+
+
+@inlined
+def _pack(dense: Floats, depth: int, columns: Ints, count: int, panels: Floats, room: Floats) -> None:
+    """Writes up to 15 vectors past the last panel."""
+    for first in range(0, count, LANES):
+        out = shifted(panels, first * depth)
+        for column in range(LANES):
+            _copy_point(dense, depth, columns[first + column], shifted(room, column * depth))
+        if is_double(dense):
+            for at in range(depth * LANES):
+                out[at] = room[(at & LANES - 1) * depth + (at >> 4)]
+        else:
+            for k in range(0, depth, LANES):
+                source, target = address_of(shifted(room, k)), address_of(shifted(out, k * LANES))
+                transpose(floats_at(source), depth, floats_at(target), LANES)
 
 
 @inlined
@@ -184,16 +200,14 @@ def _fill(
         wide, tall, own = min(chunk, width - start), min(_ROWS, height - top), shifted(rows, batch * height + top)
         if job == first or not top:
             chosen = shifted(columns, batch * width + start)
-            _pack(right_dense, depth, chosen, wide, panels)
+            _pack(right_dense, depth, chosen, wide, panels, block)
             mask = _hash_entries(right, chosen, wide, buckets, entries)
             for column in range(wide):
                 norms[column], sparse[column] = doubles_at(right[_NORMS])[chosen[column]], 0.0
                 scales[_ROWS + column] = floats_at(right[_SCALES])[chosen[column]] if form == INT16 else 1.0
         for row in range((tall + 3) & -4):
             point = own[min(row, tall - 1)]
-            source, target = shifted(left_dense, point * depth), shifted(block, row * depth)
-            for k in range(depth):
-                target[k] = source[k]
+            _copy_point(left_dense, depth, point, shifted(block, row * depth))
             scales[row] = floats_at(left[_SCALES])[point] if form == INT16 else 1.0
         a, b, c = address_of(block), address_of(panels), address_of(products)
         if is_double(out):

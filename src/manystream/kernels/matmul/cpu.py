@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import LANES, Array
+from manystream.kernels.native.lanes import transpose as transpose_block
 from manystream.kernels.native.launch import Kernel, Scratch, empty
 from manystream.kernels.native.tiles import (
     FORMAT_NAMES,
@@ -117,7 +118,9 @@ def _pack_rows(
             for i in range(LANES):
                 scales[top + i] = _narrow_row(form, shifted(words, i * width), width, shifted(narrowed, i * depth))
             words = narrowed
-        for k in range(depth):
+        for k in range(0, depth - LANES + 1, LANES):
+            transpose_block(shifted(words, k), depth, shifted(panels, top * depth + k * LANES), LANES)
+        for k in range(depth - depth % LANES, depth):
             for i in range(LANES):
                 panels[top * depth + k * LANES + i] = words[i * depth + k]
 

@@ -20,6 +20,7 @@ from manystream.runtime import trace
 
 _WORD = ir.IntType(64)
 _SPINS_BEFORE_YIELD = 2000
+_STOPS_TO_COUNT = 8
 _ABORTED = 8  # the abort flag's place among the counters, a cache line away from the barrier's
 _CLAIMS = 16  # then a cache line for each thread, with the last turn at which each of its parts was taken
 
@@ -139,6 +140,12 @@ class Team:
         _replay.compiled()
 
     def replay(self, repeats: int) -> None:
+        """A profile stops now and then to count, because a call's cost may depend on the step's data."""
+        stops = min(repeats, _STOPS_TO_COUNT) if trace.timing else 1
+        for stop in range(stops):
+            self._replay((repeats + stop) // stops)
+
+    def _replay(self, repeats: int) -> None:
         threads = len(self._copies)
         counters = empty(_CLAIMS + threads * MOST_PARTS_EACH, np.int64)
         counters[:] = 0

@@ -227,10 +227,12 @@ def _cost(table: Table, attributes: np.ndarray, counts: np.ndarray, scores: np.n
 
 def gather(rows: Rows, table: Table, weights: Array, out: Array) -> None:
     assert out.size == rows.height * table.depth * padded(table.labels)
-    _gather(
-        rows.height, *rows, *table, weights, out, pieces=rows.height // 512,
-        cost=lambda: _cost(table, *np.unique(rows.ids, return_counts=True), out, 1),
-    )  # fmt: skip
+
+    def cost() -> Cost:
+        attributes = np.flatnonzero((counts := np.bincount(rows.ids)) > 0)
+        return _cost(table, attributes, counts[attributes], out, 1)
+
+    _gather(rows.height, *rows, *table, weights, out, pieces=rows.height // 512, cost=cost)
 
 
 def indexer(table: Table) -> Callable[[Rows], Postings]:
