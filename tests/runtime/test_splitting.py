@@ -183,3 +183,9 @@ def test_a_curve_is_found_from_noisy_times():
     random = np.random.default_rng(0)
     points = [(size, (0.01 + 2e-6 * size) * random.normal(1, 0.02)) for size in np.tile([1e3, 1e4, 1e5], 4)]
     assert gauges.fitted(points, 0) == pytest.approx((0.01, 2e-6), rel=0.05)
+
+
+def test_noise_is_seldom_taken_for_a_fixed_cost():
+    random, sizes = np.random.default_rng(0), np.tile([100, 130, 170], 3)
+    curves = [gauges.fitted([(size, size * random.lognormal(0, 0.2)) for size in sizes], 0) for _ in range(200)]
+    assert np.mean([curve.fixed > 5 for curve in curves]) < 0.1

@@ -10,7 +10,7 @@ MAX_UNITS = 65_536  # in a layer, and so also classes
 
 class ReadOptions(TypedDict, total=False):
     shape: Annotated[str, "Height and width of images stored as flat rows, such as 20x16. Default: square."]
-    label_column: Annotated[str, "In a CSV file: first, last or a name. Default: found by the header or the values."]
+    label_column: Annotated[str, "In a CSV file: first, last, a name or a number. Default: by the header or values."]
     encoding: Annotated[str, "Encoding of a CSV or label file. Default: utf-8."]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, decode, display_name, numbered_lines, reading
 from manystream.runtime.numpy_files import is_npy, is_npz, opening_npz, read_npy
-from manystream.runtime.tables import ROWS_AT_A_TIME, Row, is_number, numbers_in, require_width, split_rows
+from manystream.runtime.tables import ROWS_AT_A_TIME, Row, is_number, numbers_in, place_of, require_width, split_rows
 
 _SEQUENCE_NAMES = ("sequence", "seq", "sequence_id", "seq_id")
 _NOT_FEATURES = ("", "unnamed: 0", "index", "id", "step", "t", "time", "date", "datetime", "timestamp")
@@ -23,16 +23,6 @@ class Table(NamedTuple):
     sequences: list[tuple[str, int]]  # names, which are empty for a whole file, and lengths
     columns: list[str] | None = None
     lines: np.ndarray | None = None
-
-
-def _place(column: str, header: list[str] | None, width: int, name: str) -> int:
-    names = [own.lower() for own in header or []]
-    if (wanted := str(column).strip().lower()) in names:
-        return names.index(wanted)
-    if wanted.isdecimal() and 1 <= int(wanted) <= width:
-        return int(wanted) - 1
-    known = f"one of {', '.join(header)}" if header else f"a number from 1 to {width}"
-    raise InputError(f"{name}: has no column {column!r}; give --columns or --sequence-column {known}")
 
 
 def _chosen(options: Mapping[str, Any]) -> list[str]:
@@ -67,9 +57,9 @@ def _read_rows(rows: Iterator[Row], name: str, options: Mapping[str, Any]) -> Ta
     names = [field.lower() for field in header or []]
     key = next((names.index(own) for own in _SEQUENCE_NAMES if own in names), None)
     if "sequence_column" in options:
-        key = _place(options["sequence_column"], header, width, name)
+        key = place_of(options["sequence_column"], header, width, name)
     places = [
-        _place(own, header, width, name) for own in _chosen(options) or (options.get("known", []) if header else [])
+        place_of(own, header, width, name) for own in _chosen(options) or (options.get("known", []) if header else [])
     ]
     others = [at for at in range(width) if at != key]
     places = places or [at for at in others if at >= len(names) or names[at] not in _NOT_FEATURES] or others
@@ -111,7 +101,7 @@ def _from_arrays(arrays: dict[str, np.ndarray], name: str, options: Mapping[str,
         raise InputError(f"{name}: its arrays differ in their features; save X and lengths, or an array a sequence")
     values, sequences = np.concatenate([own for _, own in parts]), [(key, len(own)) for key, own in parts]
     if chosen := _chosen(options):
-        values = values[:, [_place(own, None, values.shape[1], name) for own in chosen]]
+        values = values[:, [place_of(own, None, values.shape[1], name) for own in chosen]]
     if "sequence_column" in options:
         raise InputError(f"{name}: a NumPy file has no sequence column; use --lengths")
     return Table(name, values, sequences if lengths is None else numbered(lengths, len(values), name))

@@ -57,10 +57,8 @@ def _long(rows: Iterator[Row], name: str, options: Mapping[str, Any]) -> Baskets
     has_header = places != [None, None]
     for at, option in enumerate(("basket_column", "item_column")):
         if option in options:
-            places[at], has_header = (
-                place_of(options[option], header[1], name),
-                has_header or not options[option].isdecimal(),
-            )
+            has_header = has_header or not options[option].isdecimal()
+            places[at] = place_of(options[option], header[1] if has_header else None, len(header[1]), name)
     basket = (1 if places[1] == 0 else 0) if places[0] is None else places[0]
     item = (0 if basket == 1 else 1) if places[1] is None else places[1]
 

@@ -107,7 +107,7 @@ def _baskets(data: Any, options: Mapping[str, Any]) -> Baskets:
     if hasattr(data, "columns"):
         header = list(map(str, data.columns))
         places = [
-            place_of(options[option], header, "the table") if option in options else found
+            place_of(options[option], header, len(header), "the table") if option in options else found
             for option, found in zip(("basket_column", "item_column"), long_columns(header), strict=True)
         ]
         if layout == "long" or (layout is None and None not in places):

@@ -77,11 +77,12 @@ def csv_cell(text: str) -> str:
     return '"{}"'.format(text.replace('"', '""')) if any(mark in text for mark in ',;"\t\r\n') else text
 
 
-def place_of(column: str, first_row: list[str], name: str) -> int:
-    """Of a column that is given by its heading, or by its number from 1."""
-    headings, wanted = [field.strip().lower() for field in first_row], str(column).strip().lower()
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(headings):
-        return int(wanted) - 1
+def place_of(column: str, header: list[str] | None, width: int, name: str) -> int:
+    """Of a column that is given by its heading, or else by its number from 1."""
+    headings, wanted = [field.strip().lower() for field in header or []], str(column).strip().lower()
     if wanted not in headings:
-        raise InputError(f"{name}: has no column {column!r}; give a heading, or a number from 1 to {len(headings)}")
+        if wanted.isdecimal() and 1 <= int(wanted) <= width:
+            return int(wanted) - 1
+        named = f"one of {', '.join(header[:20])}{', ...' * (len(header) > 20)}, or " if header else ""
+        raise InputError(f"{name}: has no column {column!r}; give {named}a number from 1 to {width}")
     return headings.index(wanted)

@@ -125,7 +125,7 @@ def _layout(
     wanted = [own.lower() for own in [(known or {}).get("label") or "label", *_LABELS]]
     label = next((names.index(own) for own in wanted if own in names), None)
     if "label_column" in options:
-        label = place_of(options["label_column"], header or block[0][1], name)
+        label = place_of(options["label_column"], header, len(header or block[0][1]), name)
     if known and header and known.get("columns"):
         if missing := [own for own in known["columns"] if own.lower() not in names]:
             raise InputError(f"{name}: has no column {missing[0]!r}; give the columns that the model learnt from")

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import ROWS_AT_A_TIME, Line, is_number, numbers_in, require_width, split_rows
+from manystream.runtime.tables import ROWS_AT_A_TIME, Line, is_number, numbers_in, place_of, require_width, split_rows
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y", "digit", "character")
 _NOT_PIXELS = ("", "id", "index", "imageid", "unnamed: 0")
@@ -19,9 +19,7 @@ def _label_place(
     names, width = [field.strip().lower() for field in header or []], len(rows[0])
     places = {"first": 0, "last": width - 1} | {field: place for place, field in enumerate(names)}
     if asked:
-        if asked.lower() not in places:
-            raise InputError(f"{name}: has no column named {asked!r}; give --label-column first, last or a name")
-        return places[asked.lower()]
+        return places[asked.lower()] if asked.lower() in places else place_of(asked, header, width, name)
     if named := [places[own] for own in _LABEL_NAMES if own in places]:
         return named[0]
     count = width - sum(field in _NOT_PIXELS for field in names)

@@ -76,6 +76,8 @@ def _advance(
         for block in range(low, high):
             past, descent, norms = shifted(history, (height - 1) * block * BLOCK), zero, (zero, zero, zero)
             for at in range(block * BLOCK, (block + 1) * BLOCK, LANES):
+                for line in range((at + BLOCK) * height, (at + BLOCK + LANES) * height, 2 * LANES):
+                    prefetch(history, line)  # the next block's rows, which are too short for the hardware to foresee
                 old, pseudo, unit = load(anchor, at), load(slope, at), load_halves(scale, at)
                 if l1:
                     pseudo = _pseudo_gradient(old, pseudo, l1 * unit)

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 _SLICE = 1 / 3  # of what is left, so that others can make up for a worker that becomes three times slower
 _GROWTH = 4  # from the largest slice so far, in case the worker is far slower than was thought
 _CALLS_WORTH = 30  # a slice takes at least so many times a call's fixed cost
-_LEAST_SECONDS = 1e-3
+_LEAST_SECONDS, _LEAST_SHARE = 1e-3, 0.02  # the latter of a worker's part of the batch
 
 
 class Slice(NamedTuple):
@@ -31,6 +31,7 @@ class Batch(Generic[Result]):
     ) -> None:  # fmt: skip
         self._marks, self._left, self._gauges, self._work = marks, dict(shares), gauges, work
         self._is_flexible, self._lock = is_flexible and len(shares) > 1, threading.Lock()
+        self._least = {worker: _LEAST_SHARE * self.size(pieces) for worker, pieces in shares.items()}
         self._doing: dict[int, tuple[float, float]] = {}  # since when, and for how long by its curve
         self._results: dict[int, Result] = {}
         self._failures: dict[int, BaseException] = {}
@@ -62,6 +63,11 @@ class Batch(Generic[Result]):
         cut = min(cut, max(pieces.start, cut - 1), key=ending)
         self._left[other], self._left[worker] = range(pieces.start, cut), range(cut, pieces.stop)
 
+    def _due(self, worker: int) -> float:
+        """Its share of all that is left, by the latest speeds."""
+        speeds = {own: 1 / self._gauges[own].curve.rate for own in self._left}
+        return sum(map(self.size, self._left.values())) * speeds[worker] / sum(speeds.values())
+
     def _next(self, worker: int) -> range:
         with self._lock:
             now, gauge = time.perf_counter(), self._gauges[worker]
@@ -70,7 +76,8 @@ class Batch(Generic[Result]):
             pieces = self._left[worker]
             if self._is_flexible and pieces:
                 least = max(_CALLS_WORTH * gauge.curve.fixed, _LEAST_SECONDS) / gauge.curve.rate
-                size = max(least, min(_SLICE * self.size(pieces), _GROWTH * gauge.largest))
+                wanted = max(self._least[worker], _SLICE * min(self.size(pieces), self._due(worker)))
+                size = max(least, min(wanted, _GROWTH * gauge.largest))
                 reach = bisect_right(self._marks, self._marks[pieces.start] + size, pieces.start + 2, pieces.stop + 1)
                 pieces = pieces if self.size(pieces) < 1.5 * size else range(pieces.start, reach - 1)
             self._left[worker] = self._left[worker][len(pieces) :]

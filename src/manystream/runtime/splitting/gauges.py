@@ -32,13 +32,18 @@ class Worker(NamedTuple):
 
 def fitted(points: list[tuple[float, float]], fixed: float) -> Curve:
     """Least squares through (size, seconds), oldest first. Noise grows with the time taken, so weights fall with it."""
-    total = size = seconds = square = product = 0.0
+    total = size = seconds = square = product = scatter = 0.0
     for age, (x, y) in enumerate(reversed(points)):
         weight = _FADING**age / y
         total, size, seconds = total + weight, size + weight * x, seconds + weight * y
-        square, product = square + weight * x * x, product + weight * x * y
+        square, product, scatter = square + weight * x * x, product + weight * x * y, scatter + weight * y * y
     if max(points)[0] >= _SPREAD_FOR_A_LINE * min(points)[0]:
-        fixed = (seconds - size * (total * product - size * seconds) / (total * square - size * size)) / total
+        spread = total * square - size * size
+        rate = (total * product - size * seconds) / spread
+        fixed = (seconds - size * rate) / total
+        # Less two standard errors. Too high a cost would stop the small calls that could correct it.
+        variance = max(0.0, scatter - fixed * seconds - rate * product) / max(1, len(points) - 2)
+        fixed -= 2 * math.sqrt(variance * square / spread)
     fixed = max(0.0, min(fixed, 0.95 * min(y for _, y in points)))
     return Curve(fixed, (product - fixed * size) / square)
 
