@@ -91,6 +91,18 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
+def gpu_parser(description: str | None) -> argparse.ArgumentParser:
+    made = parser(description)
+    made.add_argument("--gpu", action="store_true", help="measure a GPU instead of the CPU")
+    return made
+
+
+def gpu_name() -> str:
+    import torch
+
+    return torch.cuda.get_device_name()
+
+
 def find_peer(program: str) -> str | None:
     if not (path := shutil.which(program)):
         print(f"{program} is not on PATH: skipping it", file=sys.stderr)

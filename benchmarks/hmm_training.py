@@ -1,7 +1,6 @@
-"""Baum-Welch and Viterbi against hmmlearn's two implementations, from the same parameters. With a GPU, on it too."""
+"""Baum-Welch and Viterbi against hmmlearn's two implementations, from the same parameters."""
 
 import statistics
-import sys
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -11,9 +10,8 @@ from hmmlearn import hmm as peer
 from threadpoolctl import threadpool_limits
 
 from manystream import hmm
-from manystream.runtime.devices import why_no_gpu
 
-from common import save, timed
+from common import gpu_name, gpu_parser, save, timed
 
 ROUNDS = 3
 CASES = [  # sequences, steps, states, features, covariance, topology
@@ -75,10 +73,9 @@ def race(sequences: int, steps: int, *shape: Any, rounds: int, **ours: dict[str,
 
 with threadpool_limits(1):
     versions = {"hmmlearn": metadata.version("hmmlearn")}
-    if reason := why_no_gpu():
-        print(f"skipping the GPU: {reason}", file=sys.stderr)
-    else:
+    if gpu_parser(__doc__).parse_args().gpu:
         row = race(2000, 100, 64, 13, "diag", "ergodic", rounds=1, GPU={"device": "cuda"})
-        save("hmm_gpu", [row], sys.modules["torch"].cuda.get_device_name(), **versions)
-    ways = {"1 thread": {"threads": 1, "device": "cpu"}, "2 threads": {"threads": 2, "device": "cpu"}}
-    save("hmm_training", [race(*case, rounds=ROUNDS, **ways) for case in CASES], **versions)
+        save("hmm_gpu", [row], gpu_name(), **versions)
+    else:
+        ways = {"1 thread": {"threads": 1, "device": "cpu"}, "2 threads": {"threads": 2, "device": "cpu"}}
+        save("hmm_training", [race(*case, rounds=ROUNDS, **ways) for case in CASES], **versions)

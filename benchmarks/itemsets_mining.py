@@ -1,4 +1,4 @@
-"""Itemsets against mlxtend and PyFIM, on one thread, from data in memory. With a GPU, its counting against the CPU's.
+"""Itemsets against mlxtend and PyFIM, on one thread, from data in memory. Or a GPU's counting against the CPU's.
 
 Needs `pip install mlxtend pyfim`.
 """
@@ -18,11 +18,10 @@ from manystream import itemsets
 from manystream.kernels.bitsets import Candidates, blank
 from manystream.kernels.device import Device
 from manystream.kernels.sparse import starts_of
-from manystream.runtime.devices import why_no_gpu
 
-from common import Treebank, parser, save, timed
+from common import Treebank, gpu_name, gpu_parser, save, timed
 
-options = parser(__doc__).parse_args()
+options = gpu_parser(__doc__).parse_args()
 CASES = {  # the file, and the least count
     "chess": (options.data / "itemsets/chess.dat.xz", 1918),
     "mushroom": (options.data / "itemsets/mushroom.dat.xz", 813),
@@ -47,12 +46,11 @@ def counting(device: Device, baskets: int = 10**7, items: int = 256) -> float:
     return median(lambda: (device.operation("bitsets").count(*arguments), device.get(arguments[2])), 5)
 
 
-if reason := why_no_gpu():
-    print(f"skipping the GPU: {reason}", file=sys.stderr)
-else:
+if options.gpu:
     cpu, gpu = (counting(Device.named(name, 1)) for name in ("cpu", "cuda"))
     row = {"CPU ms": 1000 * cpu, "GPU ms": 1000 * gpu, "speed-up": cpu / gpu}
-    save("itemsets_gpu", [row], sys.modules["torch"].cuda.get_device_name())
+    save("itemsets_gpu", [row], gpu_name())
+    sys.exit()
 
 import fim  # noqa: E402
 import pandas as pd  # noqa: E402

@@ -1,7 +1,4 @@
-"""Words a second of one Elman network in rnnlm and in manystream, in short alternating rounds on one thread.
-
-Run lm_peers.py first: scoring uses its models.
-"""
+"""Words a second of one Elman network in rnnlm and in manystream, in short alternating rounds on one thread."""
 
 import re
 from statistics import median
@@ -30,14 +27,14 @@ def their_training() -> float:
 def our_scoring() -> float:
     """From the difference between a long text and a short one, which leaves out starting and loading."""
     short, long = (
-        manystream("lm", "score", work / "elman.model", path, "--threads", 1, "--device", "cpu").seconds
+        manystream("lm", "score", work / "round.model", path, "--threads", 1, "--device", "cpu").seconds
         for path in (ptb.test, long_text)
     )
     return (COPIES - 1) * tokens / (long - short)
 
 
 def their_scoring() -> float:
-    short, long = (run(rnnlm, "-rnnlm", work / "rnnlm.rnn", "-test", path).seconds for path in (ptb.test, long_text))
+    short, long = (run(rnnlm, "-rnnlm", work / "round.rnn", "-test", path).seconds for path in (ptb.test, long_text))
     return (COPIES - 1) * tokens / (long - short)
 
 

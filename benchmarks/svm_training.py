@@ -1,9 +1,8 @@
-"""SVMs against LIBSVM, scikit-learn and its Intel extension, on MNIST and on CoNLL-2000 words. With a GPU, on it too.
+"""SVMs against LIBSVM, scikit-learn and its Intel extension, on MNIST and on CoNLL-2000 words.
 
 Needs `pip install libsvm-official scikit-learn-intelex`.
 """
 
-import lzma
 import statistics
 import sys
 from functools import partial
@@ -12,26 +11,20 @@ from typing import Any
 
 import numpy as np
 from sklearn.datasets import dump_svmlight_file
-from sklearn.feature_extraction import DictVectorizer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from manystream import svm
-from manystream.runtime.devices import why_no_gpu
 
-from common import manystream, parser, save, timed
+from common import gpu_name, gpu_parser, manystream, save, timed
+from jobs import digits, words
 
 ROUNDS, SETTINGS = 3, {"C": 10, "cache_size": 1024}
-options = parser(__doc__).parse_args()
+options = gpu_parser(__doc__).parse_args()
 
 
-def mnist(part: str) -> tuple[np.ndarray, np.ndarray]:
-    images, labels = (
-        np.frombuffer(lzma.decompress((options.data / f"mnist/{part}-{name}-ubyte.xz").read_bytes()), np.uint8)
-        for name in ("images-idx3", "labels-idx1")
-    )
-    return images[16:].reshape(-1, 784), labels[8:]
+mnist = partial(digits, options.data)
 
 
 def whole_command() -> None:
@@ -51,16 +44,6 @@ def whole_command() -> None:
         row = {"threads": threads, "`svm train` seconds": done.seconds, "peak MB": done.megabytes}
         rows.append(row | {"`svm predict` seconds": tested.seconds, "test accuracy": f"{tested.json['accuracy']:.2%}"})
     save("svm_mnist", rows)
-
-
-def words(count: int) -> tuple[Any, np.ndarray]:
-    """Whether a word begins a noun phrase, from the words and tags within two places."""
-    text = lzma.decompress(next((options.data / "conll2000").glob("train*")).read_bytes()).decode()
-    rows = [line.split() for line in text.splitlines() if line][: count + 4]
-    windows = [{f"{k},{c}": rows[at + k][c] for k in range(5) for c in (0, 1)} for at in range(count)]
-    x = DictVectorizer().fit_transform(windows)
-    x.indices, x.indptr = x.indices.astype(np.int32), x.indptr.astype(np.int32)
-    return x, np.array([row[2] == "B-NP" for row in rows[2:-2]], int)
 
 
 def objective(model: svm.Model) -> float:
@@ -104,21 +87,21 @@ def race(makers: dict[str, Any], x: np.ndarray, y: np.ndarray) -> list[dict[str,
     return rows
 
 
-whole_command()
+if not options.gpu:
+    whole_command()
 (images, labels), (test, answers) = ((x / 255, y) for x, y in map(mnist, ("train", "t10k")))
 with threadpool_limits(1):
-    if reason := why_no_gpu():
-        print(f"skipping the GPU: {reason}", file=sys.stderr)
-    else:
-        rows = race({"scikit-learn": SVC, "GPU": partial(svm.SVC, device="cuda")}, images, labels)
-        save("svm_gpu", rows, sys.modules["torch"].cuda.get_device_name())
+    if options.gpu:
+        makers = {"scikit-learn": SVC, "GPU": partial(svm.SVC, device="cuda")}
+        save("svm_gpu", race(makers, images[:20_000], labels[:20_000]), gpu_name())
+        sys.exit()
     import sklearnex.svm
 
     makers = {"scikit-learn": SVC, "scikit-learn-intelex": partial(sklearnex.svm.SVC, n_jobs=1)}
     makers |= {f"manystream, {n} thread{'s' * (n > 1)}": partial(svm.SVC, threads=n, device="cpu") for n in (1, 2)}
     peers = {name: metadata.version(name) for name in ("scikit-learn", "scikit-learn-intelex", "libsvm-official")}
     save("svm_peers", race(makers, images[:20_000], labels[:20_000]), peers=peers)
-    x, y = words(25_000)
+    x, y = words(options.data, 25_000)
     sets = [
         ("20,000 words, 2 classes, sparse", x[:20_000], y[:20_000], x[20_000:], y[20_000:], 0.1),
         ("10,000 digits, 10 classes, dense", images[:10_000], labels[:10_000], test[:5000], answers[:5000], 0.02),
