@@ -1,6 +1,7 @@
 """The splitter's policies on two CPU threads, one of which is slower because it computes each product several times."""
 
 import os
+import random
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from manystream.runtime.splitting import Curve, Splitter, Worker
 
 from common import parser, save, timed
 
-PIECES, ROWS, SIDE, LEARNING, ROUNDS = 330, 16, 512, 12, 60
+PIECES, ROWS, SIDE, LEARNING, ROUNDS = 330, 24, 512, 12, 50
 WAYS = {f"`{name}`": (name, False) for name in ("proportional", "curve", "search")} | {"default": (None, True)}
 left, right = (np.random.default_rng(0).standard_normal((rows, SIDE), np.float32) for rows in (ROWS * PIECES, SIDE))
 out = np.zeros_like(left)
@@ -42,9 +43,9 @@ class Pair:
 def in_turns(pair: Pair, runs: dict[Any, Callable[[], Any]], halving_after: float, rounds: int) -> dict[Any, Any]:
     times: dict[Any, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
-        for name, run in runs.items():
+        for name in random.sample(list(runs), len(runs)):  # a run is slower after one in which a core has idled
             pair.halving_after = halving_after
-            times[name].append(timed(run)[0])
+            times[name].append(timed(runs[name])[0])
     return {name: np.array(own) for name, own in times.items()}
 
 
@@ -70,7 +71,8 @@ def race(slower: int, case: str, halving_after: float) -> dict[str, Any]:
         times = in_turns(pair, fixed | runs, halving_after, ROUNDS)
     else:  # each time it comes as a surprise, after batches at full speed
         rounds = [
-            (in_turns(pair, runs, np.inf, 2), in_turns(pair, fixed | runs, halving_after, 1))[1] for _ in range(ROUNDS // 2)
+            (in_turns(pair, runs, np.inf, 2), in_turns(pair, fixed | runs, halving_after, 1))[1]
+            for _ in range(ROUNDS // 2)
         ]
         times = {name: np.concatenate([own[name] for own in rounds]) for name in rounds[0]}
     best = times.pop("best")
