@@ -17,7 +17,7 @@ test: .venv/installed
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-benchmarks: .venv/installed
+benchmarks: .venv/peers
 	$(BIN)/python benchmarks/run_all.py $(DATA) $(WORK)
 
 gpu: .venv/installed
@@ -26,4 +26,10 @@ gpu: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# Only Silero's ONNX file is used, so its own requirements are left out.
+.venv/peers: .venv/installed benchmarks/requirements.txt
+	$(BIN)/pip install --quiet --constraint constraints.txt --requirement benchmarks/requirements.txt
+	$(BIN)/pip install --quiet --no-deps silero-vad
 	touch $@

@@ -16,7 +16,7 @@ from dbn_data import Mnist, arrays
 CASES = [(100, 0.1, 5, 1), (100, 0.1, 5, 2), (10, 0.02, 2, 1)]  # batch, rate, the peer's epochs, threads
 
 pixels = arrays(Mnist(parser(__doc__).parse_args().data).train)[0].reshape(-1, 784) > 127
-train, held_out = pixels[:30_000], np.tile(pixels[50_000:], (5, 1)).astype(np.float32)
+train, held_out = pixels[:30_000], np.tile(pixels[-10_000:], (5, 1)).astype(np.float32)
 
 
 def measured(machine: Any, dtype: type) -> tuple[float, float]:

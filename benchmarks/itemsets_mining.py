@@ -1,7 +1,4 @@
-"""Itemsets against mlxtend and PyFIM, on one thread, from data in memory. Or a GPU's counting against the CPU's.
-
-Needs `pip install mlxtend pyfim`.
-"""
+"""Itemsets against mlxtend and PyFIM, on one thread, from data in memory. Or a GPU's counting against the CPU's."""
 
 import gc
 import lzma

@@ -18,7 +18,7 @@ ROUNDS, COPIES, SHORTEST_LIST = 3, 5, 50
 ONE_THREAD = ("--threads", 1, "--device", "cpu")
 
 
-def nbest(work: Path, folder: Path) -> None:
+def nbest(rnnlm: str, work: Path, folder: Path) -> None:
     """Both programs read rnnlm's own model. Copies are too far apart for their prefixes to be shared."""
     model, short, long = work / "rnnlm.rnn", work / "lists.txt", work / "long-lists.txt"
     lists = {**rescoring.read_nbest(folder / "valid/lists.jsonl"), **rescoring.read_nbest(folder / "test/lists.jsonl")}
@@ -36,8 +36,7 @@ def nbest(work: Path, folder: Path) -> None:
     }
     for program in programs.values():
         program(short)  # compiles kernels
-    if rnnlm := find_peer("rnnlm"):
-        programs["`rnnlm -nbest`"] = lambda path: run(rnnlm, "-rnnlm", model, "-nbest", "-test", path)
+    programs["`rnnlm -nbest`"] = lambda path: run(rnnlm, "-rnnlm", model, "-nbest", "-test", path)
     rounds = [{name: (program(short), program(long)) for name, program in programs.items()} for _ in range(ROUNDS)]
     rows: list[dict[str, Any]] = []
     for name in programs:
@@ -61,9 +60,8 @@ def nbest(work: Path, folder: Path) -> None:
         "words": sum(len(text.split()) for text in texts),
         "largest change from sharing": change,
     }
-    if rnnlm:
-        ours, theirs = (np.array(rounds[0][name][0].output.split(), float) for name in list(programs)[1:])
-        extras["mean log10 distance from rnnlm"] = np.abs(ours - theirs).mean()
+    ours, theirs = (np.array(rounds[0][name][0].output.split(), float) for name in list(programs)[1:])
+    extras["mean log10 distance from rnnlm"] = np.abs(ours - theirs).mean()
     save("rescoring_nbest", rows, **extras)
 
 
@@ -90,5 +88,6 @@ def lattices(work: Path, folder: Path) -> None:
 if __name__ == "__main__":
     options = parser(__doc__).parse_args()
     english = speech.english(options.data, options.work)
-    nbest(options.work, english)
+    if peer := find_peer("rnnlm"):
+        nbest(peer, options.work, english)
     lattices(options.work, english)

@@ -48,12 +48,14 @@ def trial(victim: str) -> dict[str, Any]:
     shutil.rmtree(local, ignore_errors=True)
     process, started, seen = start(), time.monotonic(), {}
     while victim and len(seen) < 3:
+        assert process.poll() is None, "training ended before its third checkpoint"
         seen |= {step: time.monotonic() for step in saved_steps() - seen.keys()}
         time.sleep(0.005)
     family = dict(descendants(process.pid))
     if victim == "a worker, while it saves":
         workers = [pid for pid, line in family.items() if "pyspark.daemon" in line and not any(descendants(pid))]
         while not (writers := [pid for pid in workers if is_saving(pid)]):
+            assert process.poll() is None, "training ended before a worker was seen saving"
             time.sleep(0.0005)
         os.kill(writers[0], signal.SIGKILL)
     elif victim:

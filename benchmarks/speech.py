@@ -1,7 +1,4 @@
-"""Recogniser output, references and training text for the rescoring benchmarks, made once in the work folder.
-
-Needs the packages that the two examples name, and piper-tts for the English audio.
-"""
+"""Recogniser output, references and training text for the rescoring benchmarks, made once in the work folder."""
 
 import lzma
 import re

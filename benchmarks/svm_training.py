@@ -1,7 +1,4 @@
-"""SVMs against LIBSVM, scikit-learn and its Intel extension, on MNIST and on CoNLL-2000 words.
-
-Needs `pip install libsvm-official scikit-learn-intelex`.
-"""
+"""SVMs against LIBSVM, scikit-learn and its Intel extension, on MNIST and on CoNLL-2000 words."""
 
 import statistics
 import sys

@@ -1,6 +1,6 @@
 """Every method beside WebRTC VAD and Silero VAD on the TEN VAD test set, as it is and in noise; and ten hours' memory.
 
-Needs `pip install webrtcvad-wheels silero-vad onnxruntime`, and the Debian package drascula-music.
+The music is Debian's drascula-music.
 """
 
 import tarfile
