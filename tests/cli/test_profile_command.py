@@ -1,7 +1,9 @@
 import json
 import sys
 
+import numpy as np
 import pytest
+import soundfile
 from support import ENVIRONMENT, assert_one_error, results, run
 
 # It is slow unless products.rows is 64.
@@ -30,6 +32,13 @@ def test_a_command_keeps_its_output_and_gets_a_report(model_file, text_file, tmp
     figures = json.loads(run("profile", "--json", *command).stdout)
     assert figures["settings"]["products.rows"] == 32
     assert figures["peaks"] == json.loads(next(tmp_path.glob("home/*/peaks.json")).read_text())
+
+
+def test_the_arithmetic_of_finding_speech_is_counted(tmp_path):
+    soundfile.write(path := tmp_path / "noise.wav", np.random.default_rng(0).normal(0, 0.1, 160_000), 16_000)
+    kernels = {own["name"]: own for own in json.loads(run("profile", "--json", "vad", path).stdout)["kernels"]}
+    frames, weights, layers = 625, 64 * 96 + 96 * 48 + 8 * 3 * 48 * 48 + 48, kernels["vad.layer"]
+    assert 1e9 * layers["gflops"] * layers["seconds"] == pytest.approx(2 * frames * weights)
 
 
 def test_later_runs_use_what_was_tuned_until_it_is_forgotten(tmp_path):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from manystream.runtime import trace
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, understanding
 from manystream.vad.framing import WINDOW, Context, Frames, decibels, entropy
@@ -41,8 +42,11 @@ def _levelled(rows: np.ndarray) -> np.ndarray:
 
 
 def _affine(weights: Weights, name: str, x: np.ndarray) -> np.ndarray:
-    out = x @ weights[f"{name}.weights"]
-    out += weights[f"{name}.bias"]
+    matrix = weights[f"{name}.weights"]
+    cost = trace.Cost(matrix.nbytes + len(x) * sum(matrix.shape) * x.itemsize, 2 * len(x) * matrix.size)
+    with trace.counting("vad.layer", cost):
+        out = x @ matrix
+        out += weights[f"{name}.bias"]
     return out
 
 
