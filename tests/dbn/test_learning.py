@@ -51,22 +51,23 @@ def energies(machine, visible):
     return coupling + (visible @ machine.intercept_visible_)[:, None] + hidden @ machine.intercept_hidden_
 
 
-@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("way", "least"),
     [({"persistent": False}, -2), ({"persistent": False, "gibbs_steps": 5}, -1.35), ({"momentum": 0.5}, -1.45)],
 )
-def test_a_tiny_machines_exact_likelihood_rises_towards_the_best(way, least, seed):
-    """The draws differ between CPUs, so the bounds hold for 100 seeds. At higher rates chains stick in one pattern."""
+def test_a_tiny_machines_exact_likelihood_rises_towards_the_best(way, least):
+    """The draws differ between CPUs, so many seeds are tried. At higher rates chains stick in one pattern."""
 
-    def likelihood(epochs):
+    def likelihood(epochs, seed):
         machine = dbn.RBM(4, learning_rate=0.03, n_iter=epochs, random_state=seed, device="cpu", **way).fit(BARS)
         everything = np.array(list(product([0, 1], repeat=6)))
         return logsumexp(energies(machine, BARS), axis=1).mean() - logsumexp(energies(machine, everything))
 
-    first, second, third = map(likelihood, (1, 100, 400))
-    assert first < second < third < -np.log(3)
-    assert first < -3.5 < least < third
+    runs = np.array([[likelihood(epochs, seed) for epochs in (1, 100, 400)] for seed in range(31)])
+    for first, second, third in runs:
+        assert first < second < third < -np.log(3)
+        assert first < -3.5 < least < third
+    assert np.median(runs[:, -1]) > -1.6
 
 
 def test_a_score_is_one_units_conditional_by_enumeration():
