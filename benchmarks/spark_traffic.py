@@ -18,13 +18,13 @@ from manystream.cluster.learner import Division, SharedLearner, WholeText
 from manystream.cluster.part import Part, PartWeights
 from manystream.cluster.session import open_session
 from manystream.kernels.backend import Backend
-from manystream.lm.classes import class_bounds, class_count
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import Corpus
-from manystream.lm.learner import Learner, Recipe
-from manystream.lm.streams import Streams
-from manystream.lm.vocabulary import Vocabulary
-from manystream.lm.weights import DeviceWeights, initial_weights
+from manystream.lm.rnn.classes import class_bounds, class_count
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Learner, Recipe
+from manystream.lm.rnn.weights import DeviceWeights, initial_weights
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.streams import Streams
+from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.progress import Progress
 
 from common import RESULTS, SPARK_MASTER, WIDE_WORDS, parser, save

@@ -8,14 +8,14 @@ import numpy as np
 from manystream.cluster.learner import SharedLearner, WholeText
 from manystream.cluster.part import Part, PartWeights
 from manystream.kernels.backend import Backend
-from manystream.lm.classes import class_bounds
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import Corpus
-from manystream.lm.learner import Learner, Recipe
-from manystream.lm.scorer import Scorer
-from manystream.lm.streams import Streams, Windows
-from manystream.lm.vocabulary import Vocabulary
-from manystream.lm.weights import DeviceWeights, initial_weights
+from manystream.lm.rnn.classes import class_bounds
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Learner, Recipe
+from manystream.lm.rnn.weights import DeviceWeights, initial_weights
+from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.streams import Streams, Windows
+from manystream.lm.text.vocabulary import Vocabulary
 
 WORDS, STREAMS, BPTT = 70, 6, 5
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from manystream.lm.classes import class_bounds
-from manystream.lm.config import ModelConfig
-from manystream.lm.storage import StoredModel
-from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.rnn.classes import class_bounds
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.text.vocabulary import Vocabulary
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared/data"

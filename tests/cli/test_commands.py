@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from support import COMMAND, ENVIRONMENT, assert_one_error, results, run
 
 from manystream import LanguageModel
-from manystream.lm.checkpoint import Checkpoint
+from manystream.lm.training.checkpoint import Checkpoint
 from manystream.runtime.devices import why_no_gpu
 
 

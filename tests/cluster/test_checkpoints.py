@@ -11,7 +11,7 @@ from manystream.cluster import storage
 from manystream.cluster.part import Part
 from manystream.cluster.text import Text, _Range
 from manystream.cluster.tiers import Piece, Places, Tiers, newest_complete
-from manystream.lm.weights import initial_weights
+from manystream.lm.rnn.weights import initial_weights
 from manystream.runtime.modelfile import ModelFile
 from manystream.runtime.progress import Progress
 

@@ -24,15 +24,15 @@ from manystream.hmm.inference import Parameters, Sequences
 from manystream.kernels.backend import Backend
 from manystream.kernels.bitsets import Candidates, blank
 from manystream.kernels.gpu_device import GpuDevice
-from manystream.lm.classes import class_bounds
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import Corpus
-from manystream.lm.histories import NetworkHistories
-from manystream.lm.learner import Learner, Recipe
-from manystream.lm.scorer import Scorer
-from manystream.lm.streams import Streams
-from manystream.lm.vocabulary import Vocabulary
-from manystream.lm.weights import DeviceWeights, initial_weights
+from manystream.lm.rnn.classes import class_bounds
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Learner, Recipe
+from manystream.lm.rnn.weights import DeviceWeights, initial_weights
+from manystream.lm.scoring.histories import NetworkHistories
+from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.streams import Streams
+from manystream.lm.text.vocabulary import Vocabulary
 from manystream.optim.lbfgs import LBFGS
 from manystream.svm.selfcheck import outcome as svm_outcome
 

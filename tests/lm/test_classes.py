@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manystream.kernels.clustering import cpu, reference
-from manystream.lm import classes
-from manystream.lm.corpus import Corpus
+from manystream.lm.rnn import classes
+from manystream.lm.text.corpus import Corpus
 
 
 @given(st.lists(st.integers(0, 10**7), min_size=1, max_size=60), st.data())

@@ -8,11 +8,11 @@ from support import GRAMMAR_PERPLEXITY, SMALL, grammar_sentences, random_model
 
 from manystream import InputError, LanguageModel, OptionError, lm
 from manystream.kernels.prefixes import cpu, reference
-from manystream.lm import histories
 from manystream.lm.base import predictor_of
-from manystream.lm.corpus import Corpus
-from manystream.lm.scorer import Scorer
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.scoring import histories
+from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.text.corpus import Corpus
 
 SHAPES = [
     {"cell": "lstm", "layers": 2, "direct": 0.0003},

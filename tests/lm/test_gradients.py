@@ -6,11 +6,12 @@ from support import random_model, torch_losses, torch_weights
 
 from manystream.kernels.backend import Backend
 from manystream.kernels.feed import Feed
-from manystream.lm import outputs, selfcheck
-from manystream.lm.direct import Direct
-from manystream.lm.network import Dropout, Network
-from manystream.lm.outputs import LearningOutput, SampledOutput
-from manystream.lm.weights import DeviceWeights
+from manystream.lm import selfcheck
+from manystream.lm.rnn import outputs
+from manystream.lm.rnn.direct import Direct
+from manystream.lm.rnn.network import Dropout, Network
+from manystream.lm.rnn.outputs import LearningOutput, SampledOutput
+from manystream.lm.rnn.weights import DeviceWeights
 
 TARGETS = np.array([[5, 0, 22, 7, 7, 1], [3, 9, 9, 0, 0, 14], [20, 2, 5, 11, -1, -1]])  # a row per stream
 STREAMS, STEPS = TARGETS.shape

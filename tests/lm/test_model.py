@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from support import random_model, torch_losses, torch_weights
 
 from manystream import InputError, LanguageModel, OptionError
-from manystream.lm import State, scorer
-from manystream.lm.stepper import Stepper
-from manystream.lm.weights import DeviceWeights
+from manystream.lm import State
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.scoring import scorer
+from manystream.lm.scoring.stepper import Stepper
 from manystream.runtime.modelfile import ModelFile
 
 SHAPES = [

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from manystream import InputError, OptionError
 from manystream.kernels.numbering import cpu as numbering
 from manystream.kernels.numbering import reference as plain_numbering
-from manystream.lm import data, text
-from manystream.lm.corpus import Corpus, number_all_words
-from manystream.lm.numbered import Numbered
-from manystream.lm.streams import Streams
-from manystream.lm.text import Source
+from manystream.lm.text import data, text
+from manystream.lm.text.corpus import Corpus, number_all_words
+from manystream.lm.text.numbered import Numbered
+from manystream.lm.text.reading import Source
+from manystream.lm.text.streams import Streams
 from manystream.runtime import files
 
 CLEAN = "the cat sat\n猫 坐 <unk> é\nthe end\n"

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from support import DATA, GRAMMAR_PERPLEXITY, SMALL, grammar_sentences, needs_data
 
 from manystream import DivergenceError, InputError, LanguageModel, OptionError, OutputError, lm
-from manystream.lm import run, training
-from manystream.lm.planning import Planner
-from manystream.lm.schedule import Schedule
+from manystream.lm import trainer
+from manystream.lm.training import run
+from manystream.lm.training.planning import Planner
+from manystream.lm.training.schedule import Schedule
 
 TEST = grammar_sentences(200, seed=9)
 PTB = DATA / "ptb"
@@ -77,7 +78,7 @@ def test_max_time_fits_the_whole_schedule_into_the_budget(text_file, monkeypatch
         return learn(self, windows, first_step, epoch, step_factors)
 
     monkeypatch.setattr(run, "time", Clock)
-    monkeypatch.setattr(training, "time", Clock)
+    monkeypatch.setattr(trainer, "time", Clock)
     monkeypatch.setattr(run.Learner, "learn", timed_learn)
     result = lm.train(text_file, **SMALL | {"epochs": 1000, "max_time": 0.8})
     assert 0.7 < result.seconds <= 0.8

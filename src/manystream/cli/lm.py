@@ -30,7 +30,7 @@ from manystream.runtime.errors import OptionError
 from manystream.runtime.files import check_outputs
 
 if TYPE_CHECKING:
-    from manystream.lm.text import Text
+    from manystream.lm.text.reading import Text
 
 app = command_group("Train and use language models.")
 _TEXT_HELP = "One sentence a line, plain or compressed. - is standard input."

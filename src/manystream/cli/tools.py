@@ -78,9 +78,9 @@ def info(
 
 
 def _describe_language_model(model: str, model_encoding: str, as_json: bool) -> None:
-    from manystream.lm import rnnlm_file
     from manystream.lm.loading import is_recurrent
-    from manystream.lm.storage import VERSIONS, StoredModel
+    from manystream.lm.rnn import rnnlm_file
+    from manystream.lm.rnn.storage import VERSIONS, StoredModel
     from manystream.runtime.modelfile import ModelFile, understanding
 
     if not is_recurrent(model):

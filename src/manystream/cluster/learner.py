@@ -12,8 +12,8 @@ from manystream.cluster.merging import Merger
 from manystream.cluster.part import PartWeights
 from manystream.cluster.sharing import Together
 from manystream.kernels import Array
-from manystream.lm.learner import FIRST_SQUARES, Learner, Recipe
-from manystream.lm.streams import Windows
+from manystream.lm.rnn.learner import FIRST_SQUARES, Learner, Recipe
+from manystream.lm.text.streams import Windows
 
 _FIRST_ROUND = 6  # steps
 _IN_FLIGHT = 1 / 8  # the share of a round's steps for which each of its two messages is on its way

@@ -19,16 +19,18 @@ from manystream.cluster.lm_worker import PART, VERSIONS, Task, store_vocabulary,
 from manystream.cluster.part import Part, most_parts
 from manystream.cluster.text import Census, Dealing, Text, take_census
 from manystream.cluster.tiers import Piece, Places
-from manystream.lm import data, planning, training
-from manystream.lm.classes import class_bounds
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import as_known
-from manystream.lm.learner import Recipe
+from manystream.lm import trainer
 from manystream.lm.model import LanguageModel
 from manystream.lm.options import DECLARED
-from manystream.lm.plot import draw_learning_curve
-from manystream.lm.storage import StoredModel
-from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.rnn.classes import class_bounds
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Recipe
+from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.text import data
+from manystream.lm.text.corpus import as_known
+from manystream.lm.text.vocabulary import Vocabulary
+from manystream.lm.training import planning
+from manystream.lm.training.plot import draw_learning_curve
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile
@@ -40,7 +42,7 @@ _WORKER_GIGABYTES = 4
 
 
 @dataclass(frozen=True)
-class ClusterResult(training.TrainingResult):
+class ClusterResult(trainer.TrainingResult):
     """Figures of traffic, time and memory are those of the busiest worker, since the last restart."""
 
     workers: int
@@ -71,7 +73,7 @@ def train_lm(
         places, earlier = Places.open(path, ours, given.get("resume", False), progress)
         if earlier:
             given = earlier["options"] | given
-            training.check_resumable(given, earlier["config"] | earlier["recipe"] | earlier["options"])
+            trainer.check_resumable(given, earlier["config"] | earlier["recipe"] | earlier["options"])
         encoding = given.get("encoding", "utf-8")
         source, valid_source = Text(text, encoding), None if valid is None else Text(valid, encoding)
         if path in source.files | (valid_source.files if valid_source else {}):
@@ -121,7 +123,7 @@ def _base_model(places: Places, earlier: Any, options: dict[str, Any], scratch: 
         return StoredModel(ModelConfig(**earlier["config"]), stored_vocabulary(places, scratch), {}, {})
     base = None
     if "init" in options:
-        base = training.base_model(options | {"init": storage.fetched(storage.absolute(options["init"]), scratch)})
+        base = trainer.base_model(options | {"init": storage.fetched(storage.absolute(options["init"]), scratch)})
     if options.get("direct") or (base and (base.config.direct or base.config.imported)):
         raise OptionError("--spark trains neither direct weights nor rnnlm's models; train those on one machine")
     return base
@@ -155,12 +157,12 @@ def _plan(
         shaped = Vocabulary(vocabulary.words, vocabulary.counts, class_bounds(vocabulary.counts, planner().classes))
     division = _divide(job.workers, config, shaped, ours)
     recipe = Recipe(**earlier["recipe"]) if earlier else planner(division.copies).recipe(config)
-    record = {"options": training.storable(given), "config": asdict(config), "recipe": asdict(recipe)}
+    record = {"options": trainer.storable(given), "config": asdict(config), "recipe": asdict(recipe)}
     places.begin(record | {"checksum": checksum}, afresh=not earlier)
     if base and base.weights:
         places.publish(ModelFile(PART, VERSIONS[PART], {}, base.weights), str(Piece(0, 0, 1)))
         store_vocabulary(places, vocabulary)
-    schedule = training.first_schedule(given.get("epochs", recipe.epochs) * tokens, given)
+    schedule = trainer.first_schedule(given.get("epochs", recipe.epochs) * tokens, given)
     shared = job.context.broadcast(Vocabulary(vocabulary.words, vocabulary.counts)), job.context.broadcast(counts)
     return Task(*shared, config, recipe, schedule, division, places, given | {"device": device}, tokens, 0), held_out
 

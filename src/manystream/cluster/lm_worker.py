@@ -19,17 +19,18 @@ from manystream.cluster.part import Part, PartWeights
 from manystream.cluster.text import TRAIN, VALID
 from manystream.cluster.tiers import Piece, Places, Tiers
 from manystream.kernels.backend import Backend
-from manystream.lm import data
-from manystream.lm.checkpoint import Checkpoint, Position
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import Corpus
-from manystream.lm.learner import Recipe
-from manystream.lm.run import Run
-from manystream.lm.schedule import Schedule
-from manystream.lm.scorer import Scorer
-from manystream.lm.storage import StoredModel
-from manystream.lm.streams import Streams, Windows
-from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Recipe
+from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.text import data
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.streams import Streams, Windows
+from manystream.lm.text.vocabulary import Vocabulary
+from manystream.lm.training import vocabularies
+from manystream.lm.training.checkpoint import Checkpoint, Position
+from manystream.lm.training.run import Run
+from manystream.lm.training.schedule import Schedule
 from manystream.runtime.devices import pick_device, watching_memory
 from manystream.runtime.errors import InputError
 from manystream.runtime.modelfile import ModelFile, understanding
@@ -175,7 +176,7 @@ def _receive(records: Iterator[Any]) -> tuple[Corpus, Corpus | None]:
 def _final_vocabulary(member: Member, task: Task, tiers: Tiers, shard: Corpus) -> Vocabulary:
     """Worker 0 makes the classes from its shard, once for the whole run."""
     if member.rank == 0 and "vocabulary" not in task.places.durable.names():
-        store_vocabulary(task.places, data.classified(task.vocabulary.value, shard, task.config, task.options))
+        store_vocabulary(task.places, vocabularies.classified(task.vocabulary.value, shard, task.config, task.options))
     member.everyone.share(None)
     return stored_vocabulary(task.places, tiers.folder)
 

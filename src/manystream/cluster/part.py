@@ -8,9 +8,9 @@ from safetensors import safe_open
 
 from manystream.kernels import LANES, Array, padded
 from manystream.kernels.backend import Backend
-from manystream.lm.config import ModelConfig
-from manystream.lm.vocabulary import Vocabulary
-from manystream.lm.weights import DeviceWeights, initial_weights
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.weights import DeviceWeights, initial_weights
+from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.modelfile import understanding
 
 _ROWS_AT_ONCE = 1 << 14

@@ -19,7 +19,7 @@ from manystream.kernels.backend import Backend
 from manystream.kernels.feed import Feed
 from manystream.kernels.rows import Table
 from manystream.kernels.softmax import ABSENT
-from manystream.lm.sharing import Sharing
+from manystream.lm.rnn.sharing import Sharing
 
 _ELSEWHERE = -2  # a target that counts, and that another part holds
 tensor = torch.as_tensor

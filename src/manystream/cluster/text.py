@@ -14,9 +14,9 @@ import numpy as np
 from fsspec.utils import infer_compression
 
 from manystream.cluster import storage
-from manystream.lm.corpus import as_known
-from manystream.lm.text import END, UNKNOWN, Source
-from manystream.lm.vocabulary import END_ID, Vocabulary, as_sentences, mark_codes
+from manystream.lm.text.corpus import as_known
+from manystream.lm.text.reading import END, UNKNOWN, Source
+from manystream.lm.text.vocabulary import END_ID, Vocabulary, as_sentences, mark_codes
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import check_encoding, codec_of, decode, reading
 

@@ -58,7 +58,7 @@ def _parser() -> Parser:
 
 
 def _train(flags: dict[str, Any]) -> None:
-    from manystream.lm import rnnlm_file
+    from manystream.lm.rnn import rnnlm_file
     from manystream.runtime.checkpoints import checkpoint_path
 
     path, is_new = flags["rnnlm"], not Path(flags["rnnlm"]).exists()

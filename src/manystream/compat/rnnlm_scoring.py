@@ -12,12 +12,12 @@ from typing import IO
 import numpy as np
 
 from manystream.lm.base import sentence_sums
-from manystream.lm.corpus import Corpus
 from manystream.lm.model import LanguageModel
-from manystream.lm.numbered import Numbered
 from manystream.lm.predictor import LN_10
-from manystream.lm.text import CHARACTER, Source
-from manystream.lm.vocabulary import END_ID, LINE_CODE, START_CODE, UNSEEN_CODE
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.numbered import Numbered
+from manystream.lm.text.reading import CHARACTER, Source
+from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, UNSEEN_CODE
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import display_name, filled_lines, read_text, whole_lines
 

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from manystream.lm.loading import load
     from manystream.lm.mixture import Mixture
     from manystream.lm.model import LanguageModel
-    from manystream.lm.ngram import NgramModel, estimate_ngram
+    from manystream.lm.ngram_model import NgramModel, estimate_ngram
     from manystream.lm.options import TrainOptions
-    from manystream.lm.stepper import State
-    from manystream.lm.training import TrainingResult, train
+    from manystream.lm.scoring.stepper import State
+    from manystream.lm.trainer import TrainingResult, train
 
 __all__ = [
     "Completion", "Evaluation", "LanguageModel", "Mixture", "Model", "NgramModel", "State", "TrainOptions",
@@ -26,8 +26,8 @@ __getattr__ = on_first_use(
     loading="load",
     mixture="Mixture",
     model="LanguageModel",
-    ngram="NgramModel estimate_ngram",
+    ngram_model="NgramModel estimate_ngram",
     options="TrainOptions",
-    stepper="State",
-    training="TrainingResult train",
+    trainer="TrainingResult train",
+    **{"scoring.stepper": "State"},
 )

@@ -8,11 +8,11 @@ from itertools import compress
 
 import numpy as np
 
-from manystream.lm.corpus import number_known_words
-from manystream.lm.numbered import Numbered
 from manystream.lm.predictor import LN_10, Predictor
-from manystream.lm.text import END, LINE_END, Source, Text
-from manystream.lm.vocabulary import UNSEEN_CODE, as_lines
+from manystream.lm.text.corpus import number_known_words
+from manystream.lm.text.numbered import Numbered
+from manystream.lm.text.reading import END, LINE_END, Source, Text
+from manystream.lm.text.vocabulary import UNSEEN_CODE, as_lines
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.files import whole_lines
 

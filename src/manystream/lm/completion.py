@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from manystream.lm.base import Model, predictor_of, sentence_sums
-from manystream.lm.numbered import Numbered
 from manystream.lm.predictor import LN_10
-from manystream.lm.spelling import Speller
+from manystream.lm.scoring.spelling import Speller
+from manystream.lm.text.numbered import Numbered
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name, filled_lines
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from manystream.lm import rnnlm_file
 from manystream.lm.base import Model
+from manystream.lm.rnn import rnnlm_file
 from manystream.runtime.files import FilePath, check_readable, reading
 from manystream.runtime.modelfile import is_model_file
 
@@ -23,6 +23,6 @@ def load(path: FilePath, *, device: str = "auto", threads: int | None = None, en
         from manystream.lm.model import LanguageModel
 
         return LanguageModel.load(path, device=device, threads=threads, encoding=encoding)
-    from manystream.lm.ngram import NgramModel
+    from manystream.lm.ngram_model import NgramModel
 
     return NgramModel.load(path, encoding=encoding)

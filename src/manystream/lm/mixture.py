@@ -10,10 +10,10 @@ from itertools import chain
 import numpy as np
 
 from manystream.lm.base import Model, predictor_of
-from manystream.lm.corpus import Corpus, as_known, number_known_words
 from manystream.lm.predictor import LN_10, Histories, Predictor
-from manystream.lm.text import Source, Text
-from manystream.lm.vocabulary import UNSEEN_CODE, Vocabulary
+from manystream.lm.text.corpus import Corpus, as_known, number_known_words
+from manystream.lm.text.reading import Source, Text
+from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 from manystream.runtime.errors import OptionError
 
 _IMPOSSIBLE, _RAREST = 99 * LN_10, 20 * LN_10

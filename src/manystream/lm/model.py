@@ -7,14 +7,14 @@ from itertools import chain, compress
 import numpy as np
 
 from manystream.lm.base import Model
-from manystream.lm.corpus import as_known
 from manystream.lm.predictor import LN_10
-from manystream.lm.recurrent import RecurrentPredictor
-from manystream.lm.sampling import draw_sentences
-from manystream.lm.stepper import State, Stepper
-from manystream.lm.storage import StoredModel
-from manystream.lm.text import UNKNOWN, Source
-from manystream.lm.vocabulary import END_ID, LINE_CODE, START_CODE, as_lines
+from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.scoring.recurrent import RecurrentPredictor
+from manystream.lm.scoring.sampling import draw_sentences
+from manystream.lm.scoring.stepper import State, Stepper
+from manystream.lm.text.corpus import as_known
+from manystream.lm.text.reading import UNKNOWN, Source
+from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, as_lines
 from manystream.runtime.errors import InputError, OptionError, require_range
 from manystream.runtime.files import FilePath, write_lines
 

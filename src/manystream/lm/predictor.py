@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from manystream.lm.corpus import Corpus
-from manystream.lm.vocabulary import UNSEEN_CODE, Vocabulary
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 
 LN_10 = math.log(10)
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from manystream.kernels.backend import Backend
 from manystream.kernels.comparison import Comparison
-from manystream.lm.classes import class_bounds
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import Corpus
-from manystream.lm.learner import Learner, Recipe
-from manystream.lm.scorer import Scorer
-from manystream.lm.streams import Streams
-from manystream.lm.text import END, UNKNOWN
-from manystream.lm.vocabulary import END_ID, Vocabulary
-from manystream.lm.weights import DeviceWeights, initial_weights
+from manystream.lm.rnn.classes import class_bounds
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Learner, Recipe
+from manystream.lm.rnn.weights import DeviceWeights, initial_weights
+from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.reading import END, UNKNOWN
+from manystream.lm.text.streams import Streams
+from manystream.lm.text.vocabulary import END_ID, Vocabulary
 
 CONFIGS = (
     ModelConfig("elman", "sigmoid", 20, 1, "class", False, "word", "carry", direct=0.0002),

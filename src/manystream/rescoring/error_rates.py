@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from manystream.lm.spelling import normalized
-from manystream.lm.text import UNSPACED, UNSPACED_LETTERS, looks_unsegmented
+from manystream.lm.scoring.spelling import normalized
+from manystream.lm.text.reading import UNSPACED, UNSPACED_LETTERS, looks_unsegmented
 from manystream.runtime.errors import InputError, require_choice, require_range
 
 Transcripts = Mapping[str, str] | Sequence[str]  # by id, or in the same order as the other side

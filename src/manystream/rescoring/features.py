@@ -7,10 +7,10 @@ import numpy as np
 
 from manystream.lm.base import Model, predictor_of, sentence_sums
 from manystream.lm.mixture import MixturePredictor, fit_weights
-from manystream.lm.numbered import Numbered
-from manystream.lm.spelling import Speller, is_filler
-from manystream.lm.text import UNSPACED_LETTERS, looks_unsegmented
-from manystream.lm.vocabulary import UNSEEN_CODE
+from manystream.lm.scoring.spelling import Speller, is_filler
+from manystream.lm.text.numbered import Numbered
+from manystream.lm.text.reading import UNSPACED_LETTERS, looks_unsegmented
+from manystream.lm.text.vocabulary import UNSEEN_CODE
 from manystream.rescoring.error_rates import MIXED_UNIT
 from manystream.rescoring.nbest import Flat
 from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, WORDS

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from manystream.lm.base import Model
-from manystream.lm.text import UNSPACED
+from manystream.lm.text.reading import UNSPACED
 from manystream.rescoring import tuning
 from manystream.rescoring.error_rates import ErrorRate, Units, error_rate, require_overlap
 from manystream.rescoring.features import Scorers

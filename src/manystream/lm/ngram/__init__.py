@@ -1,5 +1,1 @@
 """Back-off n-gram models: ARPA files, estimation and batched look-up."""
-
-from manystream.lm.ngram.model import NgramModel, estimate_ngram
-
-__all__ = ["NgramModel", "estimate_ngram"]

@@ -8,8 +8,8 @@ import numpy as np
 from manystream.kernels.arpa import BAD_FIELDS, BAD_NUMBER, HEADING, IMPOSSIBLE, TEXT_END, UNLISTED_WORD, Entries
 from manystream.kernels.arpa.cpu import Lines
 from manystream.lm.ngram.table import Level, NgramPredictor, find
-from manystream.lm.text import END, SPELLINGS, START, UNKNOWN, UNSPACED
-from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.text.reading import END, SPELLINGS, START, UNKNOWN, UNSPACED
+from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, creating, decode, display_name, reading, whole_lines
 

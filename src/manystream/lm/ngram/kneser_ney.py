@@ -11,7 +11,7 @@ import numpy as np
 
 from manystream.kernels.arpa import IMPOSSIBLE
 from manystream.lm.ngram.table import Level
-from manystream.lm.vocabulary import END_ID
+from manystream.lm.text.vocabulary import END_ID
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.lm.corpus import Corpus, as_known
 from manystream.lm.predictor import LN_10, Histories, Predictor, with_room
-from manystream.lm.vocabulary import END_ID, Vocabulary
+from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.vocabulary import END_ID, Vocabulary
 
 _BLOCK_TOKENS = 1 << 17
 

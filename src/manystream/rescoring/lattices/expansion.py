@@ -11,9 +11,9 @@ import numpy as np
 
 from manystream.kernels.graph.cpu import levels
 from manystream.lm.predictor import Histories, with_room
-from manystream.lm.spelling import Speller, spans
-from manystream.lm.text import LINE_END
-from manystream.lm.vocabulary import UNSEEN_CODE
+from manystream.lm.scoring.spelling import Speller, spans
+from manystream.lm.text.reading import LINE_END
+from manystream.lm.text.vocabulary import UNSEEN_CODE
 from manystream.rescoring.lattices.arcs import SENTENCE_END, Arcs
 
 _EMPTY_HISTORY, _HISTORY_FACTOR = 0, np.uint64(0x9E3779B97F4A7C15)

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from manystream.lm.spelling import is_filler
+from manystream.lm.scoring.spelling import is_filler
 from manystream.rescoring.lattices.arcs import Arcs
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from manystream.lm.predictor import Histories
-from manystream.lm.spelling import Speller
+from manystream.lm.scoring.spelling import Speller
 from manystream.rescoring.lattices.arcs import NO_WORD, SENTENCE_END, Arcs
 from manystream.rescoring.lattices.expansion import Expanded, Job, Reader, expand
 from manystream.rescoring.lattices.lattice import Lattice, two_scores

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.lm.corpus import Corpus
-from manystream.lm.vocabulary import END_ID
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.vocabulary import END_ID
 
 _REACH = 128  # how far a cut moves to fall between sentences; a longer sentence may be cut in two
 

@@ -12,8 +12,8 @@ from typing import IO
 
 import numpy as np
 
-from manystream.lm.config import ModelConfig
-from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, check_encoding, reading
 

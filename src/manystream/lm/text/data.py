@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manystream.lm.classes import class_bounds, class_count, cluster
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import Corpus, as_known, number_all_words, number_known_words
-from manystream.lm.text import LINE_END, SPELLINGS, Source
-from manystream.lm.vocabulary import UNSEEN_CODE, Vocabulary
+from manystream.lm.text.corpus import Corpus, as_known, number_all_words, number_known_words
+from manystream.lm.text.reading import LINE_END, SPELLINGS, Source
+from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 from manystream.runtime.errors import InputError
 
 Spans = list[tuple[int, int]]
@@ -132,25 +130,3 @@ def with_vocabulary(
         held_out = 0 if valid else held_out_size(len(whole), vocabulary.largest_class)
     unknown = sum(int((block == UNSEEN_CODE).sum()) for block in whole.blocks(split(whole, held_out)[0]))
     return _assemble(vocabulary, whole, lambda ids: as_known(ids, vocabulary), valid, unit, held_out, unknown)
-
-
-def classified(old: Vocabulary, corpus: Corpus, config: ModelConfig, options: Mapping[str, Any]) -> Vocabulary:
-    """With the classes that the model needs, which may put the words in another order."""
-    if config.output != "class":
-        return old
-    order, bounds = np.arange(len(old)), class_bounds(old.counts, class_count(len(old), options))
-    if options.get("clustering", "frequency" if config.cell == "elman" else "context") == "context":
-        order, bounds = cluster(corpus, bounds)
-    return Vocabulary([old.words[index] for index in order], old.counts[order], bounds)
-
-
-def with_classes(data: Data, config: ModelConfig, options: Mapping[str, Any]) -> Data:
-    vocabulary = classified(data.vocabulary, data.train, config, options)
-    if vocabulary.words == data.vocabulary.words:
-        return data._replace(vocabulary=vocabulary)
-    new_ids = vocabulary.codes(data.vocabulary.words)
-    train, valid = (
-        Corpus((np.where(ids == UNSEEN_CODE, ids, new_ids[ids]) for ids in corpus.blocks()), corpus.name)
-        for corpus in (data.train, data.valid)
-    )
-    return data._replace(vocabulary=vocabulary, train=train, valid=valid)

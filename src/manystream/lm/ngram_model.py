@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from manystream.lm import data
 from manystream.lm.base import Model
 from manystream.lm.ngram import arpa, kneser_ney
 from manystream.lm.ngram.table import NgramPredictor
 from manystream.lm.options import checked
-from manystream.lm.text import Source, Text
+from manystream.lm.text import data
+from manystream.lm.text.reading import Source, Text
 from manystream.runtime.devices import host_memory, watching_memory
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.files import FilePath, check_outputs, check_readable

@@ -9,9 +9,9 @@ from manystream.kernels import Array, padded
 from manystream.kernels.backend import Backend
 from manystream.kernels.recurrent import SIGMOID
 from manystream.kernels.softmax import ABSENT
-from manystream.lm.config import ModelConfig
-from manystream.lm.sharing import Sharing
-from manystream.lm.vocabulary import END_ID, Vocabulary
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.sharing import Sharing
+from manystream.lm.text.vocabulary import END_ID, Vocabulary
 
 _WORD_VECTOR_REACH = 0.05
 _ROWS_AT_ONCE = 1 << 12

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from manystream.kernels import Array
-from manystream.lm.vocabulary import END_ID
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.text.vocabulary import END_ID
 
 _PRIMES = (
     108641969, 116049371, 125925907, 133333309, 145678979, 175308587, 197530793, 234567803, 251851741,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.lm.text import LINE_END
+from manystream.lm.text.reading import LINE_END
 
 _OTHER_SPACE = re.compile(r"[^\S\t-\r ]")
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from manystream.kernels import adam
-from manystream.lm.corpus import Corpus
-from manystream.lm.learner import Learner, Recipe
-from manystream.lm.scorer import as_read
-from manystream.lm.streams import Streams, Windows
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.learner import Learner, Recipe
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.scoring.scorer import as_read
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.streams import Streams, Windows
 from manystream.runtime.errors import DivergenceError
 
 _STEPS, _BLOCK_WINDOWS = 16, 1024

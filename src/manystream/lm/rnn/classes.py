@@ -8,8 +8,8 @@ import numpy as np
 
 from manystream.kernels import padded
 from manystream.kernels.clustering.cpu import exchange
-from manystream.lm.corpus import Corpus
-from manystream.lm.vocabulary import END_ID
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.vocabulary import END_ID
 
 # Clustering reads a sample of the text and leaves rare words alone, so its time and memory are bounded.
 _SAMPLE_TOKENS, _SAMPLE_RUNS = 1_000_000, 50

@@ -7,12 +7,12 @@ import numpy as np
 from manystream.kernels import Array
 from manystream.kernels.feed import Feed
 from manystream.kernels.prefixes.cpu import tree
-from manystream.lm.corpus import as_known
-from manystream.lm.network import Network
-from manystream.lm.outputs import ExactOutput
 from manystream.lm.predictor import Histories, with_room
-from manystream.lm.vocabulary import END_ID, UNSEEN_CODE
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.network import Network
+from manystream.lm.rnn.outputs import ExactOutput
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.text.corpus import as_known
+from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 
 # Each batch size is a recorded step. Work takes the largest that it can fill four times.
 _BATCHES = {"cpu": (4, 16, 32, 64), "gpu": (128, 1024, 4096)}

@@ -6,7 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
-from manystream.lm.text import END, LINE_END, SPELLINGS, START, UNKNOWN
+from manystream.lm.text.reading import END, LINE_END, SPELLINGS, START, UNKNOWN
 
 END_ID = 0
 # Codes that stand among ids until a text is tidied.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from manystream.kernels import Array
-from manystream.lm.network import Network
-from manystream.lm.outputs import ExactOutput
-from manystream.lm.vocabulary import END_ID
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.network import Network
+from manystream.lm.rnn.outputs import ExactOutput
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.text.vocabulary import END_ID
 
 _BATCH = 128
 

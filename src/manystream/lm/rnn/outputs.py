@@ -10,8 +10,8 @@ from manystream.kernels.class_softmax import Classes
 from manystream.kernels.feed import Feed
 from manystream.kernels.rows import Table
 from manystream.kernels.softmax import ABSENT
-from manystream.lm.direct import Direct
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.direct import Direct
+from manystream.lm.rnn.weights import DeviceWeights
 
 Fields = Feed | dict[str, Array]
 

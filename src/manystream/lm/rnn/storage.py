@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.lm import rnnlm_file
-from manystream.lm.config import ModelConfig
-from manystream.lm.vocabulary import Vocabulary
+from manystream.lm.rnn import rnnlm_file
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, understanding
 

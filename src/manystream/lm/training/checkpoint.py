@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manystream.lm.learner import Recipe
-from manystream.lm.schedule import Schedule
-from manystream.lm.storage import CHECKPOINT, VERSIONS, StoredModel
+from manystream.lm.rnn.learner import Recipe
+from manystream.lm.rnn.storage import CHECKPOINT, VERSIONS, StoredModel
+from manystream.lm.training.schedule import Schedule
 from manystream.runtime.modelfile import ModelFile, understanding
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from manystream.kernels import padded
-from manystream.lm.classes import class_count
-from manystream.lm.config import ModelConfig
-from manystream.lm.learner import Recipe
+from manystream.lm.rnn.classes import class_count
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Recipe
 from manystream.runtime.errors import OptionError
 from manystream.runtime.options import flag
 

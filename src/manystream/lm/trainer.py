@@ -8,19 +8,20 @@ from dataclasses import asdict, dataclass
 from typing import Any, Unpack
 
 from manystream.kernels.backend import Backend
-from manystream.lm import data, planning
-from manystream.lm.checkpoint import Checkpoint, Position
-from manystream.lm.config import ModelConfig
-from manystream.lm.learner import Recipe
 from manystream.lm.model import LanguageModel
 from manystream.lm.options import TrainOptions, checked
-from manystream.lm.plot import draw_learning_curve
-from manystream.lm.run import Run
-from manystream.lm.schedule import Schedule
-from manystream.lm.storage import StoredModel
-from manystream.lm.text import Source, Text
-from manystream.lm.vocabulary import Vocabulary
-from manystream.lm.weights import initial_weights
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.learner import Recipe
+from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.rnn.weights import initial_weights
+from manystream.lm.text import data
+from manystream.lm.text.reading import Source, Text
+from manystream.lm.text.vocabulary import Vocabulary
+from manystream.lm.training import planning, vocabularies
+from manystream.lm.training.checkpoint import Checkpoint, Position
+from manystream.lm.training.plot import draw_learning_curve
+from manystream.lm.training.run import Run
+from manystream.lm.training.schedule import Schedule
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, remove_checkpoint
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
@@ -161,7 +162,7 @@ def _begin(
     config = base.config if "init" in options else planner.model(unit)
     corpora = corpora.directed(config.reverse)
     if "init" not in options:
-        corpora = data.with_classes(corpora, config, options)
+        corpora = vocabularies.with_classes(corpora, config, options)
     vocabulary, recipe = corpora.vocabulary, planner.recipe(config)
     _check_room(config, vocabulary, recipe, device, path)
     weights = base.weights if "init" in options else initial_weights(config, vocabulary, recipe.seed)

@@ -8,14 +8,14 @@ import numpy as np
 
 from manystream.kernels.backend import Backend
 from manystream.kernels.device import Device
-from manystream.lm.config import ModelConfig
-from manystream.lm.corpus import Corpus, as_known
-from manystream.lm.dynamic import score_and_learn
-from manystream.lm.histories import NetworkHistories
 from manystream.lm.predictor import Predictor
-from manystream.lm.scorer import Scorer
-from manystream.lm.storage import StoredModel
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.scoring.dynamic import score_and_learn
+from manystream.lm.scoring.histories import NetworkHistories
+from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.text.corpus import Corpus, as_known
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.splitting import Splitter
 

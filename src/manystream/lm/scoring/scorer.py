@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from manystream.kernels.feed import Feed
-from manystream.lm.corpus import Corpus, as_known
-from manystream.lm.network import Network
-from manystream.lm.outputs import ExactOutput
-from manystream.lm.streams import Streams, Windows
-from manystream.lm.vocabulary import END_ID
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.network import Network
+from manystream.lm.rnn.outputs import ExactOutput
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.streams import Streams, Windows
+from manystream.lm.text.vocabulary import END_ID
 from manystream.runtime.settings import setting
 
 _STEPS = 16

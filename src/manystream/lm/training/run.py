@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from manystream.kernels.backend import Backend
-from manystream.lm.checkpoint import Checkpoint
-from manystream.lm.corpus import Corpus
-from manystream.lm.data import Data
-from manystream.lm.learner import Learner
-from manystream.lm.planning import scoring_cost, training_cost
-from manystream.lm.scorer import Scorer
-from manystream.lm.storage import StoredModel
-from manystream.lm.streams import Streams
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.learner import Learner
+from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.data import Data
+from manystream.lm.text.streams import Streams
+from manystream.lm.training.checkpoint import Checkpoint
+from manystream.lm.training.planning import scoring_cost, training_cost
 from manystream.runtime.errors import DivergenceError
 from manystream.runtime.progress import Progress, format_duration
 from manystream.runtime.signals import Interrupted, deferred_signals

@@ -9,8 +9,8 @@ from itertools import chain, count
 
 import numpy as np
 
-from manystream.lm.text import END, UNKNOWN, Source
-from manystream.lm.vocabulary import END_ID, UNSEEN_CODE, Vocabulary, as_sentences, mark_codes
+from manystream.lm.text.reading import END, UNKNOWN, Source
+from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, Vocabulary, as_sentences, mark_codes
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import writing
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from manystream.kernels import Array
 from manystream.kernels.recurrent import GRU, LSTM, Step
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.weights import DeviceWeights
 
 
 class Dropout(NamedTuple):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.lm.numbered import Numbered
 from manystream.lm.predictor import LN_10, Predictor
-from manystream.lm.text import CHARACTER, END, LINE_END, SPELLINGS, START, UNKNOWN, UNSPACED, UNSPACED_LETTERS
-from manystream.lm.vocabulary import END_ID, UNSEEN_CODE
+from manystream.lm.text.numbered import Numbered
+from manystream.lm.text.reading import CHARACTER, END, LINE_END, SPELLINGS, START, UNKNOWN, UNSPACED, UNSPACED_LETTERS
+from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 
 # A word outside the vocabulary is one of about 10,000 that <unk> stands for. With no <unk> it gets 10⁻⁵.
 _UNKNOWN_SHARE_LOSS, _CLOSED_LOSS = 4 * LN_10, 5 * LN_10

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from manystream.lm.stepper import State, Stepper
-from manystream.lm.vocabulary import END_ID
+from manystream.lm.scoring.stepper import State, Stepper
+from manystream.lm.text.vocabulary import END_ID
 
 
 def draw_sentences(

@@ -18,13 +18,13 @@ from manystream.kernels.dropout.reference import mix
 from manystream.kernels.feed import Feed
 from manystream.kernels.recurrent import GRU, LSTM, SIGMOID, TANH
 from manystream.kernels.rows import Table
-from manystream.lm.corpus import Corpus
-from manystream.lm.direct import Direct
-from manystream.lm.network import Dropout, Network
-from manystream.lm.outputs import LearningOutput, SampledOutput
-from manystream.lm.streams import Windows
-from manystream.lm.vocabulary import END_ID
-from manystream.lm.weights import DeviceWeights
+from manystream.lm.rnn.direct import Direct
+from manystream.lm.rnn.network import Dropout, Network
+from manystream.lm.rnn.outputs import LearningOutput, SampledOutput
+from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.streams import Windows
+from manystream.lm.text.vocabulary import END_ID
 
 
 @dataclass(frozen=True)

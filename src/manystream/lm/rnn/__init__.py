@@ -1,0 +1,1 @@
+"""The recurrent network: its shape, weights, layers, training step and files."""

@@ -1,0 +1,1 @@
+"""Scoring with a network: batches, shared prefixes, steps and sampling."""

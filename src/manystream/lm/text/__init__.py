@@ -1,0 +1,1 @@
+"""Reading and normalising text, its units, vocabularies and corpora."""
