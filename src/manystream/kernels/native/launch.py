@@ -7,18 +7,15 @@ never touching Python or its lock.
 """
 
 import ctypes
-import hashlib
 import inspect
 import math
-import sys
 import threading
 import time
 import typing
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -26,8 +23,8 @@ import numba
 import numpy as np
 from numba import types
 
-from manystream.kernels.native import isa
 from manystream.kernels.native.compiling import c_function
+from manystream.kernels.native.digest import source_digest
 from manystream.runtime import trace
 from manystream.runtime.settings import setting
 from manystream.runtime.trace import Cost
@@ -108,21 +105,6 @@ class Call(NamedTuple):
         return self.costing() if self.costing else Cost(sum(getattr(own, "nbytes", 0) for own in self.arguments))
 
 
-@cache
-def _source_digest(module: str) -> str:
-    """Of this folder, and of the other kernel modules from which `module` imports functions."""
-    sources = [bytes(isa.WIDE_TILES)]
-    if module == __name__:
-        sources += [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    else:
-        used = {value.__module__ for value in vars(sys.modules[module]).values() if inspect.isfunction(value)}
-        for name in sorted(used - {module}):
-            if name.startswith("manystream.kernels.") and not name.startswith(__package__):
-                sources += [Path(inspect.getfile(sys.modules[name])).read_bytes(), _source_digest(name).encode()]
-        sources.append(_source_digest(__name__).encode())
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:8]
-
-
 class Kernel:
     """Decorates a function whose arguments are annotated `Floats`, `Ints` or `int`."""
 
@@ -131,9 +113,7 @@ class Kernel:
         self._dtypes = [None if hint is int else np.dtype(typing.get_args(hint)[1]) for hint in hints]
         self._function = function
         self._compiled: Any = None
-        # Numba's cache notices edits to the kernel's own file only, so a digest of its helpers' files goes into
-        # the name under which it is cached.
-        function.__qualname__ += "_" + _source_digest(function.__module__)
+        function.__qualname__ += "_" + source_digest(function.__module__)
 
     @property
     def name(self) -> str:

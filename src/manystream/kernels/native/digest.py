@@ -1,0 +1,57 @@
+"""A digest of everything that a kernel is compiled from.
+
+Numba's cache notices edits to a kernel's own file only, though it freezes the constants and inlines the helpers of
+other files. So this digest goes into the name under which a kernel is cached.
+"""
+
+import hashlib
+import re
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import numpy as np
+from numba.core import config
+
+from manystream.kernels.native import isa
+
+_ROOT = Path(__file__).parents[3]
+# Parsing each file with `ast` would slow the start of every command.
+_IMPORT = re.compile(r"^[ \t]*(?:from (manystream[\w.]*) )?import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+@cache
+def _source(module: str) -> str | None:
+    """Return the text of one of the package's modules, or None if the name is something else."""
+    path = _ROOT.joinpath(*module.split("."))
+    files = path / "__init__.py", path.with_suffix(".py")
+    return next((file.read_text("utf-8") for file in files if file.is_file()), None)
+
+
+@cache
+def _imports(module: str) -> frozenset[str]:
+    """Return the package's modules that `module` names in its imports."""
+    names = set()
+    for origin, listed in _IMPORT.findall(_source(module) or ""):
+        members = re.findall(r"[\w.]+", listed)
+        names.update([origin, *(f"{origin}.{member}" for member in members)] if origin else members)
+    return frozenset(name for name in names if name.startswith("manystream.") and _source(name) is not None)
+
+
+def sources_of(module: str) -> list[str]:
+    """Return `module` and every module of the package that it imports, directly or not."""
+    found: set[str] = set()
+    waiting = {module}
+    while waiting:
+        found |= waiting
+        waiting = {name for importer in waiting for name in _imports(importer)} - found
+    return sorted(found)
+
+
+@cache
+def source_digest(module: str) -> str:
+    """Return a digest of those modules, the instructions in use and the compiler's settings."""
+    compiler = llvmlite.__version__, np.__version__, int(config.OPT), config.BOUNDSCHECK, config.LOOP_VECTORIZE
+    instructions = sorted(isa.FEATURES), isa.WIDE_TILES
+    texts = [_source(name) or "" for name in sources_of(module)]
+    return hashlib.sha256("\0".join([repr((compiler, instructions)), *texts]).encode()).hexdigest()[:12]
