@@ -13,6 +13,7 @@ import pytest
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 
 ROOT = Path(__file__).parent.parent
@@ -53,7 +54,7 @@ def random_model(
     random = np.random.default_rng(seed)
     shapes = config.shapes(words, vocabulary.class_count)
     weights = {name: random.normal(0, 1.2 / hidden**0.5, shape).astype(np.float32) for name, shape in shapes.items()}
-    return StoredModel(config, vocabulary, weights, {})
+    return StoredModel(config, vocabulary, weights, {}, Tokenizer("word"))
 
 
 def torch_losses(model, weights, ids):

@@ -63,11 +63,13 @@ def test_rescore_lists_and_count_errors(files, tmp_path, model_file):
         == wanted
     )
 
-    done = run("wer", "ref", "out", "--align", "--compare", "ref", **files)
+    done = run("wer", "ref", "out", "--align", "--compare", "ref", "--no-normalize", **files)
     assert "1 utterance(s) are missing from out, and count as deleted: u3" in done.stderr
     assert "HYP: The cat" in done.stdout
     assert "-36.36 points" in done.stdout
-    rates = results("wer", "ref", "lists", "--oracle", "--normalize", **files)
+    done = run("wer", "ref", "lists", "--oracle", "--json", **files)
+    assert "only one side has case or punctuation" in done.stderr
+    rates = json.loads(done.stdout)
     assert rates.items() >= {"substitutions": 1, "deletions": 1, "insertions": 0, "oracle_error_rate": 1 / 11}.items()
     assert_one_error(run("rescore", "nbest", "lists", "-o", "lists", **files), "already uses that file")
 

@@ -184,4 +184,5 @@ def test_recorded_scores(command, name):
     assert number.sub("", output) == number.sub("", recorded)
     found, wanted = (np.array(number.findall(lines), float) for lines in (output, recorded))
     np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=2e-10)
-    assert lm.load(model).perplexity(text) == pytest.approx(figure(recorded, "PPL net"), rel=1e-5)
+    perplexity = lm.load(model).evaluate(text).perplexity_without_oov
+    assert perplexity == pytest.approx(figure(recorded, "PPL net"), rel=1e-5)

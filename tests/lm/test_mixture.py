@@ -62,7 +62,7 @@ def test_fitting_beats_a_grid():
 
 
 def test_what_cannot_be_mixed():
-    with pytest.raises(OptionError, match="one unit and one direction"):
+    with pytest.raises(OptionError, match="one unit, one tokenizer and one direction"):
         lm.Mixture([NGRAM, LanguageModel(random_model(reverse=True))])
     for weights in ([1], [0, 0], [2, -1], [1, np.nan]):
         with pytest.raises(OptionError, match="give 2 mixture weights"):

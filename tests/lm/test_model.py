@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import random_model, torch_losses, torch_weights
 
-from manystream import InputError, LanguageModel, OptionError
+from manystream import InputError, LanguageModel, OptionError, lm
 from manystream.lm import State
 from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.scoring import scorer
@@ -99,12 +99,16 @@ def test_order_is_kept_across_blocks_and_long_lines():
 def test_marks_and_unknown_words():
     lines = ["w3 <unk>", "<s> w3 <UNK> </s>", "</s> w3 unheard </s> </s>", "", "<s> </s>", "  "]
     scores = MODEL.score(lines)
-    assert len(set(scores[:3])) == len(set(scores[3:])) == 1
+    assert len(set(scores[:2])) == len(set(scores[3:])) == 1
+    assert scores[2] == pytest.approx(scores[0] - 4)
     assert MODEL.score([]).shape == (0,)
     (pairs,), result = MODEL.score_words(["w3 unheard <unk>"]), MODEL.evaluate(["w3 unheard <unk>"])
     assert (result.tokens, result.oov) == (4, 1)
     known = [score for word, score in pairs if word != "unheard"]
     assert result.perplexity_without_oov == pytest.approx(10 ** -np.mean(known))
+    assert result.perplexity == result.perplexity_per_word == pytest.approx(10 ** -np.mean([s for _, s in pairs]))
+    assert (result.oov_rate, result.perplexity_as_unk) == (0.25, pytest.approx(MODEL.perplexity(["w3 <unk> <unk>"])))
+    assert MODEL.word_scores(MODEL.start(2), ["unheard", "<unk>"]) @ [1, -1] == pytest.approx(-4)
 
 
 def test_states_can_be_picked_and_joined_and_never_change():
@@ -146,12 +150,10 @@ def test_a_model_survives_saving_pickling_and_threads(tmp_path):
             np.testing.assert_array_equal(scores, MODEL.score(sentences))
 
 
-@pytest.mark.parametrize("name", ["version-1.model", "version-1.model.checkpoint"])
+@pytest.mark.parametrize("name", json.loads((STORED / "scores.json").read_text()))
 def test_stored_files_still_give_their_scores(name):
     recorded = json.loads((STORED / "scores.json").read_text())[name]
-    np.testing.assert_allclose(
-        LanguageModel.load(STORED / name).score(list(recorded)), list(recorded.values()), atol=1e-5
-    )
+    np.testing.assert_allclose(lm.load(STORED / name).score(list(recorded)), list(recorded.values()), atol=1e-5)
 
 
 @pytest.mark.parametrize(

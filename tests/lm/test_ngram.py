@@ -74,7 +74,7 @@ def pruned(tmp_path_factory):
 def test_scores_follow_the_back_off_rule(pruned, sentences):
     for sentence, pairs in zip(sentences, pruned.score_words(sentences), strict=True):
         wanted = plain_scores(ARPA, sentence)
-        np.testing.assert_allclose([score for _, score in pairs], wanted, atol=1e-6)
+        np.testing.assert_allclose([score + 4 * (word == "z") for word, score in pairs], wanted, atol=1e-6)
         predictor = predictor_of(pruned)
         histories, state = predictor.histories(), np.array([0])
         for code, score in zip(predictor.vocabulary.codes([*sentence, "</s>"])[:, None], wanted, strict=True):
@@ -130,10 +130,11 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
             load(tmp_path, ARPA[:size])
 
 
-def test_a_closed_vocabulary_leaves_unknown_words_out_of_perplexity(tmp_path):
+def test_perplexity_under_a_closed_vocabulary(tmp_path):
     model = load(tmp_path, ARPA.replace("-1.0\t<unk>\n", "").replace("1=5", "1=4"))
     found = model.evaluate(["a z"])
-    assert (found.oov, found.perplexity) == (1, pytest.approx(10 ** ((0.2 + 0.7) / 2)))
+    assert (found.oov, found.perplexity_without_oov) == (1, pytest.approx(10 ** ((0.2 + 0.7) / 2)))
+    assert found.perplexity == pytest.approx(10 ** ((0.2 + 5 + 0.7) / 3))
 
 
 @given(st.lists(st.tuples(st.floats(-120, 0, width=32), st.floats(-9, 9, width=32), st.integers(0, 2)), max_size=9))
@@ -195,7 +196,7 @@ def test_estimates_follow_the_definition_and_sum_to_one(tmp_path, size, cutoffs)
     for sentence in [*text[:3], *zipf_sentences(4, seed=1)]:
         words = ("<s>", *(word if word in model.words else "<unk>" for word in sentence), "</s>")
         wanted = sum(math.log10(chance(words[max(0, end - order) : end])) for end in range(2, len(words) + 1))
-        assert model.score([sentence])[0] == pytest.approx(wanted, abs=2e-5)
+        assert model.score([sentence])[0] == pytest.approx(wanted - 4 * words.count("<unk>"), abs=2e-5)
         followed = model.score_words([[*sentence[:2], word] for word in model.words])
         assert sum(10 ** pairs[len(sentence[:2])][1] for pairs in followed) == pytest.approx(1, abs=1e-5)
 

@@ -12,19 +12,27 @@ from hypothesis import strategies as st
 from manystream import InputError, OptionError
 from manystream.kernels.numbering import cpu as numbering
 from manystream.kernels.numbering import reference as plain_numbering
-from manystream.lm.text import data, text
+from manystream.lm.text import data, reading
 from manystream.lm.text.corpus import Corpus, number_all_words
-from manystream.lm.text.numbered import Numbered
+from manystream.lm.text.numbered import Numbered, one_a_line
 from manystream.lm.text.reading import Source
+from manystream.lm.text.scripts import looks_unsegmented
 from manystream.lm.text.streams import Streams
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.runtime import files
 
+WORDS = Tokenizer("word")
 CLEAN = "the cat sat\n猫 坐 <unk> é\nthe end\n"
 TOKENS = ["the", "cat", "sat", "</s>", "猫", "坐", "<unk>", "é", "</s>", "the", "end", "</s>"]
 
 
+def numbered(sentences, options):
+    counted = data.count_words(Source(sentences), WORDS, lambda tokens, _: data.held_out_size(tokens, 1))
+    return data.assemble(counted, None, WORDS, data.vocabulary_of(counted.words, counted.counts, WORDS, options, ""))
+
+
 def read(source, unit="word", encoding="utf-8"):
-    corpus, words = number_all_words(Source(source, encoding), unit)
+    corpus, words = number_all_words(Source(source, encoding), Tokenizer(unit))
     return [words[index] for index in corpus.read(slice(None))]
 
 
@@ -68,7 +76,7 @@ def test_characters_ignore_segmentation():
 )
 def test_unsegmented_text_is_recognised_and_still_read_whole(line, unsegmented):
     source = Source([line] * 3)
-    assert source.looks_unsegmented() == unsegmented
+    assert looks_unsegmented(source.sample(1000)[0]) == unsegmented
     assert sum(map(len, source.tokens("word"))) == 3 * (len(line.split()) + 1)
 
 
@@ -94,7 +102,7 @@ def test_block_edges_change_nothing(tmp_path_factory, pieces, block):
         ("plain.xz", CLEAN.encode(), "cannot be decompressed"),
         ("plain.bz2", CLEAN.encode(), "cannot be decompressed"),
         ("texts.zip", b"PK", "zip archive"),
-        ("one-word.txt", b"x" * 3 * text.MAX_WORD_LENGTH, "line 1: .*--unit char"),
+        ("one-word.txt", b"x" * 3 * reading.MAX_WORD_LENGTH, "line 1: .*--unit char"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -126,14 +134,15 @@ def test_vocabulary(tmp_path, options, words, counts):
     if "vocab" in options:
         (tmp_path / "words.txt").write_text(options["vocab"])
         options = {"vocab": tmp_path / "words.txt"}
-    corpora = data.with_new_vocabulary(Source(["c b a", "a b a"]), None, "word", options)
+    corpora = numbered(["c b a", "a b a"], options)
     assert corpora.vocabulary.words == tuple(words.split())
     assert corpora.vocabulary.counts.tolist() == corpora.train.counts(len(counts)).tolist() == counts
 
 
 def test_held_out_sentences_are_whole_and_not_trained_on():
-    corpora = data.with_new_vocabulary(Source([f"n{i} a b" for i in range(8000)]), None, "word", {})
+    corpora = numbered([f"n{i} a b" for i in range(8000)], {})
     valid = corpora.valid.read(slice(None)).reshape(-1, 4)
+    assert corpora.valid_oov_rate == 0.25
     assert len(corpora.train) + valid.size == 32000
     assert valid.size == pytest.approx(1600, abs=16)
     assert {" ".join(corpora.vocabulary.words[i] for i in row) for row in valid} == {"<unk> a b </s>"}
@@ -163,5 +172,5 @@ def test_streams_hold_whole_sentences_with_almost_no_padding():
 def test_compiled_numbering_splits_as_python_does(text):
     found, wanted = (module.number(f"{text}\n".encode()) for module in (numbering, plain_numbering))
     assert (found[0], found[1].tolist()) == (wanted[0], wanted[1].tolist())
-    words, numbers = Numbered.from_lines([text, "a"])
+    words, numbers = Numbered.from_text(one_a_line([text, "a"]))
     assert [words[number] for number in numbers] == [*text.split(), "\0", "a", "\0"]

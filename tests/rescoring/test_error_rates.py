@@ -21,7 +21,7 @@ def test_counts_agree_with_jiwer(pairs, unit):
         [(" " if unit == "word" else "").join(words) for words in side] for side in zip(*pairs, strict=True)
     )
     wanted = (jiwer.process_words if unit == "word" else jiwer.process_characters)(references, hypotheses)
-    found = error_rate(references, hypotheses, unit=unit)
+    found = error_rate(references, hypotheses, unit=unit, normalize=False)
     assert found.error_rate == pytest.approx(wanted.wer if unit == "word" else wanted.cer)
     assert (found.substitutions, found.deletions, found.insertions) == (
         wanted.substitutions,
@@ -38,7 +38,7 @@ def test_an_alignment_spells_both_sides_with_the_fewest_errors(pairs):
             above, row = row, [index]
             for at, other in enumerate(found):
                 row.append(min(above[at] + (word != other), above[at + 1] + 1, row[at] + 1))
-        columns = align(" ".join(wanted), " ".join(found))
+        columns = align(" ".join(wanted), " ".join(found), normalize=False)
         assert [[word for word in side if word] for side in zip(*columns, strict=True)] == [wanted, found]
         assert sum(a != b for a, b in columns) == row[-1]
 
@@ -51,7 +51,26 @@ def test_a_chinese_character_or_an_english_word_is_one_unit(unit):
 
 def test_normalizing_ignores_case_and_punctuation():
     pair = ["don't stop the u.s ok 你好"], ["“Don’t” STOP, the U.S. -- ＯＫ 你好。"]
-    assert error_rate(*pair, normalize=True).error_rate == 0 < error_rate(*pair).error_rate
+    assert error_rate(*pair, normalize=True).error_rate == 0 < error_rate(*pair, normalize=False).error_rate
+
+
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "normalized", "errors"),
+    [
+        ("open the door", "Open the door.", True, 0),
+        ("OPEN THE DOOR", "open the door", True, 0),
+        ("Open the door", "Open the door!", True, 0),
+        ("IT COST MISTER HALE FIVE DOLLARS", "It cost Mr. Hale $5.", True, 0),
+        ("经济 总量 增长 百分之 五", "經濟總量增長5%。", True, 0),
+        ("经济 总量 增长 百分之 五", "經濟總量增長5%", True, 0),
+        ("Open the door.", "Open the Door!", False, 1),
+        ("open the <UNK> door", "open the door", False, 1),
+        ("open the well-known door", "open the well known door", False, 2),
+    ],
+)
+def test_case_and_punctuation_are_ignored_if_only_one_side_has_them(reference, hypothesis, normalized, errors):
+    found = error_rate([reference], [hypothesis])
+    assert (found.normalized, found.substitutions + found.deletions + found.insertions) == (normalized, errors)
 
 
 def test_unpaired_utterances_are_reported():

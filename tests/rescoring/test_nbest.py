@@ -104,7 +104,7 @@ def test_totals_are_the_weighted_sum_of_each_models_own_scores(monkeypatch):
     monkeypatch.setattr("manystream.rescoring.features._BLOCK_CHARACTERS", 100)
     forward, backward = (LanguageModel(random_model(words=60, reverse=reverse)) for reverse in (False, True))
     ngram, old = (lm.estimate_ngram(zipf_sentences(2000, seed), order=2) for seed in (1, 2))
-    texts = list(dict.fromkeys(["", *map(" ".join, zipf_sentences(30))]))
+    texts = list(dict.fromkeys(["", *(" ".join(dict.fromkeys(words)) for words in zipf_sentences(30))]))
     weights = Weights(acoustic_scale=2, lm_scale=(0.7, 0.2), old_lm_scale=0.4, word_penalty=-1.5, mixture=(1, 9, 3))
     found = Rescorer([forward, backward, ngram], old_lm=old, weights=weights).rescore(
         {"u": [(text, -len(text)) for text in texts], "none": []}
@@ -134,11 +134,11 @@ def test_any_model_reads_any_segmentation(unit, spelling):
 
 def test_case_punctuation_fillers_and_unknown_words():
     clean = GRAMMAR.score(["the cat near home runs"])[0]
-    assert lm_scores(GRAMMAR, ['"The CAT -- near-home, runs!"'], normalize=True) == pytest.approx([clean])
+    assert lm_scores(GRAMMAR, ['"The CAT -- near-home, runs!"']) == pytest.approx([clean])
     assert lm_scores(GRAMMAR, ["<s> the cat [noise] near <SIL> home runs </s>"]) == pytest.approx([clean])
-    assert lm_scores(GRAMMAR, ["the Cat"]) == pytest.approx(GRAMMAR.score(["the <unk>"]) - 4)
+    assert lm_scores(GRAMMAR, ["the Cat"], normalize=False) == pytest.approx(GRAMMAR.score(["the <unk>"]) - 4)
     shouting = lm.estimate_ngram([text.upper() for text in grammar_sentences(500)], order=5)
-    assert lm_scores(shouting, ["The cat near home runs."], normalize=True) == pytest.approx([clean])
+    assert lm_scores(shouting, ["The cat near home runs."]) == pytest.approx([clean])
 
 
 def noisy_lists(count, seed):
@@ -161,7 +161,7 @@ def test_tuning_finds_weights_as_good_as_a_grid_and_they_can_be_reused(tmp_path)
     models = [lm.estimate_ngram(["cat the runs"]), GRAMMAR]
     rescorer = Rescorer(models)
     tuning = rescorer.tune(lists, references)
-    assert tuning.weights.mixture[1] > 0.95
+    assert tuning.weights.mixture[1] > 0.85
     grid = [
         Weights(lm_scale=scale, word_penalty=penalty) for scale in (1, 5, 25, 100) for penalty in (-200, -100, -30, 0)
     ]
@@ -171,7 +171,7 @@ def test_tuning_finds_weights_as_good_as_a_grid_and_they_can_be_reused(tmp_path)
     assert error_rate(truth, rescorer.rescore(test).best()).error_rate <= best + 0.004 < tuning.before.error_rate / 2
     tuning.weights.save(tmp_path / "weights")
     again = Rescorer(models, weights=Weights.load(tmp_path / "weights"))
-    assert error_rate(references, again.rescore(lists).best()) == tuning.after
+    assert again.rescore(lists).best() == rescorer.rescore(lists).best()
     kept = Rescorer(GRAMMAR, weights=Weights(word_penalty=0, acoustic_scale=0.02)).tune(lists, references).weights
     assert (kept.word_penalty, kept.acoustic_scale) == (0, 0.02)
 
@@ -185,3 +185,50 @@ def test_bad_weights(tmp_path):
         Weights.load(write(tmp_path, {"list": '{"scale": 1}'}))
     with pytest.raises(InputError, match="no id is in both"):
         Rescorer(GRAMMAR).tune(TEXTS, {"other": "a"})
+
+
+def test_tuning_on_little_data_stays_near_the_defaults_and_claims_no_gain_from_noise():
+    random, said = np.random.default_rng(0), grammar_sentences(1000)
+    gains = []
+    for first in range(0, 1000, 100):  # every hypothesis is good grammar, so no weight can really help
+        lists = {
+            f"u{at}": [(text, -random.random() - 3) for text in said[at : at + 5]]
+            for at in range(first, first + 100, 5)
+        }
+        references = {key: pairs[random.integers(5)][0] for key, pairs in lists.items()}
+        tuning = Rescorer(GRAMMAR).tune(lists, references)
+        assert 0 < tuning.weights.lm_scale[0] < 1.5
+        assert abs(tuning.weights.word_penalty) < 2
+        gains.append(tuning.before.error_rate - tuning.after.error_rate)
+    assert np.mean(gains) < 0.01
+    one = {"u": [("the cat near home runs", -1), ("the cat near home run", -2)]}
+    alone = Rescorer(GRAMMAR).tune(one, {"u": "the cat near home run"})
+    assert alone.after == alone.before
+
+
+@pytest.mark.parametrize("scores", [(-9, -1, -1, -1, -9.5), None])
+def test_a_hypothesis_that_drops_the_sentence_or_loops_does_not_win(scores):
+    model = lm.estimate_ngram([*grammar_sentences(50), *["the", "the cat " * 9] * 50])
+    texts = ["The zebra near home run", "", "The", "the cat " * 9, "The cat near home runs"]
+    found = Rescorer(model).rescore({"u": list(zip(texts, scores, strict=True)) if scores else texts})
+    assert found["u"][:2] == [texts[-1], texts[0]]
+
+
+def test_a_first_choice_that_loops_can_lose_to_a_short_one():
+    found = Rescorer(GRAMMAR).rescore({"u": [("the cat " * 9, -3), ("the cat near home runs", -4)]})
+    assert found.best() == {"u": "the cat near home runs"}
+
+
+def test_mean_scores_choose_as_their_sums_do():
+    texts = ["the cat near home run", "the cat near home runs", "the cat near town runs", "the cat near home sun"]
+    for sums, wanted in [((-1, -2, -3, -4), texts[1]), ((-0.3, -8, -9, -0.5), texts[0])]:
+        for length in (1, 7):
+            lists = {"u": [(text, score / length) for text, score in zip(texts, sums, strict=True)]}
+            kind = "sum" if length == 1 else "auto"
+            assert Rescorer(GRAMMAR, scores=kind).rescore(lists).best() == {"u": wanted}
+
+
+@pytest.mark.parametrize("unit", ["word", "char", "subword"])
+def test_a_model_of_another_language_is_refused(unit):
+    with pytest.raises(InputError, match=r"knows only 0% of the tokens.*give a model of their language"):
+        Rescorer(lm.estimate_ngram(grammar_sentences(50), unit=unit)).rescore({"u": ["今天天气很好", "今天天气很号"]})

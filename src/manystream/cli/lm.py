@@ -4,7 +4,7 @@ import sys
 import time
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from manystream.lm.text.reading import Text
 
 app = command_group("Train and use language models.")
-_TEXT_HELP = "One sentence a line, plain or compressed. - is standard input."
+_TEXT_HELP = "Prose, or one sentence a line; plain or compressed. - is standard input."
+_TEXT_OPTIONS = "normalize", "language", "unit", "tokenizer", "min_count", "max_vocab", "vocab"
+OwnSpelling = Annotated[bool, typer.Option(help="Read the text in the model's own spelling.")]
 
 
 def _files_option(help_text: str, metavar: str) -> tuple[Any, None]:
@@ -79,7 +81,7 @@ def _files(names: list[str]) -> "Text":
 
 
 @app.command()
-@with_options(declared_flags(DECLARED, negatable=("tied",)) | spark_flags(CLUSTER_DECLARED))
+@with_options(declared_flags(DECLARED, negatable=("tied", "normalize")) | spark_flags(CLUSTER_DECLARED))
 def train(
     text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
     model: Annotated[str, typer.Option("--model", "-o", help="Where to save the model.", metavar="MODEL")],
@@ -103,6 +105,7 @@ def train(
 
 
 @app.command()
+@with_options(declared_flags({name: DECLARED[name] for name in _TEXT_OPTIONS}, negatable=("normalize",)))
 def ngram(
     text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
     model: Annotated[
@@ -112,26 +115,26 @@ def ngram(
     cutoffs: Annotated[
         str, typer.Option(help="For each order, drop n-grams seen this often or less: 0,0,1.", metavar="COUNTS")
     ] = "0",
-    unit: Annotated[
-        Literal["word", "char"] | None, typer.Option(help=DECLARED["unit"][1], case_sensitive=False)
-    ] = None,
-    min_count: Annotated[int | None, typer.Option(help=DECLARED["min_count"][1], metavar="N")] = None,
-    max_vocab: Annotated[int | None, typer.Option(help=DECLARED["max_vocab"][1], metavar="N")] = None,
-    vocab: Annotated[str | None, typer.Option(help=DECLARED["vocab"][1], metavar="FILE")] = None,
     encoding: Encoding = "utf-8",
     device: Annotated[str, typer.Option(hidden=True)] = "auto",  # sorting needs neither, but scripts pass both
     threads: Annotated[int, typer.Option(hidden=True)] = 1,
     quiet: Quiet = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Estimate an n-gram model with modified Kneser-Ney smoothing."""
     started, counts = time.perf_counter(), cutoffs.replace(",", " ").split()
     if not all(map(str.isdecimal, counts)):
         raise OptionError(f"--cutoffs cannot be {cutoffs!r}; give counts such as 0,0,1")
     estimated = lm.estimate_ngram(
-        _files(text), model, order=order, cutoffs=list(map(int, counts)), unit=unit, min_count=min_count,
-        max_vocab=max_vocab, vocab=vocab, encoding=encoding, verbose=not quiet,
-    )  # fmt: skip
+        _files(text),
+        model,
+        order=order,
+        cutoffs=list(map(int, counts)),
+        encoding=encoding,
+        verbose=not quiet,
+        **options,
+    )
     if model != "-":
         counted = list(estimated.counts) if as_json else " ".join(map(str, estimated.counts))
         report({"order": order, "ngrams": counted, "seconds": time.perf_counter() - started, "model": model}, as_json)
@@ -148,12 +151,13 @@ def evaluate(
     dynamic_rate: Annotated[
         float | None, typer.Option(help="A multiple of the usual rate for that.", metavar="X")
     ] = None,
+    normalize: OwnSpelling = True,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
     """Measure a model's perplexity on a text."""
     loaded, rate = _mixed(model, flags), float(dynamic) if dynamic_rate is None else dynamic_rate
-    results = asdict(loaded.evaluate(_files(text), encoding=flags["encoding"], dynamic=rate))
+    results = asdict(loaded.evaluate(_files(text), encoding=flags["encoding"], dynamic=rate, normalize=normalize))
     report(results | ({"mixture": loaded.weights} if isinstance(loaded, lm.Mixture) else {}), as_json)
 
 
@@ -198,26 +202,28 @@ def vectors(
 @with_options(_MIXING)
 def score(
     model: Model,
-    text: Annotated[str, typer.Argument(help=_TEXT_HELP, metavar="TEXT")] = "-",
+    text: Annotated[str, typer.Argument(help="One sentence a line. - is standard input.", metavar="TEXT")] = "-",
     per_word: Annotated[
         bool,
         typer.Option("--per-word", help="Print each token and its score, and a blank line after each sentence."),
     ] = False,
+    normalize: OwnSpelling = True,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
     """Print the log10 probability of each line, scored on its own."""
-    loaded, files, encoding = _mixed(model, flags), _files([text]), flags["encoding"]
+    loaded, files = _mixed(model, flags), _files([text])
+    how: dict[str, Any] = {"encoding": flags["encoding"], "normalize": normalize}
     if per_word and as_json:
-        sentences = list(loaded.score_words(files, encoding=encoding))
+        sentences = list(loaded.score_words(files, **how))
         report({"scores": [sum(value for _, value in pairs) for pairs in sentences], "words": sentences}, as_json)
     elif as_json:
-        report({"scores": loaded.score(files, encoding=encoding).tolist()}, as_json)
+        report({"scores": loaded.score(files, **how).tolist()}, as_json)
     elif per_word:
-        for pairs in loaded.score_words(files, encoding=encoding):
+        for pairs in loaded.score_words(files, **how):
             print("".join(f"{token}\t{value:.6f}\n" for token, value in pairs))
     else:
-        for block in loaded.score_blocks(files, encoding=encoding):
+        for block in loaded.score_blocks(files, **how):
             sys.stdout.write("".join(f"{value:.6f}\n" for value in block.tolist()))
 
 

@@ -24,7 +24,7 @@ from manystream.cli.shared import (
     report,
     with_options,
 )
-from manystream.cli.wer import describe_comparison, warn_of_unpaired
+from manystream.cli.wer import NORMALIZED_NOTE, describe_comparison, warn_of_unpaired
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import check_outputs, check_readable
 
@@ -61,7 +61,16 @@ _SHARED = {
     "word_penalty": (_option(float, "Cost of each word.", "X"), None),
     "oov_penalty": (_option(float, "Further cost of each unknown word.", "X"), None),
     "mixture": (_option(list[float], "A weight for each --lm and then each --ngram.", "X"), None),
-    "normalize": (Annotated[bool, typer.Option("--normalize", help="Score without case and punctuation.")], False),
+    "normalize": (
+        Annotated[
+            bool | None,
+            typer.Option(
+                help="Drop case and punctuation, or keep the exact spelling. Default: each model's own spelling.",
+                show_default=False,
+            ),
+        ],
+        None,
+    ),
     "nbest_out": (_option(str, "Write the rescored hypotheses here, as JSON Lines.", "FILE"), None),
     "words": (_option(str, "Kaldi's words.txt, if words are numbers.", "FILE"), None),
     "unit": (Unit, None),
@@ -70,6 +79,16 @@ _SHARED = {
     "device": (Device, "auto"),
     "threads": (Threads, None),
     "as_json": (Json, False),
+}
+_FOR_LISTS = {
+    "hf_lm": (_option(list[str], "A causal model of Hugging Face's, by its hub name or folder.", "NAME"), None),
+    "scores": (
+        Annotated[
+            Literal["auto", "sum", "mean"],
+            typer.Option(help="Whether a hypothesis's score is the sum or the mean of its tokens' scores."),
+        ],
+        "auto",
+    ),
 }
 _WEIGHTS = "acoustic_scale", "graph_scale", "lm_scale", "old_lm_scale", "word_penalty", "oov_penalty", "mixture"
 
@@ -93,9 +112,12 @@ class _Job:
             weights = weights.over(rescoring.Weights.load(flags["weights"]))
         load = partial(lm.load, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])
         old_lm = load(flags["old_lm"]) if flags["old_lm"] else None
-        self.has_models = bool(paths or old_lm)
+        scorers: list[lm.Model | rescoring.TextScorer] = list(map(load, paths))
+        for name in flags.get("hf_lm") or ():
+            scorers.append(rescoring.HuggingFaceScorer(name, device=flags["device"], threads=flags["threads"]))
+        self.has_models = bool(scorers or old_lm)
         self.rescorer: Rescorer = rescoring.Rescorer(
-            list(map(load, paths)), old_lm=old_lm, weights=weights, normalize=flags["normalize"]
+            scorers, old_lm=old_lm, weights=weights, normalize=flags["normalize"], scores=flags.get("scores", "auto")
         )
 
     def _transcripts(self, path: str) -> dict[str, str]:
@@ -110,20 +132,25 @@ class _Job:
         self.results["tuning"] = {"before": tuning.before.error_rate, "after": tuning.after.error_rate}
 
     def finish(self, best: Mapping[str, str], lists: "NBest | None") -> None:
+        from manystream.rescoring.error_rates import Units
+
         flags, results, weights = self.flags, self.results, self.rescorer.weights
         rescoring.write_transcripts(flags["output"], best)
         if flags["save_weights"]:
             weights.save(flags["save_weights"])
         if self.rescorer.oov_rate > _SUSPICIOUS_OOV_RATE:
-            remedy = "check that the model is of this language" if flags["normalize"] else "--normalize may help"
-            print(f"warning: many words are unknown to the model; {remedy}", file=sys.stderr)
+            print(f"warning: the model lacks {self.rescorer.oov_rate:.0%} of the words; train on more", file=sys.stderr)
         results |= {"utterances": len(best), "weights": weights.given(), "seconds": time.perf_counter() - self._started}
         if self.references is not None:
-            how = {"unit": flags["unit"], "normalize": flags["normalize"]}
+            first = best if lists is None else lists.best()
+            how = Units.choose(
+                self.references, first.values(), unit=flags["unit"], normalize=flags["normalize"]
+            ).counting
             after = rescoring.error_rate(self.references, best, **how)
             warn_of_unpaired(after, "the input")
-            how["unit"] = results["unit"] = after.unit
-            results["error_rate"] = after.error_rate
+            if after.normalized and flags["normalize"] is None:
+                print(NORMALIZED_NOTE, file=sys.stderr)
+            results |= {"unit": after.unit, "error_rate": after.error_rate}
             if lists is not None:  # a lattice does not say what the recogniser chose
                 results["first_choice_error_rate"] = rescoring.error_rate(
                     self.references, lists.best(), **how
@@ -145,7 +172,8 @@ def _readable(results: dict[str, Any]) -> dict[str, Any]:
         for item in (value if isinstance(value, tuple) else [value])
     )
     if "tuning" in results:
-        shown["tuning"] = "{before:.2%} errors with the starting weights, {after:.2%} tuned".format(**results["tuning"])
+        before, after = results["tuning"].values()
+        shown["tuning"] = f"{before:.2%} errors with the starting weights, {after:.2%} tuned (cross-validated)"
     if "comparison" in results:
         shown["comparison"] = describe_comparison(results["comparison"])
     return shown
@@ -164,12 +192,14 @@ def _refuse_numbers(texts: Iterable[str], job: _Job, name: str) -> None:
 
 
 @app.command()
-@with_options(_SHARED)
+@with_options(_FOR_LISTS | _SHARED)
 def nbest(
-    lists: Annotated[str, typer.Argument(help="JSON, JSON Lines, 'id words' lines, or a folder.", metavar="LIST")],
+    lists: Annotated[str, typer.Argument(help="JSON, a table, 'id words' lines, or a folder.", metavar="LIST")],
     costs: _option(tuple[str, str], "Kaldi's files of costs for LIST.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
     tune_costs: _option(tuple[str, str], "The same for the list of --tune.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
-    kind: Annotated[Literal["auto", "json", "kaldi", "rnnlm"], typer.Option("--format", help="Of the lists.")] = "auto",
+    kind: Annotated[
+        Literal["auto", "json", "table", "kaldi", "rnnlm"], typer.Option("--format", help="Of the lists.")
+    ] = "auto",
     **flags: Any,
 ) -> None:
     """Rescore n-best lists, and write each utterance's best hypothesis."""

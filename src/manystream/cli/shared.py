@@ -107,4 +107,7 @@ def report(results: Mapping[str, Any], as_json: bool, file: IO[str] | None = Non
     else:
         width = max(map(len, results))
         for name, value in results.items():
-            print(f"{name.replace('_', ' '):{width}}  {_plain(value)}", file=file)
+            print(
+                f"{name.replace('_', ' '):{width}}  {f'{value:.2%}' if name.endswith('oov_rate') else _plain(value)}",
+                file=file,
+            )

@@ -42,9 +42,12 @@ def demo(
     test, text = sentences[::20], [words for index, words in enumerate(sentences) if index % 20]
     options: Any = {"seed": seed, "device": device, "threads": threads}
     result = lm.train(text, model, verbose=True, context="independent", **options)
+    tested = result.model.evaluate(test)
     figures = {
         "valid_perplexity": result.valid_perplexity,
-        "test_perplexity": result.model.perplexity(test),
+        "valid_oov_rate": result.valid_oov_rate,
+        "test_perplexity": tested.perplexity,
+        "test_oov_rate": tested.oov_rate,
         "words_per_second": result.words_per_second,
         "seconds": result.seconds,
     }
@@ -84,8 +87,9 @@ def _describe_language_model(model: str, model_encoding: str, as_json: bool) -> 
     from manystream.runtime.modelfile import ModelFile, understanding
 
     if not is_recurrent(model):
-        counts = lm.NgramModel.load(model, encoding=model_encoding).counts
-        report({"kind": "arpa", "order": len(counts), "ngrams": list(counts)}, as_json)
+        ngram = lm.NgramModel.load(model, encoding=model_encoding)
+        sizes: dict[str, Any] = {"order": len(ngram.counts), "ngrams": list(ngram.counts)}
+        report({"kind": "arpa", **sizes, "unit": ngram.tokenizer.unit, "text": ngram.tokenizer.describe()}, as_json)
         return
     if rnnlm_file.recognises(model):
         stored, kind = StoredModel.load(model, model_encoding), {"kind": "rnnlm", "format_version": 10}
@@ -101,7 +105,7 @@ def _describe_language_model(model: str, model_encoding: str, as_json: bool) -> 
     }
     if stored.config.output == "class":
         sizes["classes"] = stored.vocabulary.class_count
-    report(kind | config | sizes | stored.summary, as_json)
+    report(kind | config | {"text": stored.tokenizer.describe()} | sizes | stored.summary, as_json)
 
 
 def _version(package: str) -> str:

@@ -13,6 +13,10 @@ from manystream.cli.shared import Encoding, Json, Unit, report
 if TYPE_CHECKING:
     from manystream.rescoring import ErrorRate
 
+NORMALIZED_NOTE = (
+    "note: only one side has case or punctuation, so both sides are normalised; --no-normalize counts them"
+)
+
 
 def warn_of_unpaired(rate: "ErrorRate", name: str) -> None:
     for keys, fate in (
@@ -34,7 +38,13 @@ def wer(
     reference: Annotated[str, typer.Argument(help="Lines of 'id words...'.", metavar="REF")],
     hypothesis: Annotated[str, typer.Argument(help="The same; with --oracle, n-best lists.", metavar="HYP")],
     unit: Unit = None,
-    normalize: Annotated[bool, typer.Option("--normalize", help="Ignore case and punctuation.")] = False,
+    normalize: Annotated[
+        bool | None,
+        typer.Option(help="Ignore case and punctuation. Default: if only one side has them.", show_default=False),
+    ] = None,
+    language: Annotated[
+        str | None, typer.Option(help="en or zh: normalise, with that language's numerals.", metavar="L")
+    ] = None,
     oracle: Annotated[bool, typer.Option("--oracle", help="Add the rate of each list's closest hypothesis.")] = False,
     other: Annotated[
         str | None, typer.Option("--compare", help="A second system: add a paired bootstrap interval.", metavar="HYP")
@@ -52,19 +62,21 @@ def wer(
     wanted = rescoring.read_transcripts(reference, encoding=encoding)
     lists = rescoring.read_nbest(hypothesis, encoding=encoding) if oracle else None
     found = rescoring.read_transcripts(hypothesis, encoding=encoding) if lists is None else lists.best()
-    rate = rescoring.error_rate(wanted, found, unit=unit, normalize=normalize)
-    how: dict[str, Any] = {"unit": rate.unit, "normalize": normalize}
+    second = rescoring.read_transcripts(other, encoding=encoding) if other else {}
+    units = Units.choose(wanted, found.values(), second.values(), unit=unit, normalize=normalize, language=language)
+    how = units.counting
+    rate = rescoring.error_rate(wanted, found, **how)
     warn_of_unpaired(rate, hypothesis)
+    if rate.normalized and normalize is None and language is None:
+        print(NORMALIZED_NOTE, file=sys.stderr)
     results = asdict(rate)
     if lists is not None:
         results["oracle_error_rate"] = rescoring.oracle_rate(wanted, lists, **how).error_rate
     if other:
-        second = rescoring.read_transcripts(other, encoding=encoding)
         warn_of_unpaired(second_rate := rescoring.error_rate(wanted, second, **how), other)
         results["second_error_rate"] = second_rate.error_rate
         results["comparison"] = asdict(rescoring.compare(wanted, found, second, seed=seed, **how))
     if align:
-        units = Units.choose(rate.unit, normalize, wanted)
         pairs = {key: aligned(units, text, found.get(key, "")) for key, text in wanted.items()}
         results["alignments"] = {key: own for key, own in pairs.items() if any(a != b for a, b in own)}
     if not as_json:

@@ -1,4 +1,4 @@
-"""The driver's side of training a language model. It sees the vocabulary and the finished model, never the text."""
+"""The driver's side of training a language model. It sees a sample of the text, the vocabulary and the model."""
 
 import math
 import tempfile
@@ -27,9 +27,12 @@ from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Recipe
 from manystream.lm.rnn.storage import StoredModel
 from manystream.lm.text import data
+from manystream.lm.text.choosing import continued_tokenizer, new_tokenizer
 from manystream.lm.text.corpus import as_known
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.lm.training import planning
+from manystream.lm.training.growth import with_new_words
 from manystream.lm.training.plot import draw_learning_curve
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.files import FilePath
@@ -80,17 +83,17 @@ def train_lm(
             raise OutputError(f"{path}: this command already uses that file; choose another name")
         base = _base_model(places, earlier, given, scratch)
         job = Job(spark, ours, progress)
-        unit = base.config.unit if base else given.get("unit") or ("char" if source.looks_unsegmented() else "word")
-        numbered = _kept(source.numbered(job.context, unit, job.workers))
+        tokenizer = _tokenizer(base, source, given)
+        numbered = _kept(source.numbered(job.context, tokenizer, job.workers))
         try:
             census = take_census(numbered, given.get("max_vocab", data.DEFAULT_MAX_VOCABULARY))
             if not census.counts.any():
                 raise InputError(f"{source.name}: holds no words; give text with one sentence a line")
-            checked: Any = valid_source and valid_source.numbered(job.context, unit, 1)
+            checked: Any = valid_source and valid_source.numbered(job.context, tokenizer, 1)
             if valid_source and checked.filter(lambda block: len(block[1])).isEmpty():
                 raise InputError(f"{valid_source.name}: holds no words; give text with one sentence a line")
             task, held_out = _plan(
-                job, census, base, earlier, places, ours, given, valid is None, source.name, unit, scratch
+                job, census, base, earlier, places, ours, given, valid is None, source.name, tokenizer, scratch
             )
             _announce(progress, job, task)
             shards = Dealing(task.vocabulary, census.sizes, held_out, *task.division[:2]).shards(numbered, checked)
@@ -104,9 +107,10 @@ def train_lm(
         draw_learning_curve(position.history, model.config.describe(), given["plot"])
     rounds = max(1, figures["rounds"])
     return ClusterResult(
-        LanguageModel(model, "cpu"), model.summary["valid_perplexity"], first["tokens"] / position.learning_seconds,
-        model.summary["epochs"], time.monotonic() - started, position.history, job.workers, task.division.parts,
-        job.restarts, rounds, figures["bytes"] / rounds, figures["waiting_seconds"] / rounds,
+        LanguageModel(model, "cpu"), model.summary["valid_perplexity"], model.summary["valid_oov_rate"],
+        first["tokens"] / position.learning_seconds, model.summary["epochs"], time.monotonic() - started,
+        position.history, job.workers, task.division.parts, job.restarts, rounds, figures["bytes"] / rounds,
+        figures["waiting_seconds"] / rounds,
         figures["checkpoint_seconds"], figures["model_bytes"], figures["peak_bytes"],
     )  # fmt: skip
 
@@ -118,9 +122,11 @@ def _kept(blocks: Any) -> Any:
 
 
 def _base_model(places: Places, earlier: Any, options: dict[str, Any], scratch: str) -> StoredModel | None:
-    """The model whose shape and vocabulary are to be kept."""
+    """Return --init's model, or with no weights that of the run that is resumed."""
     if earlier and "vocabulary" in places.durable.names():
-        return StoredModel(ModelConfig(**earlier["config"]), stored_vocabulary(places, scratch), {}, {})
+        config = ModelConfig(**earlier["config"])
+        vocabulary, tokenizer = stored_vocabulary(places, scratch, config.unit)
+        return StoredModel(config, vocabulary, {}, {}, tokenizer)
     base = None
     if "init" in options:
         base = trainer.base_model(options | {"init": storage.fetched(storage.absolute(options["init"]), scratch)})
@@ -129,9 +135,17 @@ def _base_model(places: Places, earlier: Any, options: dict[str, Any], scratch: 
     return base
 
 
+def _tokenizer(base: StoredModel | None, text: Text, options: Mapping[str, Any]) -> Tokenizer:
+    if base is None:
+        return new_tokenizer(text.sample, options, text.name)
+    return (
+        continued_tokenizer(base.tokenizer, base.vocabulary, text.sample, options) if base.weights else base.tokenizer
+    )
+
+
 def _plan(
     job: Job, census: Census, base: StoredModel | None, earlier: Any, places: Places, ours: Mapping[str, Any],
-    given: dict[str, Any], holds_out: bool, name: str, unit: str, scratch: str,
+    given: dict[str, Any], holds_out: bool, name: str, tokenizer: Tokenizer, scratch: str,
 ) -> tuple[Task, int]:  # fmt: skip
     """Also returns the number of tokens to hold out. Records the run in the durable folder."""
     total, checksum = sum(census.sizes), census.checksum
@@ -139,11 +153,12 @@ def _plan(
         raise InputError(
             f"{name}: the text is not the checkpoint's; give the same, or use --init to go on with new text"
         )
-    if base:
-        vocabulary = base.vocabulary
-    else:
-        listed = {"vocab": storage.fetched(storage.absolute(given["vocab"]), scratch)} if "vocab" in given else {}
-        vocabulary = data.vocabulary_of(census.words, census.counts.copy(), given | listed, name)[0]
+    limits = dict(given)
+    if "vocab" in given and (base is None or base.weights):
+        limits["vocab"] = storage.fetched(storage.absolute(given["vocab"]), scratch)
+    if base and base.weights:
+        base = with_new_words(base, census.words, census.counts, limits)
+    vocabulary = base.vocabulary if base else data.vocabulary_of(census.words, census.counts, tokenizer, limits, name)
     counts = np.bincount(as_known(vocabulary.codes(census.words), vocabulary), census.counts, len(vocabulary))
     held_out = holds_out * data.held_out_size(total, len(vocabulary) if given.get("output", "class") != "class" else 1)
     has_gpus = given.get("device", "auto") == "auto" and job.setting("spark.task.resource.gpu.amount")
@@ -151,7 +166,7 @@ def _plan(
     planner = partial(
         planning.Planner, given, device, int(job.setting("spark.task.cpus", "1")), tokens, len(vocabulary)
     )
-    config = base.config if base else planner(job.workers).model(unit)
+    config = base.config if base else planner(job.workers).model(tokenizer)
     shaped = vocabulary
     if config.output == "class" and not base:
         shaped = Vocabulary(vocabulary.words, vocabulary.counts, class_bounds(vocabulary.counts, planner().classes))
@@ -161,10 +176,11 @@ def _plan(
     places.begin(record | {"checksum": checksum}, afresh=not earlier)
     if base and base.weights:
         places.publish(ModelFile(PART, VERSIONS[PART], {}, base.weights), str(Piece(0, 0, 1)))
-        store_vocabulary(places, vocabulary)
+        store_vocabulary(places, vocabulary, tokenizer)
     schedule = trainer.first_schedule(given.get("epochs", recipe.epochs) * tokens, given)
     shared = job.context.broadcast(Vocabulary(vocabulary.words, vocabulary.counts)), job.context.broadcast(counts)
-    return Task(*shared, config, recipe, schedule, division, places, given | {"device": device}, tokens, 0), held_out
+    options = given | {"device": device}
+    return Task(*shared, tokenizer, config, recipe, schedule, division, places, options, tokens, 0), held_out
 
 
 def _divide(workers: int, config: ModelConfig, vocabulary: Vocabulary, options: Mapping[str, Any]) -> Division:
@@ -187,7 +203,8 @@ def _announce(progress: Progress, job: Job, task: Task) -> None:
     (copies, parts, every, *_), recipe = task.division, task.recipe
     merging = "" if copies == 1 else ", in step" if every == 1 else f", merged every {every} steps"
     progress.say(
-        f"text:     {task.tokens:,} tokens, a vocabulary of {len(task.vocabulary.value):,}\n"
+        f"text:     {task.tokenizer.describe()}\n"
+        f"          {task.tokens:,} tokens, a vocabulary of {len(task.vocabulary.value):,} {task.tokenizer.unit_name}\n"
         f"model:    {task.config.describe()}\n"
         f"training: {recipe.streams} streams of {recipe.bptt} steps, dropout {recipe.dropout:g}, "
         f"up to {task.schedule.planned_tokens / task.tokens:.3g} epochs\n"
@@ -196,9 +213,11 @@ def _announce(progress: Progress, job: Job, task: Task) -> None:
 
 
 def _collect(task: Task, summary: dict[str, float], uri: str, scratch: str) -> StoredModel:
-    vocabulary, durable = stored_vocabulary(task.places, scratch), task.places.durable
+    (vocabulary, tokenizer), durable = stored_vocabulary(task.places, scratch, task.config.unit), task.places.durable
     paths = [storage.fetched(durable / f"best-{part}", scratch) for part in range(task.division.parts)]
-    model = StoredModel(task.config, vocabulary, Part(task.config, vocabulary, 0, 1).assemble(paths), summary)
+    model = StoredModel(
+        task.config, vocabulary, Part(task.config, vocabulary, 0, 1).assemble(paths), summary, tokenizer
+    )
     model.as_file().save(finished := Path(scratch, "model"))
     storage.publish(finished, uri)
     durable.remove()

@@ -21,13 +21,14 @@ from manystream.cluster.tiers import Piece, Places, Tiers
 from manystream.kernels.backend import Backend
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Recipe
-from manystream.lm.rnn.storage import StoredModel
+from manystream.lm.rnn.storage import StoredModel, tokenizer_in, with_tokenizer
 from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.text import data
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.streams import Streams, Windows
-from manystream.lm.text.vocabulary import Vocabulary
-from manystream.lm.training import vocabularies
+from manystream.lm.text.tokenizer import Tokenizer
+from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
+from manystream.lm.training import planning, vocabularies
 from manystream.lm.training.checkpoint import Checkpoint, Position
 from manystream.lm.training.run import Run
 from manystream.lm.training.schedule import Schedule
@@ -37,12 +38,13 @@ from manystream.runtime.modelfile import ModelFile, understanding
 from manystream.runtime.signals import Interrupted
 
 PART, WORDS = "language-model-part", "language-model-vocabulary"
-VERSIONS = {PART: 1, WORDS: 1}
+VERSIONS = {PART: 1, WORDS: 2}
 
 
 class Task(NamedTuple):
     vocabulary: Any  # broadcast; the shards' numbering, before any clustering
     counts: Any  # broadcast; of those words in the text
+    tokenizer: Tokenizer
     config: ModelConfig
     recipe: Recipe
     schedule: Schedule
@@ -53,13 +55,15 @@ class Task(NamedTuple):
     started: float  # seconds that the call had taken before the workers did anything
 
 
-def stored_vocabulary(places: Places, folder: Path | str) -> Vocabulary:
+def stored_vocabulary(places: Places, folder: Path | str, unit: str) -> tuple[Vocabulary, Tokenizer]:
     with understanding(path := storage.fetched(places.durable / "vocabulary", folder)):
-        return Vocabulary.from_arrays(ModelFile.load(path, {WORDS: VERSIONS[WORDS]}).arrays, closed=False)
+        file = ModelFile.load(path, {WORDS: VERSIONS[WORDS]})
+        return Vocabulary.from_arrays(file.arrays, closed=False), tokenizer_in(file, unit)
 
 
-def store_vocabulary(places: Places, vocabulary: Vocabulary) -> None:
-    places.publish(ModelFile(WORDS, VERSIONS[WORDS], {}, vocabulary.to_arrays()), "vocabulary")
+def store_vocabulary(places: Places, vocabulary: Vocabulary, tokenizer: Tokenizer) -> None:
+    file = ModelFile(WORDS, VERSIONS[WORDS], {}, vocabulary.to_arrays())
+    places.publish(with_tokenizer(file, tokenizer), "vocabulary")
 
 
 class _EvenStreams(Streams):
@@ -86,7 +90,9 @@ class _SharedRun(Run):
         self._copy, self._part = divmod(member.rank, task.division.parts)
         self.copies, self._own_valid = task.division.copies, valid
         self._valid_tokens = sum(member.everyone.share(len(valid) if valid else 0)) // task.division.parts
-        corpora: Any = start.model.vocabulary, text, range(self._valid_tokens), 0, 0
+        own_unknown = sum(int((ids == UNSEEN_CODE).sum()) for ids in valid.blocks()) if valid else 0
+        unknown = sum(member.everyone.share(own_unknown)) // task.division.parts
+        corpora: Any = start.model.vocabulary, text, range(self._valid_tokens), 0, 0, unknown / self._valid_tokens
         super().__init__(start, data.Data(*corpora), backend, member.progress, tiers.folder, task.options, started)
         if task.division.takes_local_steps:
             every = task.division.merge_every
@@ -176,9 +182,10 @@ def _receive(records: Iterator[Any]) -> tuple[Corpus, Corpus | None]:
 def _final_vocabulary(member: Member, task: Task, tiers: Tiers, shard: Corpus) -> Vocabulary:
     """Worker 0 makes the classes from its shard, once for the whole run."""
     if member.rank == 0 and "vocabulary" not in task.places.durable.names():
-        store_vocabulary(task.places, vocabularies.classified(task.vocabulary.value, shard, task.config, task.options))
+        classified = vocabularies.classified(task.vocabulary.value, shard, task.config, task.options)
+        store_vocabulary(task.places, classified, task.tokenizer)
     member.everyone.share(None)
-    return stored_vocabulary(task.places, tiers.folder)
+    return stored_vocabulary(task.places, tiers.folder, task.config.unit)[0]
 
 
 def _start(member: Member, task: Task, tiers: Tiers, vocabulary: Vocabulary) -> Checkpoint:
@@ -196,9 +203,8 @@ def _start(member: Member, task: Task, tiers: Tiers, vocabulary: Vocabulary) -> 
     weights = {name: array for name, array in arrays.items() if "/" not in name}
     best = {name.removeprefix("best/"): array for name, array in arrays.items() if name.startswith("best/")}
     state = {name: array for name, array in arrays.items() if name.startswith(("mean/", "square/", "sums/"))}
-    return Checkpoint(
-        StoredModel(task.config, vocabulary, weights, {}), best, state, task.recipe, schedule, position, {}
-    )
+    model = StoredModel(task.config, vocabulary, weights, {}, task.tokenizer)
+    return Checkpoint(model, best, state, task.recipe, schedule, position, {})
 
 
 def train_part(task: Task, member: Member, records: Iterator[Any]) -> dict[str, Any] | None:
@@ -208,6 +214,8 @@ def train_part(task: Task, member: Member, records: Iterator[Any]) -> dict[str, 
     tiers = Tiers(task.places, member, member.everyone, uploads=copy == 0)
     backend = Backend.for_device(pick_device(options["device"]), options.get("precision"), member.threads)
     shard, valid = _receive(records)
+    if planning.shuffles(task.config, task.tokenizer):
+        shard = shard.shuffled()
     if task.config.reverse:
         shard, valid = shard.reversed(), valid and valid.reversed()
     vocabulary = _final_vocabulary(member, task, tiers, shard)
@@ -218,7 +226,8 @@ def train_part(task: Task, member: Member, records: Iterator[Any]) -> dict[str, 
         cuts = np.arange(division.copies + 1) * len(valid) // division.copies
         cuts[1:-1] = valid.sentence_starts_near(cuts[1:-1], min(128, len(valid) // division.copies // 4))
         span = int(cuts[copy]), int(cuts[copy + 1])
-        valid = Corpus(map(new_ids.take, valid.blocks([span])), valid.name) if span[0] < span[1] else None
+        blocks = (np.where(ids == UNSEEN_CODE, ids, new_ids[ids]) for ids in valid.blocks([span]))
+        valid = Corpus(blocks, valid.name) if span[0] < span[1] else None
     else:
         valid = shard
     with watching_memory("raise --parts, or lower --hidden or --max-vocab"):

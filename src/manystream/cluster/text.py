@@ -15,7 +15,8 @@ from fsspec.utils import infer_compression
 
 from manystream.cluster import storage
 from manystream.lm.text.corpus import as_known
-from manystream.lm.text.reading import END, UNKNOWN, Source
+from manystream.lm.text.reading import END, MOST_SAMPLED_FILES, UNKNOWN, Source
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, Vocabulary, as_sentences, mark_codes
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import check_encoding, codec_of, decode, reading
@@ -24,6 +25,7 @@ TRAIN, VALID = 0, 1
 _RANGE_BYTES = 1 << 25
 _MOST_BUCKETS, _SPARE_WORDS = 64, 1000
 _LONGEST_KEPT_WHOLE = 256  # tokens of a sentence, when shards are cut
+_SENTENCE_CHARACTERS = 100  # roughly, for taking a sample
 _MARKS = mark_codes(unknown_id=1)
 
 
@@ -55,11 +57,8 @@ class _Range(NamedTuple):
                     raise
         yield "\n"
 
-
-class _Blocks(Source):
-    def __init__(self, name: str, blocks: Iterator[str]) -> None:
-        super().__init__([])
-        self.name, self._blocks = name, blocks
+    def source(self) -> Source:
+        return Source.of_blocks(self.blocks(), self.uri)
 
 
 def _files(uri: str) -> dict[str, int]:
@@ -95,26 +94,28 @@ class Text:
             self.files = {name: size for uri in uris for name, size in _files(uri).items()}
             self.name = ", ".join(uris[:3])
 
-    def looks_unsegmented(self) -> bool:
+    def sample(self, size: int) -> list[str]:
+        """As `Source.sample`. This is all of the text that the driver reads."""
         if self._sentences is not None:
-            return Source(iter(self._sentences.take(200))).looks_unsegmented()
-        return _Blocks(self.name, _Range(next(iter(self.files)), self._encoding).blocks()).looks_unsegmented()
+            return Source(iter(self._sentences.take(size // _SENTENCE_CHARACTERS))).sample(size)
+        uris = list(self.files)[:: -(-len(self.files) // MOST_SAMPLED_FILES)]
+        return [_Range(uri, self._encoding).source().sample(size // len(uris))[0] for uri in uris]
 
-    def numbered(self, context: Any, unit: str, workers: int) -> Any:
+    def numbered(self, context: Any, tokenizer: Tokenizer, workers: int) -> Any:
         """An RDD of blocks of whole sentences: the words of each as one string, and ids into END, UNKNOWN and those."""
         if self._sentences is not None:
-            return self._sentences.mapPartitions(lambda sentences: _number(Source(iter(sentences)), unit))
+            return self._sentences.mapPartitions(lambda sentences: _number(Source(iter(sentences)), tokenizer))
         length, ranges = min(_RANGE_BYTES, sum(self.files.values()) // workers + 1), []
         for uri, size in self.files.items():
             can_be_cut = not infer_compression(uri) and "\n".encode(codec_of(self._encoding)) == b"\n"
             cuts = [(start, length) for start in range(0, size, length)] if can_be_cut else [(0, None)]
             ranges += [_Range(uri, self._encoding, *cut) for cut in cuts]
         slices = max(1, min(len(ranges), 64 * workers))
-        return context.parallelize(ranges, slices).flatMap(lambda own: _number(_Blocks(own.uri, own.blocks()), unit))
+        return context.parallelize(ranges, slices).flatMap(lambda own: _number(own.source(), tokenizer))
 
 
-def _number(source: Source, unit: str) -> Iterator[tuple[str, np.ndarray]]:
-    for tokens in source.lines(unit):
+def _number(source: Source, tokenizer: Tokenizer) -> Iterator[tuple[str, np.ndarray]]:
+    for tokens in tokenizer.lines(source):
         ids = defaultdict(count(2).__next__, _MARKS)
         for block in as_sentences([np.fromiter(map(ids.__getitem__, tokens), np.int32, len(tokens))]):
             yield " ".join(list(ids)[len(_MARKS) :]), block
@@ -179,19 +180,20 @@ class Dealing(NamedTuple):
     copies: int
     parts: int
 
-    def _known(self, words: str, ids: np.ndarray) -> np.ndarray:
+    def _codes(self, words: str, ids: np.ndarray) -> np.ndarray:
         vocabulary: Vocabulary = self.vocabulary.value
-        return as_known(vocabulary.codes([END, UNKNOWN, *words.split()]), vocabulary)[ids]
+        return vocabulary.codes([END, UNKNOWN, *words.split()])[ids]
 
     def _to(self, copy: int, order: tuple[int, int], ids: np.ndarray) -> Iterator[tuple[Any, bytes]]:
-        """Copy −1 is validation text, which all workers get."""
+        """Copy −1 is validation text, which all workers get. Its unknown words stay marked, to be counted."""
+        ids = ids if copy < 0 else as_known(ids, self.vocabulary.value)
         workers = range(self.copies * self.parts) if copy < 0 else range(copy * self.parts, (copy + 1) * self.parts)
         return (((worker, VALID if copy < 0 else TRAIN, *order), ids.tobytes()) for worker in workers)
 
     def _deal(self, index: int, blocks: Iterable[tuple[str, np.ndarray]]) -> Iterator[tuple[Any, bytes]]:
         offset, total, runs = sum(self.sizes[:index]), sum(self.sizes), min(16, max(1, self.held_out // 500))
         for words, block in blocks:
-            ids, places = self._known(words, block), np.arange(len(block))
+            ids, places = self._codes(words, block), np.arange(len(block))
             starts = np.maximum.accumulate(np.where(np.roll(ids, 1) == END_ID, places, 0))
             starts = offset + np.where(places - starts < _LONGEST_KEPT_WHOLE, starts, places)
             is_held = np.abs(starts * runs % total - total // 2) < self.held_out // 2
@@ -202,7 +204,7 @@ class Dealing(NamedTuple):
 
     def _copy_to_all(self, index: int, blocks: Iterable[tuple[str, np.ndarray]]) -> Iterator[tuple[Any, bytes]]:
         for number, block in enumerate(blocks):
-            yield from self._to(-1, (index, number), self._known(*block))
+            yield from self._to(-1, (index, number), self._codes(*block))
 
     def shards(self, train: Any, valid: Any) -> Any:
         """A partition for each worker, of ((worker, TRAIN or VALID, …), bytes of int32 ids), in the text's order."""

@@ -14,6 +14,7 @@ from manystream.runtime.files import check_readable, replacing, write_lines
 
 _ALPHA = 0.1  # rnnlm's usual rate, which stands for our own
 _SHORTEST_WINDOW = 8
+_NO_NEW_WORDS = 3  # the least --max-vocab; a model never loses words
 _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "rnnlm": (str, None, "the model: ours or rnnlm's"),
     "train": (str, None, "train on this text; an existing model is trained further"),
@@ -71,10 +72,11 @@ def _train(flags: dict[str, Any]) -> None:
     } | {name: flags[name] for name in ("threads", "device", "encoding")}
     if is_new:
         context = "independent" if flags["independent"] else "carry"
-        options |= {"cell": "elman", "unit": "word", "context": context, "direct": flags["direct"]}
+        options |= {"cell": "elman", "unit": "word", "normalize": False, "context": context}
+        options["direct"] = flags["direct"]
         options |= {"direct_order": flags["direct-order"], "hidden": flags["hidden"], "classes": flags["class"]}
-    else:  # as in rnnlm, the model's own shape wins over the flags
-        options["init"] = path
+    else:  # as in rnnlm, the model's own shape wins over the flags, and no word is added
+        options |= {"init": path, "normalize": False, "max_vocab": _NO_NEW_WORDS}
         if rnnlm_file.recognises(path):
             with replacing(f"{path}.rnnlm") as copy:
                 shutil.copyfile(path, copy)
@@ -84,7 +86,7 @@ def _train(flags: dict[str, Any]) -> None:
     result = lm.train(Path(flags["train"]), path, valid=flags["valid"], verbose=flags["debug"] > 0, **options)
     log = ["", f"iter: {math.ceil(result.epochs) - 1}"]
     if flags["valid"] and Path(flags["valid"]).is_file():
-        found = result.model.evaluate(flags["valid"], encoding=flags["encoding"])
+        found = result.model.evaluate(flags["valid"], encoding=flags["encoding"], normalize=False)
         total = -math.log10(found.perplexity_without_oov) * (found.tokens - found.oov)
         log += [f"valid log probability: {total:f}", f"PPL net: {found.perplexity_without_oov:f}"]
     write_lines(f"{path}.output.txt", log)

@@ -15,8 +15,8 @@ from manystream.lm.base import sentence_sums
 from manystream.lm.model import LanguageModel
 from manystream.lm.predictor import LN_10
 from manystream.lm.text.corpus import Corpus
-from manystream.lm.text.numbered import Numbered
-from manystream.lm.text.reading import CHARACTER, Source
+from manystream.lm.text.numbered import Numbered, one_a_line
+from manystream.lm.text.reading import Source
 from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, UNSEEN_CODE
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import display_name, filled_lines, read_text, whole_lines
@@ -90,7 +90,8 @@ class Test:
 
     def running(self, adaptation: float) -> None:
         source = Source(self._path, self._encoding)
-        corpus = Corpus((self._codes(tokens) for tokens in source.tokens(self._predictor.unit)), source.name)
+        blocks = self._predictor.tokenizer.tokens(source, sentences=False)
+        corpus = Corpus(map(self._codes, blocks), source.name)
         losses, done, other = self._predictor.in_order(corpus, adaptation), 0, self._other
         if self._debug > 1:
             headings = (
@@ -116,9 +117,9 @@ class Test:
             lines = [fields for line in text.split("\n") if (fields := line.split(None, 1))]
             if lines:
                 bodies = [fields[1] if len(fields) > 1 else "" for fields in lines]
-                if self._predictor.unit == "char":
-                    bodies = [" ".join(CHARACTER.findall(body)) for body in bodies]
-                words, numbers = Numbered.from_lines(bodies)
+                if (tokenizer := self._predictor.tokenizer).normalizes or tokenizer.unit != "word":
+                    bodies = [" ".join(tokenizer.tokenize(body)) for body in bodies]
+                words, numbers = Numbered.from_text(one_a_line(bodies))
                 yield [fields[0] for fields in lines], self._codes(words)[numbers], np.flatnonzero(numbers == 0) + 1
 
     def lists(self) -> None:

@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from manystream.lm.ngram_model import NgramModel, estimate_ngram
     from manystream.lm.options import TrainOptions
     from manystream.lm.scoring.stepper import State
+    from manystream.lm.text.normalizer import Normalizer
+    from manystream.lm.text.tokenizer import Tokenizer
     from manystream.lm.trainer import TrainingResult, train
 
 __all__ = [
-    "Completion", "Evaluation", "LanguageModel", "Mixture", "Model", "NgramModel", "State", "TrainOptions",
-    "TrainingResult", "complete", "estimate_ngram", "load", "train",
+    "Completion", "Evaluation", "LanguageModel", "Mixture", "Model", "NgramModel", "Normalizer", "State", "Tokenizer",
+    "TrainOptions", "TrainingResult", "complete", "estimate_ngram", "load", "train",
 ]  # fmt: skip
 __getattr__ = on_first_use(
     __name__,
@@ -29,5 +31,5 @@ __getattr__ = on_first_use(
     ngram_model="NgramModel estimate_ngram",
     options="TrainOptions",
     trainer="TrainingResult train",
-    **{"scoring.stepper": "State"},
+    **{"scoring.stepper": "State", "text.normalizer": "Normalizer", "text.tokenizer": "Tokenizer"},
 )

@@ -2,46 +2,76 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from manystream.lm.predictor import LN_10, Predictor
-from manystream.lm.text.corpus import number_known_words
-from manystream.lm.text.numbered import Numbered
+from manystream.lm.scoring.spelling import TextSpeller
 from manystream.lm.text.reading import END, LINE_END, Source, Text
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, as_lines
 from manystream.runtime.errors import OptionError, require_range
-from manystream.runtime.files import whole_lines
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    perplexity: float  # words outside the vocabulary count as <unk>, unless the vocabulary is closed
-    perplexity_without_oov: float  # they are left out, as rnnlm and SRILM do
+    perplexity: float  # a word outside the vocabulary is charged its share of <unk>
+    oov_rate: float  # the share of the tokens that are outside the vocabulary
+    perplexity_per_word: float  # the same loss over words, so that units compare; a Chinese character is a word
+    perplexity_without_oov: float  # unknown words are left out, as in rnnlm and SRILM
+    perplexity_as_unk: float  # they get all of <unk>'s probability, as in KenLM; with no <unk> they are left out
     log10_probability: float
     tokens: int  # end marks included
     oov: int
     words_per_second: float
 
 
+def _perplexity(mean_loss: float) -> float:
+    return math.exp(min(mean_loss, 700))
+
+
 class Model:
     """What `LanguageModel`, `NgramModel` and `Mixture` have in common. Scores are log10 probabilities.
 
-    Text is a path, a list of `pathlib.Path`s, or a list of sentences (strings, or lists of tokens).
+    Text is a path, a list of `pathlib.Path`s, or a list of sentences (strings, or lists of tokens). A model reads it
+    in its own spelling, unless `normalize` is False.
     """
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_spellers"}
 
     @property
     def words(self) -> tuple[str, ...]:
         """The vocabulary. A word's place here is its id."""
         return self._predictor.vocabulary.words
 
-    def evaluate(self, text: Text, *, encoding: str = "utf-8", dynamic: float = 0) -> Evaluation:
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._predictor.tokenizer
+
+    @property
+    def token_ids(self) -> np.ndarray:
+        """For a model of word pieces, the tokenizer's own id of each of `words`, or −1 for `</s>` and `<unk>`."""
+        if self.tokenizer.pieces is None:
+            raise OptionError("only a model of word pieces has a tokenizer's ids; train it with --tokenizer")
+        return np.array([self.tokenizer.pieces.ids.get(word, -1) for word in self.words])
+
+    @cached_property
+    def _spellers(self) -> dict[bool, TextSpeller]:
+        """By the value of `normalize`."""
+        return {True: TextSpeller(self._predictor), False: TextSpeller(self._predictor, normalize=False)}
+
+    def evaluate(
+        self, text: Text, *, encoding: str = "utf-8", dynamic: float = 0, normalize: bool = True
+    ) -> Evaluation:
         """Score running text in the model's own context mode. Blank lines are skipped.
 
         With `dynamic`, a copy of each network learns from the words already scored, at this multiple of the
@@ -49,49 +79,61 @@ class Model:
         """
         require_range("--dynamic-rate", dynamic, 0, 1000)
         predictor, started = self._predictor, time.perf_counter()
-        corpus = number_known_words(Source(text, encoding), predictor.unit, predictor.vocabulary)
+        corpus, words = self._spellers[normalize].running_text(Source(text, encoding))
         known_loss, oov_loss, oov = 0.0, 0.0, 0
         for positions, losses in predictor.running(corpus, float(dynamic)):
             unseen = corpus.read(positions) == UNSEEN_CODE
             known_loss += float(losses[~unseen].sum(dtype=np.float64))
             oov_loss += float(losses[unseen].sum(dtype=np.float64))
             oov += int(unseen.sum())
-        tokens, known = len(corpus), len(corpus) - oov
-        loss, counted = (known_loss, known) if predictor.vocabulary.closed else (known_loss + oov_loss, tokens)
-        perplexities = math.exp(min(loss / counted, 700)), math.exp(min(known_loss / known, 700))
-        return Evaluation(*perplexities, -loss / LN_10, tokens, oov, tokens / (time.perf_counter() - started))
+        tokens = len(corpus)
+        known_mean = known_loss / (tokens - oov)
+        mean_as_unk = known_mean if predictor.vocabulary.closed else (known_loss + oov_loss) / tokens
+        mean = predictor.vocabulary.charged_mean(mean_as_unk, oov / tokens)
+        return Evaluation(
+            perplexity=_perplexity(mean),
+            oov_rate=oov / tokens,
+            perplexity_per_word=_perplexity(mean * (tokens / words)),
+            perplexity_without_oov=_perplexity(known_mean),
+            perplexity_as_unk=_perplexity(mean_as_unk),
+            log10_probability=-mean * tokens / LN_10,
+            tokens=tokens,
+            oov=oov,
+            words_per_second=tokens / (time.perf_counter() - started),
+        )
 
-    def perplexity(self, text: Text, *, encoding: str = "utf-8") -> float:
-        return self.evaluate(text, encoding=encoding).perplexity
+    def perplexity(self, text: Text, *, encoding: str = "utf-8", normalize: bool = True) -> float:
+        return self.evaluate(text, encoding=encoding, normalize=normalize).perplexity
 
-    def _scored_blocks(self, text: Text, encoding: str) -> Iterator[tuple[Iterator[str], np.ndarray, np.ndarray]]:
+    def _scores(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
+        """With no <unk>, an unknown word keeps the figure of the toolkit that the model came from."""
+        vocabulary, losses = self._predictor.vocabulary, losses.astype(np.float64)
+        return (losses if vocabulary.closed else vocabulary.charged(codes, losses)) / -LN_10
+
+    def _scored_blocks(
+        self, text: Text, encoding: str, normalize: bool
+    ) -> Iterator[tuple[Iterator[str], np.ndarray, np.ndarray]]:
         """For each block of lines: its tokens, their scores, and where each line ends."""
-        for tokens, codes in _coded_lines(Source(text, encoding), self._predictor):
+        for tokens, codes in self._spellers[normalize].line_blocks(Source(text, encoding)):
             codes, ends, kept = as_lines(codes)
-            yield compress(tokens, kept), self._predictor.sentences(codes, ends).astype(np.float64) / -LN_10, ends
+            yield compress(tokens, kept), self._scores(codes, self._predictor.sentences(codes, ends)), ends
 
-    def score_blocks(self, text: Text, *, encoding: str = "utf-8") -> Iterator[np.ndarray]:
+    def score_blocks(self, text: Text, *, encoding: str = "utf-8", normalize: bool = True) -> Iterator[np.ndarray]:
         """As `score`, a few thousand lines at a time, so that any amount of text can pass through."""
-        for _, scores, ends in self._scored_blocks(text, encoding):
+        for _, scores, ends in self._scored_blocks(text, encoding, normalize):
             yield sentence_sums(scores, ends)
 
-    def score(self, text: Text, *, encoding: str = "utf-8") -> np.ndarray:
+    def score(self, text: Text, *, encoding: str = "utf-8", normalize: bool = True) -> np.ndarray:
         """The score of each sentence on its own, end mark included. A blank line is a sentence of no words."""
-        return np.concatenate([np.empty(0), *self.score_blocks(text, encoding=encoding)])
+        return np.concatenate([np.empty(0), *self.score_blocks(text, encoding=encoding, normalize=normalize)])
 
-    def score_words(self, text: Text, *, encoding: str = "utf-8") -> Iterator[list[tuple[str, float]]]:
-        """For each sentence, its tokens and end mark with their scores."""
-        for tokens, scores, ends in self._scored_blocks(text, encoding):
+    def score_words(
+        self, text: Text, *, encoding: str = "utf-8", normalize: bool = True
+    ) -> Iterator[list[tuple[str, float]]]:
+        """For each sentence, its tokens in the model's spelling and its end mark, with their scores."""
+        for tokens, scores, ends in self._scored_blocks(text, encoding, normalize):
             pairs = list(zip((END if token == LINE_END else token for token in tokens), scores.tolist(), strict=True))
             yield from (pairs[start:stop] for start, stop in zip([0, *ends], ends, strict=False))
-
-
-def _coded_lines(source: Source, predictor: Predictor) -> Iterator[tuple[Iterable[str], np.ndarray]]:
-    if predictor.unit == "word":
-        for words, numbers in map(Numbered.from_text, whole_lines(source.blocks())):
-            yield map(words.__getitem__, numbers), predictor.vocabulary.codes(words)[numbers]
-    else:
-        yield from ((tokens, predictor.vocabulary.codes(tokens)) for tokens in source.lines(predictor.unit))
 
 
 def sentence_sums(values: np.ndarray, ends: np.ndarray) -> np.ndarray:

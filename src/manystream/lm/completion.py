@@ -11,7 +11,7 @@ import numpy as np
 from manystream.lm.base import Model, predictor_of, sentence_sums
 from manystream.lm.predictor import LN_10
 from manystream.lm.scoring.spelling import Speller
-from manystream.lm.text.numbered import Numbered
+from manystream.lm.text.numbered import one_a_line
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name, filled_lines
 
@@ -92,11 +92,12 @@ def complete(
     right = read_answers(answers, asked, encoding) if isinstance(answers, str | os.PathLike) else answers
     if right is not None and not (right and right.keys() <= asked.keys()):
         raise InputError(f"the answers do not belong to {name}; write lines such as '1a) ...' or '1,a'")
-    speller, totals = Speller(predictor_of(model), normalize), []
+    predictor = predictor_of(model)
+    speller, totals = Speller(predictor, normalize), []
     texts = [text for choices in asked.values() for text in choices.values()]
     for start in range(0, len(texts), _SENTENCES_AT_ONCE):
-        codes, ends = speller.sentences(Numbered.from_lines(texts[start : start + _SENTENCES_AT_ONCE]))
-        totals.append(sentence_sums(speller.for_choosing(codes, speller.predictor.sentences(codes, ends, True)), ends))
+        codes, ends = speller.sentences(one_a_line(texts[start : start + _SENTENCES_AT_ONCE]))
+        totals.append(sentence_sums(predictor.vocabulary.charged(codes, predictor.sentences(codes, ends, True)), ends))
     values = iter((np.concatenate(totals) / -LN_10).tolist())
     scores = {question: {choice: next(values) for choice in choices} for question, choices in asked.items()}
     chosen = {question: max(own, key=own.__getitem__) for question, own in scores.items()}

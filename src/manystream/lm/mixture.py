@@ -4,48 +4,92 @@ A model shares its probability of <unk> among the words that it lacks and <unk> 
 shares follow the words' frequencies in the other models. A model with a closed vocabulary gives them nothing.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 
 from manystream.lm.base import Model, predictor_of
 from manystream.lm.predictor import LN_10, Histories, Predictor
-from manystream.lm.text.corpus import Corpus, as_known, number_known_words
-from manystream.lm.text.reading import Source, Text
+from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.reading import SPELLINGS, Source, Text
+from manystream.lm.text.styles import Case, case_of, in_case
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 from manystream.runtime.errors import OptionError
 
 _IMPOSSIBLE, _RAREST = 99 * LN_10, 20 * LN_10
 _MOST_ROUNDS, _TOLERANCE = 1000, 1e-6
+_CASE_WORDS = 20_000  # of a vocabulary, from which its case is told
 
 
-def fit_weights(losses: np.ndarray) -> np.ndarray:
-    """Expectation-maximisation on an array of [model, token]. The likelihood is concave, so it finds the best."""
+def fit_weights(losses: np.ndarray, prior_counts: np.ndarray | float = 0) -> np.ndarray:
+    """Expectation-maximisation on an array of [model, token]. The likelihood is concave, so it finds the best.
+
+    Each model starts with the credit for its `prior_counts` of tokens.
+    """
     chances, weights = np.exp(losses.min(axis=0) - losses, dtype=np.float64), np.full(len(losses), 1 / len(losses))
     for _ in range(_MOST_ROUNDS):
-        previous, weights = weights, weights * (chances / (weights @ chances)).mean(axis=1)
+        credits = weights * (chances / (weights @ chances)).sum(axis=1) + prior_counts
+        previous, weights = weights, credits / credits.sum()
         if np.abs(weights - previous).max() < _TOLERANCE:
             break
     return weights
 
 
+def mixing_group(part: Predictor) -> Hashable:
+    """Models can be mixed if this is equal for them."""
+    return part.tokenizer.unit, part.tokenizer.pieces, part.reverse
+
+
+def _common_tokenizer(parts: Sequence[Predictor]) -> Tokenizer:
+    """Where the parts read text differently, the united vocabulary decides the spelling."""
+    first = parts[0].tokenizer
+    if first.pieces or all(part.tokenizer == first for part in parts):
+        return first
+    return Tokenizer(first.unit, language=next(filter(None, (part.tokenizer.language for part in parts)), None))
+
+
+def _recased(part: Predictor, case: Case) -> list[str]:
+    """Of the words that differ only in case, the likeliest takes the new spelling."""
+    words = list(part.vocabulary.words)
+    ids, taken = {word: code for code, word in enumerate(words)}, set(SPELLINGS)
+    for code in np.argsort(part.word_losses(), kind="stable").tolist():
+        old = words[code]
+        if (new := in_case(old, case)) not in taken:
+            taken.add(new)
+            holder = ids.get(new, code)
+            words[holder], words[code] = old, new  # a rarer word that had the new spelling gets the old one
+    return words
+
+
+def _in_one_case(parts: Sequence[Predictor]) -> list[Sequence[str]]:
+    """Return each part's words in the case of the first part that has only one, so that THE and the are one word."""
+    cases = [None if part.tokenizer.pieces else case_of(part.vocabulary.words[:_CASE_WORDS]) for part in parts]
+    common = next((case for case in cases if case in ("lower", "upper")), None)
+    return [
+        _recased(part, common) if common and case not in (None, common) else part.vocabulary.words
+        for part, case in zip(parts, cases, strict=True)
+    ]
+
+
 class MixturePredictor(Predictor):
     def __init__(self, parts: Sequence[Predictor], weights: Sequence[float] | None = None) -> None:
-        if len({(part.unit, part.reverse) for part in parts}) != 1:
+        if len(set(map(mixing_group, parts))) != 1:
             raise OptionError(
-                "only models of one unit and one direction can be mixed word by word; "
+                "only models of one unit, one tokenizer and one direction can be mixed word by word; "
                 "rescoring can combine the others sentence by sentence"
             )
-        self.parts, self.unit, self.reverse = parts, parts[0].unit, parts[0].reverse
+        self.parts, self.tokenizer, self.reverse = parts, _common_tokenizer(parts), parts[0].reverse
         self.default_weight = sum(part.default_weight for part in parts)
         self.set_weights([part.default_weight for part in parts] if weights is None else weights)
-        words = list(dict.fromkeys(chain.from_iterable(part.vocabulary.words for part in parts)))
+        spellings = _in_one_case(parts)
+        words = list(dict.fromkeys(chain.from_iterable(spellings)))
         self.vocabulary = Vocabulary(words, np.zeros(len(words)), closed=all(part.vocabulary.closed for part in parts))
         # Indexed by our codes: each part's own code, and the loss of sharing. The tail serves UNSEEN_CODE.
         self._codes, frequencies = [], np.zeros((len(parts), len(words) - UNSEEN_CODE))
-        for part, own in zip(parts, frequencies, strict=True):
-            ids = dict(zip(part.vocabulary.words, range(len(part.vocabulary)), strict=True))
+        for part, own_words, own in zip(parts, spellings, frequencies, strict=True):
+            ids = dict(zip(own_words, range(len(part.vocabulary)), strict=True))
             codes = np.array([ids.get(word, UNSEEN_CODE) for word in words] + [UNSEEN_CODE] * -UNSEEN_CODE, np.int32)
             own[codes >= 0] = np.exp(-np.minimum(part.word_losses()[codes[codes >= 0]], _RAREST))
             self._codes.append(codes)
@@ -148,7 +192,7 @@ class Mixture(Model):
 
     def fit(self, text: Text, *, encoding: str = "utf-8") -> "Mixture":
         """Set the weights to those that give held-out `text` the lowest perplexity. Returns this mixture."""
-        corpus = number_known_words(Source(text, encoding), self._mixture.unit, self._mixture.vocabulary)
+        corpus, _ = self._spellers[True].running_text(Source(text, encoding))
         closed = self._mixture.vocabulary.closed
         blocks = [losses[:, (codes >= 0) | (not closed)] for codes, losses in self._mixture.each_running(corpus)]
         self._mixture.set_weights(fit_weights(np.hstack(blocks)))

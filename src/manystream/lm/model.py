@@ -11,6 +11,7 @@ from manystream.lm.predictor import LN_10
 from manystream.lm.rnn.storage import StoredModel
 from manystream.lm.scoring.recurrent import RecurrentPredictor
 from manystream.lm.scoring.sampling import draw_sentences
+from manystream.lm.scoring.spelling import Spelled
 from manystream.lm.scoring.stepper import State, Stepper
 from manystream.lm.text.corpus import as_known
 from manystream.lm.text.reading import UNKNOWN, Source
@@ -39,7 +40,7 @@ class LanguageModel(Model):
         return cls(StoredModel.load(path, encoding), device, threads)
 
     def _stored(self) -> StoredModel:
-        return StoredModel(self._config, self._vocabulary, self._weights.export(), self._summary)
+        return StoredModel(self._config, self._vocabulary, self._weights.export(), self._summary, self.tokenizer)
 
     def save(self, path: FilePath) -> None:
         self._stored().as_file().save(path)
@@ -86,9 +87,9 @@ class LanguageModel(Model):
         require_range("--temperature", temperature, 0, 1000)
         require_range("--seed", seed, 0, 2**63 - 1)
         require_range("--max-length", max_length, 1, 10**9)
-        vocabulary, separator = self._vocabulary, " " if self._config.unit == "word" else ""
-        (tokens,) = Source([prefix.split()]).lines(self._config.unit)
-        ids, _, kept = as_lines(vocabulary.codes(tokens))
+        vocabulary = self._vocabulary
+        ((tokens, codes),) = self._spellers[True].line_blocks(Source([prefix.split()]))
+        ids, _, kept = as_lines(codes)
         step = -1 if self._config.reverse else 1
         start, state = list(compress(tokens, kept))[:-1][::step], self.start()
         for word in as_known(ids[:-1][::step], vocabulary):
@@ -100,7 +101,8 @@ class LanguageModel(Model):
             for done in range(0, count, batch):
                 states = state[np.zeros(min(batch, count - done), int)]
                 sentences += draw_sentences(self._stepper, states, temperature, max_length, banned, random)
-        return [separator.join([*start, *(self.words[word] for word in sentence)][::step]) for sentence in sentences]
+        drawn = ([*start, *(self.words[word] for word in sentence)] for sentence in sentences)
+        return [self.tokenizer.join(tokens[::step]) for tokens in drawn]
 
     def start(self, count: int = 1) -> State:
         """The state of `count` histories at the start of a sentence."""
@@ -108,28 +110,51 @@ class LanguageModel(Model):
             return self._stepper.start(count)
 
     def advance(self, state: State, words: Words) -> State:
-        """The state after each history has read its word. Words are strings or ids; one string serves all."""
+        """The state after each history has read its word. One string serves all histories.
+
+        A string is a word, read in the model's own spelling as any number of tokens. An id is one token.
+        """
+        spelled = self._spelled(state, words)
         with self._lock:
-            return self._stepper.advance(state, self._ids(state, words))
+            for place in range(spelled.lengths.max(initial=0)):
+                state = self._read_token(state, spelled, place, spelled.lengths > place)
+        return state
 
     def word_scores(self, state: State, words: Words) -> np.ndarray:
         """For each history, the score of its word coming next."""
+        spelled, scores = self._spelled(state, words), np.zeros(len(state))
         with self._lock:
-            ids = self._ids(state, words)
-            return self._recurrent.with_unseen(ids, -self._stepper.log_probabilities(state, ids)) / -LN_10
+            for place in range(spelled.lengths.max(initial=0)):
+                has_more = spelled.lengths > place
+                if place:
+                    state = self._read_token(state, spelled, place - 1, has_more)
+                codes = spelled.codes[spelled.starts[has_more] + place]
+                ids, asked = as_known(codes, self._vocabulary), state if has_more.all() else state[has_more]
+                losses = self._recurrent.with_unseen(ids, -self._stepper.log_probabilities(asked, ids))
+                scores[has_more] += self._scores(codes, losses)
+        return scores
+
+    def _read_token(self, state: State, spelled: Spelled, place: int, reads: np.ndarray) -> State:
+        """Advance the histories where `reads` is true, by one token of their words."""
+        ids = as_known(spelled.codes[spelled.starts[reads] + place], self._vocabulary)
+        if reads.all():
+            return self._stepper.advance(state, ids)
+        rows = np.where(reads, len(state) + reads.cumsum() - 1, np.arange(len(state)))
+        return State.concatenate([state, self._stepper.advance(state[reads], ids)])[rows]
 
     def next_scores(self, state: State) -> np.ndarray:
         """For each history, the score of every word in `words`: an array of [histories, vocabulary]."""
         with self._lock:
             return self._stepper.distributions(state) / LN_10
 
-    def _ids(self, state: State, words: Words) -> np.ndarray:
+    def _spelled(self, state: State, words: Words) -> Spelled:
         items = np.asarray([words] * len(state) if isinstance(words, str) else words)
         if items.shape != (len(state),):
             raise InputError(f"{items.size} words were given for {len(state)} histories; give one for each")
         if items.dtype.kind in "UO":
-            codes = self._vocabulary.codes(items.tolist())
-            return as_known(np.where(np.isin(codes, (START_CODE, LINE_CODE)), END_ID, codes), self._vocabulary)
+            codes, starts, lengths = self._spellers[True].spell([" ".join(word.split()) for word in items.tolist()])
+            spelled = Spelled(np.where((codes == START_CODE) | (codes == LINE_CODE), END_ID, codes), starts, lengths)
+            return spelled.mirrored() if self._config.reverse else spelled
         if len(items) and (items.dtype.kind not in "iu" or items.min() < 0 or items.max() >= len(self._vocabulary)):
             raise OptionError(f"word ids must be whole numbers from 0 to {len(self._vocabulary) - 1}")
-        return items.astype(np.int32)
+        return Spelled(items.astype(np.int32), np.arange(len(items)), np.ones(len(items), np.int64))

@@ -9,6 +9,7 @@ from manystream.lm.ngram import arpa, kneser_ney
 from manystream.lm.ngram.table import NgramPredictor
 from manystream.lm.options import checked
 from manystream.lm.text import data
+from manystream.lm.text.choosing import new_tokenizer
 from manystream.lm.text.reading import Source, Text
 from manystream.runtime.devices import host_memory, watching_memory
 from manystream.runtime.errors import OptionError, require_range
@@ -52,7 +53,10 @@ def estimate_ngram(
     *,
     order: int = 3,
     cutoffs: Sequence[int] = (0,),
+    normalize: bool | None = None,
+    language: str | None = None,
     unit: str | None = None,
+    tokenizer: FilePath | None = None,
     min_count: int | None = None,
     max_vocab: int | None = None,
     vocab: FilePath | None = None,
@@ -69,23 +73,28 @@ def estimate_ngram(
     if len(cutoffs) != order or cutoffs[0] != 0 or cutoffs != sorted(cutoffs):
         raise OptionError(f"--cutoffs needs up to {order} counts that start at 0 and never fall, such as 0,0,1")
     options = checked(
-        {"unit": unit, "min_count": min_count, "max_vocab": max_vocab, "vocab": vocab, "encoding": encoding}
+        {"normalize": normalize, "language": language, "unit": unit, "tokenizer": tokenizer, "encoding": encoding}
+        | {"min_count": min_count, "max_vocab": max_vocab, "vocab": vocab}
     )
     source = Source(text, encoding)
-    check_outputs([None if path == "-" else path], [*source.paths, vocab])
+    check_outputs([None if path == "-" else path], [*source.paths, vocab, tokenizer])
     with Progress(verbose) as progress, watching_memory(_SMALLER):
-        unit = unit or ("char" if source.looks_unsegmented() else "word")
-        vocabulary, corpus, *_ = data.with_new_vocabulary(source, None, unit, options, hold_out=False)
+        chosen = new_tokenizer(source.sample, options, source.name)
+        progress.say(f"text: {chosen.describe()}")
+        counted = data.count_words(source, chosen, lambda *_: 0)
+        vocabulary = data.vocabulary_of(counted.words, counted.counts, chosen, options, source.name)
+        corpus = data.assemble(counted, None, chosen, vocabulary).train
+        del counted
         needed = len(corpus) * (_BYTES_A_TOKEN + _BYTES_A_TOKEN_AND_ORDER * order)
         if needed > host_memory() or len(corpus) >= 2**31:
             raise OptionError(f"{len(corpus):,} tokens need about {needed / 1e9:.0f} GB of memory; {_SMALLER}")
-        progress.say(f"text: {len(corpus):,} tokens, a vocabulary of {len(vocabulary):,} ({unit})")
+        progress.say(f"      {len(corpus):,} tokens, a vocabulary of {len(vocabulary):,} {chosen.unit_name}")
 
         def on_fallback(n: int) -> None:
             progress.say(f"too few {n}-grams to estimate discounts: using {kneser_ney.FALLBACK_DISCOUNTS}")
 
         levels = kneser_ney.estimate(corpus.read(slice(None)), len(vocabulary), cutoffs, on_fallback)
-        model = NgramModel(NgramPredictor(vocabulary, unit, levels))
+        model = NgramModel(NgramPredictor(vocabulary, chosen, levels))
         if path is not None:
             model.save(path)
     return model

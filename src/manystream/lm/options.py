@@ -16,10 +16,19 @@ class TrainOptions(TypedDict, total=False):
     max_time: Annotated[float, "Fit the schedule into this many seconds.", 0.001, 10**9]
     epochs: Annotated[float, "Train for exactly this many passes over the text.", 0.001, 10**6]
     resume: Annotated[bool, "Continue from the checkpoint beside the model, if there is one."]
-    init: Annotated[FilePath, "Start from this model, keeping its shape and vocabulary."]
+    init: Annotated[FilePath, "Start from this model, keeping its shape and adding the text's new words."]
     plot: Annotated[FilePath, "Draw the learning curve in this PNG, SVG or PDF file."]
 
-    unit: Annotated[Literal["word", "char"], "Default: word, or char for unsegmented Chinese, Japanese or Thai."]
+    normalize: Annotated[
+        bool, "Split sentences, fold case and punctuation, and spell out numerals. Default: for raw prose only."
+    ]
+    language: Annotated[str, "en or zh: whose numerals to spell out. Default: told from the text."]
+    unit: Annotated[
+        Literal["word", "char", "subword"], "Default: word, or char for unsegmented Chinese, Japanese or Thai."
+    ]
+    tokenizer: Annotated[
+        FilePath, "Use a recogniser's word pieces: a hub name, tokenizer.json, a SentencePiece model or tokens.txt."
+    ]
     encoding: Annotated[str, "Encoding of the text files. Default: utf-8."]
     min_count: Annotated[int, "Words seen fewer times become <unk>. Default: 1.", 1, 10**12]
     max_vocab: Annotated[int, "Keep this many words at most, </s> and <unk> included.", 3, MAX_VOCABULARY]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 
 LN_10 = math.log(10)
@@ -32,7 +33,7 @@ class Predictor(ABC):
     """Codes are ids in `vocabulary`, or UNSEEN_CODE."""
 
     vocabulary: Vocabulary
-    unit: str
+    tokenizer: Tokenizer
     reverse = False  # only `histories` takes words in the model's own order
     unseen_loss = 5 * LN_10  # of a word outside a closed vocabulary; rnnlm's figure
     reach = 0  # how many words of history decide a score; 0 if there is no such limit

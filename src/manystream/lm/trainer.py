@@ -15,10 +15,13 @@ from manystream.lm.rnn.learner import Recipe
 from manystream.lm.rnn.storage import StoredModel
 from manystream.lm.rnn.weights import initial_weights
 from manystream.lm.text import data
+from manystream.lm.text.choosing import continued_tokenizer, new_tokenizer
 from manystream.lm.text.reading import Source, Text
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.lm.training import planning, vocabularies
 from manystream.lm.training.checkpoint import Checkpoint, Position
+from manystream.lm.training.growth import with_new_words
 from manystream.lm.training.plot import draw_learning_curve
 from manystream.lm.training.run import Run
 from manystream.lm.training.schedule import Schedule
@@ -31,7 +34,7 @@ from manystream.runtime.progress import Progress
 
 _SMALLER = "lower --hidden, --max-vocab, --streams or --bptt"
 _WARM_UP_STEPS = 30  # even in the shortest run: a first step at the full rate overshoots
-_VOCABULARY_OPTIONS = ("min_count", "max_vocab", "vocab", "clustering")
+_TEXT_OPTIONS = ("normalize", "language", "tokenizer", "min_count", "max_vocab", "vocab", "clustering")
 # What may differ when a run is resumed.
 _FREE_OPTIONS = ("resume", "device", "threads", "precision", "checkpoint_every", "plot", "max_time", "epochs")
 
@@ -40,6 +43,7 @@ _FREE_OPTIONS = ("resume", "device", "threads", "precision", "checkpoint_every",
 class TrainingResult:
     model: LanguageModel  # the best on the validation text
     valid_perplexity: float
+    valid_oov_rate: float
     words_per_second: float  # in training steps, without reading, validating and saving
     epochs: float
     seconds: float  # for the whole call
@@ -70,7 +74,12 @@ def train(
             given = earlier.inputs["options"] | given
         encoding = given.get("encoding", "utf-8")
         source, valid_source = Source(text, encoding), None if valid is None else Source(valid, encoding)
-        inputs = [*source.paths, *(valid_source.paths if valid_source else []), given.get("vocab")]
+        inputs = [
+            *source.paths,
+            *(valid_source.paths if valid_source else []),
+            given.get("vocab"),
+            given.get("tokenizer"),
+        ]
         check_outputs([path, given.get("plot")], inputs)
         if "plot" in given:
             check_plot(given["plot"])
@@ -93,7 +102,8 @@ def train(
             draw_learning_curve(position.history, best.config.describe(), given["plot"])
         model = LanguageModel(best, device, threads)
     seconds = time.monotonic() - started
-    return TrainingResult(model, best.summary["valid_perplexity"], speed, epochs, seconds, position.history)
+    perplexity, oov_rate = best.summary["valid_perplexity"], best.summary["valid_oov_rate"]
+    return TrainingResult(model, perplexity, oov_rate, speed, epochs, seconds, position.history)
 
 
 def _shape_options(model: StoredModel) -> dict[str, Any]:
@@ -101,7 +111,7 @@ def _shape_options(model: StoredModel) -> dict[str, Any]:
 
 
 def check_resumable(options: Mapping[str, Any], earlier: Mapping[str, Any]) -> None:
-    fixed = dict.fromkeys((*_VOCABULARY_OPTIONS, "init")) | {"preset": "balanced", **earlier}
+    fixed = dict.fromkeys((*_TEXT_OPTIONS, "init")) | {"preset": "balanced", **earlier}
     planning.refuse_conflicts(storable(options), _without(fixed, _FREE_OPTIONS), "the checkpoint")
 
 
@@ -110,8 +120,10 @@ def _resume(
 ) -> tuple[data.Data, Checkpoint]:
     model, inputs = earlier.model, earlier.inputs
     check_resumable(options, _shape_options(model) | asdict(earlier.recipe) | inputs["options"])
-    corpora = data.with_vocabulary(text, valid, model.config.unit, model.vocabulary, inputs["held_out"])
-    corpora = corpora.directed(model.config.reverse)
+    counted = data.count_words(text, model.tokenizer, lambda *_: inputs["held_out"])
+    corpora = data.assemble(counted, valid, model.tokenizer, model.vocabulary).arranged(
+        model.config.reverse, planning.shuffles(model.config, model.tokenizer)
+    )
     if [corpora.train.checksum, corpora.valid.checksum] != inputs["checksums"]:
         raise InputError(
             f"{text.name}: the training or validation text is not the checkpoint's; "
@@ -136,12 +148,37 @@ def storable(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def base_model(options: Mapping[str, Any]) -> StoredModel:
     base = StoredModel.load(options["init"], options.get("encoding", "utf-8"))
-    planning.refuse_conflicts(options, dict.fromkeys(_VOCABULARY_OPTIONS) | _shape_options(base), "--init's model")
+    planning.refuse_conflicts(
+        options, dict.fromkeys(("tokenizer", "clustering")) | _shape_options(base), "--init's model"
+    )
     return base
 
 
 def first_schedule(tokens: float, options: Mapping[str, Any]) -> Schedule:
     return Schedule(tokens, _WARM_UP_STEPS, may_stop_early="epochs" not in options)
+
+
+def _read(
+    text: Source, valid: Source | None, options: Mapping[str, Any]
+) -> tuple[data.Data, Tokenizer, StoredModel | None]:
+    """Return the numbered text, its tokenizer, and --init's model with the text's new words."""
+    base = base_model(options) if "init" in options else None
+    if base:
+        tokenizer = continued_tokenizer(base.tokenizer, base.vocabulary, text.sample, options)
+    else:
+        tokenizer = new_tokenizer(text.sample, options, text.name)
+
+    def held_out(tokens: int, words: int) -> int:
+        exact_columns = words if options.get("output") in ("full", "sampled") else 1
+        return 0 if valid else data.held_out_size(tokens, base.vocabulary.largest_class if base else exact_columns)
+
+    counted = data.count_words(text, tokenizer, held_out)
+    if base:
+        base = with_new_words(base, counted.words, counted.counts, options)
+        vocabulary = base.vocabulary
+    else:
+        vocabulary = data.vocabulary_of(counted.words, counted.counts, tokenizer, options, text.name)
+    return data.assemble(counted, valid, tokenizer, vocabulary), tokenizer, base
 
 
 def _begin(
@@ -152,20 +189,15 @@ def _begin(
     threads: int,
     path: FilePath | None,
 ) -> tuple[data.Data, Checkpoint]:
-    if "init" in options:
-        base = base_model(options)
-        corpora = data.with_vocabulary(text, valid, base.config.unit, base.vocabulary)
-    else:
-        unit = options.get("unit") or ("char" if text.looks_unsegmented() else "word")
-        corpora = data.with_new_vocabulary(text, valid, unit, options)
+    corpora, tokenizer, base = _read(text, valid, options)
     planner = planning.Planner(options, device, threads, len(corpora.train), len(corpora.vocabulary))
-    config = base.config if "init" in options else planner.model(unit)
-    corpora = corpora.directed(config.reverse)
-    if "init" not in options:
+    config = base.config if base else planner.model(tokenizer)
+    corpora = corpora.arranged(config.reverse, planning.shuffles(config, tokenizer))
+    if not base:
         corpora = vocabularies.with_classes(corpora, config, options)
     vocabulary, recipe = corpora.vocabulary, planner.recipe(config)
     _check_room(config, vocabulary, recipe, device, path)
-    weights = base.weights if "init" in options else initial_weights(config, vocabulary, recipe.seed)
+    weights = base.weights if base else initial_weights(config, vocabulary, recipe.seed)
     inputs = {
         "options": storable(options),
         "held_out": corpora.held_out,
@@ -173,7 +205,7 @@ def _begin(
     }
     schedule = first_schedule(recipe.epochs * len(corpora.train), options)
     return corpora, Checkpoint(
-        StoredModel(config, vocabulary, weights, {}), {}, {}, recipe, schedule, Position(), inputs
+        StoredModel(config, vocabulary, weights, {}, tokenizer), {}, {}, recipe, schedule, Position(), inputs
     )
 
 
@@ -197,13 +229,14 @@ def _announce(
     progress: Progress, corpora: data.Data, start: Checkpoint, backend: Backend, valid: Source | None
 ) -> None:
     config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
-    unit = "words" if config.unit == "word" else "characters"
+    tokenizer = start.model.tokenizer
     unknown = f", {corpora.unknown:,} tokens outside it" if corpora.unknown else ""
     origin = valid.name if valid else "held out" if corpora.held_out else "the training text, too short to split"
     classes = f", {vocabulary.class_count} classes" if config.output == "class" else ""
     place = "GPU" if backend.kind == "gpu" else f"CPU, {backend.threads} thread" + "s" * (backend.threads > 1)
     progress.say(
-        f"text:     {len(corpora.train):,} tokens, a vocabulary of {len(vocabulary):,} {unit}{unknown}\n"
+        f"text:     {tokenizer.describe()}\n"
+        f"          {len(corpora.train):,} tokens, a vocabulary of {len(vocabulary):,} {tokenizer.unit_name}{unknown}\n"
         f"valid:    {len(corpora.valid):,} tokens ({origin})\n"
         f"model:    {config.describe()}{classes}\n"
         f"training: {recipe.streams} streams of {recipe.bptt} steps, dropout {recipe.dropout:g}, "

@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from manystream.lm.scoring.spelling import normalized
-from manystream.lm.text.reading import UNSPACED, UNSPACED_LETTERS, looks_unsegmented
-from manystream.runtime.errors import InputError, require_choice, require_range
+from manystream.lm.text import chinese
+from manystream.lm.text.normalizer import Normalizer
+from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED, looks_unsegmented
+from manystream.lm.text.styles import differ_in_style, language_of, only_one_has
+from manystream.runtime.errors import InputError, OptionError, require_choice, require_range
 
 Transcripts = Mapping[str, str] | Sequence[str]  # by id, or in the same order as the other side
 
-_WIDE_MARKS = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff20"  # Chinese punctuation
-MIXED_UNIT = re.compile(f"[{UNSPACED_LETTERS}{_WIDE_MARKS}]|[^\\s{UNSPACED_LETTERS}{_WIDE_MARKS}]+")
+_SAMPLE_TEXTS = 1000
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ErrorRate:
     insertions: int
     length: int  # units in the references
     unit: str
+    normalized: bool  # whether case and punctuation were ignored
     utterances: int
     sentence_error_rate: float
     missing: tuple[str, ...]  # references with no hypothesis; their words count as deleted
@@ -44,25 +46,60 @@ class Comparison:
     probability_of_improvement: float  # the share of resamples in which the second makes fewer errors
 
 
+class Counting(TypedDict, total=False):
+    """How errors are counted. Whatever is left out, or None, is told from the texts."""
+
+    unit: str | None  # "word", "char" or "mixed"
+    normalize: bool | None  # ignore case and punctuation; by default, if only one side has them
+    language: str | None  # "en" or "zh", whose numerals are spelt out when normalising
+
+
+def _sample(texts: Iterable[str]) -> str:
+    return "\n".join(islice(texts, _SAMPLE_TEXTS))
+
+
+def _written_differently(references: str, hypotheses: str) -> bool:
+    """Chinese has no case, so there a second script on one side counts too."""
+    if differ_in_style(references, hypotheses):
+        return True
+    if language_of(references) != "zh":
+        return False
+    traditional = (sum(chinese.fold_letter(letter) != letter for letter in side) for side in (references, hypotheses))
+    return only_one_has(*traditional)
+
+
 class Units(NamedTuple):
     name: str
     split: Callable[[str], list[str]]
+    normalizer: Normalizer | None
 
     @classmethod
-    def choose(
-        cls, unit: str | None, normalize: bool, references: Mapping[str, str], *others: Iterable[str]
-    ) -> "Units":
+    def choose(cls, references: Mapping[str, str], *others: Iterable[str], **how: Unpack[Counting]) -> "Units":
         """Words, unless some side is unsegmented. Among Chinese characters, an English word is one unit."""
+        if unknown := how.keys() - Counting.__annotations__.keys():
+            raise OptionError(f"there is no option {unknown.pop()!r}; choose from unit, normalize and language")
+        unit, normalize, language = how.get("unit"), how.get("normalize"), how.get("language")
+        wanted, *found = sides = list(map(_sample, (references.values(), *others)))
         if unit is None:
-            sides = (references.values(), *others)
-            unit = "char" if any(looks_unsegmented("\n".join(islice(side, 1000))) for side in sides) else "word"
+            unit = "char" if any(map(looks_unsegmented, sides)) else "word"
         require_choice("--unit", unit, ("word", "char", "mixed"))
         cut: Callable[[str], list[str]] = str.split
         if unit == "mixed" or (unit == "char" and any(map(UNSPACED.search, references.values()))):
             cut = MIXED_UNIT.findall
         elif unit == "char":
             cut = re.compile(r"\S").findall
-        return cls(unit, (lambda text: cut(normalized(text))) if normalize else cut)
+        if normalize is None:
+            normalize = language is not None or any(_written_differently(wanted, side) for side in found)
+        if not normalize:
+            return cls(unit, cut, None)
+        normalizer = Normalizer(language or language_of(wanted))
+        return cls(unit, lambda text: cut(normalizer.normalize(text)), normalizer)
+
+    @property
+    def counting(self) -> Counting:
+        """The options that give these same units for any texts."""
+        language = self.normalizer.language if self.normalizer else None
+        return {"unit": self.name, "normalize": self.normalizer is not None, "language": language}
 
     def errors(self, reference: str, hypotheses: Iterable[str]) -> list[int]:
         wanted = self.split(reference)
@@ -97,12 +134,9 @@ def _length(units: Units, references: Mapping[str, str]) -> np.ndarray:
     return lengths
 
 
-def error_rate(
-    references: Transcripts, hypotheses: Transcripts, *, unit: str | None = None, normalize: bool = False
-) -> ErrorRate:
-    """`unit` is "word", "char" or "mixed". With `normalize`, case and punctuation are ignored."""
+def error_rate(references: Transcripts, hypotheses: Transcripts, **how: Unpack[Counting]) -> ErrorRate:
     wanted, found = _paired(references, hypotheses)
-    units = Units.choose(unit, normalize, wanted, found.values())
+    units = Units.choose(wanted, found.values(), **how)
     length, counts, wrong = int(_length(units, wanted).sum()), Counter[str](), 0
     for key, text in wanted.items():
         edits = Levenshtein.editops(units.split(text), units.split(found.get(key, "")))
@@ -110,23 +144,19 @@ def error_rate(
         wrong += len(edits) > 0
     return ErrorRate(
         counts.total() / length, counts["replace"], counts["delete"], counts["insert"], length, units.name,
-        len(wanted), wrong / len(wanted), tuple(key for key in wanted if key not in found),
-        tuple(key for key in found if key not in wanted),
+        units.normalizer is not None, len(wanted), wrong / len(wanted),
+        tuple(key for key in wanted if key not in found), tuple(key for key in found if key not in wanted),
     )  # fmt: skip
 
 
 def oracle_rate(
-    references: Mapping[str, str],
-    lists: Mapping[str, Sequence[str]],
-    *,
-    unit: str | None = None,
-    normalize: bool = False,
+    references: Mapping[str, str], lists: Mapping[str, Sequence[str]], **how: Unpack[Counting]
 ) -> ErrorRate:
     """The error rate of always choosing the hypothesis that is closest to the reference."""
-    units, best = Units.choose(unit, normalize, references, (texts[0] for texts in lists.values() if texts)), {}
+    units, best = Units.choose(references, (texts[0] for texts in lists.values() if texts), **how), {}
     for key, texts in lists.items():
         best[key] = texts[int(np.argmin(units.errors(references.get(key, ""), texts)))] if texts else ""
-    return error_rate(references, best, unit=units.name, normalize=normalize)
+    return error_rate(references, best, **units.counting)
 
 
 def compare(
@@ -134,15 +164,14 @@ def compare(
     first: Transcripts,
     second: Transcripts,
     *,
-    unit: str | None = None,
-    normalize: bool = False,
     resamples: int = 10_000,
     seed: int = 0,
+    **how: Unpack[Counting],
 ) -> Comparison:
     """A paired bootstrap over utterances (Bisani and Ney 2004)."""
     require_range("resamples", resamples, 1, 10**7)
     wanted, *systems = _paired(references, first, second)
-    units = Units.choose(unit, normalize, wanted, *(system.values() for system in systems))
+    units = Units.choose(wanted, *(system.values() for system in systems), **how)
     errors = [units.errors(text, (system.get(key, "") for system in systems)) for key, text in wanted.items()]
     # Utterances with equal counts are interchangeable, so a resample is one multinomial draw over the kinds.
     kinds, counts = np.unique(np.column_stack([_length(units, wanted), errors]), axis=0, return_counts=True)
@@ -164,11 +193,9 @@ def compare(
     )
 
 
-def align(
-    reference: str, hypothesis: str, *, unit: str | None = None, normalize: bool = False
-) -> list[tuple[str | None, str | None]]:
+def align(reference: str, hypothesis: str, **how: Unpack[Counting]) -> list[tuple[str | None, str | None]]:
     """Pairs of units from the two texts, with None opposite a deletion or an insertion."""
-    return aligned(Units.choose(unit, normalize, {"": reference}, [hypothesis]), reference, hypothesis)
+    return aligned(Units.choose({"": reference}, [hypothesis], **how), reference, hypothesis)
 
 
 def aligned(units: Units, reference: str, hypothesis: str) -> list[tuple[str | None, str | None]]:

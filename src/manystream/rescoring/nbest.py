@@ -12,10 +12,10 @@ from manystream.rescoring.weights import Weights
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, write_lines
 
-_ID_KEYS = ("id", "utt", "utt_id", "uttid", "utterance", "utterance_id", "key")
+ID_KEYS = ("id", "utt", "utt_id", "uttid", "utterance", "utterance_id", "key")
 _LIST_KEYS = ("hypotheses", "hyps", "nbest", "n_best", "alternatives", "output")
-_TEXT_KEYS = ("text", "rec_text", "hyp", "hypothesis", "transcript", "words")
-_SCORE_KEYS = ("score", "acoustic", "am_score", "logprob", "log_prob")
+TEXT_KEYS = ("text", "rec_text", "hyp", "hypothesis", "transcript", "words")
+SCORE_KEYS = ("score", "acoustic", "am_score", "logprob", "log_prob")
 
 
 class Hypothesis(NamedTuple):
@@ -41,7 +41,7 @@ def as_score(value: Any, place: str) -> float:
 
 def _hypothesis(entry: Any, place: str) -> Hypothesis:
     if isinstance(entry, Mapping):
-        text, scores = _field(entry, _TEXT_KEYS), [_field(entry, _SCORE_KEYS), _field(entry, ("graph",))]
+        text, scores = _field(entry, TEXT_KEYS), [_field(entry, SCORE_KEYS), _field(entry, ("graph",))]
     else:
         text, *scores = entry if isinstance(entry, list | tuple) and 0 < len(entry) <= 3 else [entry]
     if isinstance(text, list) and all(isinstance(word, str) for word in text):
@@ -79,10 +79,10 @@ class Collector:
 
     def add_data(self, data: Any, place: str) -> None:
         """One utterance, one hypothesis with its id, a mapping from ids, or a list of utterances."""
-        if isinstance(data, Mapping) and isinstance(key := _field(data, _ID_KEYS), str | int):
+        if isinstance(data, Mapping) and isinstance(key := _field(data, ID_KEYS), str | int):
             is_row = not isinstance(_field(data, _LIST_KEYS), list | tuple)
             self.add(str(key), _hypotheses(data, place), place, may_continue=is_row)
-        elif isinstance(data, Mapping) and not isinstance(_field(data, _LIST_KEYS + _TEXT_KEYS), str | list):
+        elif isinstance(data, Mapping) and not isinstance(_field(data, _LIST_KEYS + TEXT_KEYS), str | list):
             for key, entry in (data["utts"] if isinstance(data.get("utts"), Mapping) else data).items():
                 self.add(str(key), _hypotheses(entry, f"{place}, utterance {key}"), place)
         elif isinstance(data, list | tuple) and all(isinstance(entry, Mapping) for entry in data):
@@ -168,6 +168,7 @@ class Flat(NamedTuple):
     acoustic: np.ndarray
     graph: np.ndarray | None
     weights: Weights  # that suit scores of this kind
+    has_scores: bool
 
 
 def flatten(lists: NBest) -> Flat:
@@ -177,4 +178,4 @@ def flatten(lists: NBest) -> Flat:
         weights = Weights(acoustic_scale=0)
     else:  # a single score has a language model in it already
         weights = Weights(acoustic_scale=1, lm_scale=0.3) if lists._graph is None else Weights(acoustic_scale=0.1)
-    return Flat(list(lists), bounds, lists._texts, scores, lists._graph, weights)
+    return Flat(list(lists), bounds, lists._texts, scores, lists._graph, weights, lists._scores is not None)

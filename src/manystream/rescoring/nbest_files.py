@@ -1,4 +1,4 @@
-"""Read n-best lists: JSON, JSON Lines, Kaldi's parallel files, ESPnet's folders and rnnlm's `id words` lines."""
+"""Read n-best lists: JSON, JSON Lines, tables, Kaldi's parallel files, ESPnet's folders and rnnlm's lines."""
 
 import json
 import os
@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from manystream.rescoring.nbest import Collector, Hypothesis, NBest, as_score
+from manystream.rescoring.nbest_tables import find_layout, read_table
 from manystream.rescoring.transcripts import Keyed, WordTable, by_key, keyed_lines
 from manystream.runtime.errors import InputError, OptionError, require_choice
 from manystream.runtime.files import FilePath, check_readable, display_name, read_text
 
-FORMATS = ("auto", "json", "kaldi", "rnnlm")
+FORMATS = ("auto", "json", "table", "kaldi", "rnnlm")
 # The names that Kaldi's scripts give to the outputs of nbest-to-linear.
 _KALDI_FILES = (("words_text", "text", "words"), ("ac_cost", "acwt"), ("lm_cost", "lmwt.withlm", "lmwt"))
 _RANKED_KEY = re.compile(r"(.+)-(0|[1-9]\d{0,8})")
@@ -152,7 +153,13 @@ def read_nbest(
     text = "".join(read_text(path, encoding))
     if format == "json" or (format == "auto" and re.match(r"\s*[\[{]", text)):
         return _json(text, name)
-    rows, collector = [line.split(None, 1) for line in text.split("\n")], Collector()
+    lines = text.split("\n")
+    if format == "table" or (format == "auto" and not costs and not table):
+        if layout := find_layout(lines):
+            return read_table(lines, layout, name)
+        if format == "table":
+            raise InputError(f"{name}: not a table of hypotheses; write id, rank, score, text in each row")
+    rows, collector = [line.split(None, 1) for line in lines], Collector()
     if table:
         spelled = _spelled([Keyed(n, row[0], "".join(row[1:])) for n, row in enumerate(rows, 1) if row], table, name)
         for line, key, words_text in spelled:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from manystream.lm.base import Model
-from manystream.lm.text.reading import UNSPACED
-from manystream.rescoring import tuning
+from manystream.lm.text.scripts import UNSPACED
+from manystream.rescoring import lengths, tuning
 from manystream.rescoring.error_rates import ErrorRate, Units, error_rate, require_overlap
-from manystream.rescoring.features import Scorers
+from manystream.rescoring.features import Scorers, TextScorer
 from manystream.rescoring.lattices.lattice import Lattice
 from manystream.rescoring.lattices.paths import best_paths
 from manystream.rescoring.lattices.rescoring import Limits, rescore_all
@@ -28,33 +28,39 @@ from manystream.rescoring.weights import (
     defaults,
     from_vector,
 )
-from manystream.runtime.errors import InputError, require_range
+from manystream.runtime.errors import InputError, OptionError, require_choice, require_range
 
 _TUNING_ROUNDS, _TUNING_PATHS = 3, 50
+Pools = Mapping[str, tuple[Sequence[str], np.ndarray]]  # each utterance's hypotheses and their features
 
 
 @dataclass(frozen=True)
 class Tuning:
     weights: Weights
     before: ErrorRate  # on the development set, with the weights that tuning started from
-    after: ErrorRate
+    after: ErrorRate  # cross-validated: each utterance is judged with weights that were fitted without it
 
 
 class Rescorer:
     """Adds the scores of `models` to a recogniser's, and takes away those of `old_lm`, its first-pass model.
 
-    With `normalize`, text is scored, and errors are counted, without case and punctuation. Use one thread at a time.
+    Each model reads the text in its own spelling. `normalize` True drops all case and punctuation, and False keeps
+    the exact spelling. `scores` is "sum" or "mean": what a list's scores are of their tokens' log probabilities.
+    Use one thread at a time.
     """
 
     def __init__(
         self,
-        models: Model | Sequence[Model] = (),
+        models: Model | TextScorer | Sequence[Model | TextScorer] = (),
         *,
         old_lm: Model | None = None,
         weights: Weights | None = None,
-        normalize: bool = False,
+        normalize: bool | None = None,
+        scores: str = "auto",
     ) -> None:
-        self._scorers = Scorers([models] if isinstance(models, Model | str) else list(models), old_lm, normalize)
+        require_choice("--scores", scores, ("auto", "sum", "mean"))
+        listed = [models] if isinstance(models, Model | TextScorer | str) else list(models)
+        self._scorers, self._kind_of_scores = Scorers(listed, old_lm, normalize), scores
         self._fixed = self._weights = weights or Weights()
         self._normalize, self._used = normalize, self._fixed
         self._scorers.set_mixture(self._fixed.mixture)
@@ -81,6 +87,14 @@ class Rescorer:
         self._units_seen += features[:, WORDS].sum()
         self._unknown_seen += features[:, OOV].sum()
 
+    def _features(self, lists: Flat) -> np.ndarray:
+        features = self._scorers.features(lists)
+        if self._scorers.groups and lists.graph is None:  # a hybrid's acoustic score covers all the audio
+            if self._kind_of_scores == "mean" or (self._kind_of_scores == "auto" and lengths.are_means(lists)):
+                lengths.scale_means(features, lists)
+            lengths.hold_back_outliers(features, lists)
+        return features
+
     def _ranked(self, lists: Flat, features: np.ndarray) -> NBest:
         totals = features @ self._vector(lists.weights, lists.graph is not None)
         order = tuning.chosen(totals, lists.bounds)
@@ -89,7 +103,7 @@ class Rescorer:
     def rescore(self, lists: NBest | Mapping[str, Any]) -> NBest:
         """The same lists in their new order, with their totals. `.best()` gives the transcripts."""
         flat = flatten(NBest.from_data(lists))
-        features = self._scorers.features(flat)
+        features = self._features(flat)
         self._note_unknown(features)
         return self._ranked(flat, features)
 
@@ -104,8 +118,10 @@ class Rescorer:
         require_range("--beam", beam, 0, math.inf)
         require_range("--history", history, 0, 10**9)
         require_range("--max-arcs", max_arcs, 1, 10**9)
+        if self._scorers.others:
+            raise OptionError("a scorer of whole texts cannot read lattices; rescore each one's n-best list with it")
         weighted = ((lattice, self._lattice_vector(lattice)) for lattice in lattices)
-        for lattice in rescore_all(weighted, self._scorers.by_column, Limits(beam, history, max_arcs)):
+        for lattice in rescore_all(weighted, self._scorers, Limits(beam, history, max_arcs)):
             self._note_unknown(lattice._arcs.features)
             yield lattice
 
@@ -113,75 +129,79 @@ class Rescorer:
         return self._vector(lattice._header, bool(lattice._arcs.features[:, GRAPH].any()))
 
     def _begin_tuning(self, ids: Iterable[str], references: Mapping[str, str]) -> dict[str, str]:
-        """Returns the references of these ids."""
+        """Go back to the starting weights, fit the mixture, and return the references of these ids."""
         ids = list(ids)
         require_overlap(references, ids)
         if not (own := {key: references[key] for key in ids if key in references}):
             raise InputError("there is nothing to tune on; give hypotheses and their references")
         self._weights = self._fixed
         self._scorers.set_mixture(self._fixed.mixture)
+        if self._fixed.mixture is None:
+            self._scorers.fit_mixture(list(own.values()))
         return own
 
-    def _fit(self, lists: Sequence[tuple[np.ndarray, list[int]]], start: np.ndarray) -> None:
-        """From each utterance's features and errors."""
+    def _units(self, unit: str | None, references: Mapping[str, str], hypotheses: Iterable[str]) -> Units:
+        if unit is None and any(map(UNSPACED.search, references.values())):
+            unit = "char"  # segmentations differ, so Chinese is judged by characters
+        return Units.choose(references, hypotheses, unit=unit, normalize=self._normalize)
+
+    def _problem(self, pools: Pools, references: Mapping[str, str], units: Units, start: np.ndarray) -> tuning.Problem:
         fixed = ~np.isnan(as_vector(self._fixed, self._scorers.groups))
         if not start[fixed].any():  # only ratios matter, so one weight stays as it is
             fixed[next((column for column in (ACOUSTIC, *range(FIRST_LM, len(start))) if start[column]), GRAPH)] = True
-        features, errors = zip(*(pair for pair in lists if len(pair[1])), strict=True)
-        bounds = np.cumsum([0, *map(len, errors)])
-        found = tuning.fit(np.vstack(features), np.concatenate(errors).astype(float), bounds, start, fixed)
-        self._weights = self._fixed.over(from_vector(found))
+        errors = [np.array(units.errors(references[key], texts)) for key, (texts, _) in pools.items()]
+        return tuning.Problem([features for _, features in pools.values()], errors, start, fixed)
 
-    def _units(self, unit: str | None, references: Mapping[str, str]) -> Units:
-        if unit is None and any(map(UNSPACED.search, references.values())):
-            unit = "char"  # segmentations differ, so Chinese is judged by characters
-        return Units.choose(unit, self._normalize, references)
+    def _finish_tuning(
+        self,
+        problem: tuning.Problem,
+        pools: Pools,
+        references: Mapping[str, str],
+        units: Units,
+        first: Mapping[str, str],
+    ) -> Tuning:
+        """`first` has the choices of the starting weights, which stay unless others do better on held-out lists."""
+        before = error_rate(references, first, **units.counting)
+        choices = zip(pools.items(), problem.held_out_choices(), strict=True)
+        after = error_rate(
+            references, {**first, **{key: texts[row] for (key, (texts, _)), row in choices}}, **units.counting
+        )
+        helps = after.error_rate < before.error_rate
+        self._weights = self._used = self._fixed.over(from_vector(problem.fit() if helps else problem.start))
+        return Tuning(self.weights, before, after if helps else before)
 
     def tune(
         self, lists: NBest | Mapping[str, Any], references: Mapping[str, str], *, unit: str | None = None
     ) -> Tuning:
         """Fit the weights that were not given to a development set, and keep them for later calls."""
         flat = flatten(NBest.from_data(lists))
-        own, units = self._begin_tuning(flat.ids, references), self._units(unit, references)
-        if self._fixed.mixture is None:
-            self._scorers.fit_mixture(list(own.values()))
-        features = self._scorers.features(flat)
-
-        def measure() -> ErrorRate:
-            return error_rate(
-                references, self._ranked(flat, features).best(), unit=units.name, normalize=self._normalize
-            )
-
-        before, rows = measure(), dict(zip(flat.ids, map(slice, flat.bounds, flat.bounds[1:]), strict=True))
-        scored = [(features[rows[key]], units.errors(text, flat.texts[rows[key]])) for key, text in own.items()]
-        if any(errors for _, errors in scored):
-            self._fit(scored, self._vector(flat.weights, flat.graph is not None))
-        if (after := measure()).error_rate > before.error_rate:
-            self._weights = self._fixed
-            after = measure()
-        self._weights = self._used
-        return Tuning(self.weights, before, after)
+        own = self._begin_tuning(flat.ids, references)
+        features = self._features(flat)
+        first = self._ranked(flat, features).best()
+        units = self._units(unit, references, first.values())
+        spans = zip(flat.ids, map(slice, flat.bounds, flat.bounds[1:]), strict=True)
+        pools = {
+            key: (flat.texts[rows], features[rows]) for key, rows in spans if key in own and rows.stop > rows.start
+        }
+        problem = self._problem(pools, own, units, self._vector(flat.weights, flat.graph is not None))
+        return self._finish_tuning(problem, pools, references, units, first)
 
     def tune_lattices(
         self, lattices: Iterable[Lattice], references: Mapping[str, str], *, unit: str | None = None, **limits: Any
     ) -> Tuning:
         """As `tune`, on the best paths of a few rounds of `rescore_lattices`, which takes the `limits`."""
         lattices = list(lattices)
-        own, units = self._begin_tuning((lattice.id for lattice in lattices), references), self._units(unit, references)
-        if self._fixed.mixture is None:
-            self._scorers.fit_mixture(list(own.values()))
-        pools: dict[str, dict[str, np.ndarray]] = {key: {} for key in own}
-        rounds: list[tuple[ErrorRate, Weights]] = []
-        for remaining in reversed(range(_TUNING_ROUNDS + 1)):
-            best = {}
+        own = self._begin_tuning((lattice.id for lattice in lattices), references)
+        start, first = self._lattice_vector(lattices[0]), dict[str, str]()
+        paths: dict[str, dict[str, np.ndarray]] = {key: {} for key in own}
+        for remaining in reversed(range(_TUNING_ROUNDS)):
             for lattice in self.rescore_lattices(lattices, **limits):
-                paths = best_paths(lattice._arcs, lattice._vector, _TUNING_PATHS if remaining else 1)
-                best[lattice.id] = next(iter(paths), "")
-                pools.get(lattice.id, {}).update(paths)
-            rounds.append((error_rate(references, best, unit=units.name, normalize=self._normalize), self._used))
-            if remaining and any(pools.values()):
-                scored = [(np.array(list(pool.values())), units.errors(own[key], pool)) for key, pool in pools.items()]
-                self._fit(scored, self._lattice_vector(lattices[0]))
-        after, self._used = min(reversed(rounds), key=lambda pair: pair[0].error_rate)
-        self._weights = self._used
-        return Tuning(self.weights, rounds[0][0], after)
+                best = best_paths(lattice._arcs, lattice._vector, _TUNING_PATHS)
+                first.setdefault(lattice.id, next(iter(best), ""))
+                paths.get(lattice.id, {}).update(best)
+            units = self._units(unit, references, first.values())
+            pools = {key: (list(found), np.array(list(found.values()))) for key, found in paths.items() if found}
+            problem = self._problem(pools, own, units, start)
+            if remaining:
+                self._weights = self._fixed.over(from_vector(problem.fit()))
+        return self._finish_tuning(problem, pools, references, units, first)

@@ -2,61 +2,115 @@
 
 Error counts are a step function of the weights, and a few hundred utterances are easily overfitted. So each
 list becomes a softmax over its scores. First the hypotheses with fewest errors are made likely, which finds a
-sound direction and temperature; then the expected number of errors is lowered from there.
+sound direction and temperature; then the expected number of errors is lowered from there. Both sums grow with the
+data, while a prior around the starting weights does not, so the less data there is, the less the weights move.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-_PULL = 0.003  # back to the first stage's weights, in errors an utterance for a squared relative step
-_RIDGE = 1e-4
+from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OOV, WORDS
+
+_FOLDS = 5
+_SHARPENING = 4  # of the softmax in the second stage, which brings expected errors close to real ones
+# The prior is Student's t, whose long tails let plenty of data overrule a start that is far out. Its scales are
+# multiples of the language scores' starting weight.
+_DEGREES, _SCORE_SCALE, _COUNT_SCALE = 4, 0.3, 1.0
+_SPREAD_SCALE = 2.0  # of a normal prior on the log of the spread of scores within a list, which is the temperature
 
 
-def fit(
-    features: np.ndarray, errors: np.ndarray, bounds: np.ndarray, start: np.ndarray, fixed: np.ndarray
-) -> np.ndarray:
-    """Weights for the columns of `features`, equal to `start` where `fixed`. Some fixed weight must not be 0.
+class _Lists:
+    """Lists laid end to end, with each feature less its mean within the list."""
 
-    The free weights, and one factor on all the fixed ones, are found together; then that factor is divided out.
-    """
-    from scipy.optimize import minimize
+    def __init__(self, features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> None:
+        self._sizes = np.array(list(map(len, errors)))
+        self._firsts = self._sizes.cumsum() - self._sizes
+        self.features, self._errors = np.vstack(features), np.concatenate(errors).astype(float)
+        self.features -= self._spread(self.features) / np.repeat(self._sizes, self._sizes)[:, None]
+        self._is_best = self._errors == self._spread(self._errors, np.minimum)
 
-    firsts, sizes = bounds[:-1], np.diff(bounds)
+    def _spread(self, values: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
+        """Combine the values within each list, and give each row its list's result."""
+        return np.repeat(combine.reduceat(values, self._firsts), self._sizes, axis=0)
 
-    def spread(values: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
-        return np.repeat(combine.reduceat(values, firsts), sizes, axis=0)
+    def _softmax(self, scores: np.ndarray) -> tuple[np.ndarray, float]:
+        peaks = self._spread(scores, np.maximum)
+        totals = self._spread(shares := np.exp(scores - peaks))
+        return shares / totals, (peaks + np.log(totals))[self._firsts].sum()
 
-    def softmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        peaks = spread(scores, np.maximum)
-        totals = spread(shares := np.exp(scores - peaks))
-        return shares / totals, (peaks + np.log(totals))[firsts]
+    def surprise(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return −Σ log P(a hypothesis with fewest errors), and its gradient by the scores."""
+        shares, total = self._softmax(scores)
+        best_shares, best_total = self._softmax(np.where(self._is_best, scores, -np.inf))
+        return total - best_total, shares - best_shares
 
-    columns = np.column_stack([features[:, fixed] @ start[fixed], features[:, ~fixed]])
-    columns -= spread(columns) / np.repeat(sizes, sizes)[:, None]
-    scales = columns.std(axis=0)
-    varies = scales > 1e-9  # the others cannot be learnt, and keep their starting values
-    is_best = errors == spread(errors, np.minimum)
-    if is_best.all() or not varies[1:].any():
-        return start
-    x = columns[:, varies] / scales[varies]
+    def risk(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the expected number of errors, and its gradient by the scores."""
+        shares, _ = self._softmax(scores)
+        return shares @ self._errors, shares * (self._errors - self._spread(shares * self._errors))
 
-    def surprise(w: np.ndarray) -> tuple[float, np.ndarray]:
-        (shares, total), (best_shares, best_total) = softmax(x @ w), softmax(np.where(is_best, x @ w, -np.inf))
-        return (total - best_total).mean() + _RIDGE * w @ w, (shares - best_shares) @ x / len(sizes) + 2 * _RIDGE * w
 
-    def risk(w: np.ndarray) -> tuple[float, np.ndarray]:
-        shares, pull = softmax(x @ w)[0], _PULL / max(first @ first, 1e-12)
-        gradient = shares * (errors - spread(shares * errors)) @ x / len(sizes) + 2 * pull * (w - first)
-        return shares @ errors / len(sizes) + pull * (w - first) @ (w - first), gradient
+def _prior_scales(start: np.ndarray, varies: np.ndarray) -> np.ndarray:
+    sizes = np.abs(start) * varies
+    unit = sizes[FIRST_LM:].sum() or sizes[GRAPH] or sizes[ACOUSTIC] or 1.0
+    scales = _SCORE_SCALE * np.maximum(unit, np.abs(start))
+    scales[[WORDS, OOV]] = _COUNT_SCALE * unit
+    scales[ACOUSTIC] = _SCORE_SCALE * (sizes[ACOUSTIC] or unit)
+    return scales
 
-    # The factor on the fixed weights stays above 0, or their sense would be lost.
-    limits = [(1e-3 if column == 0 else None, None) for column in np.flatnonzero(varies)]
-    first = minimize(surprise, np.full(x.shape[1], 0.1), jac=True, method="L-BFGS-B", bounds=limits).x
-    found = minimize(risk, first, jac=True, method="L-BFGS-B", bounds=limits).x / scales[varies]
-    weights = np.append(1, start[~fixed])
-    weights[varies] = found / (found[0] if varies[0] else 1)
-    result = start.copy()
-    result[~fixed] = weights[1:]
-    return result
+
+class Problem(NamedTuple):
+    features: Sequence[np.ndarray]  # of each list, none of which is empty
+    errors: Sequence[np.ndarray]
+    start: np.ndarray
+    fixed: np.ndarray  # where the weights stay as they start
+
+    def fit(self) -> np.ndarray:
+        from scipy.optimize import minimize
+
+        if not any(map(np.ptp, self.errors)):
+            return self.start
+        lists = _Lists(self.features, self.errors)
+        varies = lists.features.std(axis=0) > 1e-9  # the others cannot be learnt
+        free = varies & ~self.fixed
+        scales = _prior_scales(self.start, varies)[free]
+        base, steps = lists.features @ self.start, lists.features[:, free] * scales
+
+        def objective(point: np.ndarray, is_first_stage: bool) -> tuple[float, np.ndarray]:
+            """point[0] is the log of the scores' spread, and the rest are moves in units of the prior's scales."""
+            log_spread, moves = point[0], point[1:]
+            totals = base + steps @ moves
+            squares = totals @ totals + 1e-12
+            sharpness = np.exp(log_spread) / np.sqrt(squares / len(totals))
+            loss, slopes = lists.surprise(sharpness * totals) if is_first_stage else lists.risk(sharpness * totals)
+            by_spread = sharpness * slopes @ totals
+            by_moves = (sharpness * slopes - by_spread * totals / squares) @ steps
+            prior = (_DEGREES + 1) / 2 * np.log1p(moves**2 / _DEGREES).sum() + (log_spread / _SPREAD_SCALE) ** 2 / 2
+            by_prior = np.append(log_spread / _SPREAD_SCALE**2, (_DEGREES + 1) * moves / (_DEGREES + moves**2))
+            return loss + prior, np.append(by_spread, by_moves) + by_prior
+
+        any_move = [(None, None)] * len(scales)
+        point = minimize(objective, np.zeros(1 + len(scales)), (True,), jac=True, bounds=[(-20, 20), *any_move]).x
+        # Expected errors alone would make the softmax a step again, so the temperature is held.
+        point[0] += np.log(_SHARPENING)
+        point = minimize(objective, point, (False,), jac=True, bounds=[(point[0], point[0]), *any_move]).x
+        weights = self.start.copy()
+        weights[free] += scales * point[1:]
+        return weights
+
+    def held_out_choices(self) -> list[int]:
+        """Return each list's best row under weights that were fitted without it."""
+        folds = (
+            np.arange(len(self.errors)) * _FOLDS // max(1, len(self.errors))
+        )  # in runs, which keep speakers together
+        weights = {}
+        for fold in set(folds.tolist()):
+            others = np.flatnonzero(folds != fold).tolist()
+            features, errors = [self.features[index] for index in others], [self.errors[index] for index in others]
+            weights[fold] = self._replace(features=features, errors=errors).fit()
+        return [int(np.argmax(own @ weights[fold])) for own, fold in zip(self.features, folds.tolist(), strict=True)]
 
 
 def chosen(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def _source(module: str) -> str | None:
 @cache
 def _imports(module: str) -> frozenset[str]:
     """Return the package's modules that `module` names in its imports."""
-    names = set()
+    names: set[str] = set()
     for origin, listed in _IMPORT.findall(_source(module) or ""):
         members = re.findall(r"[\w.]+", listed)
         names.update([origin, *(f"{origin}.{member}" for member in members)] if origin else members)

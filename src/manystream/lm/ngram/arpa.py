@@ -7,14 +7,14 @@ import numpy as np
 
 from manystream.kernels.arpa import BAD_FIELDS, BAD_NUMBER, HEADING, IMPOSSIBLE, TEXT_END, UNLISTED_WORD, Entries
 from manystream.kernels.arpa.cpu import Lines
+from manystream.lm.ngram.notes import PREFIXES, notes_of, tokenizer_of
 from manystream.lm.ngram.table import Level, NgramPredictor, find
-from manystream.lm.text.reading import END, SPELLINGS, START, UNKNOWN, UNSPACED
+from manystream.lm.text.reading import END, SPELLINGS, START, UNKNOWN
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, creating, decode, display_name, reading, whole_lines
 
 MAX_ORDER = 20
-_CHARACTER_NOTE = b"# unit: char"
 _WRITTEN_AT_ONCE = 1 << 14
 _CAUSES = {
     BAD_NUMBER: "a log probability must be a number up to 0, and a back-off a number",
@@ -51,18 +51,19 @@ class _Cursor:
         raise if_none or self.error("the file is cut short, with no \\end\\")
 
 
-def _counts(cursor: _Cursor) -> tuple[list[int], bool]:
-    """Reads up to the first heading. Returns each order's count, and whether the file says it is of characters."""
-    of_characters, counts = False, list[int]()
+def _counts(cursor: _Cursor) -> tuple[list[int], list[bytes]]:
+    """Reads up to the first heading. Returns each order's count, and the notes on the tokenizer."""
+    notes, counts = list[bytes](), list[int]()
     while (line := cursor.line(InputError(f"{cursor.name}: {_NOT_A_MODEL}"))).lower() != b"\\data\\":
-        of_characters |= line == _CHARACTER_NOTE
+        if line.startswith(PREFIXES):
+            notes.append(line)
     while match := re.fullmatch(rb"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})", line := cursor.line(), re.IGNORECASE):
         if int(match[1]) != len(counts) + 1 or len(counts) == MAX_ORDER:
             raise cursor.error(f"orders must count up from 1, to {MAX_ORDER} at most")
         counts.append(int(match[2]))
     if not counts or line.lower() != b"\\1-grams:":
         raise cursor.error("expected 'ngram N=COUNT' lines and then \\1-grams:")
-    return counts, of_characters
+    return counts, notes
 
 
 def _unigrams(cursor: _Cursor) -> tuple[dict[bytes, tuple[float, float]], bytes]:
@@ -136,7 +137,7 @@ def _vocabulary(cursor: _Cursor, unigrams: dict[bytes, tuple[float, float]]) -> 
 
 
 def _parse(cursor: _Cursor) -> NgramPredictor:
-    counts, of_characters = _counts(cursor)
+    counts, notes = _counts(cursor)
     unigrams, heading = _unigrams(cursor)
     found = len(unigrams)
     listed, vocabulary = _vocabulary(cursor, unigrams)
@@ -156,9 +157,12 @@ def _parse(cursor: _Cursor) -> NgramPredictor:
         wanted = f"\\{order + 1}-grams:" if order < len(counts) else "\\end\\"
         if heading.lower() != wanted.encode():
             raise cursor.error(f"expected {wanted}")
-    plain = [word for word in vocabulary.words if word not in SPELLINGS]
-    of_characters |= all(len(word) == 1 for word in plain) and any(map(UNSPACED.match, plain))
-    return NgramPredictor(vocabulary, "char" if of_characters else "word", levels)
+    try:
+        return NgramPredictor(vocabulary, tokenizer_of(notes, vocabulary.words), levels)
+    except ValueError as error:
+        raise InputError(
+            f"{cursor.name}: the tokenizer in its first lines is damaged ({error!s:.80}); fetch the file again"
+        ) from None
 
 
 def read(path: FilePath, encoding: str) -> NgramPredictor:
@@ -175,7 +179,7 @@ def read(path: FilePath, encoding: str) -> NgramPredictor:
 def write(table: NgramPredictor, path: FilePath) -> None:
     lines = Lines([word.encode() for word in (*table.vocabulary.words, START)])
     with creating(path) as file:
-        file.write((_CHARACTER_NOTE + b"\n") * (table.unit == "char") + b"\\data\\\n")
+        file.write(b"\n".join([*notes_of(table.tokenizer), b"\\data\\\n"]))
         for order, level in enumerate(table.levels, 1):
             file.write(b"ngram %d=%d\n" % (order, np.count_nonzero(~np.isnan(level.scores))))
         for order, level in enumerate(table.levels, 1):

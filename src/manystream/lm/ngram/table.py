@@ -7,6 +7,7 @@ import numpy as np
 
 from manystream.lm.predictor import LN_10, Histories, Predictor, with_room
 from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, Vocabulary
 
 _BLOCK_TOKENS = 1 << 17
@@ -39,8 +40,8 @@ def _values(array: np.ndarray, places: np.ndarray, default: float) -> np.ndarray
 class NgramPredictor(Predictor):
     unseen_loss = 100 * LN_10  # KenLM's figure for a file with no <unk>
 
-    def __init__(self, vocabulary: Vocabulary, unit: str, levels: Sequence[Level]) -> None:
-        self.vocabulary, self.unit, self.levels = vocabulary, unit, levels
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer, levels: Sequence[Level]) -> None:
+        self.vocabulary, self.tokenizer, self.levels = vocabulary, tokenizer, levels
         self.start_id, self.width, self.reach = len(vocabulary), len(vocabulary) + 1, len(levels) - 1
 
     def losses(self, contexts: Sequence[np.ndarray], places: Sequence[np.ndarray]) -> np.ndarray:

@@ -7,12 +7,31 @@ import numpy as np
 
 from manystream.lm.rnn import rnnlm_file
 from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, understanding
 
 MODEL, CHECKPOINT = "language-model", "language-model-checkpoint"
-VERSIONS = {MODEL: 1, CHECKPOINT: 1}
+VERSIONS = {MODEL: 2, CHECKPOINT: 2}
+
+
+def with_tokenizer(file: ModelFile, tokenizer: Tokenizer) -> ModelFile:
+    file.header["tokenizer"], pieces = tokenizer.to_stored()
+    if pieces:
+        file.arrays["tokenizer.pieces"] = np.frombuffer(pieces, np.uint8)
+    return file
+
+
+def tokenizer_in(file: ModelFile, unit: str) -> Tokenizer:
+    """Format version 1 stored no tokenizer, and took text as it was written."""
+    if file.version == 1:
+        return Tokenizer(unit)
+    pieces = file.arrays.get("tokenizer.pieces", np.empty(0, np.uint8))
+    tokenizer = Tokenizer.from_stored(file.header["tokenizer"], pieces.tobytes())
+    if tokenizer.unit != unit:
+        raise ValueError("its tokenizer is of another unit")
+    return tokenizer
 
 
 class StoredModel(NamedTuple):
@@ -20,10 +39,13 @@ class StoredModel(NamedTuple):
     vocabulary: Vocabulary
     weights: dict[str, np.ndarray]
     summary: dict[str, float]  # how training went
+    tokenizer: Tokenizer
 
     def as_file(self, kind: str = MODEL) -> ModelFile:
         header = {"config": asdict(self.config), "summary": self.summary}
-        return ModelFile(kind, VERSIONS[kind], header, self.weights | self.vocabulary.to_arrays())
+        return with_tokenizer(
+            ModelFile(kind, VERSIONS[kind], header, self.weights | self.vocabulary.to_arrays()), self.tokenizer
+        )
 
     @classmethod
     def from_file(cls, file: ModelFile) -> "StoredModel":
@@ -36,12 +58,12 @@ class StoredModel(NamedTuple):
             weights[name] = array = file.arrays[name]
             if array.shape != shape or array.dtype != np.float32 or not np.isfinite(array.sum(dtype=np.float64)):
                 raise ValueError(f"{name} should hold finite float32 numbers in the shape {shape}")
-        return cls(config, vocabulary, weights, dict(file.header["summary"]))
+        return cls(config, vocabulary, weights, dict(file.header["summary"]), tokenizer_in(file, config.unit))
 
     @classmethod
     def load(cls, path: FilePath, encoding: str = "utf-8") -> "StoredModel":
         """`encoding` is that of the words in a file of rnnlm's."""
         if rnnlm_file.recognises(path):
-            return cls(*rnnlm_file.read(path, encoding))
+            return cls(*rnnlm_file.read(path, encoding), Tokenizer("word"))
         with understanding(path):
             return cls.from_file(ModelFile.load(path, VERSIONS))

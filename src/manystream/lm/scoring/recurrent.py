@@ -51,7 +51,7 @@ class RecurrentPredictor(Predictor):
     default_weight = 3.0
 
     def __init__(self, stored: StoredModel, device: str, threads: int | None) -> None:
-        self.vocabulary, self.unit, self.reverse = stored.vocabulary, stored.config.unit, stored.config.reverse
+        self.vocabulary, self.tokenizer, self.reverse = stored.vocabulary, stored.tokenizer, stored.config.reverse
         self._devices = Device.for_job(device, pick_threads(threads), is_small=False)
         self._splitter = Splitter("sentence scoring", [own.worker() for own in self._devices])
         self._replicas = {0: self._replica(self._devices[0], stored.config, stored.weights)}

@@ -1,42 +1,31 @@
-"""Spell the words of a recogniser, or of a question, in the tokens of a model that may cut text differently."""
+"""Turn text into a model's codes, in the model's own spelling. Python sees each distinct unlisted word once."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from manystream.lm.predictor import LN_10, Predictor
+from manystream.lm.predictor import Predictor
+from manystream.lm.scoring.respelling import Respeller
+from manystream.lm.text.choosing import STYLE_CHARACTERS
+from manystream.lm.text.corpus import Corpus, spans
 from manystream.lm.text.numbered import Numbered
-from manystream.lm.text.reading import CHARACTER, END, LINE_END, SPELLINGS, START, UNKNOWN, UNSPACED, UNSPACED_LETTERS
-from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
+from manystream.lm.text.reading import LINE_END, SPELLINGS, UNKNOWN, Source
+from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED
+from manystream.lm.text.styles import looks_raw
+from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, as_sentences
+from manystream.runtime.files import whole_lines
 
-# A word outside the vocabulary is one of about 10,000 that <unk> stands for. With no <unk> it gets 10⁻⁵.
-_UNKNOWN_SHARE_LOSS, _CLOSED_LOSS = 4 * LN_10, 5 * LN_10
-_LONGEST_WORD = 12  # characters, when cutting unsegmented text
 _FILLER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\+\+.+\+\+|![A-Z_]+|#\d+|sil|SIL")
-_RUNS = re.compile(f"[{UNSPACED_LETTERS}]+|[^{UNSPACED_LETTERS}]+")
-_LOOSE_MARK = re.compile(r"(?<!\w)['.-]|['.-](?!\w)")
+_SENTENCE_MARK = re.compile("</?[sS]>")
+_MOST_REMEMBERED = 1 << 18
 
 
 def is_filler(word: str) -> bool:
     """Silence, noise and sentence marks, as recognisers write them."""
     return SPELLINGS.get(word) != UNKNOWN and _FILLER.fullmatch(word) is not None
-
-
-def normalized(text: str) -> str:
-    """Lower case, with no punctuation but the apostrophes, hyphens and points inside words."""
-    text = unicodedata.normalize("NFKC", text).replace("’", "'").lower()
-    letters = (" " if c not in "'.-" and unicodedata.category(c)[0] == "P" else c for c in text)
-    return _LOOSE_MARK.sub(" ", "".join(letters))
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """All the indices of these ranges, one range after another."""
-    return np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
 
 
 class Spelled(NamedTuple):
@@ -46,75 +35,121 @@ class Spelled(NamedTuple):
     starts: np.ndarray
     lengths: np.ndarray
 
+    def of(self, numbers: np.ndarray | slice) -> np.ndarray:
+        """Return the codes of these words, one word after another."""
+        if (self.lengths == 1).all():
+            return self.codes[self.starts][numbers]
+        return self.codes[spans(self.starts[numbers], self.lengths[numbers])]
 
-class Speller:
-    def __init__(self, predictor: Predictor, normalize: bool) -> None:
-        self.predictor, self._normalize, self._code = predictor, normalize, predictor.vocabulary.code
-        self._known: dict[str, list[int]] = {LINE_END: [END_ID]}
+    def mirrored(self) -> "Spelled":
+        """Return the words with their tokens from last to first, as a right-to-left model reads them."""
+        return Spelled(self.codes[::-1], len(self.codes) - self.starts - self.lengths, self.lengths)
 
-    @cached_property
-    def _word_losses(self) -> list[float]:
-        return self.predictor.word_losses().tolist()
 
-    def _segmented(self, run: str) -> list[int]:
-        """The likeliest cut into the model's words. A character that fits none is an unknown word."""
-        best: list[tuple[float, int, int]] = [(0.0, 0, 0)]  # for each end: loss, start and code of the last word
-        for end in range(1, len(run) + 1):
-            best.append((best[-1][0] + 10 * _CLOSED_LOSS, end - 1, UNSEEN_CODE))
-            for start in range(max(0, end - _LONGEST_WORD), end):
-                if (code := self._code(run[start:end])) > END_ID:
-                    best[end] = min(best[end], (best[start][0] + self._word_losses[code], start, code))
-        codes, end = [], len(run)
-        while end:
-            _, end, code = best[end]
-            codes.append(code)
-        return codes[::-1]
+class TextSpeller:
+    """For text that is to be measured. Marks stay among the codes, and `normalize` False reads it literally."""
 
-    def _lookup(self, token: str) -> int:
-        forms = (token.lower(), token.upper(), token.capitalize(), token) if self._normalize else (token,)
-        return next((code for code in map(self._code, forms) if code > END_ID), UNSEEN_CODE)
+    def __init__(self, predictor: Predictor, normalize: bool | None = None, any_case: bool = False) -> None:
+        self.predictor, self._normalize = predictor, normalize
+        self._respeller = Respeller(predictor, normalize, any_case)
+        self._known: dict[str, list[str]] = {}
 
-    def _cut(self, word: str) -> list[int]:
-        if self.predictor.unit == "char":
-            return [self._lookup(character) for character in CHARACTER.findall(word)]
-        if (code := self._lookup(word)) != UNSEEN_CODE:
-            return [code]
-        if UNSPACED.search(word):
-            runs = _RUNS.findall(word)
-            return [code for run in runs for code in (self._segmented(run) if UNSPACED.match(run) else self._cut(run))]
-        if self._normalize and "-" in word:
-            return [self._lookup(part) for part in word.split("-")]
-        return [UNSEEN_CODE]
+    def _fixed_tokens(self, word: str) -> list[str] | None:
+        """Return the tokens of a word that is not to be respelled."""
+        is_literal = self._normalize is False and self.predictor.tokenizer.unit == "word"
+        return [word] if is_literal or word == LINE_END or word in SPELLINGS else None
 
-    def _spell(self, word: str) -> list[int]:
-        if SPELLINGS.get(word) in (START, END) or (is_filler(word) and self._code(word) == UNSEEN_CODE):
-            return []
-        if word in SPELLINGS:
-            return [self._code(word)]
-        is_listed = self.predictor.unit == "word" and any(map(str.isalnum, word)) and self._lookup(word) > END_ID
-        pieces = normalized(word).split() if self._normalize and not is_listed else [word]
-        return [code for piece in pieces for code in self._cut(piece)]
+    def tokens(self, words: Sequence[str]) -> list[list[str]]:
+        if len(self._known) > _MOST_REMEMBERED:
+            self._known = {}  # a new table, since another thread may be reading the old one
+        known, code, new = self._known, self.predictor.vocabulary.code, []
+        for word in dict.fromkeys(words).keys() - known.keys():
+            if (fixed := self._fixed_tokens(word)) is not None:
+                known[word] = fixed
+            elif self._respeller.keeps_known_words and code(word) > END_ID:
+                known[word] = [word]
+            else:
+                new.append(word)
+        known.update(zip(new, self._respeller.tokens(new), strict=False))
+        return list(map(known.__getitem__, words))
+
+    def _listed_codes(self, words: Sequence[str]) -> np.ndarray:
+        """Return the code of each word that needs no spelling, and UNSEEN_CODE for the others."""
+        if self._respeller.keeps_known_words:
+            return self.predictor.vocabulary.codes(words)
+        return np.full(len(words), UNSEEN_CODE, np.int32)
 
     def spell(self, words: Sequence[str]) -> Spelled:
-        if len(self._known) > 1_000_000:
-            self._known = {LINE_END: [END_ID]}
-        for word in words:
-            if word not in self._known:
-                self._known[word] = self._spell(word)
-        spellings = list(map(self._known.__getitem__, words))
-        lengths = np.fromiter(map(len, spellings), np.int64, len(words))
-        return Spelled(np.fromiter(chain.from_iterable(spellings), np.int32), lengths.cumsum() - lengths, lengths)
+        codes = self._listed_codes(words)
+        starts, lengths = np.arange(len(words)), np.ones(len(words), np.int64)
+        if len(others := np.flatnonzero(codes == UNSEEN_CODE)):
+            spellings = self.tokens([words[index] for index in others.tolist()])
+            lengths[others] = own = np.fromiter(map(len, spellings), np.int64, len(others))
+            starts[others] = len(words) + own.cumsum() - own
+            codes = np.append(codes, self.predictor.vocabulary.codes(list(chain.from_iterable(spellings))))
+        return Spelled(codes, starts, lengths)
 
-    def sentences(self, lines: Numbered) -> tuple[np.ndarray, np.ndarray]:
-        """The lines' codes, and where each line ends."""
-        codes, starts, lengths = self.spell(lines.words)
-        if (lengths == 1).all():
-            codes = codes[lines.numbers]
+    def _joined(self, source: Source) -> Source:
+        return source.rewritten(self._respeller.across_words)
+
+    def line_blocks(self, source: Source) -> Iterator[tuple[Iterator[str], np.ndarray]]:
+        """Yield the tokens and the codes of some whole lines at a time. The tokens are made only if they are read."""
+        tokenizer = self.predictor.tokenizer
+        if tokenizer.unit == "char":
+            prepared = source if self._normalize is False else tokenizer.prepared(source, sentences=False)
+            blocks = ((letters, slice(None)) for letters in self._joined(prepared).lines("char"))
         else:
-            codes = codes[spans(starts[lines.numbers], lengths[lines.numbers])]
-        return codes, np.flatnonzero(codes == END_ID) + 1
+            blocks = map(Numbered.from_text, whole_lines(self._joined(source).blocks()))  # type: ignore[assignment]
+        for words, numbers in blocks:
+            yield self._tokens_in_order(words, numbers), self.spell(words).of(numbers)
 
-    def for_choosing(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        """Losses by which texts can be ranked: all of <unk>'s probability would favour any unknown word."""
-        unseen = _CLOSED_LOSS if self.predictor.vocabulary.closed else losses + _UNKNOWN_SHARE_LOSS
-        return np.where(codes == UNSEEN_CODE, unseen, losses)
+    def _tokens_in_order(self, words: list[str], numbers: np.ndarray | slice) -> Iterator[str]:
+        spellings = self.tokens(words)
+        for number in np.arange(len(words))[numbers].tolist():
+            yield from spellings[number]
+
+    def running_text(self, source: Source) -> tuple[Corpus, int]:
+        """Return the text as sentences, and its number of words and end marks. A Chinese character is a word."""
+        tokenizer, (sample, *_) = self.predictor.tokenizer, source.sample(STYLE_CHARACTERS)
+        if self._normalize is not False:
+            if tokenizer.normalizes:
+                source = tokenizer.prepared(source)
+            elif self._respeller.is_plain and looks_raw(sample):
+                source = source.rewritten(lambda text: "\n".join([*self._respeller.normalizer.split(text), ""]))
+        source, words = self._joined(source), 0
+        tokens_are_words = tokenizer.unit == "word" and not UNSPACED.search(sample)
+
+        def counted(text: str) -> str:
+            nonlocal words
+            words += len(text.split() if text.isascii() else MIXED_UNIT.findall(text))
+            words -= len(_SENTENCE_MARK.findall(text))
+            return text
+
+        blocks = (source if tokens_are_words else source.rewritten(counted)).tokens(tokenizer.splitting)
+        corpus = Corpus(as_sentences(self.spell(block).of(slice(None)) for block in blocks), source.name)
+        if tokens_are_words:
+            return corpus, len(corpus)
+        return corpus, words + sum(int((ids == END_ID).sum()) for ids in corpus.blocks())
+
+
+class Speller(TextSpeller):
+    """For a recogniser's words. Sentence marks and unlisted fillers are dropped, and LINE_END is the end mark."""
+
+    def _fixed_tokens(self, word: str) -> list[str] | None:
+        if word == LINE_END:
+            return [self.predictor.vocabulary.words[END_ID]]
+        if not is_filler(word):
+            return [word] if word in SPELLINGS else None
+        is_listed = self.predictor.tokenizer.unit == "word" and self.predictor.vocabulary.code(word) > END_ID
+        return [word] if is_listed else []
+
+    def _listed_codes(self, words: Sequence[str]) -> np.ndarray:
+        codes = super()._listed_codes(words)
+        return np.where(codes > END_ID, codes, np.int32(UNSEEN_CODE))
+
+    def sentences(self, text: str, lines: Numbered | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the codes of some whole lines, and where each line ends. `lines` is the text numbered already."""
+        joined = self._respeller.across_words(text)
+        words, numbers = lines if lines is not None and joined == text else Numbered.from_text(joined)
+        codes = self.spell(words).of(numbers)
+        return codes, np.flatnonzero(codes == END_ID) + 1

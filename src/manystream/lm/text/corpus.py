@@ -10,11 +10,18 @@ from itertools import chain, count
 import numpy as np
 
 from manystream.lm.text.reading import END, UNKNOWN, Source
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, Vocabulary, as_sentences, mark_codes
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import writing
 
 _BLOCK_TOKENS = 1 << 17
+_MOST_SHUFFLED_TOKENS = 1 << 26  # so that the table of sentences stays small
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """All the indices of these ranges, one range after another."""
+    return np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
 
 
 class Corpus:
@@ -54,6 +61,22 @@ class Corpus:
         blocks = (self.read(slice(max(0, stop - _BLOCK_TOKENS), stop))[::-1] for stop in stops)
         return Corpus(chain(blocks, [np.array([END_ID])]), self.name)
 
+    def shuffled(self) -> "Corpus":
+        """Return the same text in a fixed random order of sentences, or of short runs of them if it is huge."""
+        run = 1 + len(self) // _MOST_SHUFFLED_TOKENS
+        offsets = range(0, len(self), _BLOCK_TOKENS)
+        cuts = [at + 1 + np.flatnonzero(ids == END_ID)[::run] for at, ids in zip(offsets, self.blocks(), strict=True)]
+        bounds = np.unique(np.concatenate([[0, len(self)], *cuts]))
+        order = np.random.default_rng(0).permutation(len(bounds) - 1)
+        starts, lengths = bounds[order], np.diff(bounds)[order]
+
+        def blocks() -> Iterator[np.ndarray]:
+            batches = np.flatnonzero(np.diff(lengths.cumsum() // _BLOCK_TOKENS)) + 1
+            for rows in np.split(np.arange(len(order)), batches):
+                yield self.read(spans(starts[rows], lengths[rows]))
+
+        return Corpus(blocks(), self.name)
+
     def counts(self, words: int, spans: Iterable[tuple[int, int]] | None = None) -> np.ndarray:
         totals = np.zeros(words, np.int64)
         for block in self.blocks(spans):
@@ -67,17 +90,17 @@ class Corpus:
         return positions + steps[follows_end.argmax(axis=1)]
 
 
-def number_all_words(source: Source, unit: str) -> tuple[Corpus, list[str]]:
+def number_all_words(source: Source, tokenizer: Tokenizer) -> tuple[Corpus, list[str]]:
     """Number words in order of first use. Returns the corpus and the word of each id."""
     marks = mark_codes(unknown_id=1)
     ids = defaultdict(count(2).__next__, marks)
-    blocks = (np.fromiter(map(ids.__getitem__, tokens), np.int32, len(tokens)) for tokens in source.tokens(unit))
+    blocks = (np.fromiter(map(ids.__getitem__, tokens), np.int32, len(tokens)) for tokens in tokenizer.tokens(source))
     return Corpus(as_sentences(blocks), source.name), [END, UNKNOWN, *list(ids)[len(marks) :]]
 
 
-def number_known_words(source: Source, unit: str, vocabulary: Vocabulary) -> Corpus:
+def number_known_words(source: Source, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Corpus:
     """Words outside the vocabulary are left as UNSEEN_CODE."""
-    return Corpus(as_sentences(map(vocabulary.codes, source.tokens(unit))), source.name)
+    return Corpus(as_sentences(map(vocabulary.codes, tokenizer.tokens(source))), source.name)
 
 
 def as_known(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:

@@ -1,12 +1,13 @@
 """From the user's text to a vocabulary, a training corpus and a validation corpus."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from manystream.lm.text.corpus import Corpus, as_known, number_all_words, number_known_words
 from manystream.lm.text.reading import LINE_END, SPELLINGS, Source
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 from manystream.runtime.errors import InputError
 
@@ -23,9 +24,24 @@ class Data(NamedTuple):
     valid: Corpus
     held_out: int  # the number of tokens asked of `split`
     unknown: int  # training tokens outside the vocabulary
+    valid_oov_rate: float
 
-    def directed(self, reverse: bool) -> "Data":
-        return self._replace(train=self.train.reversed(), valid=self.valid.reversed()) if reverse else self
+    def arranged(self, reverse: bool, shuffle: bool) -> "Data":
+        train = self.train.shuffled() if shuffle else self.train
+        return (
+            self._replace(train=train.reversed(), valid=self.valid.reversed())
+            if reverse
+            else self._replace(train=train)
+        )
+
+
+class Counted(NamedTuple):
+    """A text in a numbering of its own."""
+
+    whole: Corpus
+    words: list[str]  # the end mark, <unk>, and then in order of first use
+    counts: np.ndarray  # in the part that is not held out
+    held_out: int
 
 
 def held_out_size(tokens: int, exact_columns: int) -> int:
@@ -58,75 +74,73 @@ def read_word_list(source: Source) -> list[str]:
     return list(words)
 
 
-def _choose_words(words: list[str], counts: np.ndarray, options: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
-    """Keeps words by list, count and rank. Returns `words` with any listed ones added, and the indices kept."""
-    wanted = counts >= options.get("min_count", 0 if "vocab" in options else 1)
-    if "vocab" in options:
-        listed = read_word_list(Source(options["vocab"], options.get("encoding", "utf-8")))
+def _listed_words(options: Mapping[str, Any]) -> list[str] | None:
+    return read_word_list(Source(options["vocab"], options.get("encoding", "utf-8"))) if "vocab" in options else None
+
+
+def _choose_words(
+    words: list[str], counts: np.ndarray, listed: list[str] | None, min_count: int | None
+) -> tuple[list[str], np.ndarray]:
+    """Return the words that pass the list and the count, most frequent first, and their counts. Marks are left out."""
+    words, counts = words[_MARKS:], counts[_MARKS:]
+    wanted = counts >= (min_count or (0 if listed else 1))
+    if listed:
         listed_set, seen = set(listed), set(words)
         wanted &= np.fromiter(map(listed_set.__contains__, words), bool, len(words))
-        if not wanted.any():
-            raise InputError(f"{options['vocab']}: none of its words is in the text; put a word first on each line")
-        unseen = [] if "min_count" in options else [word for word in listed if word not in seen]
+        unseen = [] if min_count else [word for word in listed if word not in seen]
         words, wanted = words + unseen, np.append(wanted, np.ones(len(unseen), bool))
         counts = np.append(counts, np.zeros(len(unseen), np.int64))
-    ranked = _MARKS + np.argsort(-counts[_MARKS:], kind="stable")
-    return words, ranked[wanted[ranked]][: options.get("max_vocab", DEFAULT_MAX_VOCABULARY) - _MARKS]
-
-
-def _assemble(
-    vocabulary: Vocabulary,
-    whole: Corpus,
-    renumber: Any,
-    valid: Source | None,
-    unit: str,
-    held_out: int,
-    unknown: int,
-) -> Data:
-    train_spans, valid_spans = split(whole, held_out)
-    train = Corpus(map(renumber, whole.blocks(train_spans)), whole.name)
-    if valid is not None:
-        return Data(vocabulary, train, number_known_words(valid, unit, vocabulary), held_out, unknown)
-    held = Corpus(map(renumber, whole.blocks(valid_spans)), whole.name) if valid_spans else train
-    return Data(vocabulary, train, held, held_out, unknown)
+    ranked = np.argsort(-counts, kind="stable")
+    kept = ranked[wanted[ranked]]
+    return [words[index] for index in kept], counts[kept]
 
 
 def vocabulary_of(
-    words: list[str], counts: np.ndarray, options: Mapping[str, Any], name: str
-) -> tuple[Vocabulary, np.ndarray, int]:
-    """Words are ordered by falling count after `</s>`, and all are in one class.
-
-    Also returns the id that each of `words` gets, and the number of tokens left outside.
-    """
-    words, kept = _choose_words(words, counts, options)
-    if len(kept) == 0:
+    words: list[str], counts: np.ndarray, tokenizer: Tokenizer, options: Mapping[str, Any], name: str
+) -> Vocabulary:
+    """Words are ordered by falling count after `</s>`, and all are in one class. Word pieces are all kept."""
+    listed = list(tokenizer.pieces.ids) if tokenizer.pieces else _listed_words(options)
+    limits = {} if tokenizer.pieces else options
+    if "vocab" in options and listed and set(listed).isdisjoint(words):
+        raise InputError(f"{options['vocab']}: none of its words is in the text; put a word first on each line")
+    kept, kept_counts = _choose_words(words, counts, listed, limits.get("min_count"))
+    most = limits.get("max_vocab", DEFAULT_MAX_VOCABULARY) - _MARKS
+    kept, kept_counts = kept[:most], kept_counts[:most]
+    if not kept:
         raise InputError(f"{name}: no word is left to learn; give more text or lower --min-count")
-    counts = np.append(counts, np.zeros(len(words) - len(counts), np.int64))
-    unknown = int(counts[_MARKS:].sum() - counts[kept].sum())
-    counts[1] += unknown
-    order = np.insert(kept, [0, np.searchsorted(-counts[kept], -counts[1])], [0, 1])
-    vocabulary = Vocabulary([words[index] for index in order], counts[order])
-    new_ids = np.full(len(words), vocabulary.unknown_id, np.int32)
-    new_ids[order] = np.arange(len(order))
-    return vocabulary, new_ids, unknown
+    unknown = counts[1:].sum() - kept_counts.sum()
+    place = int(np.searchsorted(-kept_counts, -unknown))
+    ordered = [words[0], *kept[:place], words[1], *kept[place:]]
+    return Vocabulary(ordered, np.insert(kept_counts, [0, place], [counts[0], unknown]))
 
 
-def with_new_vocabulary(
-    text: Source, valid: Source | None, unit: str, options: Mapping[str, Any], hold_out: bool = True
-) -> Data:
-    whole, words = number_all_words(text, unit)
-    exact_columns = len(words) if options.get("output") in ("full", "sampled") else 1
-    held_out = 0 if valid or not hold_out else held_out_size(len(whole), exact_columns)
-    counts = whole.counts(len(words), split(whole, held_out)[0])
-    vocabulary, new_ids, unknown = vocabulary_of(words, counts, options, text.name)
-    return _assemble(vocabulary, whole, new_ids.take, valid, unit, held_out, unknown)
+def new_words(
+    old: Vocabulary, words: list[str], counts: np.ndarray, options: Mapping[str, Any]
+) -> tuple[list[str], np.ndarray]:
+    """Return the words to add to a vocabulary, most frequent first, and their counts."""
+    kept, kept_counts = _choose_words(words, counts, _listed_words(options), options.get("min_count"))
+    room = max(0, options.get("max_vocab", DEFAULT_MAX_VOCABULARY) - len(old))
+    added = np.flatnonzero(old.codes(kept) == UNSEEN_CODE)[:room]
+    return [kept[index] for index in added], kept_counts[added]
 
 
-def with_vocabulary(
-    text: Source, valid: Source | None, unit: str, vocabulary: Vocabulary, held_out: int | None = None
-) -> Data:
-    whole = number_known_words(text, unit, vocabulary)
-    if held_out is None:
-        held_out = 0 if valid else held_out_size(len(whole), vocabulary.largest_class)
-    unknown = sum(int((block == UNSEEN_CODE).sum()) for block in whole.blocks(split(whole, held_out)[0]))
-    return _assemble(vocabulary, whole, lambda ids: as_known(ids, vocabulary), valid, unit, held_out, unknown)
+def count_words(text: Source, tokenizer: Tokenizer, held_out: Callable[[int, int], int]) -> Counted:
+    """`held_out` gives the number of tokens to hold out, from the numbers of tokens and of distinct words."""
+    whole, words = number_all_words(text, tokenizer)
+    size = held_out(len(whole), len(words))
+    return Counted(whole, words, whole.counts(len(words), split(whole, size)[0]), size)
+
+
+def assemble(text: Counted, valid: Source | None, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Data:
+    whole, codes = text.whole, vocabulary.codes(text.words)
+    ids, is_unknown = as_known(codes, vocabulary), codes == UNSEEN_CODE
+    train_spans, valid_spans = split(whole, text.held_out)
+    train = held = Corpus(map(ids.take, whole.blocks(train_spans)), whole.name)
+    unknown = valid_unknown = int(text.counts[is_unknown].sum())
+    if valid is not None:
+        held = number_known_words(valid, tokenizer, vocabulary)
+        valid_unknown = sum(int((block == UNSEEN_CODE).sum()) for block in held.blocks())
+    elif valid_spans:
+        held = Corpus(map(ids.take, whole.blocks(valid_spans)), whole.name)
+        valid_unknown = int(whole.counts(len(codes), valid_spans)[is_unknown].sum())
+    return Data(vocabulary, train, held, text.held_out, unknown, valid_unknown / len(held))

@@ -28,9 +28,10 @@ class Numbered(NamedTuple):
             return cls.from_text(_OTHER_SPACE.sub(" ", text))
         return cls([LINE_END, *joined.split()], numbers)
 
-    @classmethod
-    def from_lines(cls, lines: Sequence[str]) -> "Numbered":
-        text = "\n".join([*lines, ""])
-        if text.count("\n") > len(lines) or LINE_END in text:
-            text = "".join(line.replace("\n", " ").replace(LINE_END, " ") + "\n" for line in lines)
-        return cls.from_text(text)
+
+def one_a_line(sentences: Sequence[str]) -> str:
+    """Join sentences so that each is exactly one line, whatever it holds."""
+    text = "\n".join([*sentences, ""])
+    if text.count("\n") > len(sentences) or LINE_END in text:
+        return "".join(sentence.replace("\n", " ").replace(LINE_END, " ") + "\n" for sentence in sentences)
+    return text

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from manystream.runtime.errors import InputError
@@ -20,17 +21,9 @@ MAX_WORD_LENGTH = 100_000
 
 CHARACTER = re.compile("|".join([*SPELLINGS, r"\S"]))
 _OPEN_MARK = re.compile(r"</?[a-zA-Z]{0,3}\Z")
-UNSPACED_LETTERS = "\u0e00-\u0e7f\u3007\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Thai, kana, Han
-UNSPACED = re.compile(f"[{UNSPACED_LETTERS}]")
 _BLOCK_CHARACTERS = 1 << 18
-
-
-def looks_unsegmented(text: str) -> bool:
-    """Whether the text starts in a script without spaces, and has not been cut into words."""
-    sample = text[:20_000]
-    runs = [run for run in sample.split() if UNSPACED.search(run)]
-    unspaced = len(UNSPACED.findall(sample))
-    return unspaced > 0.3 * len("".join(sample.split())) and unspaced > 4 * len(runs)
+_LONGEST_REWRITTEN = 1 << 20  # characters of one line that are rewritten together
+MOST_SAMPLED_FILES = 32
 
 
 def _sentence_line(sentence: Any) -> str:
@@ -63,6 +56,7 @@ class Source:
         self._is_path = isinstance(text, str)
         known = self._items if isinstance(self._items, list | tuple) else []
         self.paths = [os.fspath(item) for item in known if self._is_path or isinstance(item, os.PathLike)]
+        self._is_all_files = len(self.paths) == len(known) and all(map(os.path.isfile, self.paths))  # no pipes
         _refuse_mix_up(text)
         for path in self.paths:
             check_readable(path)
@@ -90,12 +84,39 @@ class Source:
                     yield "\n"
         yield "".join(lines)
 
-    def looks_unsegmented(self) -> bool:
-        self._peeked = self._peeked or [next(self._blocks)]
-        return looks_unsegmented(self._peeked[0])
+    @classmethod
+    def of_blocks(cls, blocks: Iterator[str], name: str) -> "Source":
+        source = cls([])
+        source.name, source._blocks = name, blocks
+        return source
+
+    def sample(self, size: int) -> list[str]:
+        """Return about `size` characters in all, from the starts of the files. The text can still be read whole."""
+        if len(self.paths) > 1 and self._is_all_files:
+            paths = self.paths[:: -(-len(self.paths) // MOST_SAMPLED_FILES)]
+            return [Source(Path(path), self._encoding).sample(size // len(paths))[0] for path in paths]
+        while sum(map(len, self._peeked)) < size and (block := next(self._blocks, None)) is not None:
+            self._peeked.append(block)
+        return ["".join(self._peeked)[:size]]
 
     def blocks(self) -> Iterator[str]:
         return chain(self._peeked, self._blocks)
+
+    def rewritten(self, rewrite: Callable[[str], str]) -> "Source":
+        """Return the text as `rewrite` changes it. It gets whole lines, or the parts of a huge one, cut at a space."""
+
+        def blocks() -> Iterator[str]:
+            pending = ""
+            for block in self.blocks():
+                pending += block
+                if cut := pending.rfind("\n") + 1:
+                    yield rewrite(pending[:cut])
+                elif len(pending) > _LONGEST_REWRITTEN:
+                    cut = pending.rfind(" ") + 1 or len(pending)
+                    yield rewrite(pending[:cut]) + " "
+                pending = pending[cut:]
+
+        return Source.of_blocks(blocks(), self.name)
 
     def tokens(self, unit: str) -> Iterator[list[str]]:
         """Lists of tokens and LINE_ENDs. A list may end in the middle of a line, never of a token."""

@@ -1,5 +1,6 @@
 """Words, their ids and their classes."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import repeat
@@ -11,6 +12,8 @@ from manystream.lm.text.reading import END, LINE_END, SPELLINGS, START, UNKNOWN
 END_ID = 0
 # Codes that stand among ids until a text is tidied.
 START_CODE, LINE_CODE, UNSEEN_CODE = -1, -2, -3
+# A word outside the vocabulary is one of about 10,000 that <unk> stands for. With no <unk> it gets 10⁻⁵. In nats:
+UNKNOWN_SHARE_LOSS, CLOSED_LOSS = math.log(1e4), math.log(1e5)
 
 
 def mark_codes(unknown_id: int) -> dict[str, int]:
@@ -75,6 +78,16 @@ class Vocabulary:
 
     def codes(self, tokens: Sequence[str]) -> np.ndarray:
         return np.fromiter(map(self._codes.get, tokens, repeat(UNSEEN_CODE)), np.int32, len(tokens))
+
+    def charged(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
+        """Return losses by which texts can be ranked: all of <unk>'s probability would favour any unknown word."""
+        return np.where(codes == UNSEEN_CODE, CLOSED_LOSS if self.closed else losses + UNKNOWN_SHARE_LOSS, losses)
+
+    def charged_mean(self, mean_loss: float, unknown_rate: float) -> float:
+        """As `charged`, for a mean in which unknown words count as <unk>, or are left out if there is none."""
+        if self.closed:
+            return (1 - unknown_rate) * mean_loss + unknown_rate * CLOSED_LOSS
+        return mean_loss + unknown_rate * UNKNOWN_SHARE_LOSS
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         words = np.frombuffer("\n".join(self.words).encode(), np.uint8)

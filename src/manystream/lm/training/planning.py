@@ -9,6 +9,7 @@ from manystream.kernels import padded
 from manystream.lm.rnn.classes import class_count
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Recipe
+from manystream.lm.text.tokenizer import Tokenizer
 from manystream.runtime.errors import OptionError
 from manystream.runtime.options import flag
 
@@ -54,6 +55,11 @@ def training_cost(config: ModelConfig, words: int, classes: int, recipe: Recipe)
     return 3 * scoring_cost(config, words, classes)
 
 
+def shuffles(config: ModelConfig, tokenizer: Tokenizer) -> bool:
+    """Prose comes a book or an article at a time, and read in order it leaves a model that favours the last ones."""
+    return tokenizer.normalizes and config.context == "independent"
+
+
 def refuse_conflicts(options: Mapping[str, Any], fixed: Mapping[str, Any], reason: str) -> None:
     for name, value in options.items():
         if name in fixed and fixed[name] != value:
@@ -89,7 +95,7 @@ class Planner:
         self._epochs = options.get("epochs", max(1, round(self._preset.epochs * min(2, self._millions**-0.4))))
         self.classes = class_count(words, options)
 
-    def model(self, unit: str) -> ModelConfig:
+    def model(self, tokenizer: Tokenizer) -> ModelConfig:
         options, preset, cell = self._options, self._preset, self._options.get("cell", "lstm")
         hidden = min(preset.widest, max(64, 32 * round(preset.hidden * self._millions**0.3 / 32)))
         output = "sampled" if options.get("preset") == "best" and 2000 < self._words <= 100_000 else "class"
@@ -100,8 +106,8 @@ class Planner:
             layers=options.get("layers", preset.layers),
             output=options.get("output", "full" if self._words <= _WIDEST_FULL_SOFTMAX[self._device] else output),
             tied=options.get("tied", cell != "elman"),
-            unit=unit,
-            context=options.get("context", "carry"),
+            unit=tokenizer.unit,
+            context=options.get("context", "independent" if tokenizer.normalizes else "carry"),
             reverse=options.get("reverse", False),
             direct=options.get("direct", 0),
             direct_order=options.get("direct_order", 3),

@@ -41,7 +41,7 @@ class Run:
         config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
         self._data, self._progress, self._checkpoint, self._options = data, progress, checkpoint, options
         self._recipe, self._inputs, self._best = recipe, start.inputs, start.best
-        self.schedule, self.position = start.schedule, start.position
+        self.schedule, self.position, self._tokenizer = start.schedule, start.position, start.model.tokenizer
 
         seconds = self.position.seconds + time.monotonic() - started
         with progress.explaining_delay("compiling kernels for this machine; later runs reuse them"):
@@ -103,8 +103,12 @@ class Run:
     def _stored(self, weights: dict[str, np.ndarray]) -> StoredModel:
         summary = {"epochs": self.schedule.tokens / len(self._data.train), "tokens": len(self._data.train)}
         if self._best:
-            summary["valid_perplexity"] = math.exp(self.schedule.best_loss)
-        return StoredModel(self._weights.config, self._weights.vocabulary, weights, summary)
+            summary["valid_perplexity"] = self._valid_perplexity(self.schedule.best_loss)
+            summary["valid_oov_rate"] = self._data.valid_oov_rate
+        return StoredModel(self._weights.config, self._weights.vocabulary, weights, summary, self._tokenizer)
+
+    def _valid_perplexity(self, loss: float) -> float:
+        return math.exp(self._weights.vocabulary.charged_mean(loss, self._data.valid_oov_rate))
 
     def _affordable_tokens(self) -> float:
         """What fits in the time left, with the last validation set aside."""
@@ -176,9 +180,10 @@ class Run:
         entry = {
             "epoch": schedule.tokens / len(self._data.train),
             "seconds": self._seconds,
-            "valid_perplexity": math.exp(loss),
+            "valid_perplexity": self._valid_perplexity(loss),
         }
-        line = f"epoch {entry['epoch']:5.1f}  {format_duration(self._seconds)}  valid perplexity {math.exp(loss):.1f}"
+        line = f"epoch {entry['epoch']:5.1f}  {format_duration(self._seconds)}"
+        line += f"  valid perplexity {entry['valid_perplexity']:.1f} ({self._data.valid_oov_rate:.1%} unknown)"
         if schedule.tokens:
             entry["train_perplexity"] = self._train_perplexity()
             speed = schedule.tokens / position.learning_seconds

@@ -11,7 +11,8 @@ import numpy as np
 
 from manystream.kernels.graph.cpu import levels
 from manystream.lm.predictor import Histories, with_room
-from manystream.lm.scoring.spelling import Speller, spans
+from manystream.lm.scoring.spelling import Speller
+from manystream.lm.text.corpus import spans
 from manystream.lm.text.reading import LINE_END
 from manystream.lm.text.vocabulary import UNSEEN_CODE
 from manystream.rescoring.lattices.arcs import SENTENCE_END, Arcs
@@ -23,9 +24,10 @@ class Reader:
     """A model that reads the lattices' words, each as any number of its own tokens, and nothing twice."""
 
     def __init__(self, speller: Speller, histories: Histories, labels: Sequence[str]) -> None:
-        self._speller, self._histories = speller, histories
+        self._vocabulary, self._histories = speller.predictor.vocabulary, histories
         # The two extra labels are reached by the indices SENTENCE_END and NO_WORD.
-        self._codes, self._starts, self.lengths = speller.spell([*labels, LINE_END, "<s>"])
+        spelled = speller.spell([*labels, LINE_END, "<s>"])
+        self._codes, self._starts, self.lengths = spelled.mirrored() if speller.predictor.reverse else spelled
         unseen = np.append(0, np.cumsum(self._codes == UNSEEN_CODE))
         self.unknown = unseen[self._starts + self.lengths] - unseen[self._starts]
         self.afresh()
@@ -57,7 +59,7 @@ class Reader:
                 states[rows] = self._step(states[rows], self._codes[self._starts[words[rows]] + place - 1])
             _, firsts, inverse = self._pairs(states[rows], codes)
             own = self._histories.losses(states[rows[firsts]], codes[firsts])
-            losses[rows] += self._speller.for_choosing(codes[firsts], own)[inverse]
+            losses[rows] += self._vocabulary.charged(codes[firsts], own)[inverse]
         return losses
 
     def advance(self, states: np.ndarray, words: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ one history a node; its scores tell the second which arcs and histories are wort
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, starmap
 from typing import NamedTuple, TypeVar
@@ -14,6 +14,8 @@ import numpy as np
 
 from manystream.lm.predictor import Histories
 from manystream.lm.scoring.spelling import Speller
+from manystream.lm.text.styles import case_of
+from manystream.rescoring.features import Scorers, refuse_mismatch
 from manystream.rescoring.lattices.arcs import NO_WORD, SENTENCE_END, Arcs
 from manystream.rescoring.lattices.expansion import Expanded, Job, Reader, expand
 from manystream.rescoring.lattices.lattice import Lattice, two_scores
@@ -104,11 +106,14 @@ def _widened(lattice: Lattice, vector: np.ndarray) -> Lattice:
     return replace(lattice, _arcs=replace(arcs, features=features), _vector=vector)
 
 
-def rescore_all(
-    weighted: Iterable[tuple[Lattice, np.ndarray]], spellers: Mapping[int, Speller], limits: Limits
-) -> Iterator[Lattice]:
-    histories = {column: speller.predictor.histories() for column, speller in spellers.items()}
+def rescore_all(weighted: Iterable[tuple[Lattice, np.ndarray]], scorers: Scorers, limits: Limits) -> Iterator[Lattice]:
+    histories, is_first = {column: predictor.histories() for column, predictor in scorers.by_column.items()}, True
     for batch in _batches(starmap(_widened, weighted), lambda lattice: len(lattice._arcs) + 100, _BATCH_ARCS):
-        for column, speller in spellers.items():
+        labels = list(chain.from_iterable(lattice._arcs.labels for lattice in batch))
+        for column in scorers.by_column:
+            speller = scorers.speller(column, any_case=case_of(filter(None, labels)) != "mixed")
+            if is_first:
+                refuse_mismatch(speller.predictor, speller.spell(labels).of(slice(None)), " ".join(labels[:10]))
             batch = _apply(batch, column, speller, histories[column], limits)
+        is_first = False
         yield from batch

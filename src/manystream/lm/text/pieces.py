@@ -1,0 +1,190 @@
+"""Word pieces. Each kind keeps the bytes of the file that it came from, and reads them as data: no code is run."""
+
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from manystream.lm.text.reading import SPELLINGS
+from manystream.lm.text.scripts import UNSPACED
+from manystream.lm.text.styles import Case, in_case
+
+NO_PIECE = "<no-piece>"  # stands for text that a tokenizer cannot spell; it is in no vocabulary
+WORD_START = "▁"
+_TAG = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|#\d+")
+_UNUSABLE = re.compile(r"[\s\0\ufeff]|\A\Z")  # no word holds these, and no vocabulary file could
+
+
+class Pieces(ABC):
+    kind: ClassVar[str]
+
+    def __init__(self, data: bytes) -> None:
+        """Raises ValueError if `data` is not a tokenizer of this kind."""
+        self.data = data
+        listed = self._parse()
+        self.ids = {
+            piece: number for piece, number in listed.items() if piece not in SPELLINGS and not _UNUSABLE.search(piece)
+        }
+        self._pieces = {number: piece for piece, number in self.ids.items()}
+        if len(self.ids) < 2:
+            raise ValueError("it lists no tokens")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pieces) and (self.kind, self.data) == (other.kind, other.data)
+
+    def __hash__(self) -> int:
+        return hash(self.data)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return type(self), (self.data,)
+
+    @abstractmethod
+    def _parse(self) -> dict[str, int]:
+        """Read `data`, and return the id of each piece that spells text."""
+
+    @abstractmethod
+    def _encode(self, words: list[str]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def _decode(self, ids: list[int]) -> str: ...
+
+    @cached_property
+    def case(self) -> Case | None:
+        """The only case that the pieces can spell, if there is one."""
+        letters = "".join(piece for piece in self.ids if not _TAG.fullmatch(piece))
+        return "lower" if letters.islower() else "upper" if letters.isupper() else None
+
+    def cut(self, words: Sequence[str]) -> list[list[str]]:
+        """Return each word's pieces, as they would be in the middle of a sentence."""
+        encoded = self._encode([in_case(word, self.case) for word in words])
+        return [[self._pieces.get(number, NO_PIECE) for number in ids] for ids in encoded]
+
+    def join(self, pieces: Sequence[str]) -> str:
+        return " ".join(self._decode([self.ids[piece] for piece in pieces if piece in self.ids]).split())
+
+
+class JsonPieces(Pieces):
+    """A `tokenizer.json` of the `tokenizers` library. Learnt pieces are of this kind."""
+
+    kind = "tokenizer.json"
+
+    def _parse(self) -> dict[str, int]:
+        from tokenizers import Tokenizer
+
+        try:
+            self._tokenizer = tokenizer = Tokenizer.from_str(self.data.decode("utf-8-sig"))
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            tokenizer.encode_special_tokens = True  # text that spells a control token stays text
+            one, two = (tokenizer.encode(text, add_special_tokens=False).ids for text in ("a", "a a"))
+        except Exception as error:  # the library raises plain Exceptions
+            raise ValueError(error) from None
+        self._needs_space = two != one + one  # GPT-2's and Whisper's pieces begin with the space before a word
+        controls = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
+        controls.add(getattr(tokenizer.model, "unk_token", ""))
+        listed = sorted(tokenizer.get_vocab(with_added_tokens=False).items(), key=lambda pair: pair[1])
+        return {piece: number for piece, number in listed if piece not in controls}
+
+    def _encode(self, words: list[str]) -> list[list[int]]:
+        if self._needs_space:
+            words = [word if UNSPACED.match(word) else f" {word}" for word in words]
+        return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(words, add_special_tokens=False)]
+
+    def _decode(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids)
+
+
+class SentencePieces(Pieces):
+    kind = "sentencepiece"
+
+    def _parse(self) -> dict[str, int]:
+        from sentencepiece import SentencePieceProcessor
+
+        try:
+            self._processor = processor = SentencePieceProcessor(model_proto=self.data)
+        except RuntimeError:
+            raise ValueError("it is not a whole SentencePiece model") from None
+        numbers = range(processor.get_piece_size())
+        return {
+            processor.id_to_piece(n): n for n in numbers if not (processor.is_control(n) or processor.is_unknown(n))
+        }
+
+    def _encode(self, words: list[str]) -> list[list[int]]:
+        return self._processor.encode(words, num_threads=1)
+
+    def _decode(self, ids: list[int]) -> str:
+        return self._processor.decode(ids)
+
+
+class ListedPieces(Pieces):
+    """A JSON object from each token to its id, made from a `tokens.txt` or a `vocab.json`.
+
+    A list has no merges or scores. Its tokens come in order of frequency, so Zipf's law scores them, and a word takes
+    its likeliest cut.
+    """
+
+    kind = "list"
+
+    def _parse(self) -> dict[str, int]:
+        from tokenizers import models
+
+        listed = json.loads(self.data)
+        if not isinstance(listed, dict) or not all(isinstance(number, int) for number in listed.values()):
+            raise ValueError("it does not give each token a whole number")
+        tokens = sorted((token for token in listed if token == "<space>" or not _TAG.fullmatch(token)), key=listed.get)  # type: ignore[arg-type]
+        spellings = _marked_spellings(tokens)
+        self._marks_words = any(WORD_START in spelling for spelling in spellings)
+        self._spellings = {listed[token]: spelling for token, spelling in zip(tokens, spellings, strict=True)}
+        self._numbers = [-1, *self._spellings]
+        scores = [(spelling, -math.log(100 + rank)) for rank, spelling in enumerate(self._spellings.values())]
+        self._model: Any = models.Unigram([(NO_PIECE, 0.0), *scores], unk_id=0)
+        return {token: listed[token] for token in tokens}
+
+    def _encode(self, words: list[str]) -> list[list[int]]:
+        marked = (WORD_START * (self._marks_words and not UNSPACED.match(word)) + word for word in words)
+        return [[self._numbers[token.id] for token in self._model.tokenize(word)] for word in marked]
+
+    def _decode(self, ids: list[int]) -> str:
+        return "".join(map(self._spellings.__getitem__, ids)).replace(WORD_START, " ")
+
+
+def _marked_spellings(tokens: list[str]) -> list[str]:
+    """Return the tokens with WORD_START for the space, however the list writes it."""
+    if any(token.endswith("@@") for token in tokens):
+        raise ValueError("its pieces end in @@, and the list alone does not say how to cut words")
+    if any(token.startswith("##") and token.strip("#") for token in tokens):  # WordPiece marks the other pieces
+        return [t[2:] if t.startswith("##") else t if UNSPACED.match(t) else WORD_START + t for t in tokens]
+    if any(WORD_START in token for token in tokens):
+        return tokens
+    if sum(token.startswith("Ġ") for token in tokens) > 1:
+        raise ValueError("its pieces are bytes, and the list alone does not say how to cut words")
+    return [WORD_START if token in ("|", "<space>") else token for token in tokens]
+
+
+KINDS: dict[str, type[Pieces]] = {kind.kind: kind for kind in (JsonPieces, SentencePieces, ListedPieces)}
+
+
+def learn_pieces(words: Sequence[str], size: int, min_count: int) -> Pieces:
+    """Learn at most `size` pieces by byte-pair encoding. 256 of them are bytes, which spell any other character."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+    byte_pieces = [f"<0x{byte:02X}>" for byte in range(256)]
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(WORD_START, " "), decoders.ByteFallback(), decoders.Fuse()])
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=min_count,
+        special_tokens=byte_pieces,
+        initial_alphabet=[WORD_START],
+        show_progress=False,
+    )
+    spaced = [f" {word}" for word in words if not UNSPACED.match(word)]
+    batches = ["".join(spaced[start : start + 1000]) for start in range(0, len(spaced), 1000)]
+    tokenizer.train_from_iterator([*batches, *filter(UNSPACED.match, words)], trainer)
+    learnt = json.loads(tokenizer.to_str())
+    learnt["added_tokens"] = []  # the bytes are ordinary pieces; the trainer can only add them as special ones
+    return JsonPieces(json.dumps(learnt, ensure_ascii=False).encode())
