@@ -1,4 +1,4 @@
-"""Error rates of Whisper on Mandarin and pocketsphinx on English, before and after rescoring."""
+"""Error rates of pocketsphinx's lists and lattices, before and after rescoring."""
 
 from pathlib import Path
 from typing import Any
@@ -29,41 +29,6 @@ def table(references: Transcripts, systems: dict[str, Transcripts], oracle: floa
             row[f"against {title}"] = f"{change.relative:+.1%} ({low:+.1%} to {high:+.1%})"
         rows.append(row)
     return [*rows, {"system": "oracle of the lists", "errors, %": 100 * oracle}]
-
-
-def mandarin(folder: Path) -> None:
-    news, both = [folder / "news.txt"], [folder / "daily.txt", folder / "news.txt"]
-    five, news_five = (lm.estimate_ngram(text, order=5, unit="char") for text in (both, news))
-    networks = []
-    for name, reverse in (("forward", False), ("backward", True)):
-        general = folder / f"{name}.model"
-        networks.append(network(general, both, context="independent", reverse=reverse, epochs=4))
-        networks.append(network(folder / f"{name}-news.model", news, init=general))
-    choices = {
-        "5-gram": [five],
-        "5-gram + 5-gram of the news sentences": [five, news_five],
-        "LSTM": networks[:1],
-        "LSTM + LSTM adapted to the news sentences + both 5-grams": [*networks[:2], five, news_five],
-        "those + the two LSTMs right to left": [*networks, five, news_five],
-    }
-    lists = [rescoring.read_nbest(folder / f"{speaker}.jsonl") for speaker in speech.SPEAKERS]
-    said = [rescoring.read_transcripts(folder / f"{speaker}.ref") for speaker in speech.SPEAKERS]
-    systems, weights = {"first choice": lists[0].best() | lists[1].best()}, {}
-    for name, models in choices.items():
-        systems[name] = {}
-        for tuned_on, tested_on in ((0, 1), (1, 0)):
-            rescorer = rescoring.Rescorer(models)
-            weights[f"{name}, tuned on {speech.SPEAKERS[tuned_on]}"] = rescorer.tune(
-                lists[tuned_on], said[tuned_on]
-            ).weights.given()
-            systems[name] |= rescorer.rescore(lists[tested_on]).best()
-    references, everything = said[0] | said[1], {**lists[0], **lists[1]}
-    rows = table(references, systems, rescoring.oracle_rate(references, everything, unit="char").error_rate, "char")
-    for row, found in zip(rows, systems.values(), strict=False):
-        row["by speaker, %"] = ", ".join(
-            f"{100 * rescoring.error_rate(own, found, unit='char').error_rate:.2f}" for own in said
-        )
-    save("rescoring_mandarin", rows, weights=weights, list_sizes=sizes(everything))
 
 
 def sizes(lists: Any) -> dict[str, float]:
@@ -97,10 +62,5 @@ def english(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__)
-    arguments.add_argument("--only", choices=["mandarin", "english"])
-    options = arguments.parse_args()
-    if options.only != "english":
-        mandarin(speech.mandarin(options.data, options.work))
-    if options.only != "mandarin":
-        english(speech.english(options.data, options.work))
+    options = parser(__doc__).parse_args()
+    english(speech.english(options.data, options.work))

@@ -53,7 +53,9 @@ def nbest(rnnlm: str, work: Path, folder: Path) -> None:
     loaded, texts = lm.load(model), [text for texts in lists.values() for text in texts]
     known = set(loaded.words)
     plain = [text for text in dict.fromkeys(texts) if known.issuperset(text.split())]
-    shared = rescoring.Rescorer(loaded).rescore({"all": plain})
+    shared = rescoring.Rescorer(loaded, weights=rescoring.Weights(acoustic_scale=0, lm_scale=1)).rescore(
+        {"all": ["", *plain]}  # no hypothesis is held back for being shorter than an empty first choice
+    )
     change = np.abs(np.array(shared.scores("all")) - loaded.score(list(shared["all"])) * np.log(10)).max()
     extras = {
         "lists": len(lists),

@@ -1,10 +1,7 @@
-"""Recogniser output, references and training text for the rescoring benchmarks, made once in the work folder."""
+"""Pocketsphinx's output, references and training text for the rescoring benchmarks, made once in the work folder."""
 
-import lzma
 import re
 import sys
-import tarfile
-import unicodedata
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,7 +11,6 @@ from manystream import rescoring
 from common import Treebank
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
-SPEAKERS = ("BAC009S0150", "BAC009S0252")
 VOICES = {"valid": ("john", 150), "test": ("ljspeech", 250)}  # and the number of sentences
 
 
@@ -26,34 +22,6 @@ def _without(transcripts: Iterable[str], sentences: Iterable[str]) -> list[str]:
     """The sentences that hold none of the transcripts."""
     pattern = re.compile("|".join(map(re.escape, set(transcripts))))
     return [sentence for sentence in sentences if sentence and not pattern.search(sentence)]
-
-
-def mandarin(data: Path, work: Path) -> Path:
-    """SPEAKER.jsonl, SPEAKER.ref, and the training texts news.txt and daily.txt."""
-    folder = work / "mandarin"
-    if (folder / "daily.txt").exists():
-        return folder
-    from whisper_mandarin import Whisper, spoken_form, write_lists
-
-    with tarfile.open(data / "mandarin/audio.tar") as archive:
-        archive.extractall(folder / "audio", filter="data")
-    said = {
-        key: spoken_form(text) for key, text in rescoring.read_transcripts(data / "mandarin/transcripts.txt").items()
-    }
-    for speaker in SPEAKERS:
-        rescoring.write_transcripts(folder / f"{speaker}.ref", {k: t for k, t in said.items() if k.startswith(speaker)})
-        if not (folder / f"{speaker}.jsonl").exists():
-            write_lists(Whisper(), sorted(folder.glob(f"audio/{speaker}*.ogg")), folder / "unfinished")
-            (folder / "unfinished").rename(folder / f"{speaker}.jsonl")
-    news, daily = (
-        lzma.decompress((data / name).read_bytes()).decode()
-        for name in ("mandarin/news-sentences.txt.xz", "peoples-daily/199801.txt.xz")
-    )
-    # The recordings are clauses, so the newspaper is cut into clauses too.
-    daily = unicodedata.normalize("NFKC", re.sub(r"/[A-Za-z]+(\][a-z]+)?| ", "", daily))
-    for name, lines in (("news", news.split()), ("daily", re.split(r"[\n。!?;,:]", daily))):
-        _write(folder / f"{name}.txt", _without(said.values(), dict.fromkeys(map(spoken_form, lines))))
-    return folder
 
 
 def _as_spoken(path: Path) -> list[str]:

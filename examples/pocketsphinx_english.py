@@ -1,6 +1,6 @@
 """Transcribe English with pocketsphinx, and rescore its lattices and n-best lists with a manystream model.
 
-    pip install pocketsphinx soundfile soxr
+    pip install pocketsphinx
     python examples/pocketsphinx_english.py en.model *.wav --folder decoded
 
 docs/recognisers.md shows how to train the model and tune the weights.
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("audio", nargs="+", type=Path, help="recordings of a sentence each")
     parser.add_argument("--folder", type=Path, default=Path("decoded"), help="where to keep lattices and lists")
     options = parser.parse_args()
-    rescorer = rescoring.Rescorer(lm.load(options.model), normalize=True)
+    rescorer = rescoring.Rescorer(lm.load(options.model))
     decode(options.audio, options.folder)
     from_lists = rescorer.rescore(rescoring.read_nbest(options.folder / "lists.jsonl")).best()
     lattices = rescoring.read_lattices([options.folder / f"{key}.slf" for key in from_lists])

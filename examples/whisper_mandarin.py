@@ -1,6 +1,6 @@
 """Transcribe Mandarin with Whisper, and let a manystream model choose among its hypotheses.
 
-    pip install ctranslate2 transformers opencc cn2an soundfile soxr
+    pip install ctranslate2 transformers
     python examples/whisper_mandarin.py zh.model *.wav --lists lists.jsonl
 
 docs/recognisers.md shows how to train the model and tune the weights.
@@ -10,13 +10,10 @@ import argparse
 import json
 import re
 import tempfile
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-import cn2an
 import ctranslate2
-import opencc
 import soundfile
 import soxr
 import transformers
@@ -26,14 +23,7 @@ from manystream import lm, rescoring
 RATE = 16_000
 _BEAMS, _FEWEST_HYPOTHESES = (32, 64, 128), 20
 HAN = re.compile("[\u4e00-\u9fff]+")
-_SIMPLIFIER = opencc.OpenCC("t2s")
-
-
-def spoken_form(text: str) -> str:
-    """Simplified characters, numerals spelt out, no punctuation: for hypotheses, references and training text."""
-    with warnings.catch_warnings(action="ignore"):  # cn2an warns about each number that it leaves alone
-        text = cn2an.transform(_SIMPLIFIER.convert(text), "an2cn")
-    return re.sub(r"[\W_]+", "", text).lower()
+_NORMALIZER = lm.Normalizer("zh")
 
 
 class Whisper:
@@ -51,7 +41,7 @@ class Whisper:
         self._banned = [
             token
             for token, piece in enumerate(pieces)
-            if piece and not (HAN.fullmatch(piece) and _SIMPLIFIER.convert(piece) == piece)
+            if piece and not (HAN.fullmatch(piece) and _NORMALIZER.normalize(piece) == piece)
         ]
 
     def hypotheses(self, audio: Path) -> list[dict]:
@@ -72,7 +62,7 @@ class Whisper:
             )
             scores: dict[str, float] = {}
             for tokens, mean in zip(result.sequences_ids, result.scores, strict=True):
-                text = spoken_form(self._processor.decode(tokens, skip_special_tokens=True))
+                text = _NORMALIZER.normalize(self._processor.decode(tokens, skip_special_tokens=True)).replace(" ", "")
                 scores.setdefault(text, mean * len(tokens))  # Whisper ranks by the mean over tokens
             if len(scores) >= _FEWEST_HYPOTHESES:
                 break

@@ -23,6 +23,7 @@ NEEDS = {
     "scoring": "language_models",
     "speed": "texts columns",
     "svm": "tables sparse_rows",
+    "text": "texts",
     "training": "texts",
     "vad": "audio",
 }

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from spark_tasks import Case
 
 from manystream import OptionError, OutputError
 from manystream.cluster import storage
+from manystream.cluster.lm_worker import stored_vocabulary
 from manystream.cluster.part import Part
 from manystream.cluster.text import Text, _Range
 from manystream.cluster.tiers import Piece, Places, Tiers, newest_complete
@@ -20,6 +22,13 @@ def new_places(model, **options):
     places = Places.open(str(model), options, False, Progress(False))[0]
     places.begin({}, afresh=True)
     return places
+
+
+def test_a_vocabulary_of_version_2_opens(tmp_path):
+    places = new_places(tmp_path / "model")
+    shutil.copy(Path(__file__).with_name("stored") / "version-2.vocabulary", tmp_path / "model.checkpoints/vocabulary")
+    vocabulary, tokenizer = stored_vocabulary(places, tmp_path, "word")
+    assert (vocabulary.words, tokenizer.tokenize("The 2nd!")) == (("</s>", "<unk>", "the"), ["the", "second"])
 
 
 def test_a_checkpoint_counts_only_when_whole():

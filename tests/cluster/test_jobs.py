@@ -41,6 +41,7 @@ def test_divided_by_neurons_a_job_gives_the_model_of_one_machine(spark, tmp_path
     files = [tmp_path / "a.gz", tmp_path / "b"]
     ours, alone = cluster.train_lm(spark, files, tmp_path / "model", parts=3, **options), lm.train(files, **options)
     assert ours.valid_perplexity == pytest.approx(alone.valid_perplexity, rel=1e-4)
+    assert ours.valid_oov_rate == alone.valid_oov_rate > 0
     assert lm.load(tmp_path / "model").words == alone.model.words
     np.testing.assert_allclose(lm.load(tmp_path / "model").score(lines), alone.model.score(lines), atol=1e-3)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.gz", "b", "model", "valid"]
@@ -48,13 +49,16 @@ def test_divided_by_neurons_a_job_gives_the_model_of_one_machine(spark, tmp_path
 
 def test_an_rdd_trains_and_a_dataframe_goes_on_and_is_scored(spark, tmp_path):
     lines = grammar_sentences(3000)
-    first = cluster.train_lm(spark, spark.sparkContext.parallelize(lines, 5), tmp_path / "first", epochs=12, **SMALL)
+    prose = [f"{one.capitalize()}. {two.capitalize()}!" for one, two in zip(lines[::2], lines[1::2], strict=True)]
+    first = cluster.train_lm(spark, spark.sparkContext.parallelize(prose, 5), tmp_path / "first", epochs=12, **SMALL)
     assert_learnt(first)
     assert first.bytes_per_round > 0
+    lines[0] = "the zebra near home runs"
     frame = spark.createDataFrame([(line.split(),) for line in lines] + [(None,)], "words array<string>")
     options = {"init": tmp_path / "first", "max_time": 1, "merge_every": 1, "wire": "bf16"}
     second = cluster.train_lm(spark, frame, tmp_path / "second", workers=2, **options)
     assert second.valid_perplexity <= second.history[0]["valid_perplexity"] < 1.05 * GRAMMAR_PERPLEXITY
+    assert second.model.words == (*first.model.words, "zebra")
     scores = [row.log10_probability for row in frame.transform(cluster.score, tmp_path / "second", "words").collect()]
     assert scores[-1] is None
     np.testing.assert_allclose(scores[:-1], second.model.score(lines), atol=1e-4)

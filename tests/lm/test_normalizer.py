@@ -40,13 +40,14 @@ SENTENCES = [
     [
         (None, "„Die Straße“ — 3 Äpfel, l’été!", "die strasse 3 äpfel l'été"),
         ("en", "Don’t, Mrs. O'Neil-Smith: 'tis a café…", "don't missus o'neil smith tis a cafe"),
-        ("en", "In 1984, 1,250 men (21st) won 3.5%", "in nineteen eighty four one thousand two hundred fifty men twenty first won three point five percent"),
-        ("en", "$2.50 or $3 million in the 1990s", "two dollars fifty cents or three million dollars in the nineteen nineties"),
+        ("en", "In 1984, 1,250 men", "in nineteen eighty four one thousand two hundred fifty men"),
+        ("en", "the 1990s (21st): 3.5%", "the nineteen nineties twenty first three point five percent"),
+        ("en", "$2.50 or $3 million", "two dollars fifty cents or three million dollars"),
         ("en", "<s> A <UNK> [noise] b </s>", "<s> a <unk> b </s>"),
         ("zh", "2015年，臺灣增長了3.5%。", "二零一五年 台湾增长了百分之三点五"),
         ("zh", "第2名有2个ＡＰＰ，共12,000元", "第二名有两个app 共一万二千元"),
     ],
-)  # fmt: skip
+)
 def test_text_becomes_what_is_said(language, written, said):
     assert NORMALIZERS[language].normalize(written) == said
 

@@ -56,7 +56,7 @@ def test_every_kind_of_model_reads_any_case_and_punctuation(models):
             assert np.ptp(copy.score(written)) < 1e-5, name
         assert model.perplexity(PROSE[:20]) == pytest.approx(model.perplexity(LINES[:100])), name
         assert model.perplexity(["xqz vvk jjw qqp"]) > 30 * model.perplexity(LINES[:100]), name
-    assert models["word"].evaluate(written, normalize=False).oov == 10
+    assert models["word"].evaluate(written, normalize=False).oov == 9
 
 
 def test_perplexity_per_word_compares_units(models):
@@ -82,13 +82,13 @@ def test_stepping_by_words_gives_the_sentence_score(models, name):
     [
         ("mr. hale does n't owe $ N to the u.s. bank", "Mr. Hale doesn’t owe $1,200 to the U.S. bank.", None),
         ("MISTER HALE AND THE TWENTY ONE WELL KNOWN MEN", "Mr. Hale & the 21 well-known men!", None),
-        ("The Mr. Hale of McDonald and the others", "THE MISTER HALE OF MCDONALD AND THE OTHERS", "the Mr. Hale of McDonald and the others"),
+        ("The Mr. Hale of the McDonald", "THE MISTER HALE OF MCDONALD", "the Mr. Hale of McDonald"),
         ("yes , he said .", "Yes, he said.", None),
         ("臺灣 的 經濟 增長 了 百分之 五", "台湾的经济增长了5%。", None),
         ("研究 生命 ， 起源 。", "研究生命，起源。", None),
         ("the door", "the anti-dumping door", "the anti-dumping door"),
     ],
-)  # fmt: skip
+)
 def test_the_vocabulary_shows_how_prepared_text_was_spelt(corpus, written, wanted):
     model = lm.estimate_ngram([corpus, "the", "to the"] if "the" in corpus else [corpus], normalize=False)
     (pairs,) = model.score_words([written])

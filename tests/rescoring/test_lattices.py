@@ -15,7 +15,8 @@ EXACT = {"beam": math.inf, "history": 99}
 NETWORK, BACKWARD = (LanguageModel(random_model(direct=0.001, reverse=reverse), "cpu") for reverse in (False, True))
 TRIGRAM, BIGRAM = (lm.estimate_ngram(zipf_sentences(300), order=order) for order in (3, 2))
 LETTERS = lm.estimate_ngram(zipf_sentences(300), unit="char", order=4)
-WEIGHTS = {"acoustic_scale": 0.7, "graph_scale": 0.4, "word_penalty": -1.0, "oov_penalty": -5.0}
+BACKWARD_LETTERS = lm.train(zipf_sentences(100), unit="char", reverse=True, hidden=8, epochs=1, device="cpu").model
+WEIGHTS = {"acoustic_scale": 0.7, "graph_scale": 0.4, "word_penalty": -1.0, "oov_penalty": -5.0, "unigram_scale": 0.2}
 
 NODES = """# words on nodes
 VERSION=1.0
@@ -164,9 +165,10 @@ def random_lattices(tmp_path, count, nodes=7, extra=9):
         ([], None, {}),
         ([NETWORK], None, EXACT),
         ([NETWORK, TRIGRAM, BACKWARD, LETTERS], BIGRAM, EXACT),
+        ([BACKWARD_LETTERS], None, EXACT),
         ([TRIGRAM], BIGRAM, {"beam": math.inf, "history": 2}),  # two words are all that a trigram sees
     ],
-    ids=["no model", "network", "four models", "merged histories"],
+    ids=["no model", "network", "four models", "letters from right to left", "merged histories"],
 )
 def test_without_pruning_the_best_paths_are_those_of_scoring_every_path(tmp_path, models, old_lm, limits):
     (lattices, lists), rescorer = (
@@ -215,9 +217,8 @@ def test_tuning_on_lattices(tmp_path):
     lattices, rescorer = read(tmp_path, text), Rescorer(model)
     tuning = rescorer.tune_lattices(lattices, references)
     assert tuning.after.error_rate < tuning.before.error_rate / 2
-    assert (
-        error_rate(references, {item.id: item.best() for item in rescorer.rescore_lattices(lattices)}) == tuning.after
-    )
+    tuned = error_rate(references, {item.id: item.best() for item in rescorer.rescore_lattices(lattices)})
+    assert tuned.error_rate <= tuning.after.error_rate  # which is of held-out lattices
 
 
 @needs_data

@@ -119,8 +119,16 @@ def test_totals_are_the_weighted_sum_of_each_models_own_scores(monkeypatch):
     assert (np.diff(found.scores("u")) <= 0).all()
 
 
+def test_the_unigram_score_is_that_of_the_words_alone():
+    model, texts = lm.estimate_ngram(grammar_sentences(50), order=1), ["the cat runs", "the zebra"]
+    found = Rescorer(model, weights=Weights(acoustic_scale=0, lm_scale=0, unigram_scale=-1)).rescore({"u": texts})
+    assert found.scores("u") == pytest.approx(LN_10 * model.score(found["u"]))
+
+
 def lm_scores(model, texts, **options):
-    found = Rescorer(model, **options).rescore({f"u{index}": [text] for index, text in enumerate(texts)})
+    found = Rescorer(model, weights=Weights(lm_scale=1), **options).rescore(
+        {f"u{index}": [text] for index, text in enumerate(texts)}
+    )
     assert [own[0] for own in found.values()] == texts
     return [found.scores(key)[0] / LN_10 for key in found]
 
@@ -161,7 +169,7 @@ def test_tuning_finds_weights_as_good_as_a_grid_and_they_can_be_reused(tmp_path)
     models = [lm.estimate_ngram(["cat the runs"]), GRAMMAR]
     rescorer = Rescorer(models)
     tuning = rescorer.tune(lists, references)
-    assert tuning.weights.mixture[1] > 0.85
+    assert tuning.weights.mixture[1] > 0.95
     grid = [
         Weights(lm_scale=scale, word_penalty=penalty) for scale in (1, 5, 25, 100) for penalty in (-200, -100, -30, 0)
     ]

@@ -28,12 +28,17 @@ def by_csv(rows, **dialect):
         printed([(key, score, text) for key, _, score, text in ROWS], "\t"),
         "\ufeffLists of Monday\r\n\r\n" + printed([HEADER, *ROWS], "\t").replace("\n", "\r\n\r\n"),
         "Lists of Monday\n" + printed(ROWS, "\t"),
+        printed([(key, float(rank), str(score).replace("-", "−"), text) for key, rank, score, text in ROWS], "\t"),
+        printed([("utt", "n", "Total log prob", "hyp"), *ROWS], "\t"),
         by_csv(ROWS),
         by_csv([HEADER, *ROWS], delimiter="\t"),
         by_csv([HEADER, *ROWS], delimiter=" ", quoting=csv.QUOTE_NONNUMERIC),
-        by_csv([("Text", "", "Score", "Utt ID"), *((t, 0, str(s).replace(".", ","), k) for k, _, s, t in ROWS)], delimiter=";"),
+        by_csv(
+            [("Text", "", "Score", "Utt ID"), *((t, 0, str(s).replace(".", ","), k) for k, _, s, t in ROWS)],
+            delimiter=";",
+        ),
     ],
-)  # fmt: skip
+)
 def test_every_table_gives_the_same_lists(tmp_path, text):
     (tmp_path / "lists").write_bytes(text.encode())
     lists = read_nbest(tmp_path / "lists")
@@ -55,6 +60,8 @@ def test_spoken_numbers_are_not_ranks_or_scores(tmp_path, text):
         (("u-2", 1, -4, "c"), "line 4: line 3 has the same id and rank"),
         (("u-2", "x", -4, "c"), "line 4: the rank 'x' is not a whole number"),
         (("u-2", 2, "nan", "c"), "line 4: the score 'nan'"),
+        (("u-2", 2, "(4.5)", "c"), "line 4: the score '.4.5.'"),
+        (("Total", 4, -6.5, ""), "line 4: Total has no first choice"),
         (("u-2", 2), "line 4: the score ''"),
     ],
 )

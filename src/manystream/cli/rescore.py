@@ -56,7 +56,8 @@ _SHARED = {
     "save_weights": (_option(str, "Keep the weights in this file.", "FILE"), None),
     "acoustic_scale": (_option(float, "Weight of the acoustic score, or of the recogniser's only score.", "X"), None),
     "graph_scale": (_option(float, "Weight of the graph or first-pass language score.", "X"), None),
-    "lm_scale": (_option(list[float], "Weight of the new score; one for each unit and direction.", "X"), None),
+    "lm_scale": (_option(list[float], "Weight of the new score; one for each group of models.", "X"), None),
+    "unigram_scale": (_option(float, "How much of the first model's score without context is taken out.", "X"), None),
     "old_lm_scale": (_option(float, "How much of --old-lm is taken out.", "X"), None),
     "word_penalty": (_option(float, "Cost of each word.", "X"), None),
     "oov_penalty": (_option(float, "Further cost of each unknown word.", "X"), None),
@@ -90,7 +91,6 @@ _FOR_LISTS = {
         "auto",
     ),
 }
-_WEIGHTS = "acoustic_scale", "graph_scale", "lm_scale", "old_lm_scale", "word_penalty", "oov_penalty", "mixture"
 
 
 class _Job:
@@ -107,7 +107,9 @@ class _Job:
             raise OptionError("standard output can take only one result; name a file with -o")
         check_outputs([path for path in outputs if path != "-"], [*files, *inputs, *(flags["tune"] or ())])
         self.references = self._transcripts(flags["ref"]) if flags["ref"] else None
-        weights = rescoring.Weights(**{name: flags[name] for name in _WEIGHTS if flags[name] not in (None, [])})
+        weights = rescoring.Weights(
+            **{name: flags[name] for name in asdict(rescoring.Weights()) if flags[name] not in (None, [])}
+        )
         if flags["weights"]:
             weights = weights.over(rescoring.Weights.load(flags["weights"]))
         load = partial(lm.load, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])

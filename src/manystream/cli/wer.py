@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from manystream.rescoring import ErrorRate
 
 NORMALIZED_NOTE = (
-    "note: only one side has case or punctuation, so both sides are normalised; --no-normalize counts them"
+    "note: only one side has case or punctuation, or traditional characters, so both are normalised; see --no-normalize"
 )
 
 

@@ -1,6 +1,7 @@
 """Score hypotheses with groups of language models, and with any other scorers of text."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -13,14 +14,15 @@ from manystream.lm.text.normalizer import Normalizer
 from manystream.lm.text.numbered import Numbered, one_a_line
 from manystream.lm.text.scripts import MIXED_UNIT, is_spaced_out, looks_unsegmented, without_gaps
 from manystream.lm.text.styles import case_of, language_of, looks_raw
-from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
+from manystream.lm.text.vocabulary import CLOSED_LOSS, END_ID, UNKNOWN_SHARE_LOSS, UNSEEN_CODE
 from manystream.rescoring.nbest import Flat
-from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, WORDS
+from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
 from manystream.runtime.errors import InputError, OptionError
 
 _BLOCK_CHARACTERS = 1 << 20  # enough for each depth of the prefix tree to fill batches
 _SAMPLE_TEXTS = 500
-_PRIOR_TOKENS = 200  # the default mixture counts for as much as this many tokens of the references
+_RAREST_LOSS = 18.0  # nats; an ARPA file may give a word −99
+_PRIOR_TOKENS = 20  # the default mixture counts for as much as this many tokens of the references
 _MOST_UNKNOWN, _FEWEST_JUDGED = 0.8, 8  # a share of the tokens, and their number
 
 
@@ -108,6 +110,20 @@ class Scorers:
                 self._mixtures.append((column, members, mixture))
         self._spellers: dict[tuple[int, bool], Speller] = {}
 
+    @cached_property
+    def first_model(self) -> int | None:
+        """The column of the model that says which words are unknown, and how common the others are."""
+        return min(self.by_column.keys() - {OLD_LM}, default=None)
+
+    @cached_property
+    def unigram_scores(self) -> np.ndarray:
+        """That model's score of each code with no context. The tail serves UNSEEN_CODE."""
+        assert self.first_model is not None
+        predictor = self.by_column[self.first_model]
+        losses, vocabulary = np.minimum(predictor.word_losses(), _RAREST_LOSS), predictor.vocabulary
+        unseen = CLOSED_LOSS if vocabulary.closed else losses[vocabulary.unknown_id] + UNKNOWN_SHARE_LOSS
+        return -np.append(losses, np.full(-UNSEEN_CODE, unseen))
+
     def speller(self, column: int, any_case: bool) -> Speller:
         """The first-pass model saw the words just as they are."""
         if (column, any_case) not in self._spellers:
@@ -154,7 +170,8 @@ class Scorers:
                     refuse_mismatch(predictor, codes, lists.texts[0])
                 losses = predictor.sentences(codes, ends, share=True)
                 features[rows, column] = -sentence_sums(predictor.vocabulary.charged(codes, losses), ends)
-                if column == FIRST_LM:
+                if column == self.first_model:
+                    features[rows, UNIGRAM] = sentence_sums(self.unigram_scores[codes], ends)
                     features[rows, OOV] = sentence_sums(codes == UNSEEN_CODE, ends)
         for column, scorer in self.others.items():
             features[:, column] = _checked_scores(scorer, lists.texts)

@@ -6,7 +6,7 @@ import numpy as np
 
 from manystream.lm.text.scripts import MIXED_UNIT
 from manystream.rescoring.nbest import Flat
-from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, OOV, WORDS
+from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, OOV, UNIGRAM, WORDS
 
 _TOKENS_A_WORD = 1.25
 _MOST_PROBABILITY, _FEWEST_HYPOTHESES = 1.2, 3
@@ -56,5 +56,5 @@ def hold_back_outliers(features: np.ndarray, lists: Flat) -> None:
     own, first = features[rows], features[firsts[rows]]
     lowered = [ACOUSTIC, WORDS, *range(FIRST_LM, features.shape[1])]
     own[:, lowered] = np.minimum(own[:, lowered], first[:, lowered])
-    own[:, OOV] = np.maximum(own[:, OOV], first[:, OOV])
+    own[:, [OOV, UNIGRAM]] = np.maximum(own[:, [OOV, UNIGRAM]], first[:, [OOV, UNIGRAM]])
     features[rows] = own

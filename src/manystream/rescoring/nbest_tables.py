@@ -17,9 +17,11 @@ _COLUMN_OF = (
     | dict.fromkeys((*TEXT_KEYS, "sentence"), "text")
 )
 _LAYOUTS = ("id", "rank", "score", "text"), ("id", "score", "text"), ("id", "rank", "text")
-_RANK = re.compile(r"\d{1,9}")
-_SCORE = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_RANK = re.compile(r"(\d{1,9})(?:\.0+)?")
+_SCORE = re.compile(r"\W*\d[\d.,]*(e[-+]?\d+)?\W*|[-+]?(nan|inf)", re.IGNORECASE)  # anything meant as a number
+_OTHER_SCORE_NAME = re.compile("score|prob|likelihood", re.IGNORECASE)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_AS_PYTHON = str.maketrans(",−", ".-")
 _MOST_TITLE_LINES, _SAMPLE_ROWS = 5, 200
 
 
@@ -49,6 +51,8 @@ class Layout(NamedTuple):
 def _from_header(line: str, separator: str, index: int) -> Layout | None:
     names = line.lstrip("#").split(None if separator == " " else separator)
     columns = tuple(_COLUMN_OF.get(re.sub("[ -]", "_", name.strip(' "').lower()), "") for name in names)
+    if "score" not in columns:
+        columns = tuple("score" if _OTHER_SCORE_NAME.search(n) else own for n, own in zip(names, columns, strict=True))
     named = list(filter(None, columns))
     is_header = {"id", "text"} <= set(named) and len(set(named)) == len(named) and (separator != " " or all(columns))
     return Layout(separator, columns, index + 1) if is_header else None
@@ -94,15 +98,18 @@ def read_table(lines: list[str], layout: Layout, name: str) -> NBest:
         raise InputError(f"{name}: not a table ({error}); {remedy}") from None
     for number, row in rows:
         place, own = f"{name}, line {number}", lists.setdefault(row.get("id", ""), {})
-        if "rank" in layout.columns and not _RANK.fullmatch(row.get("rank", "")):
-            raise InputError(f"{place}: the rank {row.get('rank', '')!r:.40} is not a whole number; {remedy}")
-        rank = int(row["rank"]) if "rank" in layout.columns else len(own)
-        if rank in own:
+        written_rank = row.get("rank", "") if "rank" in layout.columns else str(len(own))
+        if not (match := _RANK.fullmatch(written_rank)):
+            raise InputError(f"{place}: the rank {written_rank!r:.40} is not a whole number; {remedy}")
+        if (rank := int(match[1])) in own:
             raise InputError(f"{place}: line {own[rank][0]} has the same id and rank; give each hypothesis its own")
-        score = as_score(row.get("score", "").replace(",", "."), place) if "score" in layout.columns else None
+        score = as_score(row.get("score", "").translate(_AS_PYTHON), place) if "score" in layout.columns else None
         own[rank] = number, Hypothesis(row.get("text", ""), score)
     collector = Collector()
     for key, own in lists.items():
         ranked = [own[rank] for rank in sorted(own)]
-        collector.add(key, [hypothesis for _, hypothesis in ranked], f"{name}, line {ranked[0][0]}")
+        place = f"{name}, line {ranked[0][0]}"
+        if min(own) > 1:
+            raise InputError(f"{place}: {key:.60} has no first choice; start its ranks at 0 or 1, or remove the row")
+        collector.add(key, [hypothesis for _, hypothesis in ranked], place)
     return collector.finish(name)

@@ -79,7 +79,7 @@ class Rescorer:
 
     def _vector(self, own: Weights, has_graph: bool) -> np.ndarray:
         groups, has_old_lm = self._scorers.groups, OLD_LM in self._scorers.by_column
-        vector = as_vector(self._weights.over(defaults(own, has_graph, has_old_lm, groups)), groups)
+        vector = as_vector(self._weights.over(defaults(own, self._weights, has_graph, has_old_lm, groups)), groups)
         self._used = self._weights.over(from_vector(vector))
         return vector
 

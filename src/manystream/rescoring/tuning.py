@@ -18,6 +18,7 @@ _SHARPENING = 4  # of the softmax in the second stage, which brings expected err
 # The prior is Student's t, whose long tails let plenty of data overrule a start that is far out. Its scales are
 # multiples of the language scores' starting weight.
 _DEGREES, _SCORE_SCALE, _COUNT_SCALE = 4, 0.3, 1.0
+_FACTOR_SCALE = 0.25  # of the log of a factor on all free weights, for a recogniser whose scores have another scale
 _SPREAD_SCALE = 2.0  # of a normal prior on the log of the spread of scores within a list, which is the temperature
 
 
@@ -75,29 +76,37 @@ class Problem(NamedTuple):
         lists = _Lists(self.features, self.errors)
         varies = lists.features.std(axis=0) > 1e-9  # the others cannot be learnt
         free = varies & ~self.fixed
+        if not free.any():
+            return self.start
         scales = _prior_scales(self.start, varies)[free]
-        base, steps = lists.features @ self.start, lists.features[:, free] * scales
+        base, steps = lists.features[:, ~free] @ self.start[~free], lists.features[:, free]
+
+        def free_weights(point: np.ndarray) -> np.ndarray:
+            """point[1] is a factor on all of them, and the rest move each. Both are in units of the prior's scales."""
+            return np.exp(_FACTOR_SCALE * point[1]) * (self.start[free] + scales * point[2:])
 
         def objective(point: np.ndarray, is_first_stage: bool) -> tuple[float, np.ndarray]:
-            """point[0] is the log of the scores' spread, and the rest are moves in units of the prior's scales."""
-            log_spread, moves = point[0], point[1:]
-            totals = base + steps @ moves
+            """point[0] is the log of the scores' spread."""
+            log_spread, moves, weights = point[0], point[1:], free_weights(point)
+            totals = base + steps @ weights
             squares = totals @ totals + 1e-12
             sharpness = np.exp(log_spread) / np.sqrt(squares / len(totals))
             loss, slopes = lists.surprise(sharpness * totals) if is_first_stage else lists.risk(sharpness * totals)
             by_spread = sharpness * slopes @ totals
-            by_moves = (sharpness * slopes - by_spread * totals / squares) @ steps
+            by_weights = (sharpness * slopes - by_spread * totals / squares) @ steps
+            by_factor = _FACTOR_SCALE * by_weights @ weights
+            gradient = np.append([by_spread, by_factor], np.exp(_FACTOR_SCALE * point[1]) * scales * by_weights)
             prior = (_DEGREES + 1) / 2 * np.log1p(moves**2 / _DEGREES).sum() + (log_spread / _SPREAD_SCALE) ** 2 / 2
             by_prior = np.append(log_spread / _SPREAD_SCALE**2, (_DEGREES + 1) * moves / (_DEGREES + moves**2))
-            return loss + prior, np.append(by_spread, by_moves) + by_prior
+            return loss + prior, gradient + by_prior
 
-        any_move = [(None, None)] * len(scales)
-        point = minimize(objective, np.zeros(1 + len(scales)), (True,), jac=True, bounds=[(-20, 20), *any_move]).x
+        limits = [(-20, 20), (-50, 50), *[(None, None)] * len(scales)]
+        point = minimize(objective, np.zeros(len(limits)), (True,), jac=True, bounds=limits).x
         # Expected errors alone would make the softmax a step again, so the temperature is held.
         point[0] += np.log(_SHARPENING)
-        point = minimize(objective, point, (False,), jac=True, bounds=[(point[0], point[0]), *any_move]).x
+        point = minimize(objective, point, (False,), jac=True, bounds=[(point[0], point[0]), *limits[1:]]).x
         weights = self.start.copy()
-        weights[free] += scales * point[1:]
+        weights[free] = free_weights(point)
         return weights
 
     def held_out_choices(self) -> list[int]:

@@ -1,7 +1,7 @@
 """How a hypothesis's scores add up. All are natural logs:
 
 acoustic_scale · acoustic + graph_scale · graph − old_lm_scale · old model + Σ lm_scale · new model
-− word_penalty · words − oov_penalty · unknown words
+− unigram_scale · the new model without context − word_penalty · words − oov_penalty · unknown words
 """
 
 import json
@@ -17,8 +17,15 @@ from manystream.runtime.files import FilePath, display_name, read_text, write_li
 from manystream.runtime.options import flag
 
 # The columns of a feature matrix. There is one from FIRST_LM on for each group of models.
-ACOUSTIC, GRAPH, OLD_LM, WORDS, OOV, FIRST_LM = range(6)
-_SIGNS = {"acoustic_scale": 1, "graph_scale": 1, "old_lm_scale": -1, "word_penalty": -1, "oov_penalty": -1}
+ACOUSTIC, GRAPH, OLD_LM, WORDS, OOV, UNIGRAM, FIRST_LM = range(7)
+_SIGNS = {
+    "acoustic_scale": 1,
+    "graph_scale": 1,
+    "old_lm_scale": -1,
+    "word_penalty": -1,
+    "oov_penalty": -1,
+    "unigram_scale": -1,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +41,7 @@ class Weights:
     old_lm_scale: float | None = None
     word_penalty: float | None = None
     oov_penalty: float | None = None
+    unigram_scale: float | None = None
     lm_scale: tuple[float, ...] | float | None = None
     mixture: tuple[float, ...] | None = None
 
@@ -81,11 +89,15 @@ def from_vector(vector: np.ndarray) -> Weights:
     return Weights(**named, lm_scale=tuple(rounded[FIRST_LM:]) or None)
 
 
-def defaults(own: Weights, has_graph: bool, has_old_lm: bool, groups: int) -> Weights:
-    """`own` is what the input says of itself. With graph scores, the new models take the place of an old one
-    that is given, and otherwise half of the graph's weight."""
+def defaults(own: Weights, given: Weights, has_graph: bool, has_old_lm: bool, groups: int) -> Weights:
+    """Fill the gaps in `own`, which is what the input says of itself.
+
+    With graph scores, the new models take the place of an old one that is given, and otherwise half of the graph's
+    weight. The input's unigram scale suits its own lm_scale only, so it is dropped if another is `given`.
+    """
     blended = has_graph and groups > 0 and not has_old_lm
     (scale,) = own.given().get("lm_scale", (0.5 if blended else 1.0,))
-    return replace(own, lm_scale=scale / max(1, groups)).over(
+    unigram_scale = own.unigram_scale if given.lm_scale is None and groups else None
+    return replace(own, lm_scale=scale / max(1, groups), unigram_scale=unigram_scale or 0).over(
         Weights(graph_scale=0.5 if blended else 1, old_lm_scale=scale * has_old_lm, word_penalty=0, oov_penalty=0)
     )

@@ -27,10 +27,13 @@ class Reader:
         self._vocabulary, self._histories = speller.predictor.vocabulary, histories
         # The two extra labels are reached by the indices SENTENCE_END and NO_WORD.
         spelled = speller.spell([*labels, LINE_END, "<s>"])
-        self._codes, self._starts, self.lengths = spelled.mirrored() if speller.predictor.reverse else spelled
-        unseen = np.append(0, np.cumsum(self._codes == UNSEEN_CODE))
-        self.unknown = unseen[self._starts + self.lengths] - unseen[self._starts]
+        self.codes, self._starts, self.lengths = spelled.mirrored() if speller.predictor.reverse else spelled
         self.afresh()
+
+    def word_sums(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each of `codes`, return each label's total."""
+        running = np.append(0, np.cumsum(values))
+        return running[self._starts + self.lengths] - running[self._starts]
 
     def afresh(self) -> "Reader":
         """Forget the states so far."""
@@ -54,9 +57,9 @@ class Reader:
         states, lengths, losses = states.copy(), self.lengths[words], np.zeros(len(words))
         for place in range(lengths.max(initial=0)):
             rows = np.flatnonzero(lengths > place)
-            codes = self._codes[self._starts[words[rows]] + place]
+            codes = self.codes[self._starts[words[rows]] + place]
             if place:
-                states[rows] = self._step(states[rows], self._codes[self._starts[words[rows]] + place - 1])
+                states[rows] = self._step(states[rows], self.codes[self._starts[words[rows]] + place - 1])
             _, firsts, inverse = self._pairs(states[rows], codes)
             own = self._histories.losses(states[rows[firsts]], codes[firsts])
             losses[rows] += self._vocabulary.charged(codes[firsts], own)[inverse]
@@ -66,7 +69,7 @@ class Reader:
         states, lengths = states.copy(), np.where(words >= 0, self.lengths[words], 0)
         for place in range(lengths.max(initial=0)):
             rows = np.flatnonzero(lengths > place)
-            states[rows] = self._step(states[rows], self._codes[self._starts[words[rows]] + place])
+            states[rows] = self._step(states[rows], self.codes[self._starts[words[rows]] + place])
         return states
 
 

@@ -15,11 +15,12 @@ import numpy as np
 from manystream.lm.predictor import Histories
 from manystream.lm.scoring.spelling import Speller
 from manystream.lm.text.styles import case_of
+from manystream.lm.text.vocabulary import UNSEEN_CODE
 from manystream.rescoring.features import Scorers, refuse_mismatch
 from manystream.rescoring.lattices.arcs import NO_WORD, SENTENCE_END, Arcs
 from manystream.rescoring.lattices.expansion import Expanded, Job, Reader, expand
 from manystream.rescoring.lattices.lattice import Lattice, two_scores
-from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, WORDS
+from manystream.rescoring.weights import ACOUSTIC, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
 
 Item = TypeVar("Item")
 _BATCH_ARCS, _BATCH_TOKENS = 100_000, 800_000
@@ -63,7 +64,7 @@ def _batches(items: Iterable[Item], size: Callable[[Item], int], budget: int) ->
 
 
 def _apply(
-    lattices: Sequence[Lattice], column: int, speller: Speller, histories: Histories, limits: Limits
+    lattices: Sequence[Lattice], scorers: Scorers, column: int, speller: Speller, histories: Histories, limits: Limits
 ) -> list[Lattice]:
     labels = list(dict.fromkeys(chain.from_iterable(lattice._arcs.labels for lattice in lattices)))
     numbers, jobs = {label: number for number, label in enumerate(labels)}, []
@@ -76,8 +77,11 @@ def _apply(
         jobs.append(Job(replace(arcs, words=words, labels=labels), vector, column, np.full(arcs.nodes, math.inf), 1))
     history = max(limits.history, speller.predictor.reach) if column == OLD_LM else limits.history
     reader = Reader(speller, histories, labels)
-    for job in jobs if column == FIRST_LM else ():
-        job.arcs.features[:, OOV] = reader.unknown[job.arcs.words]
+    if column == scorers.first_model:
+        unknown = reader.word_sums(reader.codes == UNSEEN_CODE)
+        unigrams = reader.word_sums(scorers.unigram_scores[reader.codes])
+        for job in jobs:
+            job.arcs.features[:, OOV], job.arcs.features[:, UNIGRAM] = unknown[job.arcs.words], unigrams[job.arcs.words]
 
     pruned = [_pruned(job, rough, limits) for job, rough in zip(jobs, expand(jobs, reader, 0), strict=True)]
     batches = _batches((job for job, _ in pruned), _most_tokens, _BATCH_TOKENS)
@@ -114,6 +118,6 @@ def rescore_all(weighted: Iterable[tuple[Lattice, np.ndarray]], scorers: Scorers
             speller = scorers.speller(column, any_case=case_of(filter(None, labels)) != "mixed")
             if is_first:
                 refuse_mismatch(speller.predictor, speller.spell(labels).of(slice(None)), " ".join(labels[:10]))
-            batch = _apply(batch, column, speller, histories[column], limits)
+            batch = _apply(batch, scorers, column, speller, histories[column], limits)
         is_first = False
         yield from batch
