@@ -238,5 +238,12 @@ def test_mean_scores_choose_as_their_sums_do():
 
 @pytest.mark.parametrize("unit", ["word", "char", "subword"])
 def test_a_model_of_another_language_is_refused(unit):
-    with pytest.raises(InputError, match=r"knows only 0% of the tokens.*give a model of their language"):
+    with pytest.raises(InputError, match=r"knows only 0% of the words.*give a model of their language"):
         Rescorer(lm.estimate_ngram(grammar_sentences(50), unit=unit)).rescore({"u": ["今天天气很好", "今天天气很号"]})
+
+
+def test_a_chinese_model_that_has_seen_the_alphabet_is_refused_for_english():
+    chinese = ["".join(map(chr, range(0x4E00 + shift, 0x5200, 1 + shift))) for shift in range(9)]
+    model = lm.estimate_ngram([*chinese, "abcdefghijklmnopqrstuvwxyz"])
+    with pytest.raises(InputError, match="give a model of their language"):
+        Rescorer(model).rescore({"u": grammar_sentences(5)})

@@ -141,7 +141,10 @@ class _Job:
         if flags["save_weights"]:
             weights.save(flags["save_weights"])
         if self.rescorer.oov_rate > _SUSPICIOUS_OOV_RATE:
-            print(f"warning: the model lacks {self.rescorer.oov_rate:.0%} of the words; train on more", file=sys.stderr)
+            print(
+                f"warning: the model lacks {self.rescorer.oov_rate:.0%} of the words; train it on more text",
+                file=sys.stderr,
+            )
         results |= {"utterances": len(best), "weights": weights.given(), "seconds": time.perf_counter() - self._started}
         if self.references is not None:
             first = best if lists is None else lists.best()

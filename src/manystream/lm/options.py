@@ -35,7 +35,7 @@ class TrainOptions(TypedDict, total=False):
     vocab: Annotated[FilePath, "Take the vocabulary from this list, a word first on each line."]
     context: Annotated[
         Literal["carry", "independent"],
-        "Carry state across sentences (default), or start each afresh, which suits rescoring.",
+        "Carry state across sentences, or start each afresh. Default: independent for normalised text, else carry.",
     ]
     reverse: Annotated[bool, "Read sentences from right to left."]
 

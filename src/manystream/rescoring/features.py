@@ -14,16 +14,16 @@ from manystream.lm.text.normalizer import Normalizer
 from manystream.lm.text.numbered import Numbered, one_a_line
 from manystream.lm.text.scripts import MIXED_UNIT, is_spaced_out, looks_unsegmented, without_gaps
 from manystream.lm.text.styles import case_of, language_of, looks_raw
-from manystream.lm.text.vocabulary import CLOSED_LOSS, END_ID, UNKNOWN_SHARE_LOSS, UNSEEN_CODE
+from manystream.lm.text.vocabulary import CLOSED_LOSS, UNKNOWN_SHARE_LOSS, UNSEEN_CODE
+from manystream.rescoring.mismatch import refuse_mismatch
 from manystream.rescoring.nbest import Flat
 from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
-from manystream.runtime.errors import InputError, OptionError
+from manystream.runtime.errors import OptionError
 
 _BLOCK_CHARACTERS = 1 << 20  # enough for each depth of the prefix tree to fill batches
 _SAMPLE_TEXTS = 500
 _RAREST_LOSS = 18.0  # nats; an ARPA file may give a word −99
 _PRIOR_TOKENS = 20  # the default mixture counts for as much as this many tokens of the references
-_MOST_UNKNOWN, _FEWEST_JUDGED = 0.8, 8  # a share of the tokens, and their number
 
 
 @runtime_checkable
@@ -61,20 +61,6 @@ class _Style:
             said = self._normalizer.normalize("\n".join(said)).split("\n")
         sizes = np.array([0, *map(len, map(MIXED_UNIT.findall if self._is_unsegmented else str.split, said))])
         return sentence_sums(sizes[lines.numbers], np.flatnonzero(lines.numbers == 0) + 1)
-
-
-def refuse_mismatch(predictor: Predictor, codes: np.ndarray, example: str) -> None:
-    """A model that knows almost none of the words could only choose by length."""
-    codes = codes[codes != END_ID]
-    is_unknown = codes == UNSEEN_CODE
-    if predictor.tokenizer.pieces:  # bytes spell anything, but pieces that the text never had are the least likely
-        losses = predictor.word_losses()
-        is_unknown |= losses[np.maximum(codes, 0)] >= losses.max() - 1e-3
-    if len(codes) >= _FEWEST_JUDGED and is_unknown.mean() >= _MOST_UNKNOWN:
-        raise InputError(
-            f"a language model knows only {1 - is_unknown.mean():.0%} of the tokens in hypotheses such as "
-            f"{example[:40]!r}; give a model of their language, and leave out any --no-normalize"
-        )
 
 
 def _checked_scores(scorer: TextScorer, texts: Sequence[str]) -> np.ndarray:

@@ -16,10 +16,11 @@ from manystream.lm.predictor import Histories
 from manystream.lm.scoring.spelling import Speller
 from manystream.lm.text.styles import case_of
 from manystream.lm.text.vocabulary import UNSEEN_CODE
-from manystream.rescoring.features import Scorers, refuse_mismatch
+from manystream.rescoring.features import Scorers
 from manystream.rescoring.lattices.arcs import NO_WORD, SENTENCE_END, Arcs
 from manystream.rescoring.lattices.expansion import Expanded, Job, Reader, expand
 from manystream.rescoring.lattices.lattice import Lattice, two_scores
+from manystream.rescoring.mismatch import refuse_mismatch
 from manystream.rescoring.weights import ACOUSTIC, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
 
 Item = TypeVar("Item")
