@@ -13,7 +13,7 @@ from manystream import lm, rescoring
 from common import MANYSTREAM, manystream, parser, run_once, save, timed
 from whisper_lists import whisper_lists
 
-BOOKS_SECONDS, NEWS_SECONDS = 900, 300
+BOOKS_SECONDS, BACKWARD_SECONDS, NEWS_SECONDS = 900, 420, 300
 GPT2 = "openai-community/gpt2"
 SMALL = "--hidden 128 --epochs 1 --threads 1"
 TRIALS, TRIAL_UTTERANCES = 50, 20
@@ -60,6 +60,7 @@ class Espnet:
         self._books = books = data / "books/books.txt.xz"
         self._work = work
         self.network = made(work, "books.model", "train", books, "--max-time", BOOKS_SECONDS)
+        self.backward = made(work, "backward.model", "train", books, "--reverse", "--max-time", BACKWARD_SECONDS)
         self.ngram = made(work, "books.arpa", "ngram", books, "--order", 4)
         self._dev, self._test = (
             (data / f"librispeech-nbest/{part}.nbest.tsv.xz", data / f"librispeech-nbest/{part}.ref.txt.xz")
@@ -71,6 +72,7 @@ class Espnet:
     def commands(self) -> None:
         rows, weights = [], {}
         choices = {"network": [self.network], "4-gram": [self.ngram], "both": [self.network, self.ngram]}
+        choices["both and a right-to-left network"] = [*choices["both"], self.backward]
         for suffix, tuning in (("", ()), (", tuned", ("--tune", *self._dev))):
             for name, models in choices.items():
                 flags = [part for model in models for part in ("--lm", model)]
@@ -149,6 +151,8 @@ def whisper(data: Path, work: Path, books: Path) -> None:
         rescoring.write_transcripts(references, {key: text for key, text in said.items() if key.startswith(speaker)})
         sets[f"Mandarin, {speaker[-5:]}"] = mandarin, references, news
     sets["Mandarin, both"] = mandarin, data / "mandarin/transcripts.txt", news
+    trigram = made(work, "news.arpa", "ngram", data / "chinese-news/news.txt.xz")
+    sets["Mandarin, both, with a 3-gram"] = mandarin, data / "mandarin/transcripts.txt", trigram
     rows = []
     for name, (lists, references, model) in sets.items():
         for kind, path in (("sums", lists), ("means", with_means(lists))):

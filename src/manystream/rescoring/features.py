@@ -15,7 +15,7 @@ from manystream.lm.text.numbered import Numbered, one_a_line
 from manystream.lm.text.scripts import MIXED_UNIT, is_spaced_out, looks_unsegmented, without_gaps
 from manystream.lm.text.styles import case_of, language_of, looks_raw
 from manystream.lm.text.vocabulary import CLOSED_LOSS, UNKNOWN_SHARE_LOSS, UNSEEN_CODE
-from manystream.rescoring.mismatch import refuse_mismatch
+from manystream.rescoring.mismatch import IN_LISTS, refuse_mismatch
 from manystream.rescoring.nbest import Flat
 from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
 from manystream.runtime.errors import OptionError
@@ -153,7 +153,7 @@ class Scorers:
             for column, predictor in self.by_column.items():
                 codes, ends = self.speller(column, style.has_one_case).sentences(text, lines)
                 if rows.start == 0:
-                    refuse_mismatch(predictor, codes, lists.texts[0])
+                    refuse_mismatch(predictor, codes, lists.texts[0], IN_LISTS)
                 losses = predictor.sentences(codes, ends, share=True)
                 features[rows, column] = -sentence_sums(predictor.vocabulary.charged(codes, losses), ends)
                 if column == self.first_model:

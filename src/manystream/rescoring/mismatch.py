@@ -7,7 +7,9 @@ from manystream.lm.text.scripts import UNSPACED
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 from manystream.runtime.errors import InputError
 
-_MOST_UNKNOWN, _FEWEST_JUDGED = 0.8, 8  # a share of the tokens, and their number
+_FEWEST_JUDGED = 8  # tokens
+# The share that may be unknown. A lattice's labels are mostly rare words that were not said.
+IN_LISTS, IN_LATTICES = 0.8, 0.99
 _FEWEST_LETTERS = 40  # a hypothesis in Chinese may well be one English word
 _OWN_SCRIPT_SHARE = 0.85  # of a character model's probability
 
@@ -26,9 +28,9 @@ def _is_foreign(predictor: Predictor, codes: np.ndarray) -> np.ndarray:
     return is_unknown
 
 
-def refuse_mismatch(predictor: Predictor, codes: np.ndarray, example: str) -> None:
+def refuse_mismatch(predictor: Predictor, codes: np.ndarray, example: str, most_unknown: float) -> None:
     is_foreign = _is_foreign(predictor, codes[codes != END_ID])
-    if len(is_foreign) >= _FEWEST_JUDGED and is_foreign.mean() >= _MOST_UNKNOWN:
+    if len(is_foreign) >= _FEWEST_JUDGED and is_foreign.mean() >= most_unknown:
         raise InputError(
             f"a language model knows only {1 - is_foreign.mean():.0%} of the words in hypotheses such as "
             f"{example[:40]!r}; give a model of their language, and leave out any --no-normalize"

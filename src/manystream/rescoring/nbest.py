@@ -16,9 +16,9 @@ ID_KEYS = ("id", "utt", "utt_id", "uttid", "utterance", "utterance_id", "key")
 _LIST_KEYS = ("hypotheses", "hyps", "nbest", "n_best", "alternatives", "output")
 TEXT_KEYS = ("text", "rec_text", "hyp", "hypothesis", "transcript", "words")
 SCORE_KEYS = ("score", "acoustic", "am_score", "logprob", "log_prob")
-# A single score has a language model in it already, which knows at least how common each word is.
-_FOR_ONE_SCORE = Weights(acoustic_scale=1, lm_scale=0.5, unigram_scale=0.25)
-_FOR_RANKS = Weights(acoustic_scale=1, lm_scale=0.3, unigram_scale=0.15)
+# A single score has a language model in it already, which knows at least how common each word is. These did best over
+# ESPnet's and Whisper's development lists, in English and Mandarin, with their scores and with their ranks alone.
+_FOR_ONE_SCORE = Weights(acoustic_scale=1, lm_scale=0.4, unigram_scale=0.25, word_penalty=-0.5, oov_penalty=2)
 
 
 class Hypothesis(NamedTuple):
@@ -178,7 +178,5 @@ def flatten(lists: NBest) -> Flat:
     bounds, scores = lists._bounds, lists._scores
     if scores is None:  # the rank is all that the recogniser said
         scores = -np.log1p(np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds)))
-        weights = _FOR_RANKS
-    else:
-        weights = _FOR_ONE_SCORE if lists._graph is None else Weights(acoustic_scale=0.1)
+    weights = _FOR_ONE_SCORE if lists._graph is None else Weights(acoustic_scale=0.1)
     return Flat(list(lists), bounds, lists._texts, scores, lists._graph, weights, lists._scores is not None)

@@ -93,11 +93,13 @@ def defaults(own: Weights, given: Weights, has_graph: bool, has_old_lm: bool, gr
     """Fill the gaps in `own`, which is what the input says of itself.
 
     With graph scores, the new models take the place of an old one that is given, and otherwise half of the graph's
-    weight. The input's unigram scale suits its own lm_scale only, so it is dropped if another is `given`.
+    weight. The input's corrections suit its own two scales only, so they are dropped if another is `given`.
     """
     blended = has_graph and groups > 0 and not has_old_lm
     (scale,) = own.given().get("lm_scale", (0.5 if blended else 1.0,))
-    unigram_scale = own.unigram_scale if given.lm_scale is None and groups else None
-    return replace(own, lm_scale=scale / max(1, groups), unigram_scale=unigram_scale or 0).over(
-        Weights(graph_scale=0.5 if blended else 1, old_lm_scale=scale * has_old_lm, word_penalty=0, oov_penalty=0)
-    )
+    has_corrections = own.unigram_scale is not None  # a lattice's header may give a word penalty, which stays
+    corrections = Weights(unigram_scale=0, word_penalty=0, oov_penalty=0)
+    if has_corrections and (not groups or given.lm_scale is not None or given.acoustic_scale is not None):
+        own = corrections.over(own)
+    others = Weights(graph_scale=0.5 if blended else 1, old_lm_scale=scale * has_old_lm)
+    return replace(own, lm_scale=scale / max(1, groups)).over(corrections).over(others)

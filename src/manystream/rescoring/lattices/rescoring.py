@@ -20,7 +20,7 @@ from manystream.rescoring.features import Scorers
 from manystream.rescoring.lattices.arcs import NO_WORD, SENTENCE_END, Arcs
 from manystream.rescoring.lattices.expansion import Expanded, Job, Reader, expand
 from manystream.rescoring.lattices.lattice import Lattice, two_scores
-from manystream.rescoring.mismatch import refuse_mismatch
+from manystream.rescoring.mismatch import IN_LATTICES, refuse_mismatch
 from manystream.rescoring.weights import ACOUSTIC, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
 
 Item = TypeVar("Item")
@@ -118,7 +118,9 @@ def rescore_all(weighted: Iterable[tuple[Lattice, np.ndarray]], scorers: Scorers
         for column in scorers.by_column:
             speller = scorers.speller(column, any_case=case_of(filter(None, labels)) != "mixed")
             if is_first:
-                refuse_mismatch(speller.predictor, speller.spell(labels).of(slice(None)), " ".join(labels[:10]))
+                refuse_mismatch(
+                    speller.predictor, speller.spell(labels).of(slice(None)), " ".join(labels[:10]), IN_LATTICES
+                )
             batch = _apply(batch, scorers, column, speller, histories[column], limits)
         is_first = False
         yield from batch
