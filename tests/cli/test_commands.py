@@ -59,12 +59,19 @@ def test_help_and_the_cpu_import_nothing_heavy(model_file, text_file):
     assert {"numba", "torch"} & imported("lm", "eval", model_file, text_file, "--device", "cpu") == {"numba"}
 
 
+WIDE = ["--classes", "4", "--dropout", "0.3", "--hidden", "512", "--epochs", "1.5", "--device", "cpu"]
+
+
+@pytest.fixture(scope="module")
+def unbroken_model(text_file, tmp_path_factory):
+    results("lm", "train", text_file, "-o", path := tmp_path_factory.mktemp("unbroken") / "model", *WIDE)
+    return path.read_bytes()
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
-def test_a_stopped_run_resumes_to_the_same_model(text_file, tmp_path, stop):
-    flags = ["--classes", "4", "--dropout", "0.3", "--hidden", "512", "--epochs", "1.5", "--device", "cpu"]
+def test_a_stopped_run_resumes_to_the_same_model(text_file, unbroken_model, tmp_path, stop):
     train, checkpoint = ["lm", "train", str(text_file), "-o"], tmp_path / "broken.checkpoint"
-    results(*train, tmp_path / "whole", *flags)
-    command = [*COMMAND, *train, str(tmp_path / "broken"), *flags, "--checkpoint-every", "0"]
+    command = [*COMMAND, *train, str(tmp_path / "broken"), *WIDE, "--checkpoint-every", "0"]
     with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
         while not checkpoint.exists() and process.poll() is None:
             time.sleep(0.001)
@@ -74,8 +81,8 @@ def test_a_stopped_run_resumes_to_the_same_model(text_file, tmp_path, stop):
     assert ("--resume" in messages) == (stop != signal.SIGKILL)
     assert 0 < Checkpoint.load(checkpoint).schedule.progress < 1  # the model is wide, so an epoch is several blocks
     assert "resuming at" in run(*train, tmp_path / "broken", "--resume", "--device", "cpu", "--threads", 1).stderr
-    assert (tmp_path / "broken").read_bytes() == (tmp_path / "whole").read_bytes()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["broken", "whole"]
+    assert (tmp_path / "broken").read_bytes() == unbroken_model
+    assert [path.name for path in tmp_path.iterdir()] == ["broken"]
 
 
 def test_bad_models(model_file, text_file, tmp_path):
