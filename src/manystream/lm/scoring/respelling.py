@@ -15,12 +15,13 @@ from manystream.lm.predictor import LN_10, Predictor
 from manystream.lm.text.normalizer import Memo, Normalizer
 from manystream.lm.text.reading import CHARACTER, SPELLINGS
 from manystream.lm.text.scripts import UNSPACED, UNSPACED_LETTERS, without_gaps
-from manystream.lm.text.styles import case_of, is_plain, language_of
-from manystream.lm.text.vocabulary import END_ID
+from manystream.lm.text.styles import case_of, is_plain, language_of, looks_raw
+from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 
 _LONGEST_WORD = 12  # characters, when cutting unsegmented text
 _UNMATCHED_LOSS = 50 * LN_10  # of a character that fits no word
 _STYLE_WORDS, _LANGUAGE_WORDS, _FOLDED_WORDS = 2000, 50, 50_000  # how many of the commonest words are examined
+_KNOWN_SHARE = 0.8
 _RUNS = re.compile(f"[{UNSPACED_LETTERS}]+|[^{UNSPACED_LETTERS}]+")
 _EDGE_MARKS = ".,;:!?\"'’()[]{}«»*_-–"
 _SEPARATE_MARK = re.compile(f"([，。、！？；：“”‘《》（）…—]|--|(?<=[{UNSPACED_LETTERS}])[,;:!?])")
@@ -92,6 +93,15 @@ class Respeller:
         if self._tokenizer.normalizes or not self._any_case:
             return True
         return not self._normalize and case_of(self._commonest[:_STYLE_WORDS]) != "mixed"
+
+    def is_spelt_alike(self, sample: str) -> bool:
+        """Whether a text was prepared as a word model's own was, so that what the model lacks is truly unknown."""
+        if self._tokenizer.unit != "word" or self._tokenizer.normalizes or looks_raw(sample):
+            return False
+        words = sample.split()
+        if UNSPACED.search(sample):  # its cut and its script must agree too
+            return bool((self._predictor.vocabulary.codes(words) != UNSEEN_CODE).mean() >= _KNOWN_SHARE)
+        return case_of(set(words)) == case_of(self._commonest[:_STYLE_WORDS])
 
     def across_words(self, text: str) -> str:
         """Apply the rules that a single word cannot follow: "$5 million", and gaps among Chinese characters."""

@@ -112,6 +112,8 @@ class TextSpeller:
         """Return the text as sentences, and its number of words and end marks. A Chinese character is a word."""
         tokenizer, (sample, *_) = self.predictor.tokenizer, source.sample(STYLE_CHARACTERS)
         if self._normalize is not False:
+            if self._respeller.is_spelt_alike(sample):  # so that the figures are those of other toolkits
+                return TextSpeller(self.predictor, normalize=False).running_text(source)
             if tokenizer.normalizes:
                 source = tokenizer.prepared(source)
             elif self._respeller.is_plain and looks_raw(sample):
