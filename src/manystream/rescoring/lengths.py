@@ -54,7 +54,8 @@ def hold_back_outliers(features: np.ndarray, lists: Flat) -> None:
     rows = [row for row in np.flatnonzero(is_short).tolist() if not _is_loop(lists.texts[firsts[row]])]
     rows += [row for row in np.flatnonzero(is_long).tolist() if _is_loop(lists.texts[row])]
     own, first = features[rows], features[firsts[rows]]
-    lowered = [ACOUSTIC, WORDS, *range(FIRST_LM, features.shape[1])]
+    own[:, WORDS] = first[:, WORDS]  # its weight may have either sign
+    lowered = [ACOUSTIC, *range(FIRST_LM, features.shape[1])]
     own[:, lowered] = np.minimum(own[:, lowered], first[:, lowered])
     own[:, [OOV, UNIGRAM]] = np.maximum(own[:, [OOV, UNIGRAM]], first[:, [OOV, UNIGRAM]])
     features[rows] = own

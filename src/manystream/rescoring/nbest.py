@@ -18,7 +18,7 @@ TEXT_KEYS = ("text", "rec_text", "hyp", "hypothesis", "transcript", "words")
 SCORE_KEYS = ("score", "acoustic", "am_score", "logprob", "log_prob")
 # A single score has a language model in it already, which knows at least how common each word is. These did best over
 # ESPnet's and Whisper's development lists, in English and Mandarin, with their scores and with their ranks alone.
-_FOR_ONE_SCORE = Weights(acoustic_scale=1, lm_scale=0.4, unigram_scale=0.25, word_penalty=-0.5, oov_penalty=2)
+_FOR_ONE_SCORE = Weights(acoustic_scale=1, lm_scale=0.4, unigram_scale=0.25, word_penalty=0.5, oov_penalty=2)
 
 
 class Hypothesis(NamedTuple):

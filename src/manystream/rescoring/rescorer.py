@@ -79,7 +79,10 @@ class Rescorer:
 
     def _vector(self, own: Weights, has_graph: bool) -> np.ndarray:
         groups, has_old_lm = self._scorers.groups, OLD_LM in self._scorers.by_column
-        vector = as_vector(self._weights.over(defaults(own, self._weights, has_graph, has_old_lm, groups)), groups)
+        # The corrections suit the default scales only, and need a model that has unigrams.
+        scales_are_default = self._weights.lm_scale is None and self._weights.acoustic_scale is None
+        corrected = scales_are_default and self._scorers.first_model is not None
+        vector = as_vector(self._weights.over(defaults(own, corrected, has_graph, has_old_lm, groups)), groups)
         self._used = self._weights.over(from_vector(vector))
         return vector
 

@@ -89,17 +89,17 @@ def from_vector(vector: np.ndarray) -> Weights:
     return Weights(**named, lm_scale=tuple(rounded[FIRST_LM:]) or None)
 
 
-def defaults(own: Weights, given: Weights, has_graph: bool, has_old_lm: bool, groups: int) -> Weights:
+def defaults(own: Weights, keeps_corrections: bool, has_graph: bool, has_old_lm: bool, groups: int) -> Weights:
     """Fill the gaps in `own`, which is what the input says of itself.
 
     With graph scores, the new models take the place of an old one that is given, and otherwise half of the graph's
-    weight. The input's corrections suit its own two scales only, so they are dropped if another is `given`.
+    weight. Corrections are a unigram scale and the penalties that were chosen with it.
     """
     blended = has_graph and groups > 0 and not has_old_lm
     (scale,) = own.given().get("lm_scale", (0.5 if blended else 1.0,))
     has_corrections = own.unigram_scale is not None  # a lattice's header may give a word penalty, which stays
     corrections = Weights(unigram_scale=0, word_penalty=0, oov_penalty=0)
-    if has_corrections and (not groups or given.lm_scale is not None or given.acoustic_scale is not None):
+    if has_corrections and not keeps_corrections:
         own = corrections.over(own)
     others = Weights(graph_scale=0.5 if blended else 1, old_lm_scale=scale * has_old_lm)
     return replace(own, lm_scale=scale / max(1, groups)).over(corrections).over(others)
