@@ -90,7 +90,7 @@ class _SharedRun(Run):
         self._copy, self._part = divmod(member.rank, task.division.parts)
         self.copies, self._own_valid = task.division.copies, valid
         self._valid_tokens = sum(member.everyone.share(len(valid) if valid else 0)) // task.division.parts
-        own_unknown = sum(int((ids == UNSEEN_CODE).sum()) for ids in valid.blocks()) if valid else 0
+        own_unknown = valid.count(UNSEEN_CODE) if valid else 0
         unknown = sum(member.everyone.share(own_unknown)) // task.division.parts
         corpora: Any = start.model.vocabulary, text, range(self._valid_tokens), 0, 0, unknown / self._valid_tokens
         super().__init__(start, data.Data(*corpora), backend, member.progress, tiers.folder, task.options, started)
@@ -226,8 +226,7 @@ def train_part(task: Task, member: Member, records: Iterator[Any]) -> dict[str, 
         cuts = np.arange(division.copies + 1) * len(valid) // division.copies
         cuts[1:-1] = valid.sentence_starts_near(cuts[1:-1], min(128, len(valid) // division.copies // 4))
         span = int(cuts[copy]), int(cuts[copy + 1])
-        blocks = (np.where(ids == UNSEEN_CODE, ids, new_ids[ids]) for ids in valid.blocks([span]))
-        valid = Corpus(blocks, valid.name) if span[0] < span[1] else None
+        valid = valid.renumbered(new_ids, [span]) if span[0] < span[1] else None
     else:
         valid = shard
     with watching_memory("raise --parts, or lower --hidden or --max-vocab"):

@@ -20,7 +20,7 @@ def are_means(lists: Flat) -> bool:
     The probabilities of distinct hypotheses add up to 1 at most. Those of means add up to more.
     """
     sizes = np.diff(lists.bounds)
-    if not lists.has_scores or not len(lists.acoustic) or lists.acoustic.max() >= 0:
+    if not len(lists.acoustic) or lists.acoustic.max() >= 0:  # scores from ranks start at 0
         return False
     totals = np.add.reduceat(np.exp(lists.acoustic), lists.bounds[:-1][sizes > 0])
     judged = totals[sizes[sizes > 0] >= _FEWEST_HYPOTHESES]

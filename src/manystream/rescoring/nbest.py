@@ -171,7 +171,6 @@ class Flat(NamedTuple):
     acoustic: np.ndarray
     graph: np.ndarray | None
     weights: Weights  # that suit scores of this kind
-    has_scores: bool
 
 
 def flatten(lists: NBest) -> Flat:
@@ -179,4 +178,4 @@ def flatten(lists: NBest) -> Flat:
     if scores is None:  # the rank is all that the recogniser said
         scores = -np.log1p(np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds)))
     weights = _FOR_ONE_SCORE if lists._graph is None else Weights(acoustic_scale=0.1)
-    return Flat(list(lists), bounds, lists._texts, scores, lists._graph, weights, lists._scores is not None)
+    return Flat(list(lists), bounds, lists._texts, scores, lists._graph, weights)

@@ -131,7 +131,7 @@ class TextSpeller:
         corpus = Corpus(as_sentences(self.spell(block).of(slice(None)) for block in blocks), source.name)
         if tokens_are_words:
             return corpus, len(corpus)
-        return corpus, words + sum(int((ids == END_ID).sum()) for ids in corpus.blocks())
+        return corpus, words + corpus.count(END_ID)
 
 
 class Speller(TextSpeller):

@@ -77,6 +77,13 @@ class Corpus:
 
         return Corpus(blocks(), self.name)
 
+    def count(self, code: int) -> int:
+        return sum(int((ids == code).sum()) for ids in self.blocks())
+
+    def renumbered(self, new_ids: np.ndarray, spans: Iterable[tuple[int, int]] | None = None) -> "Corpus":
+        """Return the text, or these spans of it, with new_ids[i] for id i. UNSEEN_CODE stays."""
+        return Corpus((np.where(ids == UNSEEN_CODE, ids, new_ids[ids]) for ids in self.blocks(spans)), self.name)
+
     def counts(self, words: int, spans: Iterable[tuple[int, int]] | None = None) -> np.ndarray:
         totals = np.zeros(words, np.int64)
         for block in self.blocks(spans):

@@ -139,7 +139,7 @@ def assemble(text: Counted, valid: Source | None, tokenizer: Tokenizer, vocabula
     unknown = valid_unknown = int(text.counts[is_unknown].sum())
     if valid is not None:
         held = number_known_words(valid, tokenizer, vocabulary)
-        valid_unknown = sum(int((block == UNSEEN_CODE).sum()) for block in held.blocks())
+        valid_unknown = held.count(UNSEEN_CODE)
     elif valid_spans:
         held = Corpus(map(ids.take, whole.blocks(valid_spans)), whole.name)
         valid_unknown = int(whole.counts(len(codes), valid_spans)[is_unknown].sum())

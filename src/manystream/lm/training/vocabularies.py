@@ -9,7 +9,7 @@ from manystream.lm.rnn.classes import class_bounds, class_count, cluster
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.data import Data
-from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
+from manystream.lm.text.vocabulary import Vocabulary
 
 
 def classified(old: Vocabulary, corpus: Corpus, config: ModelConfig, options: Mapping[str, Any]) -> Vocabulary:
@@ -27,8 +27,5 @@ def with_classes(data: Data, config: ModelConfig, options: Mapping[str, Any]) ->
     if vocabulary.words == data.vocabulary.words:
         return data._replace(vocabulary=vocabulary)
     new_ids = vocabulary.codes(data.vocabulary.words)
-    train, valid = (
-        Corpus((np.where(ids == UNSEEN_CODE, ids, new_ids[ids]) for ids in corpus.blocks()), corpus.name)
-        for corpus in (data.train, data.valid)
-    )
+    train, valid = data.train.renumbered(new_ids), data.valid.renumbered(new_ids)
     return data._replace(vocabulary=vocabulary, train=train, valid=valid)
