@@ -20,7 +20,7 @@ print(output[0, 0])
 """
 
 
-def test_an_edit_to_a_constant_in_another_file_reaches_the_kernel(tmp_path):
+def test_a_kernel_is_compiled_again_after_its_cache_is_cut_or_a_constant_elsewhere_is_edited(tmp_path):
     shutil.copytree(ROOT / "src/manystream", tmp_path / "manystream", ignore=shutil.ignore_patterns("__pycache__"))
     environment = ENVIRONMENT | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
 
@@ -29,6 +29,11 @@ def test_an_edit_to_a_constant_in_another_file_reaches_the_kernel(tmp_path):
 
     assert sigmoid_of_zero() == pytest.approx(0.5)
     assert list(tmp_path.rglob("*.nbi"))
+    for pattern, kept_bytes in [("*.nbi", 0), ("*.nbc", 100)]:
+        for file in tmp_path.rglob(pattern):
+            file.write_bytes(file.read_bytes()[:kept_bytes])
+        assert sigmoid_of_zero() == pytest.approx(0.5)
+        assert all(file.stat().st_size > kept_bytes for file in tmp_path.rglob(pattern))
     constants = tmp_path / "manystream/kernels/recurrent/__init__.py"
     before = constants.read_text()
     assert constants.write_text(before.replace("SIGMOID, TANH, GRU", "TANH, SIGMOID, GRU"))
@@ -43,6 +48,10 @@ def test_the_digest_follows_every_import_that_pythons_parser_sees():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 assert node.level == 0, f"{path} has a relative import"
+                if node.module.startswith("manystream.runtime"):
+                    constants = [alias.name for alias in node.names if alias.name.isupper()]
+                    assert not constants, f"{path} could freeze {constants}, which the digest leaves out"
+                    continue
                 for name in [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]:
                     place = source.joinpath(*name.split("."))
                     assert name in covered or not (place.is_dir() or place.with_suffix(".py").exists()), (path, name)

@@ -15,7 +15,11 @@ class _ReadyCache(FunctionCache):
     """Numba imports all its implementations, and SciPy, before it looks in its cache. Machine code needs none."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        return self._load_overload(signature, context)
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # unpickling an empty or cut file can raise anything
+            self.flush()  # saving reads the index too
+            return None
 
 
 def c_function(function: Callable[..., None], kinds: list[Any]) -> Any:

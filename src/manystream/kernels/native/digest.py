@@ -1,7 +1,8 @@
 """A digest of everything that a kernel is compiled from.
 
 Numba's cache notices edits to a kernel's own file only, though it freezes the constants and inlines the helpers of
-other files. So this digest goes into the name under which a kernel is cached.
+other files. So this digest goes into the name under which a kernel is cached. It leaves out `runtime`, which only
+the Python around a kernel calls.
 """
 
 import hashlib
@@ -30,12 +31,13 @@ def _source(module: str) -> str | None:
 
 @cache
 def _imports(module: str) -> frozenset[str]:
-    """Return the package's modules that `module` names in its imports."""
+    """Return the package's modules that `module` names in its imports, apart from those of `runtime`."""
     names: set[str] = set()
     for origin, listed in _IMPORT.findall(_source(module) or ""):
         members = re.findall(r"[\w.]+", listed)
         names.update([origin, *(f"{origin}.{member}" for member in members)] if origin else members)
-    return frozenset(name for name in names if name.startswith("manystream.") and _source(name) is not None)
+    ours = {name for name in names if name.startswith("manystream.") and not name.startswith("manystream.runtime")}
+    return frozenset(name for name in ours if _source(name) is not None)
 
 
 def sources_of(module: str) -> list[str]:

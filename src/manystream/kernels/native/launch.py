@@ -9,6 +9,7 @@ never touching Python or its lock.
 import ctypes
 import inspect
 import math
+import os
 import threading
 import time
 import typing
@@ -34,6 +35,10 @@ MOST_PARTS_EACH = 8
 _CACHE_LINE = 64
 _compiling = threading.Lock()
 _recording: ContextVar["Tape | None"] = ContextVar("recording", default=None)
+if hasattr(os, "register_at_fork"):  # a child would inherit this lock and the compiler's, with no thread to free them
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 class _Arena(threading.local):
