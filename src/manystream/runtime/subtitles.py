@@ -1,0 +1,90 @@
+"""Reading subtitles, as SubRip (SRT) or WebVTT."""
+
+import html
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from manystream.runtime.errors import InputError
+
+_CLOCK = r"(?:([0-9]{1,6}):)?([0-9]{1,2}):([0-9]{1,2})(?:[.,]([0-9]{1,9}))?"
+_TIMING = re.compile(rf"{_CLOCK}\s*-->\s*{_CLOCK}(?:\s.*)?")
+_BEGINS_AS_TIMING = re.compile(r"[-0-9:.,\s]*-->|[0-9]+:[0-9]+:[0-9]+[.,][0-9]+\s*(?:-|$)")
+_WEBVTT = re.compile(r"WEBVTT(?:\s|$)")
+_WEBVTT_ASIDE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|$)")
+_PRONUNCIATION = re.compile(r"<rt(?:\.[^<>]*)?>[^<]*")  # ruby text repeats the words that it stands above
+_LINE_BREAK = re.compile(r"<br\s*/?>|\\N", re.IGNORECASE)
+_TAG = re.compile(r"</?[A-Za-z][^<>]*>|<[0-9:.]+>|\{\\[^{}]*\}")
+
+
+class Cue(NamedTuple):
+    """A cue shows `text` from `start` to `end`, in seconds. Its lines are joined by spaces, and it may be empty."""
+
+    start: float
+    end: float
+    text: str
+
+
+def is_subtitles(first_lines: Sequence[str]) -> bool:
+    """Say whether a file that begins with these lines is SRT or WebVTT. Two lines that are not blank are enough."""
+    lines = [text for line in first_lines if (text := line.strip())]
+    if lines and lines[0].isdecimal():
+        lines = lines[1:]
+    return bool(lines and (_WEBVTT.match(lines[0]) or _TIMING.fullmatch(lines[0])))
+
+
+def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str | None) -> float:
+    whole = 3600 * int(hours or 0) + 60 * int(minutes) + int(seconds)
+    return float(f"{whole}.{fraction or 0}")
+
+
+def _read_timing(line: str, place: str) -> tuple[float, float]:
+    match = _TIMING.fullmatch(line)
+    if not match:
+        raise InputError(f"{place}: cannot read the times in {line[:60]!r}; write 00:01:02,500 --> 00:01:04,000")
+    start = _seconds(*match.group(1, 2, 3, 4))
+    end = _seconds(*match.group(5, 6, 7, 8))
+    if end < start:
+        raise InputError(f"{place}: the cue ends before it starts; correct its times")
+    return start, end
+
+
+def _plain_text(lines: list[str]) -> str:
+    text = _LINE_BREAK.sub(" ", " ".join(lines))
+    text = _TAG.sub("", _PRONUNCIATION.sub("", text))
+    # WebVTT escapes the marks of writing direction too, and they are no part of a word.
+    return " ".join(re.sub("[\u200e\u200f]", "", html.unescape(text)).split())
+
+
+def cues(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Cue]:
+    """Yield the cues of SRT or WebVTT in the file's order. `lines` are numbered, and include the blank ones."""
+    times: tuple[float, float] | None = None
+    text: list[str] = []  # of the open cue
+    block: list[str] = []  # the lines since the last blank line or timing
+    follows_timing = False
+    is_webvtt = False
+    for number, raw_line in chain(lines, [(0, "")]):
+        line = raw_line.strip()
+        is_webvtt = is_webvtt or (times is None and bool(_WEBVTT.match(line)))
+        if _BEGINS_AS_TIMING.match(line):
+            # The line above is this cue's number or name, unless it is the text of a cue that no blank line ended.
+            if block and (block[-1].isdecimal() or not follows_timing):
+                block.pop()
+            if times is not None:
+                yield Cue(*times, _plain_text(text + block))
+            times = _read_timing(line, f"{name}, line {number}")
+            text, block, follows_timing = [], [], True
+        elif line:
+            block.append(line)
+        elif block:
+            is_aside = is_webvtt and not follows_timing and _WEBVTT_ASIDE.match(block[0])
+            if times is None and not is_aside:
+                raise InputError(f"{name}: {block[0][:60]!r} comes before any cue's times; give SRT or WebVTT")
+            if not is_aside:
+                text += block
+            block, follows_timing = [], False
+        else:
+            follows_timing = False
+    if times is not None:
+        yield Cue(*times, _plain_text(text))
