@@ -68,21 +68,3 @@ def numbers_in(rows: list[Row], places: list[int], name: str, dtype: type = np.f
             (rows[0][0], 0, "a value here or below"),
         )
         raise InputError(f"{name}, line {number}, column {place + 1}: {field!r} is not a number; correct it") from None
-
-
-def csv_cell(text: str) -> str:
-    """Users' text, which a spreadsheet must not take for a formula."""
-    if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text):
-        text = f"'{text}"
-    return '"{}"'.format(text.replace('"', '""')) if any(mark in text for mark in ',;"\t\r\n') else text
-
-
-def place_of(column: str, header: list[str] | None, width: int, name: str) -> int:
-    """Of a column that is given by its heading, or else by its number from 1."""
-    headings, wanted = [field.strip().lower() for field in header or []], str(column).strip().lower()
-    if wanted not in headings:
-        if wanted.isdecimal() and 1 <= int(wanted) <= width:
-            return int(wanted) - 1
-        named = f"one of {', '.join(header[:20])}{', ...' * (len(header) > 20)}, or " if header else ""
-        raise InputError(f"{name}: has no column {column!r}; give {named}a number from 1 to {width}")
-    return headings.index(wanted)

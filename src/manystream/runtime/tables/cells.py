@@ -1,0 +1,116 @@
+"""What one cell of a table holds: a number, a missing value or a name."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+from manystream.runtime.errors import InputError
+
+TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+_MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "--", "."}
+_LONGEST_NUMBER = 400  # characters; the largest float has 309 digits
+
+
+def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    # India groups the digits above the thousands in twos.
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping} ']\d{{3}})+|[1-9]\d?(?:[{grouping}]\d\d)+[{grouping}]\d{{3}}"
+    return re.compile(rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
+_TYPOGRAPHY = str.maketrans("−–’\u00a0\u202f\u2009．，＋－０１２３４５６７８９", "--'   .,+-0123456789")
+
+
+def _in_ascii(cell: str) -> str:
+    return cell.strip().translate(_TYPOGRAPHY)
+
+
+def _fitting_marks(cell: str) -> str:
+    """Return the decimal marks under which the cell is a number: none, one, or both, as for 12 and 8,200."""
+    if len(cell) > _LONGEST_NUMBER:
+        return ""
+    text = _in_ascii(cell)
+    return "".join(mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(text))
+
+
+def is_number(cell: str) -> bool:
+    """Tell whether the cell is a number under either decimal mark. `NumberFormat` gives its value."""
+    return bool(_fitting_marks(cell))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _MISSING
+
+
+@lru_cache(1024)
+def plain_name(heading: str) -> str:
+    """Return a heading in lower case, without spaces and punctuation, so that Order_ID matches orderid."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", heading).casefold())
+
+
+def _has_thousands(column: list[str]) -> bool:
+    """A program pads the decimals of all of a column's numbers or of none, so 8,200 beside 950 is no fraction."""
+    return any(re.search(r"[.,]\d\d0$", cell) for cell in column) and any(cell.isdecimal() for cell in column)
+
+
+class NumberFormat:
+    """The one decimal mark of a file. The other mark, a space or an apostrophe may group the thousands."""
+
+    def __init__(self, name: str, separator: str = ",", decimal_mark: str | None = None) -> None:
+        self.decimal_mark = decimal_mark
+        self._name = name
+        self._separator = separator
+
+    def settle(self, rows: Iterable[tuple[int, list[str]]]) -> None:
+        """Take the decimal mark from rows of numbers, if it is still open and they have a point or a comma."""
+        if self.decimal_mark:
+            return
+        columns: dict[int, list[str]] = {}
+        doubtful: dict[str, tuple[int, str]] = {}  # for each mark, the first number such as 8,200 or 1.758
+        for line, cells in rows:
+            for place, cell in enumerate(map(_in_ascii, cells)):
+                columns.setdefault(place, []).append(cell)
+                marks = "" if cell.isdecimal() else _fitting_marks(cell)
+                if len(marks) == 1:
+                    self.decimal_mark = marks
+                    return
+                for mark in filter(cell.__contains__, marks):
+                    doubtful.setdefault(mark, (line, cell))
+        if doubtful:
+            self.decimal_mark = self._customary_mark(doubtful, any(map(_has_thousands, columns.values())))
+
+    def _customary_mark(self, doubtful: dict[str, tuple[int, str]], has_thousands: bool) -> str:
+        if self._separator != ";" and ("." in doubtful or has_thousands):
+            return "."
+        # Spreadsheets separate by semicolons where the comma is the decimal mark.
+        if self._separator == ";" and not has_thousands:
+            return "," if "," in doubtful else "."
+        line, cell = min(doubtful.values())
+        raise InputError(
+            f"{self._name}, line {line}: {cell!r} may be {re.sub('[.,]', '', cell)} or a fraction; "
+            "save the numbers without thousands separators, and with another number of decimals than three"
+        )
+
+    def value(self, cell: str, where: str) -> float:
+        """Return the number in a cell. `where` names its file and line in an error."""
+        mark, fitting = self.decimal_mark or ".", _fitting_marks(cell)
+        if mark in fitting:
+            whole, _, fraction = _in_ascii(cell).partition(mark)
+            whole = re.sub("[.,' ]", "", whole)
+            return float(f"{whole}.{fraction}" if fraction else whole)
+        shown = repr(cell.strip()[:40])
+        if fitting:
+            raise InputError(f"{where}: {shown} has another decimal mark than the numbers before it; write them alike")
+        if is_missing(cell):
+            raise InputError(f"{where}: {shown} is a missing value; fill it in, or remove the line")
+        if (truth := TRUTH_VALUES.get(cell.strip().lower())) is None:
+            raise InputError(f"{where}: {shown} is not a number; correct it")
+        return truth
+
+
+def csv_cell(text: str) -> str:
+    """Quote users' text for CSV, so that a spreadsheet does not take it for a formula."""
+    if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text):
+        text = f"'{text}"
+    return '"{}"'.format(text.replace('"', '""')) if any(mark in text for mark in ',;"\t\r\n') else text

@@ -1,0 +1,89 @@
+"""Find a table's separator, and split its lines into cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from manystream.runtime.errors import InputError
+from manystream.runtime.tables.cells import is_number
+
+Line = tuple[int, str]  # a line's number and its text
+Row = tuple[int, list[str]]  # the number of a row's first line, and its cells
+# A record is a row whose cells are joined by BOUNDARY, so that NumPy parses numbers with no string made for each.
+BOUNDARY = "\0"  # text files cannot hold it, so as a separator it leaves each line whole
+_SEPARATORS = "\t;,|"  # in the order that settles a tie
+_CELLS_JUDGED = 20  # of each line
+_QUOTED = re.compile(r'(?<![^\s;,|])"[^"]*(?:""[^"]*)*"')
+
+
+def is_comment(text: str) -> bool:
+    """Markdown's code fences count too, for they come along when a table is copied."""
+    return text.startswith(("# ", "```"))
+
+
+def _length_of_numbers(text: str, separator: str) -> int:
+    """Count the characters in the numbers that a separator finds in a line. One number alone may be chance."""
+    cells = [cell for cell in text.split(separator, _CELLS_JUDGED) if cell]
+    if separator == " " and not all(map(is_number, cells[:2])):  # free text has spaces and numbers too
+        return 0
+    numbers = [cell.strip() for cell in cells if is_number(cell)]
+    return sum(map(len, numbers)) if len(numbers) > 1 else 0
+
+
+def find_separator(lines: Iterable[Line]) -> str:
+    """Return the mark that splits a file's first lines into the most numbers, or else is in the most lines.
+
+    A space stands for any run of spaces and tabs.
+    """
+    unquoted = _QUOTED.sub("_", "\n".join(text for _, text in lines if not is_comment(text)))
+    texts = [text.strip() for text in unquoted.split("\n") if text.strip()]
+    line_counts = {mark: sum(mark in text for text in texts) for mark in _SEPARATORS}
+    candidates = {mark: count for mark, count in line_counts.items() if count > len(texts) / 10} | {" ": 0}
+    if len(candidates) == 1:
+        return " "
+    return max(candidates, key=lambda mark: (sum(_length_of_numbers(text, mark) for text in texts), candidates[mark]))
+
+
+def _parse_quoted(first: Line, following: Iterator[Line], separator: str, name: str) -> list[str]:
+    """Parse a row that has quotes, and take further lines while a quoted cell is open."""
+    number, text = first
+    taken: list[str] = []
+
+    def texts() -> Iterator[str]:
+        for _, line in chain([first], following):
+            taken.append(f"{line}\n")
+            yield taken[-1]
+        raise csv.Error("a quoted cell never ends")
+
+    try:
+        if separator == " ":
+            return next(csv.reader([" ".join(text.split())], delimiter=" "))
+        cells = next(csv.reader(texts(), delimiter=separator, skipinitialspace=True))
+        if len(taken) > 1:  # two stray quotes must not swallow the rows between them
+            next(csv.reader(taken, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise InputError(f"{name}, line {number}: {error}; check the quotes from here on") from None
+    return cells
+
+
+def read_records(lines: Iterable[Line], separator: str, name: str, comments: bool = True) -> Iterator[Line]:
+    """Yield each row that is not blank, as a record."""
+    lines, blank = iter(lines), f' \t"{separator}\u00a0\u3000'
+    for number, text in lines:
+        if not text.strip(blank) or (comments and is_comment(text)):
+            continue
+        if '"' in text:
+            record = BOUNDARY.join(_parse_quoted((number, text), lines, separator, name))
+        else:
+            record = BOUNDARY.join(text.split()) if separator == " " else text.replace(separator, BOUNDARY)
+        yield number, record
+
+
+def cells_of(record: str) -> list[str]:
+    return [cell.strip() for cell in record.split(BOUNDARY)]
+
+
+def read_rows(lines: Iterable[Line], separator: str, name: str) -> Iterator[Row]:
+    """Yield the cells of every row that is not blank, for a file that has no title, header or comments."""
+    return ((number, cells_of(record)) for number, record in read_records(lines, separator, name, comments=False))

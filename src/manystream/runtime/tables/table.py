@@ -1,0 +1,258 @@
+"""A table that is read once, as rows of text or as columns of numbers."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from manystream.runtime.errors import InputError
+from manystream.runtime.tables.cells import TRUTH_VALUES, NumberFormat, is_missing, is_number, plain_name
+from manystream.runtime.tables.header import column_of, filled_width, find_top, lacks_row_numbers, usual_width
+from manystream.runtime.tables.records import BOUNDARY, Line, Row, cells_of, find_separator, is_comment, read_records
+
+_SAMPLE_ROWS = range(24, 200)  # the fewer are taken of a wide table
+_SAMPLE_CHARACTERS = 20_000
+_ROWS_AT_A_TIME = 2000
+_ROW_NAMES = ("id", "index", "unnamed0")
+_TOTAL = re.compile(r"(grand|sub)?totals?|sum|summe|gesamt|average|mean|合计|总计|合計|總計")
+_ORNAMENTS = "$€£¥%()- "  # a column of such amounts is refused as numbers, and not left out as text
+# NumPy reads decimal points only. Marks that it must not take for those become commas, which it refuses.
+_FOR_NUMPY = {",": str.maketrans(",.", ".,"), None: str.maketrans(".", ",")}
+
+
+class Columns(NamedTuple):
+    numbers: np.ndarray  # [row, column]
+    texts: list[list[str]]  # [column][row]
+    lines: np.ndarray  # where each row is in the file
+
+
+def place_of(column: str, header: list[str] | None, width: int, name: str) -> int:
+    """Return the place of a column that is given by its heading, or else by its number from 1."""
+    wanted, *headings = (unicodedata.normalize("NFC", str(text)).strip() for text in [column, *(header or [])])
+    places = [place for place, heading in enumerate(headings) if heading == wanted]
+    places = places or [place for place, heading in enumerate(headings) if heading.lower() == wanted.lower()]
+    if len(places) > 1:
+        raise InputError(f"{name}: has {len(places)} columns named {column!r}; rename them, or give a number")
+    if places:
+        return places[0]
+    if re.fullmatch(r"\d{1,9}", wanted) and 1 <= int(wanted) <= width:
+        return int(wanted) - 1
+    named = f"one of {', '.join(header[:20])}{', ...' * (len(header) > 20)}, or " if header else ""
+    raise InputError(f"{name}: has no column {column!r}; give {named}a number from 1 to {width}")
+
+
+def _take_sample(lines: Iterator[Line]) -> list[Line]:
+    sample: list[Line] = []
+    characters = filled = 0
+    for line in lines:
+        if line[1] or (sample and sample[-1][1]):  # a run of empty lines is kept as one
+            sample.append(line)
+        characters += len(line[1])
+        filled += bool(line[1]) and not is_comment(line[1])
+        if filled >= (_SAMPLE_ROWS.start if characters > _SAMPLE_CHARACTERS else _SAMPLE_ROWS.stop):
+            break
+    return sample
+
+
+def _is_one_column(lines: list[Line], separator: str, name: str, is_heading: Callable[[str], bool]) -> bool:
+    """Under a single heading, a comma or a space may be a part of each value."""
+    filled = [(number, text.strip()) for number, text in lines if text.strip() and not is_comment(text)]
+    if len(filled) < 2 or separator not in ", " or separator in filled[0][1] or is_number(filled[0][1]):
+        return False
+    if not all(is_number(text) for _, text in filled[1:]):
+        return separator == " " and is_heading(filled[0][1]) and not any(is_number(text) for _, text in filled)
+    if all(re.fullmatch(r"-?\d+,\d+", text) for _, text in filled[1:]):
+        raise InputError(
+            f"{name}, line {filled[1][0]}: values like {filled[1][1]} may be one number or two; "
+            "write decimal points, or a heading for each column"
+        )
+    return True
+
+
+class Table:
+    """The title, header and units are read at once. Then call either `rows` or `read`.
+
+    `is_heading` tells the names that the caller expects, which mark a header even above words.
+    `sample` holds the first rows of data, and is empty if there are none.
+    """
+
+    def __init__(
+        self,
+        lines: Iterable[Line],
+        name: str,
+        is_heading: Callable[[str], bool] = lambda cell: False,
+        separator: str | None = None,
+    ) -> None:
+        def is_known(cell: str) -> bool:
+            return is_heading(cell) or plain_name(cell) in _ROW_NAMES
+
+        lines = iter(lines)
+        start = _take_sample(lines)
+        if start and (declared := re.fullmatch(r'"?sep=([^\w"])"?[,;]*', start[0][1], re.IGNORECASE)):  # for Excel
+            separator, start = separator or declared[1], start[1:]
+        if separator is None:
+            separator = find_separator(start)
+            separator = BOUNDARY if _is_one_column(start, separator, name, is_known) else separator
+        self.name = name
+        self.separator = separator
+        self.format = NumberFormat(name, separator)
+
+        records = read_records(chain(start, lines), separator, name)
+        first_records = _take_sample(records)
+        first_rows = [(number, cells_of(record)) for number, record in first_records]
+        top = find_top(first_rows, is_known, separator == " ")
+        for index, role in top.doubts:
+            self._warn(f"line {first_rows[index][0]} is taken for {role}")
+        self.sample: list[Row] = first_rows[top.first_data :]
+        self.header: list[str] | None = None if top.header is None else first_rows[top.header][1]
+        if self.header and lacks_row_numbers(self.header, self.sample):
+            self.header = ["", *self.header]
+        self.width = self._find_width()
+        header_record = None if top.header is None or self.width == 1 else first_records[top.header][1]
+        if header_record and not any(map(str.isalpha, header_record)):
+            header_record = None  # a row of data may equal a header of numbers
+        self._records = self._data_among(chain(first_records[top.first_data :], records), header_record)
+        self.sample = [row for row in self.sample if row[1] != self.header or not header_record]
+        if len(self.sample) > 1 and self._is_total(self.sample[-1], self.sample[-2]):
+            self.sample.pop()
+
+    def _warn(self, message: str) -> None:
+        warnings.warn(f"{self.name}: {message}", stacklevel=3)
+
+    def _find_width(self) -> int:
+        if self.header:
+            return max(filled_width(self.header), min(len(self.header), usual_width(self.sample)))
+        return usual_width(self.sample[::-1])
+
+    def _is_total(self, last: Row, previous: Row) -> bool:
+        """A last row is a total if it starts with such a word, as no other row does, and has a number."""
+        word = next(filter(None, last[1]), "")
+        if not _TOTAL.fullmatch(plain_name(word)) or not any(map(is_number, last[1])):
+            return False
+        return not any(word in cells for number, cells in [*self.sample, previous] if number != last[0])
+
+    def _data_among(self, records: Iterator[Line], header_record: str | None) -> Iterator[Line]:
+        """Leave out a last row of totals, and the header where joining files has repeated it."""
+        previous = last = None
+        for record in records:
+            if record[1] != header_record:
+                if last:
+                    yield last
+                previous, last = last, record
+        if last and previous and self._is_total(*((number, cells_of(text)) for number, text in (last, previous))):
+            self._warn(f"line {last[0]} is left out as a row of totals")
+        elif last:
+            yield last
+
+    def heading(self, place: int) -> str:
+        """Return a column's name, or else its number from 1."""
+        return self.header[place] if self.header and self.header[place] else str(place + 1)
+
+    def place_of(self, column: str) -> int:
+        return place_of(column, self.header, self.width, self.name)
+
+    def find(self, names: Iterable[str]) -> int | None:
+        """Return the place of the first of `names` that is a heading. Give them as `plain_name` does."""
+        headings = [plain_name(heading) for heading in (self.header or [])[: self.width]]
+        return next((headings.index(name) for name in names if name in headings), None)
+
+    def places(self, but: Collection[str] = ()) -> list[int]:
+        """Return all columns but those that name the rows (id, index, no heading) or have a plain name in `but`."""
+        if not self.header:
+            return list(range(self.width))
+        unwanted = {*_ROW_NAMES, *but}
+        headings = enumerate(self.header[: self.width])
+        return [place for place, heading in headings if heading and plain_name(heading) not in unwanted]
+
+    def is_text(self, place: int) -> bool:
+        """Tell whether most of a column is words. One word among numbers is a slip, which `read` reports."""
+        cells = [cell for cell in column_of(self.sample, place) if not is_missing(cell)]
+        words = sum(not (cell.isdecimal() or is_number(cell.strip(_ORNAMENTS))) for cell in cells)
+        return 2 * words > len(cells)
+
+    def without_text(self, places: Iterable[int]) -> list[int]:
+        """Leave out the columns of free text, and say so. True and false count as numbers."""
+        kept, left_out = list[int](), list[int]()
+        for place in places:
+            is_truth = all(cell.lower() in TRUTH_VALUES or is_missing(cell) for cell in column_of(self.sample, place))
+            (left_out if not is_truth and self.is_text(place) else kept).append(place)
+        if left_out and kept:
+            self._warn(f"left out as text, not numbers: column {', '.join(map(self.heading, left_out[:20]))}")
+        return kept
+
+    def rows(self) -> Iterator[Row]:
+        """Yield the rows of data, with stripped cells. They may differ in width."""
+        return ((number, cells_of(record)) for number, record in self._records)
+
+    def read(self, numbers: Sequence[int], texts: Sequence[int] = (), dtype: type = np.float64) -> Columns:
+        """Read the columns at these places. Each row must be as wide as the table, and each number finite."""
+        blocks: list[np.ndarray] = [np.zeros((0, len(numbers)), dtype)]
+        lines = [np.zeros(0, int)]
+        text_columns: list[list[str]] = [[] for _ in texts]
+        while block := list(islice(self._records, _ROWS_AT_A_TIME)):
+            block = [(number, self._fitted(number, record)) for number, record in block]
+            blocks.append(self._numbers_in(block, numbers, dtype) if numbers else np.zeros((len(block), 0), dtype))
+            lines.append(np.array([number for number, _ in block]))
+            for column, place in zip(text_columns, texts, strict=True):
+                column += self._texts_in(block, place)
+        return Columns(np.concatenate(blocks), text_columns, np.concatenate(lines))
+
+    def _fitted(self, number: int, record: str) -> str:
+        """Return a record without the blank cells that follow the table's last column."""
+        extra = record.count(BOUNDARY) + 1 - self.width
+        if extra == 0:
+            return record
+        fitted, *following = record.rsplit(BOUNDARY, max(extra, 0))
+        if extra < 0 or any(map(str.strip, following)):
+            count = self.width + extra
+            raise InputError(f"{self.name}, line {number}: has {count} values, not {self.width}; correct or remove it")
+        return fitted
+
+    def _texts_in(self, block: list[Line], place: int) -> list[str]:
+        # Splitting from the nearer end spares the strings of a wide row.
+        if place < self.width / 2:
+            cells = [record.split(BOUNDARY, place + 1)[place] for _, record in block]
+        else:
+            cells = [record.rsplit(BOUNDARY, self.width - place)[1] for _, record in block]
+        normal = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in set(cells)}
+        return [normal[cell] for cell in cells]
+
+    def _plain_numbers_in(self, block: list[Line], places: Sequence[int], dtype: type) -> np.ndarray | None:
+        """Parse a block quickly, if it has only finite numbers with no grouping."""
+        marks = _FOR_NUMPY.get(self.format.decimal_mark)
+        records = [record.translate(marks) if marks else record for _, record in block]
+        with suppress(ValueError):
+            values: np.ndarray = np.loadtxt(records, dtype, delimiter=BOUNDARY, usecols=places, comments=None, ndmin=2)
+            if len(values) == len(block) and np.isfinite(values).all():
+                return values
+        return None
+
+    def _numbers_in(self, block: list[Line], places: Sequence[int], dtype: type) -> np.ndarray:
+        def rows() -> Iterator[Row]:
+            for number, record in block:
+                cells = record.split(BOUNDARY)
+                yield number, [cells[place] for place in places]
+
+        values = self._plain_numbers_in(block, places, dtype)
+        if values is None and not self.format.decimal_mark:
+            self.format.settle(rows())
+            values = self._plain_numbers_in(block, places, dtype)
+        if values is not None:
+            return values
+        known: dict[str, float] = {}
+        largest = float(np.finfo(dtype).max)
+        parsed = []
+        for number, cells in rows():
+            for place, cell in zip(places, cells, strict=True):
+                if cell not in known:
+                    where = f"{self.name}, line {number}, column {place + 1}"
+                    known[cell] = self.format.value(cell, where)
+                    if abs(known[cell]) > largest:
+                        raise InputError(f"{where}: {cell.strip()[:40]!r} is too large a number; correct it")
+            parsed.append([known[cell] for cell in cells])
+        return np.array(parsed, dtype)
