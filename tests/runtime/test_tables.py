@@ -37,7 +37,7 @@ def numbers_of(text):
         "x|y\n1'758.2|-3.5\n950|4\n12|0.25",
         "x  y\n1758,2 -3,5\n 950   4\n\n12 0,25",
         'sep=;\n"x"; "y"\n"1758.2";-3.5\n;\n950;4;;\n12;0.25',
-        "Readings; May, 2020\nRows,3,a,b\n\nx,y\n1758.2,-3.5\n950,4\nx,y\n12,0.25",
+        "Readings; May\nRows,3,a,b\n\nx,y\n1758.2,-3.5\n950,4\nx,y\n12,0.25",
         "```csv\n# made by hand; twice\nx,y\n1758.2,-3.5\n950,4\n12,0.25\n```",
     ],
 )

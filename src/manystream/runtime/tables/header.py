@@ -10,6 +10,7 @@ from manystream.runtime.tables.records import Row
 
 _MOST_ROWS_ABOVE = 50
 _SURE_COUNT = 4  # a row of data seldom counts from 0 for this long
+_ANSWERS = {"true", "false", "yes", "no"}
 _TIME_OR_DATE = re.compile(r"\d+[-:./][-\d:.,/ TZ+]+")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.{0,8}[°%/µ²³$€£¥].{0,8}|[kmcnuhdg]?(m|g|s|l|w|wh|v|a|pa|hz|n|j|b|bar|mol)|[cfkh]|deg ?[cf]?"
@@ -46,12 +47,13 @@ def lacks_row_numbers(header: list[str], rows: list[Row]) -> bool:
     return len(rows) > 1 and is_short and column_of(rows, 0) == [str(row + 1) for row in range(len(rows))]
 
 
-def _is_value(cell: str) -> bool:
-    return cell.isdecimal() or is_number(cell) or bool(_TIME_OR_DATE.fullmatch(cell))
+def is_value(cell: str) -> bool:
+    """Tell whether a cell is of a kind that headings are not: a number, a time, a date, true or false."""
+    return cell.isdecimal() or is_number(cell) or cell.lower() in _ANSWERS or bool(_TIME_OR_DATE.fullmatch(cell))
 
 
 def _count_values_and_words(cells: Iterable[str]) -> tuple[int, int]:
-    are_values = [_is_value(cell) for cell in cells if not is_missing(cell)]
+    are_values = [is_value(cell) for cell in cells if not is_missing(cell)]
     return sum(are_values), len(are_values) - sum(are_values)
 
 
@@ -66,6 +68,8 @@ class _FirstRows:
         self._width = usual_width(lower)
         counts = [_count_values_and_words(column_of(lower, place)) for place in range(self._width)]
         self._value_places = [place for place, (values, words) in enumerate(counts) if values >= max(words, 1)]
+        if self._width == 1 and any(cell.lower() in _ANSWERS for cell in column_of(lower, 0)):
+            self._value_places = []  # these are symbols, and the word above them may be one too
 
     def _above_values(self, index: int) -> list[str]:
         cells = self._rows[index][1]
@@ -84,7 +88,7 @@ class _FirstRows:
     def _is_count(self, index: int) -> bool:
         """Recognise the 0, 1, 2, ... that pandas writes above unnamed columns."""
         cells = self._rows[index][1]
-        numbers = [cell for cell in cells if _is_value(cell)]
+        numbers = [cell for cell in cells if is_value(cell)]
         if not numbers or numbers != [str(count) for count in range(len(numbers))]:
             return False
         if not cells[0] or len(numbers) >= _SURE_COUNT:
@@ -114,23 +118,22 @@ class _FirstRows:
         cells = self._rows[index][1]
         width = filled_width(cells) + lacks_row_numbers(cells, self._rows[index + 1 :])
         spans_values = width > max(self._value_places, default=0)
-        is_wide = self._is_whole(index) or (
-            sum(map(bool, cells)) > 1 and self._width > 1 and (spans_values or not self._is_spaced)
-        )
+        has_several = sum(map(bool, cells)) > 1 and len(self._rows[-1][1]) > 1
+        is_wide = self._is_whole(index) or (has_several and (spans_values or not self._is_spaced))
         return is_wide and self._has_names(index)
 
     def _is_units(self, index: int) -> bool:
         cells = [cell for cell in self._above_values(index) if not is_missing(cell)]
         units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
-        return 0 < units >= len(cells) / 2 and not any(map(_is_value, cells))
+        return 0 < units >= len(cells) / 2 and not any(map(is_value, cells))
 
     def _is_title(self, index: int) -> bool:
         cells = self._rows[index][1]
-        if self._is_whole(index) or _is_value(cells[0]) or self._recurs(index, 0):
+        if self._is_whole(index) or is_value(cells[0]) or self._recurs(index, 0):
             return False
         if not self._value_places:
             return not self._is_spaced and sum(map(bool, cells)) == 1
-        return self._value_places[0] == 0 or not any(map(_is_value, self._above_values(index)))
+        return self._value_places[0] == 0 or not any(map(is_value, self._above_values(index)))
 
     def _rank_as_header(self, index: int) -> tuple[bool, int, int, int]:
         cells = self._rows[index][1]

@@ -22,6 +22,12 @@ def is_comment(text: str) -> bool:
     return text.startswith(("# ", "```"))
 
 
+def declared_separator(text: str) -> str | None:
+    """Read the first line with which a file tells Excel its separator."""
+    match = re.fullmatch(r'"?sep=([^\w"])"?[,;]*', text, re.IGNORECASE)
+    return match and match[1]
+
+
 def _length_of_numbers(text: str, separator: str) -> int:
     """Count the characters in the numbers that a separator finds in a line. One number alone may be chance."""
     cells = [cell for cell in text.split(separator, _CELLS_JUDGED) if cell]

@@ -13,7 +13,16 @@ import numpy as np
 from manystream.runtime.errors import InputError
 from manystream.runtime.tables.cells import TRUTH_VALUES, NumberFormat, is_missing, is_number, plain_name
 from manystream.runtime.tables.header import column_of, filled_width, find_top, lacks_row_numbers, usual_width
-from manystream.runtime.tables.records import BOUNDARY, Line, Row, cells_of, find_separator, is_comment, read_records
+from manystream.runtime.tables.records import (
+    BOUNDARY,
+    Line,
+    Row,
+    cells_of,
+    declared_separator,
+    find_separator,
+    is_comment,
+    read_records,
+)
 
 _SAMPLE_ROWS = range(24, 200)  # the fewer are taken of a wide table
 _SAMPLE_CHARACTERS = 20_000
@@ -93,8 +102,8 @@ class Table:
 
         lines = iter(lines)
         start = _take_sample(lines)
-        if start and (declared := re.fullmatch(r'"?sep=([^\w"])"?[,;]*', start[0][1], re.IGNORECASE)):  # for Excel
-            separator, start = separator or declared[1], start[1:]
+        if start and (declared := declared_separator(start[0][1])):
+            separator, start = separator or declared, start[1:]
         if separator is None:
             separator = find_separator(start)
             separator = BOUNDARY if _is_one_column(start, separator, name, is_known) else separator
@@ -106,8 +115,8 @@ class Table:
         first_records = _take_sample(records)
         first_rows = [(number, cells_of(record)) for number, record in first_records]
         top = find_top(first_rows, is_known, separator == " ")
-        for index, role in top.doubts:
-            self._warn(f"line {first_rows[index][0]} is taken for {role}")
+        self._doubts = [f"line {first_rows[index][0]} is taken for {role}" for index, role in top.doubts]
+        self.header_line = None if top.header is None else first_rows[top.header][0]
         self.sample: list[Row] = first_rows[top.first_data :]
         self.header: list[str] | None = None if top.header is None else first_rows[top.header][1]
         if self.header and lacks_row_numbers(self.header, self.sample):
@@ -138,6 +147,8 @@ class Table:
 
     def _data_among(self, records: Iterator[Line], header_record: str | None) -> Iterator[Line]:
         """Leave out a last row of totals, and the header where joining files has repeated it."""
+        for doubt in self._doubts:
+            self._warn(doubt)
         previous = last = None
         for record in records:
             if record[1] != header_record:
@@ -175,13 +186,15 @@ class Table:
         words = sum(not (cell.isdecimal() or is_number(cell.strip(_ORNAMENTS))) for cell in cells)
         return 2 * words > len(cells)
 
-    def without_text(self, places: Iterable[int]) -> list[int]:
-        """Leave out the columns of free text, and say so. True and false count as numbers."""
-        kept, left_out = list[int](), list[int]()
-        for place in places:
-            is_truth = all(cell.lower() in TRUTH_VALUES or is_missing(cell) for cell in column_of(self.sample, place))
-            (left_out if not is_truth and self.is_text(place) else kept).append(place)
-        if left_out and kept:
+    def holds_numbers(self, place: int) -> bool:
+        """Tell whether `read` can take a column for numbers. It takes true and false for 1 and 0."""
+        cells = column_of(self.sample, place)
+        return not self.is_text(place) or all(cell.lower() in TRUTH_VALUES or is_missing(cell) for cell in cells)
+
+    def without_text(self, places: Sequence[int]) -> list[int]:
+        """Leave out the columns of text, and say so."""
+        kept = list(filter(self.holds_numbers, places))
+        if kept and (left_out := sorted(set(places) - set(kept))):
             self._warn(f"left out as text, not numbers: column {', '.join(map(self.heading, left_out[:20]))}")
         return kept
 
