@@ -81,7 +81,7 @@ def test_kaldi_costs_and_word_numbers(tmp_path):
     ("files", "message"),
     [
         ({"list": '{"id": "u", "hyps": ["a"]}\n{"id": "u", "hyps": ["b"]}'}, "line 2: the id u is also at .*line 1"),
-        ({"list": '{"u": ["a"], "u": ["b"]}'}, "the key u comes twice"),
+        ({"list": '{"u": ["a"], "u": ["b"]}'}, "the key .u. comes twice"),
         ({"list": '{"id": "u", "text": "a"}\n{"id": "v", "text": "a", "score": NaN}'}, "line 2: the score nan"),
         ({"list": '{"id": "u", "hyps": [["a", -1], "b"]}'}, "line 1: a hypothesis of u has no score"),
         ({"list": '{"id": "u", "hyps": ["a"]}\n{"id": "v", "hy'}, "line 2: not valid JSON"),

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from manystream.rescoring.fields import as_natural_logs
 from manystream.rescoring.weights import Weights
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, write_lines
 
-ID_KEYS = ("id", "utt", "utt_id", "uttid", "utterance", "utterance_id", "key")
-_LIST_KEYS = ("hypotheses", "hyps", "nbest", "n_best", "alternatives", "output")
-TEXT_KEYS = ("text", "rec_text", "hyp", "hypothesis", "transcript", "words")
-SCORE_KEYS = ("score", "acoustic", "am_score", "logprob", "log_prob")
 # A single score has a language model in it already, which knows at least how common each word is. These did best over
 # ESPnet's and Whisper's development lists, in English and Mandarin, with their scores and with their ranks alone.
 _FOR_ONE_SCORE = Weights(acoustic_scale=1, lm_scale=0.4, unigram_scale=0.25, word_penalty=0.5, oov_penalty=2)
@@ -27,14 +24,9 @@ class Hypothesis(NamedTuple):
     graph: float | None = None
 
 
-def _field(entry: Mapping[Any, Any], names: tuple[str, ...]) -> Any:
-    lowered = {str(key).lower(): value for key, value in entry.items()}
-    return next((lowered[name] for name in names if name in lowered), None)
-
-
 def as_score(value: Any, place: str) -> float:
     try:
-        score = float(value) if isinstance(value, str | numbers.Real) else math.nan
+        score = float(value) if isinstance(value, float | str | numbers.Real) else math.nan
     except (ValueError, OverflowError):
         score = math.nan
     if not math.isfinite(score):
@@ -42,24 +34,9 @@ def as_score(value: Any, place: str) -> float:
     return score
 
 
-def _hypothesis(entry: Any, place: str) -> Hypothesis:
-    if isinstance(entry, Mapping):
-        text, scores = _field(entry, TEXT_KEYS), [_field(entry, SCORE_KEYS), _field(entry, ("graph",))]
-    else:
-        text, *scores = entry if isinstance(entry, list | tuple) and 0 < len(entry) <= 3 else [entry]
-    if isinstance(text, list) and all(isinstance(word, str) for word in text):
-        text = " ".join(text)
-    if not isinstance(text, str) or "\0" in text:
-        raise InputError(f'{place}: {entry!r:.60} is not a hypothesis; write "words" or {{"text": ..., "score": ...}}')
-    return Hypothesis(text, *(None if score is None else as_score(score, place) for score in scores))
-
-
-def _hypotheses(entry: Any, place: str) -> list[Hypothesis]:
-    if isinstance(entry, Mapping):
-        ranked = [value for key, value in entry.items() if str(key).startswith("hyp_")]
-        listed = _field(entry, _LIST_KEYS)
-        entry = listed if isinstance(listed, list | tuple) else ranked or [entry]
-    return [_hypothesis(item, place) for item in (entry if isinstance(entry, list | tuple) else [entry])]
+def require_one_word(key: str, place: str) -> None:
+    if key.split() != [key]:
+        raise InputError(f"{place}: the id {key!r:.60} is empty or holds a space; give ids of one word")
 
 
 class Collector:
@@ -67,11 +44,11 @@ class Collector:
 
     def __init__(self) -> None:
         self.lists: dict[str, list[Hypothesis]] = {}
+        self.score_name = "score"  # of the field or column that the scores came from
         self._places: dict[str, str] = {}
 
     def add(self, key: str, hypotheses: list[Hypothesis], place: str, may_continue: bool = False) -> None:
-        if len(key.split()) != 1:
-            raise InputError(f"{place}: the id {key!r:.60} is empty or holds a space; give ids of one word")
+        require_one_word(key, place)
         if key in self.lists and not (may_continue and key == next(reversed(self.lists))):
             raise InputError(
                 f"{place}: the id {key:.60} is also at {self._places[key]}; "
@@ -80,31 +57,23 @@ class Collector:
         self._places.setdefault(key, place)
         self.lists.setdefault(key, []).extend(hypotheses)
 
-    def add_data(self, data: Any, place: str) -> None:
-        """One utterance, one hypothesis with its id, a mapping from ids, or a list of utterances."""
-        if isinstance(data, Mapping) and isinstance(key := _field(data, ID_KEYS), str | int):
-            is_row = not isinstance(_field(data, _LIST_KEYS), list | tuple)
-            self.add(str(key), _hypotheses(data, place), place, may_continue=is_row)
-        elif isinstance(data, Mapping) and not isinstance(_field(data, _LIST_KEYS + TEXT_KEYS), str | list):
-            for key, entry in (data["utts"] if isinstance(data.get("utts"), Mapping) else data).items():
-                self.add(str(key), _hypotheses(entry, f"{place}, utterance {key}"), place)
-        elif isinstance(data, list | tuple) and all(isinstance(entry, Mapping) for entry in data):
-            for index, entry in enumerate(data, 1):
-                self.add_data(entry, f"{place}, entry {index}")
-        else:
-            raise InputError(f'{place}: no utterance id; write {{"id": ..., "hypotheses": [...]}}')
+    def _column(self, part: int, is_optional: bool = False) -> np.ndarray | None:
+        """Return one score of every hypothesis, or None if they do not have it."""
+        column = [item[part] for items in self.lists.values() for item in items]
+        if 0 < column.count(None) < len(column) and not is_optional:
+            key = next(key for key, items in self.lists.items() if any(item[part] is None for item in items))
+            raise InputError(f"{self._places[key]}: a hypothesis of {key} has no score; give all a score, or none")
+        return None if None in column else np.array(column, float)
 
     def finish(self, name: str) -> "NBest":
         if not self.lists:
             raise InputError(f"{name}: holds no hypotheses; give the recogniser's n-best lists")
-        lists, scores = self.lists, []
-        texts, *columns = ([item[part] for items in lists.values() for item in items] for part in range(3))
-        for part, column in enumerate(columns, 1):
-            if 0 < column.count(None) < len(column):
-                key = next(key for key, items in lists.items() if any(item[part] is None for item in items))
-                raise InputError(f"{self._places[key]}: a hypothesis of {key} has no score; give all a score, or none")
-            scores.append(None if None in column else np.array(column, float))
-        return NBest(list(lists), list(map(len, lists.values())), texts, *scores)  # type: ignore[arg-type]
+        # Some services give a confidence for their first choice alone. The ranks then say more.
+        scores = self._column(1, is_optional=self.score_name == "confidence")
+        if scores is not None:
+            scores = as_natural_logs(scores, self.score_name)
+        texts = [item.text for items in self.lists.values() for item in items]
+        return NBest(list(self.lists), map(len, self.lists.values()), texts, scores, self._column(2))
 
 
 class NBest(Mapping[str, Sequence[str]]):
@@ -124,11 +93,9 @@ class NBest(Mapping[str, Sequence[str]]):
     @classmethod
     def from_data(cls, data: Any) -> "NBest":
         """From {id: [text, or (text, score), ...]}, or whatever else a JSON file of lists may hold."""
-        if isinstance(data, NBest):
-            return data
-        collector = Collector()
-        collector.add_data(data, "the lists")
-        return collector.finish("the lists")
+        from manystream.rescoring.json_lists import lists_from_data
+
+        return data if isinstance(data, NBest) else lists_from_data(data)
 
     def _span(self, key: str) -> slice:
         return slice(*self._bounds[self._index[key] : self._index[key] + 2])

@@ -1,13 +1,12 @@
 """Read n-best lists: JSON, JSON Lines, tables, Kaldi's parallel files, ESPnet's folders and rnnlm's lines."""
 
-import json
 import os
 import re
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
+from manystream.rescoring.json_lists import lists_from_json
 from manystream.rescoring.nbest import Collector, Hypothesis, NBest, as_score
 from manystream.rescoring.nbest_tables import find_layout, read_table
 from manystream.rescoring.transcripts import Keyed, WordTable, by_key, keyed_lines
@@ -20,31 +19,6 @@ _KALDI_FILES = (("words_text", "text", "words"), ("ac_cost", "acwt"), ("lm_cost"
 _RANKED_KEY = re.compile(r"(.+)-(0|[1-9]\d{0,8})")
 _RANK_FOLDER = re.compile(r"(\d+)best_recog")
 _TENSOR = re.compile(r"tensor\(([^,)]*).*\)")
-_SPACE = re.compile(r"\s*")
-
-
-def _json(text: str, name: str) -> NBest:
-    """Any number of JSON values, one after another."""
-
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise InputError(f"{name}, line {line}: the key {key:.60} comes twice in this object; keep one")
-            found[key] = value
-        return found
-
-    decoder, collector, at, line = json.JSONDecoder(object_pairs_hook=without_repeats), Collector(), 0, 1
-    while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", at, start)
-        try:
-            data, at = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            place, cause = getattr(error, "lineno", line), getattr(error, "msg", error)
-            raise InputError(f"{name}, line {place}: not valid JSON ({cause}); repair or finish the file") from None
-        collector.add_data(data, f"{name}, line {line}")
-        line += text.count("\n", start, at)
-    return collector.finish(name)
 
 
 def _scores(path: FilePath, entries: Iterable[Keyed], encoding: str, sign: int) -> list[float]:
@@ -152,7 +126,7 @@ def read_nbest(
     check_readable(path)
     text = "".join(read_text(path, encoding))
     if format == "json" or (format == "auto" and re.match(r"\s*[\[{]", text)):
-        return _json(text, name)
+        return lists_from_json(text, name)
     lines = text.split("\n")
     if format == "table" or (format == "auto" and not costs and not table):
         if layout := find_layout(lines):

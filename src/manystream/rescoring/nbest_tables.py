@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from manystream.rescoring.nbest import ID_KEYS, SCORE_KEYS, TEXT_KEYS, Collector, Hypothesis, NBest, as_score
+from manystream.rescoring.fields import ID_KEYS, SCORE_KEYS, TEXT_KEYS
+from manystream.rescoring.nbest import Collector, Hypothesis, NBest, as_score
 from manystream.runtime.errors import InputError
 
 _SEPARATORS = "\t", ",", ";", "|", " "
