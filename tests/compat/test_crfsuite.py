@@ -1,7 +1,10 @@
 """Our python-crfsuite and sklearn-crfsuite interfaces, beside the originals."""
 
 import inspect
+import os
 import pickle
+import re
+from decimal import Decimal
 
 import numpy as np
 import pycrfsuite as peer
@@ -14,6 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn_crfsuite import metrics as peer_metrics
 from tagging import as_dicts, corpus
 
+from manystream import crf
 from manystream.compat import pycrfsuite
 from manystream.compat.sklearn_crfsuite import CRF, metrics, scorers
 
@@ -84,7 +88,7 @@ def test_sgd_nears_crfsuites_objective(tmp_path):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_parameters_and_their_defaults(algorithm):
     ours, theirs = pycrfsuite.Trainer(algorithm), peer.Trainer(algorithm)
-    assert ours.get_params() == theirs.get_params()
+    assert list(ours.get_params().items()) == list(theirs.get_params().items())
     with pytest.raises(ValueError, match="no parameter 'c9'"):
         ours.set("c9", 1)
 
@@ -99,11 +103,13 @@ def test_tokens_of_every_form():
     tokens = [
         {"a": "b", "c": 2.5, "d": False, "e": np.float32(3), b"f": b"g", "n": {"x": 1, "y": "z", "w": ["u", "v"]}},
         ["p", "猫"],
-        {"s": {"only"}},
+        {"s": {"only"}, "tenth": -0.1, "exact": Decimal("0.3"), "scalar": np.array(0.7)},
         "xy",
         {},
     ]
-    assert pycrfsuite.ItemSequence(tokens).items() == peer.ItemSequence(tokens).items()
+    for some in (tokens, [{"a": -0.1, "b": "c"}]):
+        copy = pycrfsuite.ItemSequence(pycrfsuite.ItemSequence(some))
+        assert copy.items() == peer.ItemSequence(some).items()
 
 
 def test_a_tagger_answers_as_the_original(tmp_path):
@@ -130,6 +136,64 @@ def test_a_tagger_answers_as_the_original(tmp_path):
         ours.open(tmp_path / "model")
     with pytest.raises(FileNotFoundError):
         ours.open(tmp_path / "missing")
+
+
+def outcome(call, *arguments):
+    try:
+        return call(*arguments)
+    except Exception as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("state", ["closed", "open", "set"])
+def test_a_tagger_that_is_misused_answers_as_the_original(tmp_path, state):
+    theirs, ours = trained(peer, tmp_path / "model", params={"max_iterations": 3})[1], pycrfsuite.Tagger()
+    ours.open(os.fsencode(tmp_path / "model"))
+    for tagger in (ours, theirs):
+        if state == "set":
+            tagger.set([["unknown"]])
+        elif state == "closed":
+            tagger.close()
+    calls = [("labels",), ("tag",), ("set", []), ("open", str(tmp_path))]
+    calls[2:2] = [("probability", labels) for labels in ([b"O"], ["none"], ["O", "O"])]
+    calls[2:2] = [("marginal", "O", 5), ("marginal", "none", 0), ("marginal", b"O", 0)]
+    for name, *arguments in calls:
+        found, wanted = (outcome(getattr(tagger, name), *arguments) for tagger in (ours, theirs))
+        assert issubclass(found, wanted) if isinstance(wanted, type) else found == pytest.approx(wanted), name
+
+
+@pytest.mark.parametrize("algorithm", ["lbfgs", "ap", "pa", "arow"])
+def test_the_log_has_crfsuites_lines(tmp_path, algorithm):
+    def messages(module):
+        class Capturing(module.Trainer):
+            def __init__(self):
+                self.messages = []
+
+            def message(self, message):
+                self.messages.append(message)
+
+            def on_start(self, log):
+                raise AssertionError("only Trainer.message calls the hooks")
+
+        trainer = Capturing()
+        trainer.select(algorithm)
+        trainer.set("max_iterations", 2)
+        for index, (xseq, yseq) in enumerate(zip(X, Y, strict=True)):
+            trainer.append(xseq, [label.encode() for label in yseq], index % 2)
+        trainer.train(str(tmp_path / "model"), 1)
+        return sorted(re.sub(r"\d+", "0", line) for line in trainer.messages)
+
+    left_out = ("Writing", "Number of active", "L-BFGS terminated")
+    assert messages(pycrfsuite) == [line for line in messages(peer) if not line.startswith(left_out)]
+
+
+@pytest.mark.parametrize("algorithm", ["ap", "pa"])
+def test_an_average_goes_on_settling_after_the_last_mistake(tmp_path, algorithm):
+    data = [[{"a": 1.0}, {"a": 0.3, "b": 0.9}, {"b": 0.2, "c": 0.7}]], [["X", "Y", "X"]]
+    (log, ours), (_, theirs) = (trained(module, tmp_path / "m", algorithm, None, data) for module in (pycrfsuite, peer))
+    assert (len(log.iterations), log.iterations[20]["loss"]) == (100, 0)
+    assert_close(ours, theirs, 1e-4)
+    assert crf.train(data[0], labels=data[1], algorithm=algorithm).iterations == 30
 
 
 def test_hooks_and_a_holdout(tmp_path):
@@ -174,6 +238,37 @@ def test_the_estimator_answers_as_the_original(tmp_path):
     clone(ours).set_params(model_filename=str(tmp_path / "model")).fit(X, Y)
     for kind in (CRF, sklearn_peer.CRF):
         assert list(kind(model_filename=str(tmp_path / "model")).predict(X_TEST)) == list(ours.predict(X_TEST))
+
+
+def test_predictions_have_the_shapes_of_the_original():
+    ours, theirs = (kind(max_iterations=30).fit(X, Y) for kind in (CRF, sklearn_peer.CRF))
+    equal = [(xseq, yseq) for xseq, yseq in zip(X, Y, strict=True) if len(xseq) == 3]
+    for data in ([], [[]], [xseq for xseq, _ in equal], X_TEST):
+        assert ours.predict(data).tolist() == theirs.predict(data).tolist()
+        assert ours.predict_marginals(data).shape == theirs.predict_marginals(data).shape
+    assert (ours.predict([equal[0][0]]) == [equal[0][1]]).all()
+    assert ours.predict_marginals_single([]) == []
+    assert type(ours.predict_marginals_single(X[0])) is list
+
+
+def test_the_model_file_of_an_estimator():
+    assert CRF().modelfile.name is None
+    ours = CRF(max_iterations=5, trainer_cls=peer.Trainer).fit(X, Y)
+    path = ours.modelfile.name
+    assert sklearn_peer.CRF(model_filename=path).predict(X_TEST).tolist() == ours.predict(X_TEST).tolist()
+    assert pickle.loads(pickle.dumps(ours)).classes_ == ours.classes_
+    del ours
+    assert not os.path.exists(path)
+
+
+def test_a_verbose_estimator_prints_the_lines_of_the_original(capsys):
+    printed = []
+    for kind in (CRF, sklearn_peer.CRF):
+        kind(max_iterations=1, verbose=True).fit(X, Y, X_TEST, Y_TEST)
+        lines = capsys.readouterr().out.splitlines()
+        printed.append([re.sub(r"[\d.]+", "0", line).split() for line in lines if line.startswith(("Iter", "B-", "L"))])
+    assert printed[0] == [words for words in printed[1] if "terminated" not in words]
+    assert ["B-NP", "0", "0", "0", "0"] in printed[0]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,11 @@ def recipe_for(options: Mapping[str, Any], has_attributes: bool, layout: str) ->
     for flag, given, allowed in (("--l1", l1, algorithm in ("lbfgs", "rprop")), ("--l2", options.get("l2"), not rule)):
         if given and not allowed:
             raise OptionError(f"--algorithm {name} has no {flag} penalty; leave it out, or use lbfgs")
-    usual = Recipe()
+    usual, averaged = Recipe(), algorithm in ("ap", "pa")
+    stopping = usual.stopping._replace(tolerance=options.get("tolerance", usual.stopping.tolerance))
+    if rule:
+        # An average still makes mistakes after the weights have made their last, so no loss is low enough to end it.
+        stopping = Stopping(0, 1, -1.0 if averaged else 0.0)
     return Recipe(
         algorithm,
         all_states=layout == "all",
@@ -61,11 +65,9 @@ def recipe_for(options: Mapping[str, Any], has_attributes: bool, layout: str) ->
         max_iterations=options.get(
             "max_iterations", 30 if rule else 1000 if algorithm == "l2sgd" else usual.max_iterations
         ),
-        stopping=Stopping(0, 1)
-        if rule
-        else usual.stopping._replace(tolerance=options.get("tolerance", usual.stopping.tolerance)),
+        stopping=stopping,
         memories=options.get("memories"),
         rule=rule,
-        averaged=algorithm in ("ap", "pa"),
+        averaged=averaged,
         seed=options.get("seed", 0),
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manystream.compat.pycrfsuite.items import converted
+from manystream.compat.pycrfsuite.items import converted, decoded_labels
 from manystream.crf.data.items import Items
 from manystream.crf.formats import crfsuite
 from manystream.crf.loading import read_foreign, read_parameters
@@ -42,18 +42,22 @@ def _dump(info: ParsedDump) -> Iterator[str]:
         )
 
 
+class NotOpenError(ValueError, RuntimeError):
+    """python-crfsuite raises one or the other, depending on the method."""
+
+
 class Tagger:
     """Opens CRFsuite's models and manystream's. Unlike python-crfsuite's, it pickles."""
 
-    def __init__(self) -> None:
-        self._model: CRFModel | None = None
-        self._items: Items | None = None
-        self._marginals: np.ndarray | None = None
+    _model: CRFModel | None = None
+    _items: Items | None = None
+    _marginals: np.ndarray | None = None
 
     def open(self, name: FilePath) -> "closing[Tagger]":
-        os.stat(name)  # callers expect an OSError for a missing file
+        with open(name, "rb"):  # callers expect an OSError for a file that cannot be opened
+            pass
         try:
-            return self._use(read_parameters(name, ANY_BYTES)[0])
+            return self._use(read_parameters(os.fsdecode(name), ANY_BYTES)[0])
         except InputError as error:
             raise DataError(error) from None
 
@@ -70,19 +74,18 @@ class Tagger:
         return closing(self)
 
     def close(self) -> None:
-        self._model = None
+        self._model, self._items, self._marginals = None, None, None
 
     @property
     def _opened(self) -> CRFModel:
         if self._model is None:
-            raise RuntimeError("the tagger has no model; call open first")
+            raise NotOpenError("the tagger has no model; call open first")
         return self._model
 
     @property
     def _current(self) -> Any:
-        if self._items is None:
-            raise RuntimeError("the tagger has no sequence; call set or tag first")
-        return self._items
+        """Until `set` is called, the sequence is empty."""
+        return self._items or converted([])
 
     def _number_of(self, label: str) -> int:
         if label not in (labels := self._opened._parameters.labels):
@@ -93,26 +96,32 @@ class Tagger:
         return self._opened.labels
 
     def set(self, xseq: Iterable[Any]) -> None:
+        _ = self._opened
         self._items, self._marginals = converted(xseq), None
 
     def tag(self, xseq: Iterable[Any] | None = None) -> list[str]:
         if xseq is None:
             return self._opened.tag(self._current)
-        items: Any = converted(xseq)
+        items: Any = converted(xseq)  # kept in a local, so that threads may share the tagger for this call
         self._items, self._marginals = items, None
         return self._opened.tag(items)
 
     def probability(self, yseq: Sequence[str]) -> float:
-        for label in yseq:
+        model, labels = self._opened, decoded_labels(yseq)
+        if not self._current.length:
+            return 0.0
+        for label in labels:
             self._number_of(label)
-        return self._opened.probability(self._current, yseq)
+        return model.probability(self._current, labels)
 
     def marginal(self, y: str, pos: int) -> float:
         if self._marginals is None:
             self._marginals = self._opened.marginals(self._current)
+        if not len(self._marginals):
+            return 0.0
         if not 0 <= pos < len(self._marginals):
             raise ValueError(f"position {pos} is outside the sequence of {len(self._marginals)} tokens")
-        return self._marginals.item(pos, self._number_of(y))
+        return self._marginals.item(pos, self._number_of(*decoded_labels([y])))
 
     def info(self) -> ParsedDump:
         parameters, labels = self._opened._parameters, self.labels()

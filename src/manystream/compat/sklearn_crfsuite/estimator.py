@@ -1,6 +1,9 @@
+import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,10 +14,9 @@ from manystream.compat.pycrfsuite.items import converted
 from manystream.compat.pycrfsuite.tagger import ParsedDump
 from manystream.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from manystream.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
-from manystream.crf.loading import write_parameters
 from manystream.crf.model import CRFModel
 from manystream.runtime.errors import DataError
-from manystream.runtime.files import FilePath, check_writable
+from manystream.runtime.files import FilePath, check_writable, creating
 
 _NOT_FOR_THE_TRAINER = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
 _RENAMED = {
@@ -27,9 +29,8 @@ _MISSING: Any = object()
 Tokens = Iterable[Any]
 
 
-def _objects(lists: Iterable[list[Any]]) -> np.ndarray:
-    """One list for each sequence, even if all have the same length."""
-    return np.fromiter(lists, object)
+class ModelFileName(NamedTuple):
+    name: FilePath | None
 
 
 def _from_dump(pick: Callable[[ParsedDump], Any]) -> Any:
@@ -47,6 +48,8 @@ class CRF(BaseEstimator):
     training_log_: Any = None
     _tagger: Tagger | None = None
     _info: ParsedDump | None = None
+    _temporary: IO[bytes] | None = None
+    keep_tempfiles: bool
     algorithm: str | None
     verbose: bool
     model_filename: FilePath | None
@@ -88,25 +91,31 @@ class CRF(BaseEstimator):
                 if xseq is _MISSING or yseq is _MISSING:
                     raise DataError("X and y differ in length; give a list of labels for each sequence")
                 trainer.append(xseq, yseq, group)
-        parameters = trainer._fit(holdout=1)
-        if self.model_filename is not None:
-            write_parameters(parameters, self.model_filename, "crfsuite")
-        self.training_log_, self._tagger, self._info = trainer.logparser, Tagger(), None
-        self._tagger._use(parameters)
+        tagger = Tagger()
+        # The clones in a parallel search share `model_filename`, so each reads its model from a file of its own.
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "model.crfsuite")
+            trainer.train(path, holdout=-1 if X_dev is None else 1)
+            tagger.open(path)
+            if self.model_filename is not None:
+                with open(path, "rb") as trained, creating(self.model_filename) as file:
+                    shutil.copyfileobj(trained, file)
+        self.training_log_, self._tagger, self._info, self._temporary = trainer.logparser, tagger, None, None
         return self
 
     def predict(self, X: Iterable[Tokens]) -> np.ndarray:
-        return _objects(self._model.tag_many(self._converted(X)))
+        """Return an array of lists, or a two-dimensional array if all sequences have the same length."""
+        return np.array(self._model.tag_many(self._converted(X)), object)
 
     def predict_single(self, xseq: Tokens) -> list[str]:
         return self._model.tag(converted(xseq))  # type: ignore[arg-type]
 
     def predict_marginals(self, X: Iterable[Tokens]) -> np.ndarray:
         labels, found = self._model.labels, self._model.marginals_many(self._converted(X))
-        return _objects([dict(zip(labels, row, strict=True)) for row in rows.tolist()] for rows in found)
+        return np.array([[dict(zip(labels, row, strict=True)) for row in rows.tolist()] for rows in found], object)
 
     def predict_marginals_single(self, xseq: Tokens) -> list[dict[str, float]]:
-        return self.predict_marginals([xseq])[0]
+        return self.predict_marginals([xseq])[0].tolist()
 
     def score(self, X: Iterable[Tokens], y: Iterable[Sequence[str]]) -> float:
         """The share of tokens that get their label."""
@@ -118,6 +127,16 @@ class CRF(BaseEstimator):
             (tagger := Tagger()).open(self.model_filename)
             self._tagger = tagger
         return self._tagger
+
+    @property
+    def modelfile(self) -> ModelFileName:
+        """Name the model's file. Without `model_filename`, a temporary one is written on first use."""
+        if self.model_filename is not None or self._tagger is None:
+            return ModelFileName(self.model_filename)
+        if self._temporary is None:
+            self._temporary = tempfile.NamedTemporaryFile(suffix=".crfsuite", delete=not self.keep_tempfiles)  # noqa: SIM115
+            self._model.save(self._temporary.name, "crfsuite")
+        return ModelFileName(self._temporary.name)
 
     @property
     def classes_(self) -> list[str] | None:
@@ -143,4 +162,4 @@ class CRF(BaseEstimator):
         return self._tagger is not None or self.model_filename is not None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_info": None}
+        return super().__getstate__() | {"_info": None, "_temporary": None}

@@ -2,12 +2,31 @@ from typing import Any
 
 from manystream.compat.pycrfsuite import Trainer
 
-_SHOWN = {"time": ".2f", "loss": ".2f", "active_features": "", "avg_f1": ".3f", "item_accuracy_float": ".3f"}
+_SHOWN = {
+    "time": "time={:<5.2f}",
+    "loss": "loss={:<8.2f}",
+    "active_features": "active={:<5}",
+    "avg_precision": "precision={:.3f} ",
+    "avg_recall": "recall={:.3f} ",
+    "avg_f1": "F1={:.3f} ",
+    "item_accuracy_float": "Acc(item/seq)={:.3f}",
+    "instance_accuracy_float": "{:.3f} ",
+    "feature_norm": "feature_norm={:.2f}",
+}
 
 
 class LinePerIterationTrainer(Trainer):
+    """Prints a line for each iteration, and at the end the scores of each label on the development data."""
+
     def on_iteration(self, log: str, info: dict[str, Any]) -> None:
-        figures = (
-            f"{name.removesuffix('_float')}={info[name]:{form}}" for name, form in _SHOWN.items() if name in info
-        )
-        print(f"Iter {info['num']:<3}", *figures)
+        print(f"Iter {info['num']:<3}", *(form.format(info[name]) for name, form in _SHOWN.items() if name in info))
+
+    def on_optimization_end(self, log: str) -> None:
+        scores = (self.logparser.last_iteration or {}).get("scores")
+        if scores:
+            width = max(map(len, ["Label", *scores]))
+            print(f"{'Label':{width}}  Precision  Recall     F1  Support")
+            for label, score in sorted(scores.items()):
+                measures = f"{score.precision or 0:9.3f}  {score.recall or 0:6.3f}  {score.f1 or 0:5.3f}"
+                print(f"{label:{width}}  {measures}  {score.ref:7}")
+        super().on_optimization_end(log)

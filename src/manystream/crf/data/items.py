@@ -4,7 +4,6 @@ import math
 from array import array
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, chain
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,10 +42,10 @@ def _pairs(prefix: str, token: Any) -> Iterator[tuple[str, Any]]:
             name = prefix + _text(key)
             if isinstance(value, str | bytes):
                 yield f"{name}:{_text(value)}", 1.0
-            elif isinstance(value, Real | np.bool_):
-                yield name, value
-            elif isinstance(value, Mapping | list | set | np.ndarray):
+            elif isinstance(value, Mapping | list | set) or (isinstance(value, np.ndarray) and value.ndim):
                 yield from _pairs(f"{name}:", value)
+            elif hasattr(value, "__float__"):
+                yield name, value
             else:
                 raise ValueError(f"{name!r} has the value {value!r}; give a string or a number, or leave it out")
     elif hasattr(token, "__len__"):
@@ -57,7 +56,7 @@ def _pairs(prefix: str, token: Any) -> Iterator[tuple[str, Any]]:
         raise ValueError(f"a token is {token!r}; give a dict, or a list of attribute names")
 
 
-def _common(tokens: list[Any]) -> Items | None:
+def _common(tokens: list[Any], typecode: str) -> Items | None:
     """Lists of names, and dicts of strings and numbers, quickly. None for anything else, and for mistakes."""
     kinds = set(map(type, tokens))
     if kinds <= _NAME_LISTS:
@@ -81,24 +80,26 @@ def _common(tokens: list[Any]) -> Items | None:
         starts.append(len(names))
     text = as_bytes("\0".join([*names, ""]))
     return (
-        Items(text, starts, array("f", values))
+        Items(text, starts, array(typecode, values))
         if text.count(0) == len(names) and math.hypot(*values) <= MAX_VALUE
         else None
     )
 
 
-def items_of(sequence: Any, place: str = "sequence") -> Items:
+def items_of(sequence: Any, place: str = "sequence", typecode: str = "f") -> Items:
+    """Convert a sequence. Kernels take only values of the default `typecode`."""
     if isinstance(sequence, Items):
         return sequence
     if isinstance(sequence, Mapping) or not hasattr(sequence, "__iter__"):
         raise DataError(f"{place}: not a sequence; give a list with a dict or a list of attribute names for each token")
     tokens = list(sequence)
     try:
-        if items := _common(tokens):
+        if items := _common(tokens, typecode):
             return items
     except (TypeError, OverflowError, UnicodeError):
         pass
-    names, values, starts = [], array("f"), array("q", [0])
+    values: array[Any] = array(typecode)
+    names, starts = [], array("q", [0])
     for index, token in enumerate(tokens):
         try:
             for name, value in _pairs("", token):
@@ -108,7 +109,7 @@ def items_of(sequence: Any, place: str = "sequence") -> Items:
                     raise ValueError(f"{name!r} holds a NUL character; remove it")
                 names.append(as_bytes(name))
                 values.append(float(value))
-        except (ValueError, OverflowError) as error:
+        except (ValueError, OverflowError, TypeError) as error:
             raise DataError(f"{place}[{index}]: {error}") from None
         starts.append(len(names))
     return Items(b"\0".join([*names, b""]), starts, values)
