@@ -12,6 +12,17 @@ from manystream.runtime.devices import why_no_gpu
 
 TEMPLATE = ["U0:%x[0,0]", "U1:%x[-1,1]/%x[0,1]", "U2:%x[2,0]", "B"]
 EDGE_TEMPLATE = [*TEMPLATE, "B1:%x[0,1]"]
+CONLLU = """# sent_id = 1
+1-2\tdon't\t_\t_\t_\t_\t_\t_\t_\t_
+1\tdo\tdo\tAUX\tVB\t_\t0\troot\t_\t_
+2\tn't\tnot\tPART\tRB\t_\t1\tadvmod\t_\t_
+2.1\tgo\tgo\tVERB\t_\t_\t_\t_\t_\t_
+3\tNew York\tNew York\tPROPN\tNNP\t_\t1\tobj\t_\tSpaceAfter=No
+
+# sent_id = 2
+1\t#\t#\tSYM\tSYM\t_\t0\troot\t_\t_
+
+"""
 _WORDS = {
     "D": ["the", "a", "The"],
     "J": ["red", "old", "light", "well-fed"],
@@ -44,6 +55,14 @@ def as_dicts(sequences):
         [{"word": word, "tag": tag, "length": len(word) / 4, "first": i == 0} for i, (word, tag) in enumerate(sequence)]
         for sequence in sequences
     ]
+
+
+def attribute_text(sequences, labels):
+    def line(token, label):
+        texts = [f"{k}:{v}".replace(":", "\\:") if isinstance(v, str) else f"{k}:{v:g}" for k, v in token.items()]
+        return "\t".join([label, *texts]) + "\n"
+
+    return ["".join(map(line, sequence, own)) for sequence, own in zip(as_dicts(sequences), labels, strict=True)]
 
 
 def expand(line, sequence, at):

@@ -1,12 +1,16 @@
 """crf_learn and crf_test, beside files that CRF++ 0.59 made."""
 
+import os
 import re
+import select
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import ROOT, assert_one_error, run
 from tagging import assert_same_output, weights_of
 
-from manystream import crf
+from manystream import InputError, crf
 from manystream.compat import crfpp
 
 STORED = ROOT / "tests/crf/stored"
@@ -56,6 +60,46 @@ def test_crf_test_prints_crfpps_output(tmp_path):
     files = [str(STORED / "test.txt")] * 2
     crfpp.test(["-n", "3", "-v1", f"--model={STORED / 'crfpp.model'}", "-o", str(tmp_path / "out"), *files])
     assert_same_output((tmp_path / "out").read_text("utf-8"), (STORED / "crfpp.n3").read_text("utf-8") * 2)
+
+
+@pytest.mark.parametrize("flags", [[], ["-v2"]])
+def test_crf_test_takes_a_label_in_some_sentences_only(tmp_path, flags):
+    def tagged(text):
+        (tmp_path / "data").write_text(text, "utf-8")
+        crfpp.test([*flags, "-m", str(STORED / "crfpp.model"), "-o", str(tmp_path / "out"), str(tmp_path / "data")])
+        return (tmp_path / "out").read_text("utf-8")
+
+    sentences = ["the D B-NP\ncat N I-NP\n\n", "a  D\ndog\tN \n\n", "runs V B-VP note\n"]
+    assert_same_output(tagged("".join(sentences)), "".join(map(tagged, sentences)))
+    with pytest.raises(InputError, match="line 4: the number of columns is 1, and the model's templates read 2"):
+        tagged(sentences[0] + "dog\n")
+
+
+@pytest.mark.parametrize("command", ["crf_test", "crf tag"])
+def test_a_sentence_from_an_open_pipe_is_tagged_as_it_ends(tmp_path, monkeypatch, command):
+    model, pipe, (answers, output) = crf.load(STORED / "crfpp.model"), tmp_path / "pipe", os.pipe()
+    model.tag_file(STORED / "test.txt", tmp_path / "compiled")
+    os.mkfifo(pipe)
+    with open(output, "w") as stdout, open(answers, "rb", 0) as reader, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(sys, "stdout", stdout)
+        if command == "crf_test":
+            done = pool.submit(crfpp.test, ["-m", str(STORED / "crfpp.model"), str(pipe)])
+        else:
+            done = pool.submit(model.tag_file, pipe)
+        with open(os.open(pipe, os.O_RDWR), "wb", 0) as writer:
+            for word, before, ending in (("猫", "\ufeff\n", "\n"), ("dog", "", "\r\n")):
+                for byte in f"{before}{word} N{ending}{ending}".encode():
+                    assert not select.select([reader], [], [], 0.005)[0]
+                    writer.write(bytes([byte]))
+                assert select.select([reader], [], [], 60)[0]
+                assert reader.read(99).decode() == f"{word}\tN\t{model.tag([(word, 'N')])[0]}\n\n"
+        done.result()
+
+
+def test_crf_learn_takes_a_header_row_for_a_token(tmp_path):
+    (tmp_path / "data").write_text("word tag label\na D X\nb N Y\n")
+    learn(tmp_path / "model", data=tmp_path / "data")
+    assert crf.load(tmp_path / "model").labels == ["X", "Y", "label"]
 
 
 def test_text_in_any_encoding_passes_through(tmp_path):

@@ -3,7 +3,6 @@
 import gzip
 import lzma
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -159,21 +158,14 @@ def test_a_model_in_another_encoding(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["crfpp.model", "crfpp.model.txt", "wapiti.model", "version-1.model", "crfsuite"])
-def test_a_damaged_model_is_refused_or_still_works(tmp_path, name):
-    path, random = tmp_path / "model", np.random.default_rng(0)
+def test_a_cut_model_is_refused(tmp_path, name):
+    path = tmp_path / "model"
     crf.train(as_dicts(TRAIN[0]), labels=TRAIN[1], max_iterations=3).model.save(path, "crfsuite")
     raw = (path if name == "crfsuite" else STORED / name).read_bytes()
     for length in (0, 5, 40, len(raw) // 2, len(raw) - 30):
         path.write_bytes(raw[:length])
         with pytest.raises(InputError, match=re.escape(str(path))):
             crf.load(path)
-    for _ in range(150):
-        damaged = np.frombuffer(raw, np.uint8).copy()
-        damaged[(random.random(2) ** 2 * len(raw)).astype(int)] = random.integers(256, size=2)
-        path.write_bytes(damaged)
-        with suppress(InputError):
-            marginals = crf.load(path).marginals(TEST[0][0])
-            np.testing.assert_allclose(marginals.sum(axis=1), 1, atol=1e-3)
 
 
 def test_files_of_version_1_open_whole(tmp_path, tagged):

@@ -1,26 +1,17 @@
 import gzip
+import re
 
 import numpy as np
 import pytest
-from tagging import TEMPLATE, as_dicts, columns_text, corpus, weights_of
+from tagging import CONLLU, TEMPLATE, as_dicts, attribute_text, columns_text, corpus, weights_of
 
 from manystream import InputError, crf
+from manystream.crf import transforms
 from manystream.crf.data import files
 from manystream.crf.transforms import Transform, function_of
 
 DATA = corpus(40)
 TEXT = columns_text(*DATA)
-CONLLU = """# sent_id = 1
-1-2\tdon't\t_\t_\t_\t_\t_\t_\t_\t_
-1\tdo\tdo\tAUX\tVB\t_\t0\troot\t_\t_
-2\tn't\tnot\tPART\tRB\t_\t1\tadvmod\t_\t_
-2.1\tgo\tgo\tVERB\t_\t_\t_\t_\t_\t_
-3\tNew York\tNew York\tPROPN\tNNP\t_\t1\tobj\t_\tSpaceAfter=No
-
-# sent_id = 2
-1\t#\t#\tSYM\tSYM\t_\t0\troot\t_\t_
-
-"""
 
 
 @pytest.fixture
@@ -49,14 +40,6 @@ def train(tmp_path):
 def test_a_file_as_users_save_it_gives_the_model_of_python_lists(train, content, options):
     wanted = crf.train(DATA[0], labels=DATA[1], template=TEMPLATE, max_iterations=5)
     assert weights_of(train(content, template=TEMPLATE, **options).model) == weights_of(wanted.model)
-
-
-def attribute_text(sequences, labels):
-    def line(token, label):
-        texts = [f"{k}:{v}".replace(":", "\\:") if isinstance(v, str) else f"{k}:{v:g}" for k, v in token.items()]
-        return "\t".join([label, *texts]) + "\n"
-
-    return ["".join(map(line, sequence, own)) for sequence, own in zip(as_dicts(sequences), labels, strict=True)]
 
 
 def test_an_attribute_file_gives_the_model_of_dicts(train):
@@ -92,14 +75,86 @@ def test_a_file_of_many_blocks(train, tmp_path, monkeypatch, attributes):
         train(text + "O\tx:nan\n")
 
 
+ATTRIBUTES = "\n".join(attribute_text(*DATA))
+TINY = "a D X\nb N Y\n"
+
+
 @pytest.mark.parametrize(
-    "text", ["word tag chunk\n" + TEXT, "Title\n" + "\n".join(attribute_text(*DATA))], ids=range(2)
+    ("heading", "text"),
+    [("Wort Art Phrase\n", TEXT), ("My own corpus\n\n", TEXT), ("Title\n", ATTRIBUTES), ("Word POS Label\n", TINY)],
+    ids=range(4),
 )
-def test_a_heading_that_looks_like_a_token_gets_a_warning(train, capsys, text):
-    train(text.partition("\n")[2], verbose=True)
+def test_a_heading_that_looks_like_a_token_is_left_out(train, tmp_path, capsys, heading, text):
+    clean = train(text, verbose=True).model
+    wanted = clean.evaluate(tmp_path / "data.txt")
     assert "warning" not in capsys.readouterr().err
-    train(text, verbose=True)
-    assert "line 1: the label" in capsys.readouterr().err
+    assert weights_of(train(heading + text, verbose=True).model) == weights_of(clean)
+    assert "line 1: left out as a heading" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="line 1: left out as a heading"):
+        assert clean.evaluate(tmp_path / "data.txt") == wanted
+
+
+def test_a_first_token_with_a_rare_label_is_kept(train, tmp_path):
+    model = train("Oh U RARE\n" + TEXT + "Ah U SCARCE\n").model
+    assert "RARE" in model.labels
+    (tmp_path / "test.txt").write_text("Oh U RARE\n" + TEXT, "utf-8")
+    assert model.evaluate(tmp_path / "test.txt").tokens == 1 + sum(map(len, DATA[1]))
+
+
+def morphology(separator="\t"):
+    words = [[(word, f"Length={len(word) % 3}|Tag={tag in 'NV'}") for word, tag in sequence] for sequence in DATA[0]]
+    return "\n".join("".join(f"{word}{separator}{label}\n" for word, label in sequence) for sequence in words)
+
+
+def test_labels_that_look_like_attributes_are_labels(train):
+    assert weights_of(train(morphology()).model) == weights_of(train(morphology(" ")).model)
+    tiny = "cat\tNumber=Sing\nsleeps\tTense=Pres\n"
+    with pytest.raises(InputError, match="give --format columns if the label is the last field"):
+        train(tiny)
+    assert train(tiny, format="columns").model.labels == ["Number=Sing", "Tense=Pres"]
+
+
+def test_a_file_with_the_label_first_is_not_read_backwards(train):
+    text = "".join(f"{'XY'[n % 2]}\tword{n}\n" for n in range(30))
+    with pytest.raises(InputError, match="as if the label came first"):
+        train(text)
+    assert train(text, format="crfsuite").model.labels == ["X", "Y"]
+
+
+def test_words_with_spaces_between_tabs(train):
+    text = TEXT.replace(" ", "\t").replace("well-fed", "well fed")
+    assert weights_of(train(text).model) == weights_of(train(text, format="tsv").model)
+
+
+@pytest.mark.parametrize("comment", ["", "# generator = a parser\n"])
+def test_conllu_is_known_by_its_lines(train, comment):
+    text = comment + re.sub("(?m)^# sent_id.*\n", "", CONLLU)
+    assert weights_of(train(text).model) == weights_of(train(CONLLU).model)
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+def test_a_model_of_attributes_does_not_tag_columns(train, tmp_path, separator):
+    model = train(ATTRIBUTES).model
+    (tmp_path / "columns").write_text(TEXT.replace(" ", separator), "utf-8")
+    with pytest.raises(InputError, match="holds none of the model's attributes"):
+        model.tag_file(tmp_path / "columns", tmp_path / "out")
+    assert len(list(model.predict_file(tmp_path / "columns", format="crfsuite"))) == 40
+
+
+def test_a_sequence_past_the_limit(train, monkeypatch):
+    monkeypatch.setattr(files, "_LONGEST_SEQUENCE", 300_000)
+    with pytest.raises(InputError, match="a sequence has more than 300,000 characters"):
+        train("a O\n" * 200_000)
+
+
+def test_an_expression_that_backtracks_finishes_or_is_refused(monkeypatch):
+    def train(ending):
+        return crf.train([["a" * 60, "b"]], labels=[["X", "Y"]], template=[f'U0:%t[0,0,"{"a*" * 10}{ending}"]'])
+
+    monkeypatch.setattr(transforms, "_SECONDS_TO_MATCH", 0.1)
+    assert train("b").model.tag(["a" * 60, "aab"]) == ["X", "Y"]
+    with pytest.raises(InputError, match=r"a\*a\*.* takes over 0.1 s"):
+        train(r"\d")
 
 
 def test_conllu_keeps_its_form(train, tmp_path):
@@ -128,10 +183,10 @@ def test_conllu_keeps_its_form(train, tmp_path):
         ("a O\n", {"template": ["X:%x[0,0]"]}, "starts with U, B or"),
         ("a O\n", {"template": ["# nothing"]}, "has 0 templates"),
         ("O\ta=1\nO\tb=1\tc:NaN\n", {}, "line 2: an attribute has the value 'NaN'"),
-        ("O\tw=http://x\n", {}, r"line 1: .* write \\: for a colon"),
+        ("O\tw=http://x\n", {"format": "crfsuite"}, r"line 1: .* write \\: for a colon"),
         ("O\ta=1\n\n@weight:-1\nO\ta=1\n", {}, "line 3: not a weight"),
         (CONLLU.replace("\tadvmod", ""), {}, "line 4: a CoNLL-U line has"),
-        ("".join(f"O word{n}\n" for n in range(3000)), {}, "line 2049: more than 2,048 labels"),
+        ("".join(f"O word{n}\n" for n in range(3000)), {"format": "columns"}, "line 2049: more than 2,048 labels"),
         (b"a O\n\xff O\n", {}, "line 2: not valid utf-8"),
     ],
     ids=range(19),

@@ -113,6 +113,7 @@ def test(arguments: Sequence[str]) -> None:
         check_readable(path)
     check_outputs([None if flags.output == "-" else flags.output], [flags.model, *flags.files])
 
+    from manystream.compat.crfpp_reading import TaggingColumns
     from manystream.crf.loading import read_parameters
     from manystream.crf.model import MAX_NBEST, CRFModel
     from manystream.crf.output import Style
@@ -127,4 +128,4 @@ def test(arguments: Sequence[str]) -> None:
     model, style = CRFModel(parameters, threads=flags.thread or None), Style(max(0, flags.verbose), flags.nbest)
     with creating(flags.output) as file:
         for path in flags.files or ["-"]:
-            model._write_tagged(path, file, "columns", ANY_BYTES, False, style)
+            model._write_tagged(TaggingColumns(path, parameters.templates.columns), file, False, style)

@@ -5,21 +5,20 @@ from argparse import Namespace
 
 import numpy as np
 
-from manystream.crf.data.source import open_source
+from manystream.compat.crfpp_reading import TrainingColumns
 from manystream.crf.parameters import Parameters
 from manystream.crf.placement import choose_plan
 from manystream.crf.preparation import prepare
 from manystream.crf.recipe import Recipe
 from manystream.crf.run import Run, Step
 from manystream.crf.templates import Templates
-from manystream.runtime.files import ANY_BYTES
 
 _SAMPLE_TOKENS = 20_000
 
 
 def train(templates: Templates, data: str, recipe: Recipe, threads: int, flags: Namespace) -> Parameters:
     started = time.monotonic()
-    layout = prepare(open_source(data, None, "columns", ANY_BYTES, "upos", False), templates).lay_out(recipe)
+    layout = prepare(TrainingColumns(data), templates).lay_out(recipe)
     sequences, run = layout.sequences, Run(layout, recipe, choose_plan({}, layout, recipe, threads), threads)
     print(f"reading training data: \nDone!{time.monotonic() - started:.2f} s\n")
     print(f"Number of sentences: {sequences.size}\nNumber of features:  {layout.features}")

@@ -14,11 +14,11 @@ class HeldOut:
     """A gold label that the model lacks counts as a mistake, and `warning` names the first."""
 
     def __init__(self, source: Source, parameters: Parameters, threads: int) -> None:
-        block = read_labelled(source, parameters.attributes, add=False)
+        block = read_labelled(source, parameters.attributes, False, parameters.labels)
         self.sequences = Extractor(parameters.templates, parameters.attributes, parameters.edges, False, threads)(block)
         used, inverse = np.unique(block.labels, return_inverse=True)
         spelt = block.words.take(used).strings()
-        self.labels, self.warning = list(dict.fromkeys(parameters.labels + spelt)), ""
+        self.labels, self.warning = list(dict.fromkeys(parameters.labels + spelt)), block.warning
         numbers = {label: number for number, label in enumerate(self.labels)}
         self.gold = np.array([numbers[label] for label in spelt])[inverse]
         if len(unknown := np.flatnonzero(self.gold >= len(parameters.labels))):
@@ -27,7 +27,8 @@ class HeldOut:
                 raise InputError(
                     f"{cause}, nor most of the others; give data with the gold labels, spelt as in training"
                 )
-            self.warning = f"{cause}; tokens with such labels ({len(unknown):,}) count as wrong"
+            effect = f"{cause}; tokens with such labels ({len(unknown):,}) count as wrong"
+            self.warning = f"{block.warning}. {effect}" if block.warning else effect
 
     def score(self, decoder: Decoder) -> tuple[Evaluation, np.ndarray]:
         """Also returns the path."""

@@ -3,11 +3,13 @@
 import os
 import struct
 from dataclasses import replace
+from typing import IO
 
 from manystream.crf.formats import crfpp, crfsuite, wapiti
 from manystream.crf.parameters import VERSIONS, Parameters
 from manystream.crf.templates import Templates
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
+from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import ANY_BYTES, FilePath, check_encoding, check_readable, creating, reading
 from manystream.runtime.modelfile import ModelFile, is_model_file, kind_of, understanding
@@ -20,6 +22,7 @@ _READERS = {
 }
 _WRITERS = {"crfsuite": crfsuite.write, "crf++": crfpp.write_binary, "crf++-text": crfpp.write_text}
 _BYTE_ORDER_MARK = "\ufeff".encode()
+_PIECE_BYTES = 1 << 24
 
 
 def _start_of(path: FilePath) -> bytes:
@@ -46,7 +49,18 @@ def read_parameters(path: FilePath, encoding: str = "utf-8") -> tuple[Parameters
             return parameters, file.kind
     check_readable(path)
     with reading(path) as foreign:
-        return read_foreign(foreign.read().removeprefix(_BYTE_ORDER_MARK), os.fspath(path), encoding)
+        raw = _read_whole(foreign, os.fspath(path))
+    return read_foreign(raw, os.fspath(path), encoding)
+
+
+def _read_whole(file: IO[bytes], name: str) -> bytes:
+    """Read no more than the start of a file that is no model."""
+    pieces = [file.read(_PIECE_BYTES).removeprefix(_BYTE_ORDER_MARK)]
+    while pieces[0].startswith(tuple(_READERS)) and (piece := file.read(_PIECE_BYTES)):
+        pieces.append(piece)
+        if len(pieces) * _PIECE_BYTES > host_memory() / 4:
+            raise InputError(f"{name}: unpacked, it is over a quarter of the memory; give a smaller model")
+    return b"".join(pieces)
 
 
 def read_foreign(raw: bytes, name: str, encoding: str) -> tuple[Parameters, str]:

@@ -124,7 +124,7 @@ class CRFModel:
         check_outputs([None if output == "-" else output], [path])
         style = Style(2 if all_marginals else int(marginals), nbest or 0)
         with creating(output) as file:
-            self._write_tagged(path, file, format, encoding, constrain, style)
+            self._write_tagged(self._source(path, None, format, encoding, as_it_arrives=True), file, constrain, style)
 
     def predict_file(
         self, path: FilePath, *, format: Format = "auto", encoding: str = "utf-8", constrain: bool = False,
@@ -163,8 +163,11 @@ class CRFModel:
         parameters = self._parameters
         return Extractor(parameters.templates, parameters.attributes, parameters.edges, False, self._threads)
 
-    def _source(self, data: Data, labels: Any = None, form: str = "auto", encoding: str = "utf-8") -> Source:
-        return open_source(data, labels, form, encoding, self._parameters.label_column, not self._parameters.templates)
+    def _source(
+        self, data: Data, labels: Any = None, form: str = "auto", encoding: str = "utf-8", as_it_arrives: bool = False
+    ) -> Source:
+        label_column, attributes = self._parameters.label_column, not self._parameters.templates
+        return open_source(data, labels, form, encoding, label_column, attributes, as_it_arrives)
 
     def _decoded(
         self, source: Source, constrain: bool, marginals: bool = False, nbest: int = 0
@@ -173,12 +176,11 @@ class CRFModel:
         for block in source.blocks(self._parameters.attributes, False, labelled=False):
             yield block, decoder.decode(extract(block), marginals, nbest)
 
-    def _write_tagged(
-        self, path: FilePath, file: IO[bytes], form: str, encoding: str, constrain: bool, style: Style
-    ) -> None:
-        source = self._source(path, None, form, encoding)
+    def _write_tagged(self, source: Source, file: IO[bytes], constrain: bool, style: Style) -> None:
         for block, decoded in self._decoded(source, constrain, style.detail > 0, style.nbest):
             file.writelines(render(block, decoded, self._parameters.labels, style))
+            if source.is_live:
+                file.flush()
 
     def _each(self, sequences: Iterable[Any], pick: Any, blank: Any, constrain: bool, **wanted: Any) -> list[Any]:
         """pick(decoded, index, tokens) for each sequence, and blank() for an empty one."""

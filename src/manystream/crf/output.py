@@ -26,11 +26,11 @@ def render(block: Block, decoded: Decoded, labels: list[str], style: Style) -> I
         yield as_bytes(block.rewrite([labels[label] for label in decoded.path.tolist()]))
     else:
         words = block.words.ids(labels, add=True)[decoded.path]
-        yield fields.join(block.words, np.column_stack([block.cells, words]), block.starts).data
+        yield fields.join(block.words, np.column_stack([block.printed, words]), block.starts).data
 
 
 def _with_probabilities(block: Block, decoded: Decoded, labels: list[str], style: Style) -> Iterator[str]:
-    rows = as_text(fields.join(block.words, block.cells, np.array([0, len(block.cells)])).tobytes()).split("\n")
+    rows = as_text(fields.join(block.words, block.printed, np.array([0, len(block.cells)])).tobytes()).split("\n")
     every_label = "".join(f"\t{label.replace('%', '%%')}/%.6f" for label in labels)
     for index, (first, last) in enumerate(pairwise(block.starts.tolist())):
         marginals = decoded.marginals[first:last]

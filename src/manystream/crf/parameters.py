@@ -10,8 +10,10 @@ from manystream.crf.options import MAX_LABELS
 from manystream.crf.templates import Templates
 from manystream.kernels.native.launch import zeros
 from manystream.kernels.sparse import Table, starts_of
-from manystream.kernels.strings.lexicon import Lexicon
+from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.optim.base import vector_length
+from manystream.runtime.devices import host_memory
+from manystream.runtime.errors import DeviceError
 from manystream.runtime.modelfile import ModelFile
 
 MODEL, CHECKPOINT = "crf", "crf-checkpoint"
@@ -62,6 +64,24 @@ def places_in(table: Table, attributes: np.ndarray, labels: np.ndarray) -> np.nd
     return places
 
 
+def check_size(labels: int, edges: int) -> None:
+    """Refuse before allocating, since a small file can ask for matrices of transitions that no memory holds."""
+    if not 0 < labels <= MAX_LABELS:
+        raise ValueError(f"{labels:,} labels, where the limit is {MAX_LABELS:,}")
+    if (needed := 4 * edges * labels**2) > host_memory():
+        raise DeviceError(
+            f"{edges:,} matrices of transitions between {labels:,} labels need {needed / 1e9:.1f} GB, which is too "
+            "much; use fewer labels, or fewer B templates that read the input"
+        )
+
+
+def _check_offsets(offsets: np.ndarray, values: np.ndarray, value_kinds: str) -> None:
+    if (offsets.ndim, values.ndim, offsets.dtype.kind) != (1, 1, "i") or values.dtype.kind not in value_kinds:
+        raise ValueError("an array has the wrong shape or type")
+    if offsets[0] != 0 or offsets[-1] != len(values) or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError("its offsets are out of order")
+
+
 @dataclass
 class Parameters:
     """`weights` holds those of `table`, then a matrix of transitions for each of `edges`, and then zeros."""
@@ -79,8 +99,7 @@ class Parameters:
     def blank(
         cls, labels: list[str], templates: Templates | None, attributes: Lexicon, edges: Lexicon, table: Table
     ) -> "Parameters":
-        if not 0 < len(labels) <= MAX_LABELS:
-            raise ValueError(f"{len(labels):,} labels, where the limit is {MAX_LABELS:,}")
+        check_size(len(labels), len(edges))
         return cls(
             labels,
             templates,
@@ -155,24 +174,21 @@ class Parameters:
     @classmethod
     def from_file(cls, file: ModelFile) -> "Parameters":
         header, arrays = file.header, file.arrays
+        _check_offsets(arrays["pair_starts"], arrays["pair_labels"], "i")
+        for name in ("attributes", "edges"):
+            _check_offsets(arrays[f"{name}.bounds"], arrays[f"{name}.letters"], "u")
         attributes, edges = (
             Lexicon(arrays[f"{name}.letters"], arrays[f"{name}.bounds"]) for name in ("attributes", "edges")
         )
         labels, templates = list(header["labels"]), header["templates"]
         starts, pair_labels = arrays["pair_starts"].astype(np.int64), arrays["pair_labels"].astype(np.int32)
         table = Table(len(labels), 1, len(attributes) + 1 - len(starts), starts, pair_labels)
-        for bounds, values in (
-            (starts, pair_labels),
-            *((arrays[f"{n}.bounds"], arrays[f"{n}.letters"]) for n in ("attributes", "edges")),
-        ):
-            if (bounds.ndim, values.ndim, bounds[0], bounds[-1]) != (1, 1, 0, len(values)) or (
-                np.diff(bounds) < 0
-            ).any():
-                raise ValueError("its offsets are out of order")
         if table.full < 0 or arrays["weights"].shape != (table.size + len(edges) * len(labels) ** 2,):
             raise ValueError("its sizes disagree")
         if ((pair_labels < 0) | (pair_labels >= len(labels))).any() or header["label_column"] not in CONLLU_COLUMNS:
             raise ValueError("a label is out of range")
+        if (np.diff(pair_owners(table) * len(labels) + pair_labels) <= 0).any():
+            raise ValueError("its pairs are out of order")
         if templates is not None:
             templates = Templates.parse(enumerate(templates["lines"], 1), "the model's templates", templates["dialect"])
         made = cls.blank(labels, templates, attributes, edges, table)
@@ -181,7 +197,7 @@ class Parameters:
 
     def check(self) -> None:
         """Raises ValueError for contents that no training gives."""
-        if len(set(self.labels)) < len(self.labels) or "\0" in "".join(self.labels):
+        if len(set(self.labels)) < len(self.labels) or b"\0" in as_bytes("".join(self.labels)):
             raise ValueError("its labels are damaged")
         if not (self.attributes.letters.all() and self.edges.letters.all()):
             raise ValueError("an attribute holds a NUL")

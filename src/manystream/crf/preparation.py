@@ -20,7 +20,6 @@ from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import FilePath, display_name, filled_lines
 
 _MOSTLY = 0.95
-_ENOUGH_TO_JUDGE = 50  # tokens
 
 
 @dataclass
@@ -57,13 +56,6 @@ def _numbered_labels(block: Block, known: list[str]) -> tuple[list[str], np.ndar
     numbers, index = np.zeros(len(block.words), np.int32), {label: number for number, label in enumerate(labels)}
     numbers[used] = [index[label] for label in spelt]
     return labels, numbers[block.labels]
-
-
-def _title_warning(block: Block, gold: np.ndarray, labels: list[str]) -> str:
-    """A title or a header row can have the form of a token."""
-    if np.count_nonzero(gold == gold[0]) > 1 or len(gold) < _ENOUGH_TO_JUDGE:
-        return ""
-    return f"{block.place(0)}: the label {labels[gold[0]][:40]!r} occurs only here; remove the line if it is a heading"
 
 
 def _built_in_for(block: Block, source: Source) -> Templates:
@@ -111,10 +103,11 @@ def prepare(
         if start
         else (Lexicon(), Lexicon())
     )
-    block = read_labelled(source, attributes, add=True)
-    labels, gold = _numbered_labels(block, start.labels if start else [])
+    known_labels = start.labels if start else []
+    block = read_labelled(source, attributes, True, known_labels)
+    labels, gold = _numbered_labels(block, known_labels)
     if block.tokens is None:
         templates = templates or _built_in_for(block, source)
     sequences = Extractor(templates, attributes, edges, True, 1)(block)
     sequences = sequences._replace(gold=gold, weights=_sequence_weights(block, source, weights))
-    return Prepared(sequences, labels, templates, attributes, edges, start, _title_warning(block, gold, labels))
+    return Prepared(sequences, labels, templates, attributes, edges, start, block.warning)

@@ -14,6 +14,8 @@ _MACRO = re.compile(
     r"%(?P<command>[xXtTmMf])\[(?P<absolute>@?)\s*(?P<offset>[-+]?[0-9]{1,9}),\s*(?P<column>[0-9]{1,9})"
     r'(?:,"(?P<expression>(?:\\.|[^"\\])*)"|,(?P<name>\w+))?\]'
 )
+_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for bytes
+_DIALECTS = ("crf++", "wapiti", "observations")
 _WAPITI_ONLY = re.compile(r"^[ub*]|%[XtTmM]\[|%.\[@")
 
 
@@ -49,6 +51,8 @@ class Templates:
             dialect = "wapiti" if any(_WAPITI_ONLY.search(line.partition("#")[0]) for _, line in lines) else "crf++"
             if dialect == "wapiti":
                 lines = [(n, line[0].lower() + line[1:].partition("#")[0].rstrip()) for n, line in lines]
+        if dialect not in _DIALECTS:
+            raise InputError(f"{name}: their syntax, {dialect!r}, is unknown; give a whole model")
         if not (dialect == "observations" or 0 < len(lines) <= MAX_TEMPLATES):
             raise InputError(f"{name}: has {len(lines):,} templates; give 1 to {MAX_TEMPLATES:,}, such as U01:%x[0,0]")
         kinds = [(line[:1].lower(), _parse(line, f"{name}, line {number}")) for number, line in lines]
@@ -97,6 +101,8 @@ class Templates:
 def _parse(line: str, place: str) -> Template:
     if line[:1] not in tuple("UuBb*"):
         raise InputError(f"{place}: a template starts with U, B or *; start a comment with #")
+    if _NOT_TEXT.search(line):
+        raise InputError(f"{place}: holds a NUL or half of a character; remove it")
     macros, at = [], 0
     while (start := line.find("%", at)) >= 0:
         try:

@@ -5,11 +5,13 @@ import string
 from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from manystream.kernels.strings.lexicon import as_bytes, as_text
+from manystream.runtime.errors import InputError
 
 FUNCTIONS = "lower, shape, prefixN or suffixN"
+_SECONDS_TO_MATCH = 1.0
 _CLASSES = {
     "a": string.ascii_letters,
     "d": string.digits,
@@ -34,14 +36,16 @@ def _atom(text: bytes) -> bytes:
     return b"." if text == b"." else re.escape(text[-1:])
 
 
-def _regular_expression(wapiti: bytes) -> re.Pattern[bytes]:
+def _regular_expression(wapiti: bytes) -> Any:
     """Wapiti's work on bytes, have no groups, sets or +, and their * takes as little as it can."""
+    import regex  # unlike re, it can give up on a match that backtracks without end
+
     anchored = wapiti.startswith(b"^")
     atoms = re.findall(rb"(\\.|.)([*?]?)", wapiti[anchored:], re.DOTALL)
     parts = [_atom(atom) + {b"*": b"*?"}.get(repeat, repeat) for atom, repeat in atoms]
     if atoms[-1:] == [(b"$", b"")]:
         parts[-1] = rb"\Z"
-    return re.compile(b"^" * anchored + b"".join(parts), re.DOTALL)
+    return regex.compile(b"^" * anchored + b"".join(parts), regex.DOTALL)
 
 
 def _shape(word: str) -> str:
@@ -65,13 +69,19 @@ def function_of(transform: Transform) -> Callable[[str], str]:
     command = transform.command.lower()
     if command == "f":
         return _named(transform.argument)
+    if command == "x":
+        return lambda word: as_text(as_bytes(word).lower())
     search = _regular_expression(as_bytes(transform.argument)).search
 
     def apply(word: str) -> str:
-        result = as_bytes(word)
-        if command != "x":
-            match = search(result)
-            result = (b"true" if match else b"false") if command == "t" else match[0] if match else b""
+        try:
+            match = search(as_bytes(word), timeout=_SECONDS_TO_MATCH)
+        except TimeoutError:
+            raise InputError(
+                f'the template\'s expression "{transform.argument[:60]}" takes over {_SECONDS_TO_MATCH:g} s on the '
+                f"token {word[:40]!r}; write it with fewer * and ?"
+            ) from None
+        result = (b"true" if match else b"false") if command == "t" else match[0] if match else b""
         return as_text(result if transform.command.islower() else result.lower())
 
     return apply

@@ -23,10 +23,17 @@ class Block:
     tokens: Rows | None = None
     weights: np.ndarray | None = None
     rewrite: Callable[[list[str]], str] | None = None  # the block's own text, with these labels filled in
+    whole_lines: np.ndarray | None = None  # in `words`, where some lines have more columns than `cells` holds
+    warning: str = ""
 
     @property
     def count(self) -> int:
         return len(self.starts) - 1
+
+    @property
+    def printed(self) -> np.ndarray:
+        """[token, column]: the words that tagged output repeats."""
+        return self.cells if self.whole_lines is None else self.whole_lines[:, None]
 
     @property
     def labels(self) -> np.ndarray:

@@ -48,6 +48,7 @@ class MemorySource:
     """`attributes` says whether tokens are attributes or columns. If None, only strings and tuples are columns."""
 
     name, format = "data", "Python objects"
+    is_live = False
 
     def __init__(self, data: Iterable[Any], labels: Iterable[Any] | None, attributes: bool | None) -> None:
         self._data, self._labels = list(data), None if labels is None else list(labels)

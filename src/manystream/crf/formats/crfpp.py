@@ -9,7 +9,7 @@ import numpy as np
 
 from manystream.crf.parameters import Parameters, pair_owners
 from manystream.crf.templates import Templates
-from manystream.kernels.sparse import Table
+from manystream.kernels.sparse import Table, starts_of
 from manystream.kernels.strings import trie
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes, as_text
 from manystream.runtime.errors import OptionError
@@ -25,9 +25,13 @@ def _assemble(
 ) -> Parameters:
     size, order = len(labels), np.argsort(ids)
     templates = Templates.parse(enumerate(map(as_text, lines), 1), "the model's templates", "crf++")
-    is_bigram = strings.letters[strings.bounds[order]] == ord("B")
+    kinds = strings.letters[strings.bounds[order]]
+    if not (np.diff(strings.bounds).all() and np.isin(kinds, list(b"UB")).all()):
+        raise ValueError("a string starts with neither U nor B")
+    is_bigram = kinds == ord("B")
     states, steps = order[~is_bigram], order[is_bigram]
-    if not size or (len(states) + len(steps) * size) * size != len(weights) or (ids % size).any():
+    starts = starts_of(np.where(is_bigram, size * size, size))
+    if not size or starts[-1] != len(weights) or (ids[order] != starts[:-1]).any():
         raise ValueError("its weights do not match its strings")
     table, rows = Table.dense(size, 1, len(states)), weights.reshape(-1, size)
     made = Parameters.blank(list(map(as_text, labels)), templates, strings.take(states), strings.take(steps), table)

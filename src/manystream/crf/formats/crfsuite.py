@@ -8,7 +8,7 @@ import numpy as np
 
 from manystream.crf.features import PLAIN_TRANSITIONS, fixed_context
 from manystream.crf.formats import cqdb
-from manystream.crf.parameters import Entries, Parameters
+from manystream.crf.parameters import Entries, Parameters, check_size
 from manystream.kernels.sparse import starts_of
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.runtime.errors import OptionError
@@ -23,12 +23,15 @@ _FEATURE = np.dtype([("type", "<u4"), ("source", "<u4"), ("target", "<u4"), ("we
 
 
 def read(raw: bytes) -> Parameters:
-    _, size, *_, features_at, labels_at, attributes_at, _, _ = HEADER.unpack_from(raw)
+    _, size, *_, label_count, attribute_count, features_at, labels_at, attributes_at, _, _ = HEADER.unpack_from(raw)
     if size > len(raw):
         raise ValueError(f"{len(raw):,} bytes, where its header says {size:,}")
     features = np.frombuffer(raw, _FEATURE, _CHUNK.unpack_from(raw, features_at)[2], features_at + _CHUNK.size)
     labels, attributes = cqdb.read(raw, labels_at).strings(), cqdb.read(raw, attributes_at)
     states, steps = features[features["type"] == 0], features[features["type"] == 1]
+    if (len(labels), len(attributes), len(states) + len(steps)) != (label_count, attribute_count, len(features)):
+        raise ValueError("its counts disagree")
+    check_size(len(labels), 1)
     keys = states["source"].astype(np.int64) << 32 | states["target"]
     if (
         (states["source"] >= len(attributes)).any()

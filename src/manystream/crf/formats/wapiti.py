@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from manystream.crf.parameters import Entries, Parameters
+from manystream.crf.parameters import Entries, Parameters, check_size
 from manystream.crf.templates import Templates
 from manystream.kernels.sparse import starts_of
 from manystream.kernels.strings.lexicon import Lexicon, as_text
@@ -39,6 +39,8 @@ def read(raw: bytes) -> Parameters:
     weights = [line.split(b"=") for line in islice(lines, count) if line]
     if len(weights) < count or (count and not raw.endswith(b"\n")):
         raise ValueError("some weights are missing")
+    if any(line.strip() for line in lines):
+        raise ValueError("it has more weights than its first line says")
     places = np.array([int(place) for place, _ in weights], np.int64)
     values = np.array([float.fromhex(value.decode("latin-1")) for _, value in weights])
 
@@ -51,6 +53,7 @@ def read(raw: bytes) -> Parameters:
     cells = places - starts[owners]
     is_state = cells < row_sizes[owners]
     edges, edge_of = np.unique(owners[~is_state], return_inverse=True)
+    check_size(size, len(edges))
     transitions = np.zeros((len(edges), size, size), np.float32)
     transitions[edge_of, *np.divmod((cells - row_sizes[owners])[~is_state], size)] = values[~is_state]
     strings, entries = Lexicon.of(observations), Entries(owners[is_state], cells[is_state], values[is_state])

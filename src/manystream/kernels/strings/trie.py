@@ -13,6 +13,7 @@ from manystream.kernels.strings.lexicon import Lexicon
 
 _CODES = 257
 _LONGEST_KEY = 1 << 20
+_LETTERS_PER_CELL = 256  # keys that share long prefixes could otherwise spell out the square of the trie's size
 
 
 @Kernel
@@ -20,6 +21,7 @@ def _climb(
     part: int, parts: int, count: int, leaves: Ints, cells: Ints, owners: Ints, size: int, bounds: Words, letters: Bytes
 ) -> None:
     """From each leaf to the root. With no `letters`, leaves each key's length in `bounds`, or −1 if it has no root."""
+    letters_left = _LETTERS_PER_CELL * size
     for key in range(count):
         length, cell = 0, owners[leaves[key]]
         while cell > 0 and length < min(size, _LONGEST_KEY):
@@ -27,7 +29,8 @@ def _climb(
             if address_of(letters):
                 letters[bounds[key + 1] - length] = cell - cells[2 * cell + 1] - 1
             cell = owners[cells[2 * cell + 1]]
-        if cell != 0:
+        letters_left -= length
+        if cell != 0 or letters_left < 0:
             bounds[key] = -1
             return
         if not address_of(letters):
