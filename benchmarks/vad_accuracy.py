@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from manystream import vad
 from manystream.vad.evaluation import compare
-from manystream.vad.labels import is_speech_at, read_labels
+from manystream.vad.labels.formats import read_labels
+from manystream.vad.labels.references import is_speech_at
 from manystream.vad.options import MethodName
 from manystream.vad.smoothing import Smoother
 

@@ -21,6 +21,28 @@ def utterance(seconds, seed):
     return 0.1 * out
 
 
+def encode(path, samples, codec, form, rate=RATE, video_seconds=0, times=lambda seconds: seconds, **options):
+    """Write one channel with FFmpeg's encoders. `times` moves each packet, as a recorder's pauses do."""
+    import av
+
+    with av.open(str(path), "w", form, container_options=options) as output:
+        sound = output.add_stream(codec, rate, layout="mono")
+        packets = []
+        if video_seconds:
+            video = output.add_stream("mpeg4", 2, width=16, height=16)
+            picture = np.zeros((16, 16, 3), np.uint8)
+            for _ in range(2 * video_seconds):
+                packets += video.encode(av.VideoFrame.from_ndarray(picture))
+            packets += video.encode(None)
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "flt", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        for packet in [*sound.encode(frame), *sound.encode(None)]:
+            packet.pts = packet.dts = round(times(packet.pts * packet.time_base) / packet.time_base)
+            packets.append(packet)
+        output.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return path
+
+
 def recording(spans=SPANS, seconds=6.0, noise=1e-3, seed=0):
     x = np.random.default_rng(seed).normal(0, noise, round(seconds * RATE))
     for number, (start, end) in enumerate(spans):

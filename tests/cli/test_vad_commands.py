@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -8,6 +9,9 @@ import pytest
 from PIL import Image
 from speaking import RATE, SPANS, recording
 from support import COMMAND, DATA, ENVIRONMENT, assert_one_error, needs_data, results, run
+from typer.testing import CliRunner
+
+from manystream.cli.vad import app
 
 soundfile = pytest.importorskip("soundfile")
 
@@ -41,6 +45,25 @@ def test_a_bad_file_does_not_stop_a_folder(folder):
     assert "bad.mp3: the file is empty" in done.stderr
     assert [line.split()[:2] for line in done.stdout.splitlines()] == [["SPEAKER", "$a$"]] * 2
     assert len(list((folder / "pieces").iterdir())) == 2
+
+
+def test_missing_files_and_names_that_are_not_utf_8(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    os.rename("$a$.wav", name := os.fsdecode(b"caf\xe9.wav"))
+    done = CliRunner().invoke(app, ["missing.wav", name, "--json", "--cut", "pieces", "--plot", "p.svg"])
+    assert (done.exit_code, done.stderr) == (1, "error: missing.wav: no such file; give the path of a file\n")
+    assert [found["recording"] for found in json.loads(done.stdout)["recordings"]] == ["caf\\xe9"]
+
+
+@pytest.mark.parametrize("name", ["all.rttm", "all.csv", "all.txt", "all.json", "segments"])
+def test_eval_reads_what_was_found_and_goes_on_past_a_bad_file(folder, monkeypatch, name):
+    monkeypatch.chdir(folder)
+    soundfile.write("silent.wav", np.zeros(RATE), RATE)
+    assert CliRunner().invoke(app, [".", "-o", name]).exit_code == 0
+    (folder / "bad.wav").write_text("not audio")
+    done = CliRunner().invoke(app, ["eval", ".", name, "--json"])
+    assert (done.exit_code, done.stderr.split(":")[:2]) == (1, ["error", " bad.wav"])
+    assert (json.loads(done.stdout)["f1"], json.loads(done.stdout)["audio_seconds"]) == (1, 7)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from scipy import linalg, signal
 from speaking import RATE, SPANS, recording
 
 from manystream import InputError, vad
+from manystream.runtime.modelfile import ModelFile
+from manystream.vad.channels import Mixer
 from manystream.vad.framing import FRAME_SECONDS
 from manystream.vad.methods import cepstral, network
 from manystream.vad.options import MethodName
@@ -74,6 +76,40 @@ def test_bytes_cut_anywhere():
         was_speaking.append(stream.is_speaking)
     assert segments + stream.finish() == vad.detect(np.frombuffer(raw, "<i2"), RATE).segments
     assert [was_speaking[tenth] for tenth in (5, 18, 30, 45)] == [False, True, False, True]
+
+
+@pytest.mark.parametrize("signs", [(1, -1), (1, -0.8), (0, 1, -1), (1, -1, -1, 1)])
+def test_channels_that_cancel(signs):
+    x = recording(noise=0)[:, None] * signs + np.random.default_rng(0).normal(0.1, 1e-3, (6 * RATE, len(signs)))
+    assert_found(vad.detect(x, RATE))
+
+
+def test_channels_that_cancel_for_a_while_are_mixed_alike_in_any_chunks():
+    x = recording()
+    stereo = np.column_stack([x, np.where(np.arange(len(x)) < 3 * RATE, -x, x)])
+    whole, mixer = Mixer(RATE, None).push(stereo), Mixer(RATE, None)
+    bounds = np.sort(np.random.default_rng(0).integers(0, len(x), 200))
+    np.testing.assert_array_equal(np.concatenate([mixer.push(part) for part in np.split(stereo, bounds)]), whole)
+    np.testing.assert_allclose(np.abs(whole[RATE : 3 * RATE]), np.abs(x[RATE : 3 * RATE]), atol=1e-7)
+    np.testing.assert_array_equal(whole[round(3.2 * RATE) :], x[round(3.2 * RATE) :])
+
+
+def test_unrelated_channels_are_averaged():
+    stereo = np.column_stack([recording(), recording([(2, 4)], seed=5)])
+    np.testing.assert_allclose(Mixer(RATE, None).push(stereo), stereo.mean(axis=1), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda w: None, np.transpose, np.ravel, lambda w: w[:-1], lambda w: w.astype(int), lambda w: w * np.float64(1e60)],
+)
+def test_a_model_with_a_missing_or_misshapen_array_is_refused(tmp_path, change):
+    arrays = network.load(network.BUILT_IN)
+    if (changed := change(arrays.pop("input.weights"))) is not None:
+        arrays["input.weights"] = changed
+    ModelFile("vad", 1, {"summary": {}}, arrays).save(tmp_path / "m")
+    with pytest.raises(InputError, match=r"input\.weights"):
+        vad.Stream(RATE, model=tmp_path / "m")
 
 
 def test_the_hmm_goes_a_stretch_at_a_time(monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -21,8 +22,9 @@ from manystream.cli.shared import (
     report,
     with_options,
 )
+from manystream.runtime.batches import ErrorPrinter, skipping_bad_file
 from manystream.runtime.devices import pick_device, pick_threads
-from manystream.runtime.errors import InputError, OptionError
+from manystream.runtime.errors import OptionError
 from manystream.runtime.files import check_outputs, write_lines
 from manystream.runtime.plots import check_plot
 from manystream.vad import options
@@ -35,7 +37,7 @@ class _DetectsByDefault(TyperGroup):
 
 
 app = command_group("Find the speech in audio. `vad AUDIO` is short for `vad detect AUDIO`.", cls=_DetectsByDefault)
-_AUDIO_HELP = "WAV, FLAC, Ogg or MP3, or a folder of them."
+_AUDIO_HELP = "WAV, FLAC, Ogg, MP3, M4A, AAC or video, or a folder of them."
 Audio = Annotated[str, typer.Argument(help=_AUDIO_HELP, metavar="AUDIO")]
 Labels = Annotated[
     str | None,
@@ -69,36 +71,37 @@ def detect(
     **flags: Any,
 ) -> None:
     """Print the start and end of each stretch of speech, in seconds. A bad file does not stop the others."""
+    from manystream.vad import cutting
     from manystream.vad import output as writer
-    from manystream.vad.audio import recordings
+    from manystream.vad.recordings import is_audio_name, recordings
 
     _require_host(device)
-    files, is_joined, output = (
-        recordings(audio),
-        bool(cut and writer.is_audio_name(cut)),
-        None if output == "-" else output,
-    )
+    on_error = ErrorPrinter()
+    files = recordings(audio, on_error)
+    is_joined = bool(cut and is_audio_name(cut))
+    output = None if output == "-" else output
     chosen = "json" if as_json and not output else form or writer.format_for(output, len(files))
     if len(files) > 1 and (plot or is_joined or chosen == "audacity"):
         raise OptionError("--plot, Audacity labels and --cut into one file take one recording; give one at a time")
-    if "-" in audio and (plot or cut):
-        raise OptionError("--plot and --cut read the audio twice; give a file, not standard input")
+    if (plot or cut) and any(path == "-" or Path(path).is_fifo() for path in files.values()):
+        raise OptionError("--plot and --cut read the audio twice; give a file, not standard input or a pipe")
+    writer.check_names(files, chosen)
+    if cut:
+        cutting.check_target(cut)
     if plot:
         check_plot(plot)
     check_outputs([output, plot, cut if is_joined else None], [*files.values(), flags["model"]])
     vad.Stream(16_000, **flags)  # a bad option or model is one error, not one for each file
 
     def work(name: str) -> Any:
-        try:
+        with skipping_bad_file(on_error):
             found = vad.detect(files[name], scores=bool(plot), **flags)
-        except InputError as error:
-            print(f"error: {error}\n", end="", file=sys.stderr)
-            return None
-        if cut:
-            writer.cut(name, files[name], found, cut)
-        if plot:
-            writer.draw(name, files[name], found, flags["channel"], plot)
-        return found
+            if cut:
+                cutting.cut(name, files[name], found.segments, cut)
+            if plot:
+                writer.draw(name, files[name], found, flags["channel"], plot)
+            return found
+        return None
 
     with ThreadPoolExecutor(pick_threads(threads)) as pool:
         results = (pool.map if len(files) > 1 else map)(work, files)
@@ -110,12 +113,12 @@ def detect(
             write_lines("-", writer.lines(detections, "json", are_many))
         if not any(found.segments for found in detections.values()):
             print("no speech was found", file=sys.stderr)
-    if len(detections) < len(files):
+    if on_error.has_printed:
         raise typer.Exit(1)
 
 
 @app.command("eval")
-@with_options(declared_flags(options.DETECTING))
+@with_options(declared_flags(options.EVALUATING))
 def evaluate(
     audio: Audio,
     labels: Labels = None,
@@ -126,9 +129,13 @@ def evaluate(
 ) -> None:
     """Frame F1 and the area under the ROC curve, against reference labels."""
     _require_host(device)
-    figures = vars(vad.evaluate(audio, labels, threads=threads, **flags))
+    on_error = ErrorPrinter()
+    with printing_warnings():
+        figures = vars(vad.evaluate(audio, labels, threads=threads, on_error=on_error, **flags))
     shown = {name: "undefined" if own is None else f"{own:.4f}" for name, own in figures.items()}
     report(figures if as_json else shown | {"audio_seconds": figures["audio_seconds"]}, as_json)
+    if on_error.has_printed:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -137,9 +144,12 @@ def train(
     audio: Audio, output: Output, labels: Labels = None, quiet: Quiet = False, as_json: Json = False, **flags: Any
 ) -> None:
     """Fit the network to your labelled recordings. Use it with --model."""
+    on_error = ErrorPrinter()
     with printing_warnings():
-        result = vad.train(audio, output, labels=labels, verbose=not quiet, **flags)
+        result = vad.train(audio, output, labels=labels, verbose=not quiet, on_error=on_error, **flags)
     report(vars(result) | {"model": output}, as_json)
+    if on_error.has_printed:
+        raise typer.Exit(1)
 
 
 def describe(model: str, as_json: bool) -> None:

@@ -15,7 +15,7 @@ _FOR_MEMORY_BOUND = {
     "sparse": "a higher --min-count leaves fewer weights to move",
     "direct": "a smaller --direct table stays in the cache",
 }
-_READING = ("runtime.files", "runtime.tables", "lm.corpus", "vad.audio")
+_READING = ("runtime.files", "runtime.tables", "lm.corpus", "runtime.audio")
 
 
 def _on_activities(summary: Row) -> Iterator[str]:

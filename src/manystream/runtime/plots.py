@@ -1,5 +1,6 @@
 """Pictures, which need the `plots` extra."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,5 +32,7 @@ def drawing(path: FilePath, width: float, height: float) -> Iterator[Any]:
 
     figure = Figure(figsize=(width, height), dpi=120, layout="constrained")
     yield figure
+    picture = io.BytesIO()  # given a file, Pillow does not notice a full disk in a JPEG's last block
+    figure.savefig(picture, format=_format(path))
     with replacing(path) as temporary:
-        figure.savefig(temporary, format=_format(path))
+        temporary.write_bytes(picture.getvalue())

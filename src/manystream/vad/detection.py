@@ -10,10 +10,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from manystream.runtime.audio import open_audio
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.options import checked_against
 from manystream.runtime.settings import setting
-from manystream.vad.audio import blocks_of, mono, opening
+from manystream.vad.channels import Mixer
 from manystream.vad.framing import FRAME_SECONDS, SILENT_DB, Framer
 from manystream.vad.methods import Method, network
 from manystream.vad.options import DETECTING, DetectOptions
@@ -35,7 +36,8 @@ class Stream:
 
     def __init__(self, rate: float, **options: Unpack[DetectOptions]) -> None:
         given = checked_against(DETECTING, options)
-        self._channel, self._framer = given.pop("channel", None), Framer(rate)
+        self._framer = Framer(rate)
+        self._mixer = Mixer(rate, given.pop("channel", None))
         self._method = _method(given.pop("method", "network"), given.pop("model", None))
         self._smoother, self._is_heard = Smoother(**given), np.zeros(0, bool)
         self._is_finished, self._odd_byte = False, b""
@@ -61,7 +63,7 @@ class Stream:
         if isinstance(samples, bytes | bytearray):
             whole = self._odd_byte + samples
             samples, self._odd_byte = np.frombuffer(whole, "<i2", len(whole) // 2), whole[len(whole) // 2 * 2 :]
-        return self._advance(mono(samples, self._channel), False)
+        return self._advance(self._mixer.push(samples), False)
 
     def finish(self) -> list[Segment]:
         return self._advance(np.zeros(0, np.float32), True)
@@ -91,8 +93,8 @@ class Detection:
 @contextmanager
 def in_blocks(audio: Any, rate: float | None) -> Iterator[tuple[Iterable[np.ndarray], float]]:
     if isinstance(audio, str | os.PathLike):
-        with opening(audio) as file:
-            yield blocks_of(file), file.samplerate
+        with open_audio(audio) as file:
+            yield file.blocks(setting("vad.block-seconds")), file.rate
         return
     if rate is None:
         raise OptionError("samples need their rate; call detect(samples, 16000) or the like")

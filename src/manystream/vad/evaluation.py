@@ -7,12 +7,16 @@ from typing import Unpack
 
 import numpy as np
 
+from manystream.runtime.batches import OnError, skipping_bad_file
 from manystream.runtime.devices import pick_threads
+from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath
-from manystream.vad.audio import Paths, recordings
-from manystream.vad.detection import Detection, detect
-from manystream.vad.labels import check_within, is_speech_at, references
-from manystream.vad.options import DetectOptions
+from manystream.runtime.options import checked_against
+from manystream.vad.detection import Detection, Stream, detect
+from manystream.vad.framing import RATE
+from manystream.vad.labels.references import checked, is_speech_at, references
+from manystream.vad.options import EVALUATING, EvaluateOptions
+from manystream.vad.recordings import Paths, recordings
 from manystream.vad.smoothing import Segment
 
 _STEP = 0.01
@@ -60,16 +64,32 @@ def compare(pairs: Iterable[tuple[Detection, list[Segment]]]) -> Evaluation:
 
 
 def evaluate(
-    audio: Paths, labels: FilePath | None = None, *, threads: int | None = None, **options: Unpack[DetectOptions]
+    audio: Paths,
+    labels: FilePath | None = None,
+    *,
+    threads: int | None = None,
+    on_error: OnError = None,
+    **options: Unpack[EvaluateOptions],
 ) -> Evaluation:
-    """`labels` is a file or a folder. By default each recording's labels lie beside it, under the same name."""
-    files = recordings(audio)
-    wanted = references(files, labels)
+    """`labels` is a file or a folder. By default each recording's labels lie beside it, under the same name.
 
-    def pair(name: str) -> tuple[Detection, list[Segment]]:
-        detection = detect(files[name], scores=True, **options)
-        check_within(wanted[name], detection.duration, files[name])
-        return detection, wanted[name]
+    With `on_error`, a recording that cannot be used is left out, and that function is given its error.
+    """
+    given = checked_against(EVALUATING, options)
+    speech_labels, encoding = given.pop("speech_labels", None), given.pop("encoding", "utf-8")
+    Stream(RATE, **given)  # a bad option or model is one error, not one for each file
+    files = recordings(audio)
+    on_error = on_error if len(files) > 1 else None
+    wanted = references(files, labels, speech_labels, encoding, on_error)
+
+    def pair(name: str) -> tuple[Detection, list[Segment]] | None:
+        with skipping_bad_file(on_error):
+            detection = detect(files[name], scores=True, **given)
+            return detection, checked(wanted[name], files[name], detection.duration, given)
+        return None
 
     with ThreadPoolExecutor(pick_threads(threads)) as pool:
-        return compare(pool.map(pair, files))
+        pairs = [found for found in pool.map(pair, wanted) if found]
+    if not pairs:
+        raise InputError("none of the recordings can be scored; mend those named above")
+    return compare(pairs)

@@ -13,7 +13,7 @@ class _AudioOptions(TypedDict, total=False):
 
 
 class DetectOptions(_AudioOptions, total=False):
-    """Keyword arguments of `detect`, `evaluate` and `Stream`."""
+    """Keyword arguments of `detect` and `Stream`."""
 
     method: Annotated[MethodName, "Default: network."]
     model: Annotated[FilePath, "A network from `vad train`, in place of the built-in one."]
@@ -23,7 +23,16 @@ class DetectOptions(_AudioOptions, total=False):
     padding: Annotated[float, "Added before and after speech. Default: 0.03 seconds.", 0, 3600]
 
 
-class TrainOptions(_AudioOptions, total=False):
+class _LabelOptions(TypedDict, total=False):
+    speech_labels: Annotated[str, "The labels that mean speech, such as anna,bo. Default: found from their names."]
+    encoding: Annotated[str, "Encoding of the labels, such as utf-16. Default: utf-8."]
+
+
+class EvaluateOptions(DetectOptions, _LabelOptions, total=False):
+    """Keyword arguments of `evaluate`."""
+
+
+class TrainOptions(_AudioOptions, _LabelOptions, total=False):
     """Keyword arguments of `train`."""
 
     start_from: Annotated[FilePath, "The network to go on from. Default: the built-in one."]
@@ -35,4 +44,6 @@ class TrainOptions(_AudioOptions, total=False):
     threads: Annotated[int, "CPU threads. Default: the cores, up to 16.", 1, 1024]
 
 
-DETECTING, TRAINING = declarations(DetectOptions), declarations(TrainOptions)
+DETECTING = declarations(DetectOptions)
+EVALUATING = declarations(EvaluateOptions)
+TRAINING = declarations(TrainOptions)

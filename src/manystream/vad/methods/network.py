@@ -20,6 +20,7 @@ Weights = dict[str, np.ndarray]
 SHAPES = {"input": (FEATURES, FIRST_WIDTH), "narrow": (FIRST_WIDTH, WIDTH), "output": (WIDTH, 1)}
 SHAPES |= {f"layers.{number}": (3 * WIDTH, WIDTH) for number in range(len(LAYERS))}
 
+_LARGEST_WEIGHT = 1e4  # far above any that training gives
 _PEAK_FRAMES, _DEPTH = 190, 75  # levels count from the peak of the last 3 s, so the gain does not matter
 _FINE = slice(2, 34)  # single bins up to 1 kHz, which resolve a voice's harmonics
 _CORNERS = np.geomspace(_FINE.stop - 1, WINDOW // 2, 32)
@@ -65,11 +66,14 @@ def load(path: FilePath) -> Weights:
     arrays = ModelFile.load(path, VERSIONS).arrays
     weights: Weights = {}
     with understanding(path):
-        for name, shape in SHAPES.items():
-            weights[f"{name}.weights"] = arrays[f"{name}.weights"].astype(np.float32).reshape(shape)
-            weights[f"{name}.bias"] = arrays[f"{name}.bias"].astype(np.float32).reshape(shape[1])
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise ValueError("a weight is not finite")
+        for layer, shape in SHAPES.items():
+            for name, wanted in ((f"{layer}.weights", shape), (f"{layer}.bias", shape[1:])):
+                array = arrays[name]
+                if array.shape != wanted or array.dtype.kind != "f":
+                    raise ValueError(f"{name} is {array.dtype} of shape {array.shape}, not floats of shape {wanted}")
+                if not float(np.abs(array).max()) < _LARGEST_WEIGHT:
+                    raise ValueError(f"{name} has a number that is NaN or huge")
+                weights[name] = array.astype(np.float32)
     return weights
 
 

@@ -2,38 +2,13 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import f1_score, roc_auc_score
-from speaking import RATE, SPANS, recording
+from speaking import RATE, recording
 
 from manystream import InputError, vad
-from manystream.vad import learning, output, training
-from manystream.vad.labels import read_labels, references
+from manystream.vad import learning, training
 from manystream.vad.methods import network
 
 soundfile = pytest.importorskip("soundfile")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "1.0\t2.2\tspeech\n\\\t100\t900\n2.2\t3.4\tNon-speech\n3.4\t4.9\tAnna and Bo talk\n",
-        "\ufeffMy labels;;\r\n\r\nEnd;Start;Label\r\n2,2;1;x\r\n4,9;3,4;x\r\n",
-        "start,duration\n0:01,1.2\n3.4,1.5\n",
-        "a,0,1,0,1,2.2,1,2.2,3.4,0,3.4,4.9,1",
-        "a-1 a 1 2.2\na-2 a 3.4 4.9\n",
-        ";; note\nSPKR-INFO a 1 <NA>\nSPEAKER a 1 1 1.2 <NA> <NA> s\nspeaker a 1 3.4 1.5 <NA> <NA> t\n",
-        '[{"start": 1, "end": 2.2}, {"start": 3.4, "end": 4.9}]',
-    ],
-)
-def test_labels_as_users_have_them(tmp_path, text):
-    (tmp_path / "labels").write_text(text, "utf-8")
-    np.testing.assert_allclose(*read_labels(tmp_path / "labels").values(), SPANS)
-
-
-@pytest.mark.parametrize("form", ["text", "json", "csv", "rttm", "kaldi"])
-def test_what_is_written_is_read_back(tmp_path, form):
-    found = {name: vad.Detection([vad.Segment(*span)], 6) for name, span in zip(["=a b", "c"], SPANS, strict=True)}
-    (tmp_path / "labels").write_text("\n".join(output.lines(found, form, True)))
-    np.testing.assert_allclose(np.concatenate(list(references(found, tmp_path / "labels").values())), SPANS)
 
 
 @pytest.mark.parametrize(
@@ -79,3 +54,26 @@ def test_training_learns_the_users_own_meaning(tmp_path):
     result = vad.train(tmp_path, model := tmp_path / "m", epochs=60, learning_rate=0.004, device="cpu")
     assert result.loss < 0.3 < result.loss_before
     assert vad.evaluate(tmp_path, model=model).f1 > 0.9 > 0.2 > vad.evaluate(tmp_path).f1
+
+
+def test_the_held_out_clips_are_whole_and_like_the_rest():
+    assert [len(part) for part, _ in training._in_clips(np.zeros(1025), 512)] == [342, 342, 341]
+    labels = np.array([[0, 0], [1, 1], [0, 1], [1, 1], [0, 0]])
+    assert labels[training._held_out(labels)].tolist() == [[0, 1]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_training_that_does_not_help_keeps_a_trained_network_and_refuses_a_random_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(learning, "fit", lambda start, *_: (start, 0.5, 0.5))
+    soundfile.write(tmp_path / "a.wav", recording(seconds=12), RATE)
+    (tmp_path / "a.txt").write_text("1 2.2\n3.4 4.9\n")
+    with pytest.raises(InputError, match="learned nothing"):
+        vad.train(tmp_path, tmp_path / "m", from_scratch=True, device="cpu")
+    assert not (tmp_path / "m").exists()
+
+    (tmp_path / "b.wav").write_text("not audio")
+    (tmp_path / "b.txt").write_text("1 2\n")
+    errors = []
+    assert vad.train(tmp_path, tmp_path / "m", device="cpu", on_error=errors.append).audio_seconds == 12
+    assert ["b.wav: not audio" in str(error) for error in errors] == [True]
+    np.testing.assert_equal(network.load(tmp_path / "m"), network.load(network.BUILT_IN))

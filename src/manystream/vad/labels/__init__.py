@@ -1,0 +1,1 @@
+"""Reference labels: where the speech is in each recording."""
