@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from drawing import QUICK, gnt, idx, samples
 from PIL import Image
+from scipy import sparse
 
 from manystream import InputError, ManystreamError, dbn
 from manystream.dbn.data.sets import read_set
@@ -37,6 +38,7 @@ WITH_LABELS = {
     "tabs": CLEAN.replace(b",", b"\t"),
     "savetxt": written(np.savetxt, np.column_stack([NUMBERS, FLAT])),
     "pandas": frame(),
+    "pandas with no names": pd.DataFrame(np.column_stack([NUMBERS, FLAT])).to_csv(index=False).encode(),
     "decimal commas": frame(sep=";", decimal=",", index=False),
     "dark on light": table(NUMBERS, 255 - FLAT),
     "Keras": written(np.savez, x_train=IMAGES, y_train=NUMBERS, x_test=IMAGES[:1], y_test=NUMBERS[:1]),
@@ -52,13 +54,24 @@ def test_one_file_in_any_form_gives_the_same_set(tmp_path, form):
     assert found.labels == TEXTS
 
 
+QMNIST = np.column_stack([NUMBERS, *(np.arange(15) + 100 * column for column in range(7))])
+LABELS = {
+    "IDX": idx(NUMBERS),
+    "NumPy": written(np.save, NUMBERS * 1.0),
+    "lines": b"Label\n" + table(NUMBERS),
+    "Kaggle": table(np.arange(15) + 1, NUMBERS, header="ImageId,Label"),
+    "pandas": pd.Series(NUMBERS).to_csv().encode(),
+    "QMNIST": b"\0\0\x0c\2" + np.array([15, 8, *QMNIST.flat], ">i4").tobytes(),
+    "QMNIST as text": table(QMNIST, delimiter="\t"),
+    "KMNIST": written(np.savez_compressed, NUMBERS.astype(np.uint8)),
+}
+
+
 @pytest.mark.parametrize("images", [idx(IMAGES), written(np.save, np.asfortranarray(FLAT)), table(FLAT)], ids=range(3))
-@pytest.mark.parametrize(
-    "labels", [idx(NUMBERS), written(np.save, NUMBERS * 1.0), b"Label\n" + table(NUMBERS)], ids=range(3)
-)
+@pytest.mark.parametrize("labels", LABELS)
 def test_images_and_labels_in_two_files(tmp_path, images, labels):
     (tmp_path / "x.gz").write_bytes(gzip.compress(images))
-    (tmp_path / "y").write_bytes(labels)
+    (tmp_path / "y").write_bytes(LABELS[labels])
     found = read_set(tmp_path / "x.gz", tmp_path / "y", "train", {})
     np.testing.assert_array_equal(found.array, IMAGES)
     assert found.labels == TEXTS
@@ -71,6 +84,21 @@ def test_emnist_is_turned_upright_and_its_labels_are_found_and_mapped(tmp_path):
     found = read_set(path, None, "train", {})
     np.testing.assert_array_equal(found.array, IMAGES)
     assert found.labels == LETTERS
+
+
+def test_the_labels_of_qmnist_and_kmnist_are_found_beside_the_images(tmp_path):
+    (tmp_path / "qmnist-train-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(IMAGES)))
+    (tmp_path / "qmnist-train-labels-idx2-int.gz").write_bytes(gzip.compress(LABELS["QMNIST"]))
+    np.savez_compressed(tmp_path / "kmnist-train-imgs.npz", IMAGES)
+    (tmp_path / "kmnist-train-labels.npz").write_bytes(LABELS["KMNIST"])
+    for name in ("qmnist-train-images-idx3-ubyte.gz", "kmnist-train-imgs.npz"):
+        assert read_set(tmp_path / name, None, "train", {}).labels == TEXTS
+
+
+def test_any_character_is_a_label(tmp_path):
+    characters = list('y,;"#-?|.,,,,,0')
+    (tmp_path / "y").write_text("\n".join(characters))
+    assert read_set(IMAGES, tmp_path / "y", "train", {}).labels == characters
 
 
 def test_oblong_rows_need_their_shape():
@@ -112,12 +140,14 @@ BAD = [
     ("x", table(0 * NUMBERS + 7, FLAT, header="label" + ",p" * 400), "every image has the label '7'"),
     ("x", b"".join([*ROWS[:3], b"1,2,3\n", *ROWS[3:]]), "line 4: has 3 values"),
     ("x", b"".join([*ROWS[:3], ROWS[3].replace(b",0", b",?", 1)]), "line 4, column 2: '\\?'"),
-    ("x", b"".join([*ROWS[:3], ROWS[3].replace(b",0", b",nan", 1)]), "image 4: .*NaN"),
+    ("x", b"".join([*ROWS[:3], ROWS[3].replace(b",0", b",nan", 1)]), "line 4, column 2: 'nan' is a missing"),
+    ("x", written(np.save, np.where(np.arange(15)[:, None] == 3, np.nan, FLAT)), "image 4: .*NaN"),
     ("x", CLEAN.replace(b",0", b",n/a", 1), "line 1, column 2: 'n/a'"),
     ("x", CLEAN.replace(b",0", b",", 1), "line 1, column 2: ''"),
     ("x", written(np.save, np.array([{}, {}])), "pickled"),
     ("x", written(np.save, IMAGES)[:-5], "cut short"),
     ("x", written(np.savez, x=IMAGES)[:-5], "not a whole"),
+    ("x", written(sparse.save_npz, sparse.csr_array(FLAT)), "holds a sparse matrix"),
     ("x", written(np.savez, pictures=IMAGES), "no array named"),
     ("x", written(np.savez, x=IMAGES, y=NUMBERS[1:]), "14 labels for the 15 images"),
     ("x.gnt", gnt(IMAGES, LETTERS)[:-1], "cut short"),

@@ -2,6 +2,7 @@ import gzip
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from manystream import InputError, hmm
 
@@ -62,9 +63,13 @@ def test_a_model_finds_its_columns_and_symbols(tmp_path):
         ("", "holds no observations"),
         ("x,y\n1,2\n3\n", "line 3: has 1 values, not 2"),
         ("x,y\n1,2\n3,four\n", "line 3, column 2: 'four' is not a number"),
-        ("x,y\n1,2\n3,nan\n", "line 3: nan is not a usable number"),
+        ("x,y\n1,2\n3,nan\n", "line 3, column 2: 'nan' is a missing value"),
         ("1,oops\n3,4\n", "line 1, column 2"),
         ("x\n1,5\n2,5\n", "may be one number or two"),
+        ("1,,,\n1,2,3,4\n2,3,4,5\n", "line 1, column 2: '' is a missing value"),
+        ('x\n1.5\n""\n2.5\n', "line 3, column 1: '' is a missing value"),
+        ("x,y\n1,2\n1,2\n", "every row is the same"),
+        ("day,sky\nmon,rain\ntue,sun\n", "choose one with --columns"),
         (CLEAN + "a,1,1\n", "sequence 'a' are not together"),
     ],
 )
@@ -72,3 +77,52 @@ def test_bad_files(tmp_path, text, message):
     (tmp_path / "data.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         hmm.train(tmp_path / "data.csv", states=1)
+
+
+def test_thousands_are_not_decimals(tmp_path):
+    read(tmp_path, 'day,steps\n1,"8,200"\n2,950\n3,"10,400"\n')
+    model = hmm.train(tmp_path / "data.csv", columns="steps", states=1).model
+    assert model.means_.item() == pytest.approx(6516.67, abs=0.01)
+
+
+def test_symbols_keep_their_digits_and_have_one_spelling(tmp_path):
+    np.save(tmp_path / "x.npy", [1000001.0, 1000002.0, 1000003.0])
+    model = hmm.train(tmp_path / "x.npy", emission="categorical", states=1).model
+    assert model.symbols_ == ["1000001", "1000002", "1000003"]
+    assert read(tmp_path, "1000003.0\n1000001\n", model=model).X.tolist() == [[2], [0]]
+    np.save(tmp_path / "x.npy", ["caf\u00e9", "cafe\u0301"])
+    assert hmm.read(tmp_path / "x.npy").symbols == read(tmp_path, "caf\u00e9\ncafe\u0301\n").symbols == ["caf\u00e9"]
+    assert read(tmp_path, 'he\n,\nsaid\n"\nno\n,\n').symbols == ['"', ",", "he", "no", "said"]
+
+
+def test_any_heading_above_symbols(tmp_path):
+    with pytest.warns(UserWarning, match="'weather' is taken for a heading"):
+        found = read(tmp_path, "weather\nrain\nsun\nsun\nrain\n")
+    assert (found.symbols, found.columns, found.lengths.tolist()) == (["rain", "sun"], ["weather"], [4])
+
+
+@pytest.mark.parametrize(("header", "options"), [("a,b,c", {}), ("a,b,c", {"columns": "a,b,c"}), ("", {}), (None, {})])
+def test_a_constant_column_is_left_out_in_training_and_afterwards(tmp_path, header, options):
+    x = np.random.default_rng(0).normal(size=(30, 3)) * [1, 0, 1]
+    path = tmp_path / "x.npy" if header is None else tmp_path / "x.csv"
+    np.save(path, x) if header is None else np.savetxt(path, x, delimiter=",", header=header, comments="")
+    with pytest.warns(UserWarning, match="left out as constant: (b|column 2)$"):
+        result = hmm.train(path, tmp_path / "m", states=1, **options)
+    varying = x[:, ::2]
+    assert result.log_likelihood == pytest.approx(norm.logpdf(varying, varying.mean(0), varying.std(0)).sum())
+    assert hmm.read(path, hmm.load(tmp_path / "m"), **options).X.tolist() == varying.tolist()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("decimals", [0, 3])
+def test_a_meter_that_is_off_or_on_has_two_states(tmp_path, decimals):
+    is_on = np.arange(600) // 30 % 2
+    np.save(tmp_path / "x.npy", is_on * np.random.default_rng(0).normal(1500, 20, 600).round(decimals))
+    assert sorted(hmm.train(tmp_path / "x.npy", max_iterations=10).model.means_[:, 0]) == pytest.approx(
+        [0, 1500], abs=5
+    )
+
+
+def test_rounding_does_not_give_each_value_a_state(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(20, 0.8, 300).round())
+    assert hmm.train(tmp_path / "x.npy", max_iterations=20).model.n_components == 1

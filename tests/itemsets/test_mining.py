@@ -12,6 +12,7 @@ from support import DATA, needs_data
 from tagging import make_device
 
 from manystream import itemsets
+from manystream.cli.itemsets import _support
 from manystream.itemsets import levels, search, selfcheck
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.settings import in_force
@@ -144,9 +145,61 @@ def test_frames_with_nothing_or_something_wrong():
     frame = one_hot([["a", "b"], ["a"], ["b"]])
     assert list(itemsets.apriori(frame, 0.9).columns) == ["support", "itemsets"]
     assert itemsets.association_rules(itemsets.apriori(frame, 0.3)).shape == (0, 14)
-    with pytest.raises(ValueError, match="subset of an itemset is missing"):
+    with pytest.raises(KeyError, match="subset of an itemset is missing"):
         itemsets.association_rules(itemsets.apriori(frame, 0.3)[1:])
     with pytest.raises(ValueError, match="not nan"):
         itemsets.apriori(frame.where(frame))
     long = pytest.importorskip("pandas").DataFrame({"Product": list("abab"), "Order ID": [1, 1, 2, 3]})
     assert list(itemsets.mine(long, 1)) == list(itemsets.mine(frame, 1)) == [(("a",), 2), (("b",), 2), (("a", "b"), 1)]
+
+
+def test_1_is_a_count_and_1_point_0_is_every_basket():
+    assert [itemsets.mine([["a"], ["a", "b"]], support).min_count for support in (1, 1.0, 2.0)] == [1, 2, 2]
+    assert [repr(_support(text)) for text in ("1", "1.0", "100%")] == ["1", "1.0", "1.0"]
+
+
+def test_an_array_of_0_and_1_is_one_hot():
+    assert list(itemsets.mine(np.array([[0, 1, 1], [0, 0, 1]]), 2)) == [((2,), 2)]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (sparse.csr_array(([True] * 4, [1, 3, 1, 3], [0, 2, 4]), shape=(2, 3)), "indexes do not fit"),
+        (sparse.csc_array(([True] * 2, [0, 7], [0, 1, 2]), shape=(2, 2)), "indexes do not fit"),
+        (sparse.csr_array(([True], [2**32 + 1], [0, 1]), shape=(1, 2**40)), "give at most"),
+        (np.ones(3, bool), "has the shape"),
+        (np.ones((2, 2, 2), bool), "has the shape"),
+    ],
+)
+def test_an_array_that_kernels_cannot_take(table, message):
+    for function in (itemsets.mine, itemsets.apriori):
+        with pytest.raises(DataError, match=message):
+            function(table, 1)
+
+
+@pytest.mark.filterwarnings("ignore:DataFrames with non-bool")
+@pytest.mark.parametrize("use_colnames", [True, False])
+def test_missing_values_against_mlxtend(use_colnames):
+    peer, pandas = pytest.importorskip("mlxtend.frequent_patterns"), pytest.importorskip("pandas")
+    values = np.random.default_rng(1).choice([0, 1, np.nan], (20, 4), p=[0.2, 0.65, 0.15])
+    frame = pandas.DataFrame(values, columns=list("abcd"))
+    found = itemsets.apriori(frame, 0.4, use_colnames, null_values=True)
+    theirs = peer.fpgrowth(frame, 0.4, True, use_colnames)
+    assert dict(zip(found.itemsets, found.support, strict=True)) == dict(
+        zip(theirs.itemsets, theirs.support, strict=True)
+    )
+    ours, theirs = (
+        {
+            tuple(rule[:2]): rule[2:]
+            for rule in module.association_rules(found, 20, frame, True, min_threshold=0.7).values
+        }
+        for module in (itemsets, peer)
+    )
+    assert len(ours) > 5
+    assert ours.keys() == theirs.keys()
+    np.testing.assert_allclose(
+        np.array([ours[key] for key in theirs], float), np.array([*theirs.values()], float), atol=1e-12
+    )
+    with pytest.raises(TypeError, match="give it as df_orig"):
+        itemsets.association_rules(found, null_values=True)

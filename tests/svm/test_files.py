@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_digits, load_wine
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
+from typer.testing import CliRunner
 
 from manystream import svm
+from manystream.cli.svm import app
 from manystream.compat import libsvm
 from manystream.kernels.strings.features import parse
 from manystream.runtime.errors import InputError, OptionError
@@ -33,10 +35,12 @@ def test_numbers_are_read_as_python_reads_them(value, form):
         "+1 1:0.5 3:2\n-1 2:1\n",
         "\ufeff# made by hand\r\n1.0\t3:2e0  1:.5 # a: b\r\n\r\n-1 qid:4 2:1",
         "1 0:0.5 2:2\n-1 1:1\n",
+        "time\ta\tb\tc\tlabel\n10:30\t0.5\t0\t2\t+1\n10:45\t0\t1\t0\t−1\n",
         "0.5,0,2,1\n0,1,0.0,-1\n",
         "Measurements\n\nid;Class;a;b;c\n7;1;0,5;0;2\n;;;;\n8;-1;0;1;0\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*left out as text")
 def test_files_as_users_have_them(text, tmp_path):
     samples = svm.read(written(tmp_path, text))
     assert (samples.X @ np.eye(3)).tolist() == [[0.5, 0, 2], [0, 1, 0]]
@@ -55,9 +59,17 @@ def test_files_as_users_have_them(text, tmp_path):
         ("1 1:1\n2 2:1 1:1 2:1\n", "line 2: has index 2 twice"),
         ("1 1:1\n1:2\n", "line 2: starts with ''"),
         ("1 1:1\n2.5 1:2\n", "2.5 is no class"),
-        ("x,label\n1,a\nnan,b\n", "line 3: holds nan"),
+        ("x,label\n1,a\nnan,b\n", "line 3, column 1: 'nan' is a missing value"),
         ("x,label\n1,a\n2\n", "line 3: has 1 values, not 2"),
         ("x,label\n1,a\n2,\n", "line 3: has no label"),
+        (
+            "age,category,spend,churned\n"
+            + "".join(f"{30 + n},{n % 3},{n}.5,{n % 2}\n" for n in range(9))
+            + "1,1,1,n/a",
+            "line 11",
+        ),
+        ("age,category,spend,churned\n31,a,1.5,0\n45,b,2,1\n27,a,3,1\n52,b,4,0\n", "such as category or churned"),
+        ("1 1:1\nnan 1:2\n", "line 2: starts with 'nan'"),
         ("0,0.5,1\n1,0.7,0\n", "give --label-column"),
     ],
 )
@@ -126,3 +138,50 @@ def test_a_stored_model_of_version_1_opens():
     model, x = svm.load(STORED / "svm-1.model"), load_wine().data[::20]
     found = np.hstack([model.decision_function(x), model.predict_proba(x)])
     np.testing.assert_allclose(found, np.load(STORED / "svm-1.outputs.npy"), atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:.*left out as text")
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("age,category,spend,churned", "{age},{other},{spend},{label}"),
+        ("age,class,spend,churned", "{age},{other},{spend},{label}"),
+        ("name,age,category,spend,churned", "person {age},{age},{other},{spend},{label}"),
+        ("", "{label},{age},said {age},{other},{spend}"),
+    ],
+)
+def test_the_label_among_other_columns(header, row, tmp_path):
+    rows = [row.format(age=30 + n, other=n % 3, spend=n + 0.5, label=n % 2) for n in range(12)]
+    data = written(tmp_path, "\n".join([header, *rows]))
+    for samples in (svm.read(data), svm.read(data, svm.train(data, scale=False).model)):
+        assert samples.X.tolist() == [[30 + n, n % 3, n + 0.5] for n in range(12)]
+        assert samples.labels.tolist() == [0, 1] * 6
+
+
+def test_a_table_is_scaled_where_that_helps(tmp_path):
+    x, y = load_wine(return_X_y=True)
+    np.savetxt(table := tmp_path / "wine.csv", np.column_stack([x, y])[::2], delimiter=",")
+    dump_svmlight_file(x[::2], y[::2], str(tmp_path / "wine.txt"))
+    assert np.mean(svm.train(table).model.predict(x[1::2]) == y[1::2]) > 0.97
+    unscaled = SVC().fit(x[::2], y[::2]).predict(x).tolist()
+    for data, options in [(tmp_path / "wine.txt", {}), (table, {"scale": False}), (table, {"format": "libsvm"})]:
+        assert svm.train(data, **options).model.predict(x).tolist() == unscaled
+    # Scaling would raise these small features, which are noise, to the size of the one that tells the classes apart.
+    noise = np.random.default_rng(0).uniform(0, 0.01, (120, 30))
+    np.savetxt(table, np.column_stack([np.arange(120) // 20 % 2, np.arange(120) / 60, noise]))
+    assert svm.train(table, c=100).model._scaling is None
+
+
+def test_libsvms_gamma_and_rows_that_are_labels_alone(tmp_path):
+    trained = svm.train(written(tmp_path, "1 0:1 1:1 2:1\n-1\n"), gamma="auto")
+    samples = svm.read(written(tmp_path, "-1\n+1 \n"), trained.model)
+    assert trained.gamma == 0.5
+    assert (trained.model.predict(samples.X).tolist(), samples.labels.tolist()) == ([-1, -1], [-1, 1])
+
+
+def test_only_csv_guards_labels_against_formulas(tmp_path):
+    data = written(tmp_path, "x,label\n1,+\n2,+\n8,-\n9,-\n")
+    svm.train(data, tmp_path / "m")
+    for name, expected in [("labels.txt", "+ + - -"), ("labels.csv", "'+ '+ '- '-")]:
+        CliRunner().invoke(app, ["predict", str(tmp_path / "m"), str(data), "-o", str(tmp_path / name)])
+        assert (tmp_path / name).read_text().split() == expected.split()

@@ -17,10 +17,10 @@ def _support(text: str) -> float:
     except ValueError:
         raise OptionError(f"--min-support cannot be {text!r}; give a count, a fraction or a percentage") from None
     if not text.endswith("%"):
-        return value
+        return 1 if text.strip() == "1" else value  # 1 is a count, and 1.0 is every basket
     if not 0 < value <= 100:
         raise OptionError(f"--min-support cannot be {text}; give a percentage above 0 and up to 100")
-    return min(float(f"{value / 100:.15g}"), 1 - 1e-12)  # 1 would be a count
+    return float(f"{value / 100:.15g}")
 
 
 @with_options(declared_flags(MINING))
@@ -28,7 +28,7 @@ def itemsets(
     file: Annotated[str, typer.Argument(help="FIMI text, baskets, or a long or one-hot table.", metavar="FILE")],
     min_support: Annotated[
         str | None,
-        typer.Option(help="A count, a fraction below 1, or as 5%. Default: what gives 1,000 itemsets.", metavar="X"),
+        typer.Option(help="A count, a fraction up to 1.0, or as 5%. Default: what gives 1,000 itemsets.", metavar="X"),
     ] = None,
     rules: Annotated[bool, typer.Option("--rules", help="Print association rules.")] = False,
     min_confidence: Annotated[float | None, typer.Option(help="Of rules. Default: 0.8.", metavar="X")] = None,

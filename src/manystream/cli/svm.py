@@ -1,6 +1,7 @@
 """`manystream svm ...`"""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -29,7 +30,7 @@ Cost = Annotated[str | None, typer.Option("-c", "-C", "--cost", help=TRAINING["c
 
 
 @app.command()
-@with_options(declared_flags({name: own for name, own in TRAINING.items() if name != "c"}))
+@with_options(declared_flags({name: own for name, own in TRAINING.items() if name != "c"}, negatable=("scale",)))
 def train(
     data: Data, output: Output, c: Cost = None, quiet: Quiet = False, as_json: Json = False, **flags: Any
 ) -> None:
@@ -67,7 +68,9 @@ def predict(
     check_outputs([output], [model, data])
     own = svm.load(model, device=device, threads=threads)
     labels, chances, correct = predict_file(own, data, probability, **flags)
-    cells = {label: csv_cell(str(label)) for label in own.classes.tolist()}
+    is_csv = probability or ".csv" in Path((output or "").lower()).suffixes
+    texts = {label: str(label) for label in own.classes.tolist()}
+    cells = {label: csv_cell(text) if is_csv or "\n" in text else text for label, text in texts.items()}
     lines, figures = [cells[label] for label in labels.tolist()], dict[str, Any](samples=len(labels))
     if chances is not None:
         rows = (",".join([line, *(f"{p:.6g}" for p in row)]) for line, row in zip(lines, chances.tolist(), strict=True))

@@ -1,8 +1,7 @@
 """One CSV or NumPy file of observations."""
 
-import re
-from collections.abc import Iterator, Mapping
-from itertools import chain, groupby, islice
+from collections.abc import Mapping
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,85 +9,93 @@ import numpy as np
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, decode, display_name, numbered_lines, reading
 from manystream.runtime.numpy_files import is_npy, is_npz, opening_npz, read_npy
-from manystream.runtime.tables import ROWS_AT_A_TIME, Row, is_number, numbers_in, place_of, require_width, split_rows
+from manystream.runtime.tables import Table, place_of, plain_name
 
-_SEQUENCE_NAMES = ("sequence", "seq", "sequence_id", "seq_id")
-_NOT_FEATURES = ("", "unnamed: 0", "index", "id", "step", "t", "time", "date", "datetime", "timestamp")
+_SEQUENCE_NAMES = ("sequence", "seq", "sequenceid", "seqid")
+_NOT_FEATURES = ("step", "t", "time", "date", "datetime", "timestamp")
 _SYMBOL_NAMES = ("symbol", "symbols", "observation", "observations", "obs", "word", "token", "value", "event")
 
 
-class Table(NamedTuple):
+class DataFile(NamedTuple):
     name: str
     values: np.ndarray  # numbers, or one column of strings
     sequences: list[tuple[str, int]]  # names, which are empty for a whole file, and lengths
-    columns: list[str] | None = None
+    columns: list[str] | None = None  # None if the features are all the columns, and have no headings
     lines: np.ndarray | None = None
+
+
+def unnamed_column(place: int) -> str:
+    """Return the name by which a model remembers a column that has no heading."""
+    return f"column {place + 1}"
 
 
 def _chosen(options: Mapping[str, Any]) -> list[str]:
     columns = options.get("columns", [])
-    return columns.split(",") if isinstance(columns, str) else list(columns)
+    return columns.split(",") if isinstance(columns, str) else list(map(str, columns))
 
 
-def _is_header(block: list[Row], options: Mapping[str, Any]) -> bool:
-    """Words above numbers, names that we know, or the count that pandas writes above unnamed columns."""
-    first = [field.strip().lower() for field in block[0][1]]
-    named = {*_SEQUENCE_NAMES, *_SYMBOL_NAMES, *(own.lower() for own in options.get("known", []))}
-    named |= {own.strip().lower() for own in [*_chosen(options), options.get("sequence_column", "")] if own}
-    if any(field in named and not is_number(field) for field in first):
-        return True
-    if not first[0] and first[1:] == [str(place) for place in range(len(first) - 1)]:
-        return True
-    words = [place for place, field in enumerate(first) if field and not is_number(field)]
-    if len(block) > 1 and any(place < len(block[1][1]) and is_number(block[1][1][place]) for place in words):
-        return len(words) + first.count("") == len(first) or first[0] in _NOT_FEATURES
-    return False
+def _column_names(places: list[int], header: list[str] | None, width: int) -> list[str] | None:
+    if header is None and places == list(range(width)):
+        return None
+    headings = header or [""] * width
+    is_unique = len(set(headings) - {""}) == sum(map(bool, headings))
+    return [headings[place] if headings[place] and is_unique else unnamed_column(place) for place in places]
 
 
-def _read_rows(rows: Iterator[Row], name: str, options: Mapping[str, Any]) -> Table:
-    block = list(islice(rows, ROWS_AT_A_TIME))
-    if len(block) > 1 and len(block[0][1]) == 1 and not _is_header(block, options) and _is_header(block[1:], options):
-        del block[0]  # a title above a single column
-    header = [field.strip() for field in block.pop(0)[1]] if block and _is_header(block, options) else None
-    if not block:
-        raise InputError(f"{name}: holds no observations; give a CSV or NumPy file with a row for each step")
-    fields = header or block[0][1]
-    width = max(place + 1 for own in (fields, block[0][1]) for place, field in enumerate(own) if field.strip())
-    names = [field.lower() for field in header or []]
-    key = next((names.index(own) for own in _SEQUENCE_NAMES if own in names), None)
-    if "sequence_column" in options:
-        key = place_of(options["sequence_column"], header, width, name)
-    places = [
-        place_of(own, header, width, name) for own in _chosen(options) or (options.get("known", []) if header else [])
-    ]
-    others = [at for at in range(width) if at != key]
-    places = places or [at for at in others if at >= len(names) or names[at] not in _NOT_FEATURES] or others
+def _asked_places(options: Mapping[str, Any], header: list[str] | None, width: int, name: str) -> list[int]:
+    """Return the columns that the user chose, or else those that the model learnt from, if the file tells them."""
+    chosen = [place_of(column, header, width, name) for column in _chosen(options)]
+    known = options.get("known", [])
+    by_name = {unnamed_column(place): place for place in range(width)}
+    by_name |= {heading: place for place, heading in enumerate((header or [])[:width])}
+    if all(column in by_name for column in known):
+        learnt = [by_name[column] for column in known]
+        # Training leaves out constant columns, even chosen ones.
+        return learnt if learnt and (not chosen or set(learnt) < set(chosen)) else chosen
+    if chosen or not header or any(column.startswith("column ") for column in known):
+        return chosen
+    return [place_of(column, header, width, name) for column in known]
+
+
+def _default_places(table: Table, key: int | None, as_text: bool | None) -> list[int]:
+    others = [place for place in range(table.width) if place != key]
+    places = [place for place in table.places(but=_NOT_FEATURES) if place != key] or others
     if not places:
-        raise InputError(f"{name}: has no column but that of the sequences; add the observations")
-    words = sum(not is_number(own[places[0]]) for _, own in block if len(own) >= width)
-    as_text = len(places) == 1 and options.get("as_text", 2 * words > len(block))
-    arrays, keys, lines = [], [], []
-    while block:
-        for number, own in block:
-            require_width(number, own, width, name)
-        try:
-            texts = [[own[places[0]].strip()] for _, own in block] if as_text else []
-            arrays.append(np.array(texts, object) if as_text else numbers_in(block, places, name, np.float64))
-        except InputError as error:
-            raise InputError(f"{error}, or choose the features with --columns") from None
-        keys += [] if key is None else [own[key].strip() for _, own in block]
-        lines.append(np.array([number for number, _ in block]))
-        block = list(islice(rows, ROWS_AT_A_TIME))
-    values = np.concatenate(arrays)
-    sequences = [(own, sum(1 for _ in run)) for own, run in groupby(keys)] or [("", len(values))]
-    if len(seen := dict(sequences)) < len(sequences):
-        again = next(own for place, (own, _) in enumerate(sequences) if list(seen)[place : place + 1] != [own])
-        raise InputError(f"{name}: the rows of sequence {again!r} are not together; sort the file by sequence")
-    columns = header and [header[at] if at < len(header) else str(at + 1) for at in places]
-    return Table(name, values, sequences, columns, np.concatenate(lines))
+        raise InputError(f"{table.name}: has no column but that of the sequences; add the observations")
+    symbols = table.find(_SYMBOL_NAMES)
+    if symbols in places and symbols is not None and (as_text or (as_text is None and table.is_text(symbols))):
+        return [symbols]
+    if len(places) > 1 and (as_text or not (places := table.without_text(places))):
+        raise InputError(f"{table.name}: several columns may hold the symbols; choose one with --columns")
+    return places
 
 
-def _from_arrays(arrays: dict[str, np.ndarray], name: str, options: Mapping[str, Any]) -> Table:
+def _runs(keys: list[str], name: str) -> list[tuple[str, int]]:
+    lengths: dict[str, int] = {}
+    for key, run in groupby(keys):
+        if key in lengths:
+            raise InputError(f"{name}: the rows of sequence {key!r} are not together; sort the file by sequence")
+        lengths[key] = sum(1 for _ in run)
+    return list(lengths.items())
+
+
+def _from_table(table: Table, options: Mapping[str, Any]) -> DataFile:
+    if not table.sample:
+        raise InputError(f"{table.name}: holds no observations; give a CSV or NumPy file with a row for each step")
+    key = table.place_of(options["sequence_column"]) if "sequence_column" in options else table.find(_SEQUENCE_NAMES)
+    keys = [] if key is None else [key]
+    places = _asked_places(options, table.header, table.width, table.name)
+    places = places or _default_places(table, key, options.get("as_text"))
+    if len(places) == 1 and options.get("as_text", table.is_text(places[0])):
+        _, (symbols, *texts), lines = table.read([], places + keys)
+        values = np.array(symbols, object)[:, None]
+    else:
+        values, texts, lines = table.read(places, keys)
+    sequences = _runs(texts[0], table.name) if keys else [("", len(values))]
+    return DataFile(table.name, values, sequences, _column_names(places, table.header, table.width), lines)
+
+
+def _from_arrays(arrays: dict[str, np.ndarray], name: str, options: Mapping[str, Any]) -> DataFile:
     lengths, parts = arrays.pop("lengths", None), []
     for key, array in ({"": arrays["x"]} if "x" in arrays else arrays).items():
         if array.dtype.kind not in "biufU" or not 1 <= array.ndim <= 3 or not array.size:
@@ -99,40 +106,34 @@ def _from_arrays(arrays: dict[str, np.ndarray], name: str, options: Mapping[str,
             parts.append((key, array.reshape(len(array), -1)))
     if len({own.shape[1] for _, own in parts}) != 1:
         raise InputError(f"{name}: its arrays differ in their features; save X and lengths, or an array a sequence")
-    values, sequences = np.concatenate([own for _, own in parts]), [(key, len(own)) for key, own in parts]
-    if chosen := _chosen(options):
-        values = values[:, [place_of(own, None, values.shape[1], name) for own in chosen]]
     if "sequence_column" in options:
         raise InputError(f"{name}: a NumPy file has no sequence column; use --lengths")
-    return Table(name, values, sequences if lengths is None else numbered(lengths, len(values), name))
+    values, columns = np.concatenate([own for _, own in parts]), None
+    if places := _asked_places(options, None, values.shape[1], name):
+        values, columns = values[:, places], _column_names(places, None, values.shape[1])
+    sequences = [(key, len(own)) for key, own in parts] if lengths is None else numbered(lengths, len(values), name)
+    return DataFile(name, values, sequences, columns)
 
 
 def numbered(lengths: np.ndarray, rows: int, name: str) -> list[tuple[str, int]]:
-    if lengths.dtype.kind not in "iuf" or not (lengths >= 1).all() or (lengths % 1).any() or lengths.sum() != rows:
+    is_in_range = lengths.dtype.kind in "iuf" and ((lengths >= 1) & (lengths <= rows)).all()
+    if not is_in_range or (lengths % 1).any() or lengths.sum() != rows:
         raise InputError(f"{name}: the lengths must be whole numbers from 1 up that add up to {rows:,}; correct them")
     return [(str(number), int(length)) for number, length in enumerate(lengths.ravel())]
 
 
-def _refuse_doubtful_commas(lines: list[str], name: str) -> None:
-    pairs = [bool(re.fullmatch(r"\s*-?\d+,\d+\s*", line)) for line in lines]
-    if any(pairs) and pairs.index(True) and "," not in lines[pairs.index(True) - 1] and lines[0][0] != "#":
-        raise InputError(
-            f"{name}: values like {lines[pairs.index(True)].strip()} may be one number or two; "
-            "write decimal points, or a heading for each column"
-        )
-
-
-def read_table(path: FilePath, options: Mapping[str, Any]) -> Table:
+def read_file(path: FilePath, options: Mapping[str, Any]) -> DataFile:
     """Beside users' options, `known` has a model's columns, and `as_text` says whether it has symbols."""
     name = display_name(path)
     with reading(path) as file:
         start = file.peek(8)
         if is_npz(start):
             with opening_npz(file, name) as members:
-                return _from_arrays({key: read() for key, read in members.items()}, name, options)
+                arrays = {key: read() for key, read in members.items()}
+            return _from_arrays(arrays, name, options)
         if is_npy(start):
             return _from_arrays({"": read_npy(file, name)}, name, options)
+        expected = [*options.get("known", []), *_chosen(options), options.get("sequence_column", "")]
+        headings = {*_SEQUENCE_NAMES, *_SYMBOL_NAMES, *map(plain_name, expected)} - {""}
         lines = numbered_lines(decode(file, name, options.get("encoding", "utf-8")))
-        first = list(islice(lines, 50))
-        _refuse_doubtful_commas([text for _, text in first if text.strip()], name)
-        return _read_rows(split_rows(chain(first, lines)), name, options)
+        return _from_table(Table(lines, name, lambda cell: plain_name(cell) in headings), options)

@@ -1,5 +1,6 @@
 """Train from files, and choose what the user left open."""
 
+import math
 import time
 import warnings
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from manystream.hmm.gaussian import GaussianHMM
 from manystream.hmm.mixture import GMMHMM
 from manystream.hmm.monitor import ConvergenceMonitor
 from manystream.hmm.options import TRAINING, TrainOptions
+from manystream.hmm.selection import bounded_bic, resolution
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath, check_outputs
@@ -61,22 +63,26 @@ def _model(emission: str, states: int, steps: int, options: dict[str, Any]) -> B
     return GaussianHMM(states, covars_prior=0.0, **shared)
 
 
-def _best(data: Observations, emission: str, options: dict[str, Any], progress: Progress) -> tuple[BaseHMM, float]:
-    tried: list[tuple[float, BaseHMM, list[warnings.WarningMessage]]] = []
-    for states in [options["states"]] if "states" in options else _STATES_TRIED:
-        model = _model(emission, states, len(data.X), options)
-        model.monitor_ = _Shown(model, progress)
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            bic = model.fit(data.X, data.lengths).bic(data.X, data.lengths)
-        tried.append((bic, model, caught))
+def _fitted(data: Observations, emission: str, states: int, options: dict[str, Any], progress: Progress) -> BaseHMM:
+    model = _model(emission, states, len(data.X), options)
+    model.monitor_ = _Shown(model, progress)
+    return model.fit(data.X, data.lengths)
+
+
+def _best(data: Observations, emission: str, options: dict[str, Any], progress: Progress) -> BaseHMM:
+    """Add states until the BIC has stopped falling."""
+    tried: list[tuple[float, BaseHMM]] = []
+    steps = resolution(data.X)
+    for states in _STATES_TRIED:
+        with warnings.catch_warnings(action="ignore"):  # they would advise fewer states, which the BIC decides
+            model = _fitted(data, emission, states, options, progress)
+        bic = bounded_bic(model, data.X, data.lengths, steps)
+        tried.append((bic, model))
         progress.say(f"{states} state{'s' * (states > 1)}: BIC {bic:,.1f} after {model.monitor_.iter} iterations")
-        # A state that collapses onto one value has a likelihood without bound, so such a model does not compete.
-        best = min(tried, key=lambda own: (len(own[2]), own[0]))
-        if all(own is not best for own in tried[-_PATIENCE:]):
+        best = min(tried, key=lambda candidate: candidate[0])
+        if all(candidate is not best for candidate in tried[-_PATIENCE:]):
             break
-    for warning in best[2]:
-        warnings.warn(warning.message, stacklevel=3)
-    return best[1], best[0]
+    return best[1]
 
 
 def train(
@@ -93,15 +99,21 @@ def train(
     for name, suited in _SUITED.items():
         if name in given and emission not in suited:
             raise OptionError(f"{flag(name)} does not apply to {emission} emissions; leave it out")
-    features = ", ".join(read.columns[:8] + ["…"] * (len(read.columns) > 8)) if read.columns else read.X.shape[1]
     with Progress(verbose) as progress, read._naming_lines():
         _model(emission, 1, 1, given)._prepared(observations(read.X, read.lengths)[0])
+        if emission in ("gaussian", "mixture"):
+            read = read._without_constants()
+        features = ", ".join(read.columns[:8] + ["…"] * (len(read.columns) > 8)) if read.columns else read.X.shape[1]
         progress.say(f"sequences: {len(read.lengths):,}; steps: {len(read.X):,}; features: {features}; {emission}")
-        model, bic = _best(read, emission, given, progress)
+        if "states" in given:
+            model = _fitted(read, emission, given["states"], given, progress)
+        else:
+            model = _best(read, emission, given, progress)
     shown, model.monitor_ = model.monitor_, ConvergenceMonitor(model.tol, model.n_iter, False)
     model.monitor_.history, model.monitor_.iter = shown.history, shown.iter
     model.__dict__.update({name: own for name, own in (("columns_", read.columns), ("symbols_", read.symbols)) if own})
     if path is not None:
         model.save(path)
     score, converged = model.score(read.X, read.lengths), shown._gain < shown.tol
+    bic = math.log(len(read.X)) * model._free_parameters() - 2 * score
     return TrainingResult(model, score, bic, shown.iter, converged, time.monotonic() - started)

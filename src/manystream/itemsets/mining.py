@@ -11,19 +11,19 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from manystream.itemsets.baskets import Baskets, from_lists, from_one_hot, from_pairs
-from manystream.itemsets.files import long_columns, read_baskets
+from manystream.itemsets.baskets import Baskets, from_lists, from_one_hot, from_pairs, is_one_hot_array
+from manystream.itemsets.files import read_baskets
 from manystream.itemsets.levels import Level, condensed
 from manystream.itemsets.options import LIMIT, MINING, MineOptions
-from manystream.itemsets.rules import MEASURES, Rule, find_rules
+from manystream.itemsets.rules import MEASURES, Rule, Supports, find_rules
 from manystream.itemsets.search import Search, TooMany
+from manystream.itemsets.tables import long_columns
 from manystream.kernels.bitsets.baskets import supports
 from manystream.kernels.device import Device
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import DataError, OptionError, require_range
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
-from manystream.runtime.tables import place_of
 
 _BY_DEFAULT = 1000  # itemsets
 _BASKETS_WORTH_A_GPU = 5_000_000
@@ -88,7 +88,7 @@ class Itemsets:
             for own in zip(
                 *(named(self._items, sets) for sets in block[:2]),
                 block.counts[0].astype(int).tolist(),
-                *(MEASURES[name](*block.counts / self.baskets).tolist() for name in Rule._fields[3:]),
+                *(MEASURES[name](Supports.of(block.counts / self.baskets)).tolist() for name in Rule._fields[3:]),
                 strict=True,
             )
         )
@@ -100,21 +100,25 @@ def least_count(share: float, baskets: int) -> int:
     return next(count for count in range(near, near + 3) if count / baskets >= share)
 
 
+def _as_count(support: float, baskets: int) -> int:
+    is_share = support <= 1 and not isinstance(support, numbers.Integral)
+    return least_count(support, baskets) if is_share else int(support)
+
+
 def _baskets(data: Any, options: Mapping[str, Any]) -> Baskets:
     if isinstance(data, str | os.PathLike):
         return read_baskets(data, options)
     layout = options.get("layout")
     if hasattr(data, "columns"):
         header = list(map(str, data.columns))
-        places = [
-            place_of(options[option], header, len(header), "the table") if option in options else found
-            for option, found in zip(("basket_column", "item_column"), long_columns(header), strict=True)
-        ]
-        if layout == "long" or (layout is None and None not in places):
-            columns = (data.iloc[:, at if place is None else place].tolist() for at, place in enumerate(places))
-            return from_pairs(zip(*columns, strict=True))
+        if layout in (None, "long") and (columns := long_columns(header, len(header), "the table", options)):
+            keys = data.iloc[:, columns[0]]
+            if keys.isna().to_numpy().any():
+                raise DataError("a row of the table names no basket; complete or remove it")
+            baskets = keys.itertuples(index=False, name=None)
+            return from_pairs(zip(baskets, data.iloc[:, columns[1]].tolist(), strict=True))
         return from_lists(data.to_numpy().tolist()) if layout == "baskets" else from_one_hot(data)
-    if layout == "one-hot" or hasattr(data, "tocsr") or getattr(data, "dtype", None) == np.dtype(bool):
+    if layout == "one-hot" or hasattr(data, "tocsr") or (layout is None and is_one_hot_array(data)):
         return from_one_hot(data)
     return from_pairs(data) if layout == "long" else from_lists(data)
 
@@ -153,8 +157,9 @@ def search(source: Baskets, least: int | None, options: Mapping[str, Any]) -> It
 def mine(
     data: Any, min_support: float | None = None, *, verbose: bool = False, **options: Unpack[MineOptions]
 ) -> Itemsets:
-    """`data` is a file, lists of items, or a table. `min_support` is a count, or a fraction below 1.
+    """`data` is a file, lists of items, or a table. `min_support` is a count, or a fraction.
 
+    The integer 1 is a count, and the float 1.0 is every basket.
     With none, it is the lowest count that gives at most 1,000 itemsets.
     """
     given = checked_against(MINING, options)
@@ -170,7 +175,6 @@ def mine(
         raise DataError("there are no baskets; give at least one")
     with Progress(verbose) as progress:
         progress.say(f"{baskets:,} baskets of {len(source.items):,} items; {source.description}".rstrip("; "))
-        least = min_support and (least_count(min_support, baskets) if min_support < 1 else int(min_support))
-        found = search(source, least and int(least), given)  # type: ignore[arg-type]
+        found = search(source, None if min_support is None else _as_count(min_support, baskets), given)
         progress.say(f"{len(found):,} itemsets are in {found.min_count:,} or more baskets")
     return found

@@ -21,7 +21,7 @@ class MineOptions(TypedDict, total=False):
         "A line for each basket, a row for each basket and item, or a column for each item. Default: by the header.",
     ]
     separator: Annotated[str, "Between items: a character, tab or space. Default: by the first lines."]
-    basket_column: Annotated[str, "In a long table, by name or counting from 1."]
+    basket_column: Annotated[str, "In a long table, by name or counting from 1. May be several, as in member,date."]
     item_column: Annotated[str, "In a long table, by name or counting from 1."]
     encoding: Annotated[str, "Default: utf-8."]
     device: Annotated[Literal["auto", "cpu", "cuda"], "Default: auto, a GPU if there is one and the job is large."]

@@ -7,7 +7,7 @@ import numpy as np
 
 from manystream.itemsets.levels import Level, indexed
 from manystream.kernels.sparse import runs
-from manystream.runtime.errors import DataError, OptionError
+from manystream.runtime.errors import OptionError
 
 _SPLITS_AT_A_TIME = 1 << 22
 
@@ -27,20 +27,41 @@ def _ratio(top: np.ndarray, bottom: np.ndarray, if_zero: float) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(len(top), if_zero), where=bottom != 0)
 
 
-# Of the supports of A ∪ C, A and C. The names and their order are mlxtend's.
-MEASURES: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
-    "antecedent support": lambda both, a, c: a,
-    "consequent support": lambda both, a, c: c,
-    "support": lambda both, a, c: both,
-    "confidence": lambda both, a, c: both / a,
-    "lift": lambda both, a, c: both / a / c,
-    "representativity": lambda both, a, c: np.ones(len(both)),
-    "leverage": lambda both, a, c: both - a * c,
-    "conviction": lambda both, a, c: _ratio(1 - c, 1 - both / a, np.inf),
-    "zhangs_metric": lambda both, a, c: _ratio(both - a * c, np.maximum(both * (1 - a), a * (c - both)), 0.0),
-    "jaccard": lambda both, a, c: both / (a + c - both),
-    "certainty": lambda both, a, c: _ratio(both / a - c, 1 - c, 0.0),
-    "kulczynski": lambda both, a, c: (both / a + both / c) / 2,
+class Supports(NamedTuple):
+    """Of rules A → C, from which all their measures follow."""
+
+    both: np.ndarray  # of A ∪ C
+    a: np.ndarray
+    c: np.ndarray
+    confidence: np.ndarray
+    reverse_confidence: np.ndarray  # of C → A
+    complete: np.ndarray  # the share of the baskets in which no item of the rule is a missing value
+
+    @classmethod
+    def of(cls, supports: np.ndarray, baskets: int = 1) -> "Supports":
+        """`baskets` cancels out, but for the rounding that decides a rule on mlxtend's threshold."""
+        both, a, c = supports
+        return cls(both, a, c, both * baskets / (a * baskets), both * baskets / (c * baskets), np.ones(len(both)))
+
+
+def _zhang(rule: Supports) -> np.ndarray:
+    return _ratio(rule.both - rule.a * rule.c, np.maximum(rule.both * (1 - rule.a), rule.a * (rule.c - rule.both)), 0.0)
+
+
+# The names and their order are mlxtend's.
+MEASURES: dict[str, Callable[[Supports], np.ndarray]] = {
+    "antecedent support": lambda rule: rule.a,
+    "consequent support": lambda rule: rule.c,
+    "support": lambda rule: rule.both,
+    "confidence": lambda rule: rule.confidence,
+    "lift": lambda rule: rule.confidence / rule.c,
+    "representativity": lambda rule: rule.complete,
+    "leverage": lambda rule: rule.both - rule.a * rule.c,
+    "conviction": lambda rule: _ratio(1 - rule.c, np.maximum(1 - rule.confidence, 0), np.inf),
+    "zhangs_metric": _zhang,
+    "jaccard": lambda rule: rule.both / (rule.a + rule.c - rule.both),
+    "certainty": lambda rule: _ratio(rule.confidence - rule.c, 1 - rule.c, 0.0),
+    "kulczynski": lambda rule: (rule.confidence + rule.reverse_confidence) / 2,
 }
 
 
@@ -85,8 +106,3 @@ def find_rules(
                 raise OptionError(f"there are over {limit:,} rules; raise the confidence, the support or --limit")
         blocks += sorted(own, key=lambda block: block.consequents.shape[1])
     return blocks
-
-
-def require_subsets(counts: np.ndarray) -> None:
-    if np.isnan(counts).any():
-        raise DataError("a subset of an itemset is missing; give all frequent itemsets, or set support_only=True")

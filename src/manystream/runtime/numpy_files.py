@@ -61,6 +61,8 @@ def opening_npz(file: IO[bytes], name: str) -> Iterator[dict[str, Callable[[], n
 
     try:
         with zipfile.ZipFile(io.BytesIO(file.read())) as archive:
+            if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+                raise InputError(f"{name}: holds a sparse matrix; save it dense, with toarray() and numpy.save")
             yield {member.lower().removesuffix(".npy"): partial(read, member) for member in archive.namelist()}
     except (InputError, MemoryError):
         raise

@@ -31,7 +31,7 @@ class TrainOptions(ReadOptions, total=False):
     ]
     degree: Annotated[int, "Of the polynomial. Default: 3.", 0, 1000]
     coef0: Annotated[float, "Added in the polynomial and sigmoid kernels. Default: 0.", -1e30, 1e30]
-    scale: Annotated[bool, "Give each feature a range of 1. The model remembers how."]
+    scale: Annotated[bool, "Give each feature a range of 1, as the model remembers. Default: in a table, if it helps."]
     class_weight: Annotated[str | Mapping[object, float], "balanced, or factors of C, as in cat=2,dog=0.5."]
     weights: Annotated[FilePath, "A factor of C for each sample, one on a line."]
     probability: Annotated[bool, "Also fit probabilities, by five-fold cross-validation."]

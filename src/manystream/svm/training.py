@@ -1,8 +1,9 @@
 """Train from a file, and choose C and gamma if several are given."""
 
+import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,11 +11,12 @@ from scipy import sparse
 
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import DataError, InputError, OptionError
-from manystream.runtime.files import FilePath, check_outputs, display_name, filled_lines
+from manystream.runtime.files import FilePath, check_outputs, display_name, numbered_lines, read_text
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
-from manystream.runtime.tables import is_number
-from manystream.svm.features import Scaling
+from manystream.runtime.tables import Table
+from manystream.svm.autoscale import scaling_helps
+from manystream.svm.features import Matrix, Scaling
 from manystream.svm.files import Samples, as_labels, read_samples
 from manystream.svm.fitting import Fitted, Task, class_factors, gamma_for
 from manystream.svm.gram import KernelFunction
@@ -36,9 +38,17 @@ class TrainingResult:
     seconds: float
 
 
+def _float(text: Any) -> float:
+    """Return NaN for what is no number."""
+    try:
+        return float(text)
+    except (TypeError, ValueError):
+        return math.nan
+
+
 def _several(name: str, given: Any, words: tuple[str, ...] = ()) -> list[Any]:
     parts = [own.strip().lower() for own in given.split(",")] if isinstance(given, str) else np.ravel(given).tolist()
-    if not parts or not all(own in words or (is_number(str(own)) and 0 < float(own) < 1e100) for own in parts):
+    if not parts or not all(own in words or 0 < _float(own) < 1e100 for own in parts):
         raise OptionError(f"{name} cannot be {given!r}; give {' or '.join(['numbers above 0', *words])}")
     return [own if own in words else float(own) for own in parts]
 
@@ -47,7 +57,7 @@ def _class_weights(given: Any, classes: np.ndarray) -> Any:
     if not isinstance(given, str) or given.lower() == "balanced":
         return given.lower() if isinstance(given, str) else given
     parts = [own.rpartition("=") for own in given.split(",")]
-    if not all(label and is_number(weight) for label, _, weight in parts):
+    if not all(label and math.isfinite(_float(weight)) for label, _, weight in parts):
         raise OptionError(f"--class-weight cannot be {given!r}; give balanced, or pairs such as cat=2,dog=0.5")
     labels = [label.strip() for label, _, _ in parts]
     keys = labels if classes.dtype.kind == "U" else as_labels(labels).tolist()
@@ -57,14 +67,15 @@ def _class_weights(given: Any, classes: np.ndarray) -> Any:
 def _sample_weights(path: FilePath | None, count: int) -> np.ndarray:
     if path is None:
         return np.ones(count)
-    lines, name = list(filled_lines(path)), display_name(path)
-    lines = lines[len(lines) == count + 1 and not is_number(lines[0][1]) :]  # a heading
-    for number, line in lines:
-        if not is_number(line) or not 0 <= float(line.replace(",", ".")) < np.inf:
-            raise InputError(f"{name}, line {number}: {line[:40]!r} is not a weight; give a number from 0 up")
-    if len(lines) != count:
-        raise InputError(f"{name}: has {len(lines):,} weights for {count:,} samples; give one for each")
-    return np.array([line.replace(",", ".") for _, line in lines], float)
+    table = Table(numbered_lines(read_text(path)), display_name(path))
+    if table.sample and len(places := table.places()) != 1:
+        raise InputError(f"{table.name}: has {len(places)} columns; give one weight on each line")
+    numbers, _, lines = table.read(table.places())
+    if len(numbers) != count:
+        raise InputError(f"{table.name}: has {len(numbers):,} weights for {count:,} samples; give one for each")
+    if numbers.min() < 0:
+        raise InputError(f"{table.name}, line {lines[numbers.argmin()]}: the weight is negative; give one from 0 up")
+    return numbers[:, 0]
 
 
 def _numbered(labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -91,7 +102,7 @@ class Job:
 
     def __init__(self, data: FilePath, given: Mapping[str, Any], progress: Progress) -> None:
         self.cs, name = _several("-c", given.get("c", 1)), given.get("kernel", "rbf")
-        gammas = _several("--gamma", given.get("gamma", "scale"), ("scale", "auto"))
+        self._gammas = _several("--gamma", given.get("gamma", "scale"), ("scale", "auto"))
         if given.get("scale") and name == "precomputed":
             raise OptionError("--scale does not apply to a precomputed kernel; leave it out")
         self._samples = samples = read_samples(data, given, None, name == "precomputed")
@@ -108,14 +119,28 @@ class Job:
             self.task = Task(x, labels, classes, weights, given, progress, columns)
         except DataError as error:
             raise InputError(f"{display_name(data)}: {error}") from None
-        more, gammas = (
-            (given.get("coef0", 0.0), given.get("degree", 3)),
-            gammas * (name not in ("linear", "precomputed")),
-        )
-        self.kernels = [KernelFunction(name, gamma_for(x, gamma), *more) for gamma in gammas or [0]]
+        self.kernels = self._kernels_for(x)
         label = samples._source.get("label") or samples._source.get("label_place", -1) + 1
         where = f"; labels from column {label}" if label else ""
         progress.say(f"{len(labels):,} samples, {x.shape[1]:,} features, {len(classes):,} classes{where}")
+
+    def _kernels_for(self, x: Matrix) -> list[KernelFunction]:
+        given = self.task.options
+        name = given.get("kernel", "rbf")
+        gammas = [0] if name in ("linear", "precomputed") else self._gammas
+        if self._samples._source.get("first_index") == 0:  # LIBSVM divides by the largest index, not by the width
+            gammas = [1 / max(1, x.shape[1] - 1) if gamma == "auto" else gamma for gamma in gammas]
+        shape = given.get("coef0", 0.0), given.get("degree", 3)
+        return [KernelFunction(name, gamma_for(x, gamma), *shape) for gamma in gammas]
+
+    def scale_if_it_helps(self) -> None:
+        """Only a table is scaled unasked. LIBSVM's files give LIBSVM's results."""
+        is_table = "first_index" not in self._samples._source and self.task.columns is None
+        if is_table and scaling_helps(self.task, self._kernels_for, self.cs):
+            self.task.progress.say("scaling each feature to a range of 1; --no-scale leaves them as they are")
+            self._scaling = Scaling.of(self.task.x)
+            self.task = replace(self.task, x=self._scaling.applied(self.task.x))
+            self.kernels = self._kernels_for(self.task.x)
 
     def fit(self, kernel: KernelFunction, c: float) -> Fitted:
         fitted = self.task.fit(kernel, c)
@@ -135,6 +160,8 @@ def train(
         job, scores = Job(data, given, progress), {}
         if given.get("format") == "libsvm":
             require_libsvm_can_hold(job.task.classes, bool(given.get("scale")))
+        elif "scale" not in given:
+            job.scale_if_it_helps()
         for kernel in job.kernels if "folds" in given or len(job.cs) * len(job.kernels) > 1 else []:
             for c, accuracy in zip(job.cs, job.task.cross_validate(kernel, job.cs, given.get("folds", 5)), strict=True):
                 scores[c, kernel] = float(accuracy)

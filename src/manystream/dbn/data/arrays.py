@@ -41,6 +41,15 @@ def read_npz(file: IO[bytes], name: str, part: str) -> tuple[np.ndarray, np.ndar
         return images(), labels() if labels else None
 
 
+def read_npz_labels(file: IO[bytes], name: str, part: str) -> np.ndarray:
+    """Read an archive that was given for its labels. KMNIST's has one array, with no name."""
+    with opening_npz(file, name) as members:
+        keys = [key.format(part) for key in _LABEL_KEYS] + list(members) * (len(members) == 1)
+        if (key := next(filter(members.__contains__, keys), None)) is None:
+            raise InputError(f"{name}: has no array named labels, y or y_{part}; save one with numpy.savez")
+        return members[key]()
+
+
 def parse_shape(shape: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"\s*([1-9]\d*)\s*[xX×,]\s*([1-9]\d*)\s*", str(shape))):
         raise OptionError(f"--shape cannot be {shape!r}; give the height and width, such as 20x16")

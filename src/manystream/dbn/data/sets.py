@@ -28,6 +28,13 @@ from manystream.runtime.numpy_files import is_npy, is_npz, read_npy
 
 _AT_A_TIME = 256
 _FAINTEST = 16
+_QMNIST_COLUMNS = 8  # the class, and then the writer and other facts
+_USUAL_NAMES = (  # of a file of images and of its labels
+    (r"images([-.])idx3", r"labels\1idx1"),  # MNIST
+    (r"images-idx3-ubyte.*", "labels-idx2-int.gz"),  # QMNIST
+    (r"images-idx3-ubyte", "labels-idx2-int"),
+    (r"imgs\.npz$", "labels.npz"),  # KMNIST
+)
 
 
 class ImageSet(NamedTuple):
@@ -120,24 +127,30 @@ def _texts(labels: Any, name: str) -> list[str]:
     array = np.asarray(labels)
     if array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
         array = array.argmax(axis=1)
+    if array.shape[1:] == (_QMNIST_COLUMNS,) and array.dtype.kind in "iuf" and array.max(initial=0) > 1:
+        array = array[:, 0]
     if not array.ndim or array.size != len(array):
         raise DataError(f"{name}: holds an array of shape {array.shape}, not labels; give one label for each image")
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         raise DataError(f"{name}: has a label that is NaN or infinite; give every image a class")
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, errors="backslashreplace")
     distinct, places = np.unique(array.ravel().astype(str), return_inverse=True)
     # 7, 7.0 and 7.000e+00 are one class.
     texts = [f"{float(own):.15g}" if re.fullmatch(r"-?\d+\.\d+(e[+-]\d+)?", own) else own for own in distinct.tolist()]
     return [texts[place] for place in places.tolist()]
 
 
-def _read_labels(path: FilePath, encoding: str) -> Any:
+def _read_labels(path: FilePath, part: str, encoding: str) -> Any:
     check_readable(path)
     name = display_name(path)
     with reading(path) as file:
         start = file.peek(8)
+        if is_npz(start):
+            return arrays.read_npz_labels(file, name, part)
         if arrays.is_idx(start) or is_npy(start):
             return (arrays.read_idx if arrays.is_idx(start) else read_npy)(file, name)
-        return tables.read_labels(numbered_lines(decode(file, name, encoding)))
+        return tables.read_labels(numbered_lines(decode(file, name, encoding)), name)
 
 
 def _read_array(path: FilePath, part: str, shape: Any, options: Mapping[str, Any]) -> tuple[np.ndarray, Any]:
@@ -153,8 +166,8 @@ def _read_array(path: FilePath, part: str, shape: Any, options: Mapping[str, Any
 
 
 def _labels_beside(path: Path) -> Path | None:
-    beside = path.with_name(re.sub(r"images([-.])idx3", r"labels\1idx1", path.name))
-    return beside if beside != path and beside.is_file() else None
+    names = (re.sub(images, labels, path.name) for images, labels in _USUAL_NAMES)
+    return next((path.with_name(name) for name in names if name != path.name and path.with_name(name).is_file()), None)
 
 
 def _as_emnist(found: ImageSet, path: Path) -> ImageSet:
@@ -191,7 +204,7 @@ def read_set(images: Any, labels: Any, part: str, options: Mapping[str, Any], fr
         array, inside = _read_array(images, part, shape, options) if _is_path(images) else (np.asarray(images), None)
         found = ImageSet(name, None, arrays.as_ink(array, name, shape))
     source = name if labels is None else display_name(labels) if _is_path(labels) else "the labels"
-    labels = _read_labels(labels, options.get("encoding", "utf-8")) if _is_path(labels) else labels
+    labels = _read_labels(labels, part, options.get("encoding", "utf-8")) if _is_path(labels) else labels
     if labels is not None or inside is not None:
         found = found._replace(labels=_texts(inside if labels is None else labels, source))
         count = sum(1 for _ in found.pictures()) if found.array is None else len(found.array)

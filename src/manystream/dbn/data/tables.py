@@ -1,77 +1,80 @@
 """CSV files with an image in each row, and lists of labels."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import ROWS_AT_A_TIME, Line, is_number, numbers_in, place_of, require_width, split_rows
+from manystream.runtime.tables import Line, Table, find_separator, is_missing, is_number, plain_name
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y", "digit", "character")
-_NOT_PIXELS = ("", "id", "index", "imageid", "unnamed: 0")
+_NOT_PIXELS = ("imageid",)
+_FEWEST_PIXELS = 4
 
 
-def _label_place(
-    header: list[str] | None, rows: list[list[str]], pixels: int | None, asked: str | None, name: str
-) -> int | None:
-    names, width = [field.strip().lower() for field in header or []], len(rows[0])
-    places = {"first": 0, "last": width - 1} | {field: place for place, field in enumerate(names)}
+def _is_label_heading(cell: str) -> bool:
+    return plain_name(cell) in _LABEL_NAMES and len(cell) > 1  # y is a character too
+
+
+def _require_labels(labels: list[str], lines: np.ndarray, name: str) -> list[str]:
+    """Among classes that are numbers, n/a and the like are missing. Among characters, - and ? are classes."""
+    distinct = set(labels)
+    is_numbered = any(map(is_number, distinct))
+    missing = {label for label in distinct if not label or (is_numbered and len(label) > 2 and is_missing(label))}
+    if missing:
+        line = next(line for line, label in zip(lines, labels, strict=True) if label in missing)
+        raise InputError(f"{name}, line {line}: has no label; give it one, or remove the line")
+    return labels
+
+
+def _label_candidates(table: Table, places: list[int], pixels: int | None, asked: str | None) -> list[int]:
     if asked:
-        return places[asked.lower()] if asked.lower() in places else place_of(asked, header, width, name)
-    if named := [places[own] for own in _LABEL_NAMES if own in places]:
-        return named[0]
-    count = width - sum(field in _NOT_PIXELS for field in names)
+        ends = {"first": 0, "last": table.width - 1}
+        is_end = asked.lower() in ends and table.find([asked.lower()]) is None
+        return [ends[asked.lower()] if is_end else table.place_of(asked)]
+    if (named := table.find(_LABEL_NAMES)) is not None:
+        return [named]
+    count = len(places) - sum(not table.holds_numbers(place) for place in places[1:-1])
     if count == (pixels or math.isqrt(count) ** 2):
-        return None
-    # A corner pixel is nearly always paper, and labels vary.
-    first = next((place for place, field in enumerate(names) if field not in _NOT_PIXELS), 0)
-    sameness = [np.unique([row[at] for row in rows], return_counts=True)[1].max() for at in (first, width - 1)]
-    return first if sameness[0] <= sameness[1] else width - 1
+        return []
+    return [place for place in (places[0], places[-1]) if table.is_text(place)][:1] or [places[0], places[-1]]
 
 
 def read_table(
     lines: Iterator[Line], name: str, pixels: int | None, label_column: str | None
 ) -> tuple[np.ndarray, list[str] | None]:
-    """A title and a header may stand above the rows."""
-    rows = split_rows(lines)
-    block = list(islice(rows, ROWS_AT_A_TIME))
-    header = None
-    if block and _is_header(block[0][1]):
-        header = block.pop(0)[1]
-    if not block or len(block[0][1]) < 4:
+    table = Table(lines, name, _is_label_heading)
+    places = table.places(but=_NOT_PIXELS)
+    if not table.sample or sum(map(table.holds_numbers, places)) < _FEWEST_PIXELS:
         raise InputError(f"{name}: holds no rows of pixels; give an IDX, NumPy, GNT or CSV file, or a folder of images")
-    width = len(header or block[0][1])
-    used = 1 + max(at for _, fields in block for at in range(min(width, len(fields))) if fields[at].strip())
-    whole = [fields[:used] for _, fields in block if len(fields) >= used]
-    label = _label_place(header and header[:used], whole, pixels, label_column, name)
-    places = [at for at in range(used) if at != label and not (header and header[at].strip().lower() in _NOT_PIXELS)]
-    arrays, labels = [], []
-    while block:
-        for number, fields in block:
-            require_width(number, fields, used, name)
-            if label is not None and not fields[label].strip():
-                raise InputError(f"{name}, line {number}: has no label; give it one, or remove the line")
-        arrays.append(numbers_in(block, places, name))
-        labels += [] if label is None else [fields[label].strip() for _, fields in block]
-        block = list(islice(rows, ROWS_AT_A_TIME))
-    return np.concatenate(arrays), None if label is None else labels
+    candidates = _label_candidates(table, places, pixels, label_column)
+    numeric = table.without_text([place for place in places if [place] != candidates])
+    values, texts, line_numbers = table.read(numeric, candidates, np.float32)
+    if len(candidates) == 2:
+        # A corner pixel is nearly always paper, and labels vary.
+        first_sameness, last_sameness = (max(Counter(column).values()) for column in texts)
+        values, texts = (values[:, 1:], texts[:1]) if first_sameness <= last_sameness else (values[:, :-1], texts[1:])
+    return values, _require_labels(texts[0], line_numbers, name) if texts else None
 
 
-def _is_header(fields: list[str]) -> bool:
-    """Mostly words, or between its two ends the count that pandas writes above unnamed columns."""
-    inner = [field.strip() for field in fields[1:-1]]
-    if inner and inner[0].isdecimal() and inner == [str(int(inner[0]) + at) for at in range(len(inner))]:
-        return True
-    return 2 * sum(any(map(str.isalpha, field)) and not is_number(field) for field in inner) > len(inner)
+def _labels_in_table(table: Table) -> Any:
+    label = table.find(_LABEL_NAMES)
+    places = table.places(but=_NOT_PIXELS)
+    if label is None and len(places) > 1:  # one-hot rows, or QMNIST's eight columns
+        return table.read(places).numbers
+    _, (labels,), line_numbers = table.read([], [table.width - 1 if label is None else label])
+    return _require_labels(labels, line_numbers, table.name)
 
 
-def read_labels(lines: Iterator[Line]) -> list[str]:
-    """One a line, perhaps under a heading."""
-    labels = [
-        text[1:-1] if len(text) > 2 and text[0] == text[-1] == '"' else text
-        for _, line in lines
-        if (text := line.strip())
-    ]
-    return labels[1:] if labels and labels[0].lower() in _LABEL_NAMES and len(labels[0]) > 1 else labels
+def read_labels(lines: Iterator[Line], name: str) -> Any:
+    """Read a label from each line, perhaps under a heading, or the labels of a table."""
+    filled = [(number, text) for number, line in lines if (text := line.strip())]
+    separator = find_separator(filled[:100])
+    # A label may be any character, so a list is a table only if every line has a separator and more.
+    if filled and separator != " " and all(separator in text and len(text) > 1 for _, text in filled[1:100]):
+        return _labels_in_table(Table(filled, name, _is_label_heading, separator))
+    labels = [text[1:-1] if len(text) > 2 and text[0] == text[-1] == '"' else text for _, text in filled]
+    return labels[1:] if labels and _is_label_heading(labels[0]) else labels

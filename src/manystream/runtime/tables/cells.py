@@ -109,6 +109,12 @@ class NumberFormat:
         return truth
 
 
+def number_of(text: str, where: str) -> float:
+    """Return the value of a number that stands in no column. If it has one mark only, that is its decimal mark."""
+    has_decimal_comma = "," in _fitting_marks(text) and ("," in text or "." not in _fitting_marks(text))
+    return NumberFormat(where, decimal_mark="," if has_decimal_comma else ".").value(text, where)
+
+
 def csv_cell(text: str) -> str:
     """Quote users' text for CSV, so that a spreadsheet does not take it for a formula."""
     if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text):

@@ -4,21 +4,9 @@ import csv
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-import numpy as np
-
-from manystream.runtime.errors import InputError
-
-ROWS_AT_A_TIME, _FIRST_LINES, _SEPARATORS = 2000, 12, ",;\t|"
+_FIRST_LINES, _SEPARATORS = 12, ",;\t|"
 Line = tuple[int, str]
 Row = tuple[int, list[str]]
-
-
-def is_number(text: str) -> bool:
-    try:
-        float(text.replace(",", "."))
-    except ValueError:
-        return False
-    return text.isascii()
 
 
 class _Layout:
@@ -50,21 +38,3 @@ def split_rows(lines: Iterator[Line]) -> Iterator[Row]:
     first = list(islice(rows, _FIRST_LINES))
     filled = [sum(map(bool, fields)) for _, fields in first]
     return chain(first[next((at for at, count in enumerate(filled) if count > max(filled) / 2), 0) :], rows)
-
-
-def require_width(number: int, fields: list[str], width: int, name: str) -> None:
-    """Blank fields may follow."""
-    if len(fields) < width or any(field.strip() for field in fields[width:]):
-        raise InputError(f"{name}, line {number}: has {len(fields)} values, not {width}; correct or remove it")
-
-
-def numbers_in(rows: list[Row], places: list[int], name: str, dtype: type = np.float32) -> np.ndarray:
-    try:
-        text = ("\t".join(fields).replace(",", ".") for _, fields in rows)
-        return np.loadtxt(text, dtype, delimiter="\t", usecols=places, comments=None, ndmin=2)
-    except ValueError:
-        number, place, field = next(
-            ((n, at, fields[at]) for n, fields in rows for at in places if not is_number(fields[at])),
-            (rows[0][0], 0, "a value here or below"),
-        )
-        raise InputError(f"{name}, line {number}, column {place + 1}: {field!r} is not a number; correct it") from None

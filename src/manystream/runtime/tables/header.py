@@ -8,6 +8,7 @@ from typing import NamedTuple
 from manystream.runtime.tables.cells import is_missing, is_number
 from manystream.runtime.tables.records import Row
 
+CellTest = Callable[[str], bool]
 _MOST_ROWS_ABOVE = 50
 _SURE_COUNT = 4  # a row of data seldom counts from 0 for this long
 _ANSWERS = {"true", "false", "yes", "no"}
@@ -32,9 +33,9 @@ def filled_width(cells: list[str]) -> int:
 
 
 def usual_width(rows: list[Row]) -> int:
-    """Return the commonest width of the rows; in a tie, that of the lower ones."""
-    widths = Counter(filled_width(cells) for _, cells in reversed(rows))
-    return max(widths, key=widths.__getitem__, default=0)
+    """Return the commonest width of the rows; in a tie, the larger."""
+    widths = Counter(filled_width(cells) for _, cells in rows)
+    return max(1, max(widths, key=lambda width: (widths[width], width), default=0))
 
 
 def column_of(rows: list[Row], place: int) -> list[str]:
@@ -47,29 +48,31 @@ def lacks_row_numbers(header: list[str], rows: list[Row]) -> bool:
     return len(rows) > 1 and is_short and column_of(rows, 0) == [str(row + 1) for row in range(len(rows))]
 
 
-def is_value(cell: str) -> bool:
-    """Tell whether a cell is of a kind that headings are not: a number, a time, a date, true or false."""
-    return cell.isdecimal() or is_number(cell) or cell.lower() in _ANSWERS or bool(_TIME_OR_DATE.fullmatch(cell))
-
-
-def _count_values_and_words(cells: Iterable[str]) -> tuple[int, int]:
-    are_values = [is_value(cell) for cell in cells if not is_missing(cell)]
-    return sum(are_values), len(are_values) - sum(are_values)
-
-
 class _FirstRows:
     """The first rows of a table. Their lower half shows what its data looks like."""
 
-    def __init__(self, rows: list[Row], is_heading: Callable[[str], bool], is_spaced: bool) -> None:
+    def __init__(self, rows: list[Row], is_heading: CellTest, is_own_value: CellTest, is_spaced: bool) -> None:
+        self._is_own_value = is_own_value
         self._rows = rows
         self._is_heading = is_heading
         self._is_spaced = is_spaced
         lower = rows[len(rows) // 2 :]
         self._width = usual_width(lower)
-        counts = [_count_values_and_words(column_of(lower, place)) for place in range(self._width)]
+        self._is_split = any(len(cells) > 1 for _, cells in lower)
+        counts = [self._count_values_and_words(column_of(lower, place)) for place in range(self._width)]
         self._value_places = [place for place, (values, words) in enumerate(counts) if values >= max(words, 1)]
         if self._width == 1 and any(cell.lower() in _ANSWERS for cell in column_of(lower, 0)):
             self._value_places = []  # these are symbols, and the word above them may be one too
+
+    def _is_value(self, cell: str) -> bool:
+        """Tell whether a cell is of a kind that headings are not: a number, a time, a date, true or false."""
+        if cell.isdecimal() or is_number(cell) or _TIME_OR_DATE.fullmatch(cell):
+            return True
+        return bool(cell) and (cell.lower() in _ANSWERS or self._is_own_value(cell))
+
+    def _count_values_and_words(self, cells: Iterable[str]) -> tuple[int, int]:
+        are_values = [self._is_value(cell) for cell in cells if not is_missing(cell)]
+        return sum(are_values), len(are_values) - sum(are_values)
 
     def _above_values(self, index: int) -> list[str]:
         cells = self._rows[index][1]
@@ -88,17 +91,17 @@ class _FirstRows:
     def _is_count(self, index: int) -> bool:
         """Recognise the 0, 1, 2, ... that pandas writes above unnamed columns."""
         cells = self._rows[index][1]
-        numbers = [cell for cell in cells if is_value(cell)]
+        numbers = [cell for cell in cells if self._is_value(cell)]
         if not numbers or numbers != [str(count) for count in range(len(numbers))]:
             return False
         if not cells[0] or len(numbers) >= _SURE_COUNT:
             return True
         below = [column_of(self._rows[index + 1 :], place) for place in range(len(cells))]
         has_fractions = any(len(column) > 1 and all("." in cell for cell in column) for column in below)
-        return 1 < len(numbers) == filled_width(cells) and has_fractions
+        return 1 < len(numbers) == filled_width(cells) and (has_fractions or not self._value_places)
 
     def _has_names(self, index: int) -> bool:
-        values, words = _count_values_and_words(self._above_values(index))
+        values, words = self._count_values_and_words(self._above_values(index))
         return words > values or self._count_known(index) > 0 or self._is_count(index)
 
     def _is_whole(self, index: int) -> bool:
@@ -111,29 +114,29 @@ class _FirstRows:
     def _is_surely_data(self, index: int) -> bool:
         if not self._is_whole(index) or self._has_names(index):
             return False
-        values, words = _count_values_and_words(self._above_values(index))
+        values, words = self._count_values_and_words(self._above_values(index))
         return words == 0 if values else not self._is_set_off(index)
 
     def _may_be_header(self, index: int) -> bool:
         cells = self._rows[index][1]
         width = filled_width(cells) + lacks_row_numbers(cells, self._rows[index + 1 :])
         spans_values = width > max(self._value_places, default=0)
-        has_several = sum(map(bool, cells)) > 1 and len(self._rows[-1][1]) > 1
+        has_several = sum(map(bool, cells)) > 1 and self._is_split
         is_wide = self._is_whole(index) or (has_several and (spans_values or not self._is_spaced))
         return is_wide and self._has_names(index)
 
     def _is_units(self, index: int) -> bool:
         cells = [cell for cell in self._above_values(index) if not is_missing(cell)]
         units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
-        return 0 < units >= len(cells) / 2 and not any(map(is_value, cells))
+        return 0 < units >= len(cells) / 2 and not any(map(self._is_value, cells))
 
     def _is_title(self, index: int) -> bool:
         cells = self._rows[index][1]
-        if self._is_whole(index) or is_value(cells[0]) or self._recurs(index, 0):
+        if self._is_whole(index) or not any(cells) or self._is_value(cells[0]) or self._recurs(index, 0):
             return False
         if not self._value_places:
             return not self._is_spaced and sum(map(bool, cells)) == 1
-        return self._value_places[0] == 0 or not any(map(is_value, self._above_values(index)))
+        return self._value_places[0] == 0 or not any(map(self._is_value, self._above_values(index)))
 
     def _rank_as_header(self, index: int) -> tuple[bool, int, int, int]:
         cells = self._rows[index][1]
@@ -157,6 +160,6 @@ class _FirstRows:
         return Top(header, header + 1, doubts)
 
 
-def find_top(rows: list[Row], is_heading: Callable[[str], bool], is_spaced: bool) -> Top:
+def find_top(rows: list[Row], is_heading: CellTest, is_value: CellTest, is_spaced: bool) -> Top:
     """A header has words above numbers, a name that `is_heading` knows, or a count from 0."""
-    return _FirstRows(rows, is_heading, is_spaced).top()
+    return _FirstRows(rows, is_heading, is_value, is_spaced).top()

@@ -43,7 +43,7 @@ def find_separator(lines: Iterable[Line]) -> str:
     A space stands for any run of spaces and tabs.
     """
     unquoted = _QUOTED.sub("_", "\n".join(text for _, text in lines if not is_comment(text)))
-    texts = [text.strip() for text in unquoted.split("\n") if text.strip()]
+    texts = [text.strip() for text in unquoted.split("\n") if text.strip(f" {_SEPARATORS}")]
     line_counts = {mark: sum(mark in text for text in texts) for mark in _SEPARATORS}
     candidates = {mark: count for mark, count in line_counts.items() if count > len(texts) / 10} | {" ": 0}
     if len(candidates) == 1:
@@ -75,14 +75,17 @@ def _parse_quoted(first: Line, following: Iterator[Line], separator: str, name: 
 
 def read_records(lines: Iterable[Line], separator: str, name: str, comments: bool = True) -> Iterator[Line]:
     """Yield each row that is not blank, as a record."""
-    lines, blank = iter(lines), f' \t"{separator}\u00a0\u3000'
+    lines = iter(lines)
+    is_spaced = separator == " "
+    # In a single column, "" is a missing value and not a blank row.
+    blank = f" \t\u00a0\u3000{separator}" + ("" if separator in (" ", BOUNDARY) else '"')
     for number, text in lines:
         if not text.strip(blank) or (comments and is_comment(text)):
             continue
-        if '"' in text:
+        if '"' in text and (not is_spaced or _QUOTED.search(text)):
             record = BOUNDARY.join(_parse_quoted((number, text), lines, separator, name))
         else:
-            record = BOUNDARY.join(text.split()) if separator == " " else text.replace(separator, BOUNDARY)
+            record = BOUNDARY.join(text.split()) if is_spaced else text.replace(separator, BOUNDARY)
         yield number, record
 
 

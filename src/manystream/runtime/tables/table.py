@@ -87,6 +87,7 @@ class Table:
     """The title, header and units are read at once. Then call either `rows` or `read`.
 
     `is_heading` tells the names that the caller expects, which mark a header even above words.
+    `is_value` tells the words that stand for numbers, such as y and n.
     `sample` holds the first rows of data, and is empty if there are none.
     """
 
@@ -96,6 +97,7 @@ class Table:
         name: str,
         is_heading: Callable[[str], bool] = lambda cell: False,
         separator: str | None = None,
+        is_value: Callable[[str], bool] = lambda cell: False,
     ) -> None:
         def is_known(cell: str) -> bool:
             return is_heading(cell) or plain_name(cell) in _ROW_NAMES
@@ -114,9 +116,8 @@ class Table:
         records = read_records(chain(start, lines), separator, name)
         first_records = _take_sample(records)
         first_rows = [(number, cells_of(record)) for number, record in first_records]
-        top = find_top(first_rows, is_known, separator == " ")
+        top = find_top(first_rows, is_known, is_value, separator == " ")
         self._doubts = [f"line {first_rows[index][0]} is taken for {role}" for index, role in top.doubts]
-        self.header_line = None if top.header is None else first_rows[top.header][0]
         self.sample: list[Row] = first_rows[top.first_data :]
         self.header: list[str] | None = None if top.header is None else first_rows[top.header][1]
         if self.header and lacks_row_numbers(self.header, self.sample):
@@ -136,7 +137,7 @@ class Table:
     def _find_width(self) -> int:
         if self.header:
             return max(filled_width(self.header), min(len(self.header), usual_width(self.sample)))
-        return usual_width(self.sample[::-1])
+        return usual_width(self.sample)
 
     def _is_total(self, last: Row, previous: Row) -> bool:
         """A last row is a total if it starts with such a word, as no other row does, and has a number."""
@@ -164,6 +165,10 @@ class Table:
         """Return a column's name, or else its number from 1."""
         return self.header[place] if self.header and self.header[place] else str(place + 1)
 
+    def column(self, place: int) -> list[str]:
+        """Return a column's cells in the sample."""
+        return column_of(self.sample, place)
+
     def place_of(self, column: str) -> int:
         return place_of(column, self.header, self.width, self.name)
 
@@ -182,13 +187,13 @@ class Table:
 
     def is_text(self, place: int) -> bool:
         """Tell whether most of a column is words. One word among numbers is a slip, which `read` reports."""
-        cells = [cell for cell in column_of(self.sample, place) if not is_missing(cell)]
+        cells = [cell for cell in self.column(place) if not is_missing(cell)]
         words = sum(not (cell.isdecimal() or is_number(cell.strip(_ORNAMENTS))) for cell in cells)
         return 2 * words > len(cells)
 
     def holds_numbers(self, place: int) -> bool:
         """Tell whether `read` can take a column for numbers. It takes true and false for 1 and 0."""
-        cells = column_of(self.sample, place)
+        cells = self.column(place)
         return not self.is_text(place) or all(cell.lower() in TRUTH_VALUES or is_missing(cell) for cell in cells)
 
     def without_text(self, places: Sequence[int]) -> list[int]:
