@@ -30,7 +30,7 @@ def folder(tmp_path):
 def test_images(folder, name):
     def use(path):
         found = read_set(path, None, "train", {})
-        framed = found.framed(Frame(8, 8), 1)
+        framed = found.framed(Frame(8, 8, 6, (4, 4), True), 1)
         assert found.labels is None or len(found.labels) == len(framed)
 
     assert_survives_damage(folder / name, use)

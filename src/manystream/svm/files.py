@@ -87,6 +87,8 @@ def from_index(x: Matrix, first: int) -> Matrix:
 
 def _read_libsvm(blocks: Iterable[str], name: str, known: Mapping[str, Any] | None, is_kernel: bool) -> Samples:
     heads, x, lines = sparse_lines(blocks, name)
+    if not heads:
+        raise InputError(f"{name}: holds no samples; give a LIBSVM or CSV file with a line for each")
     for head, line in zip(heads, lines, strict=True):
         if len(head.split()) > 1 or bool(head) != bool(heads[0]) or _NO_CLASS.fullmatch(head):
             raise InputError(
@@ -103,10 +105,10 @@ def _read_libsvm(blocks: Iterable[str], name: str, known: Mapping[str, Any] | No
 
 def _is_libsvm(start: list[str], known: Mapping[str, Any]) -> bool:
     """Most lines must be a label and pairs, for a table's times of day look like pairs too."""
-    lines = (text for _, line in numbered_lines(start) if (text := line.partition("#")[0].strip()))
+    lines = [text for _, line in numbered_lines(start) if (text := line.partition("#")[0].strip())]
     with_features = list(islice((line for line in lines if not _LABEL_ALONE.fullmatch(line)), _LINES_JUDGED))
     if not with_features:  # samples whose features are all 0
-        return "first_index" in known and any(map(str.strip, start))
+        return "first_index" in known and bool(lines)
     return 2 * sum(bool(_LABEL_AND_PAIRS.fullmatch(line)) for line in with_features) >= len(with_features)
 
 
