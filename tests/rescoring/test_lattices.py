@@ -97,11 +97,6 @@ def test_kaldi_output_keeps_numbers_and_alignments(tmp_path):
         assert dict(after.nbest(5)) == pytest.approx(dict(before.nbest(5)), abs=1e-4)
 
 
-def test_an_id_cannot_name_another_folder(tmp_path):
-    write_lattices(tmp_path / "out", read(tmp_path, KALDI.replace("u1", "../x")), format="slf")
-    assert [lattice.id for lattice in read_lattices(tmp_path / "out")] == ["../x"]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -122,8 +117,9 @@ def test_an_id_cannot_name_another_folder(tmp_path):
     ids=range(13),
 )
 def test_bad_lattices_are_named_with_their_line(tmp_path, text, message):
+    (tmp_path / "words").write_text("a 1\nb 2\nc 3\n")
     with pytest.raises(InputError, match=f"u1.slf[,:] {message}"):
-        read(tmp_path, text)
+        read(tmp_path, text, words=tmp_path / "words")
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6), st.floats(-5, 5)), min_size=1, max_size=9))

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -21,12 +21,13 @@ from manystream.cli.shared import (
     Threads,
     Unit,
     command_group,
+    printing_warnings,
     report,
     with_options,
 )
 from manystream.cli.wer import NORMALIZED_NOTE, describe_comparison, warn_of_unpaired
-from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.files import check_outputs, check_readable
+from manystream.runtime.errors import OptionError
+from manystream.runtime.files import FilePath, check_outputs, check_readable, check_writable
 
 if TYPE_CHECKING:
     from manystream.rescoring import Lattice, NBest, Rescorer, Tuning
@@ -94,40 +95,43 @@ _FOR_LISTS = {
 
 
 class _Job:
-    """What both commands do before and after rescoring."""
+    """What both commands do before and after rescoring. Models are loaded last, when all else has been checked."""
 
-    def __init__(self, flags: dict[str, Any], inputs: Iterable[Any], outputs: Iterable[str | None] = ()) -> None:
+    def __init__(self, flags: dict[str, Any], inputs: Iterable[Any], outputs: Iterable[FilePath] = ()) -> None:
         self.flags, self.results, self._started = flags, dict[str, Any](), time.perf_counter()
-        paths = [*(flags["models"] or ()), *(flags["ngram"] or ())]
-        files = [*paths, *(flags[name] for name in ("old_lm", "ref", "weights", "words")), *(flags["tune"] or ())[1:]]
+        self._model_paths = [*(flags["models"] or ()), *(flags["ngram"] or ())]
+        named = [flags[name] for name in ("old_lm", "ref", "weights", "words")]
+        files = [*self._model_paths, *named, *(flags["tune"] or ())[1:]]
         for path in filter(None, files):
             check_readable(path)
         outputs = [flags["output"], flags["nbest_out"], flags["save_weights"], *outputs]
+        self._report_file = sys.stderr if "-" in outputs else sys.stdout
         if outputs.count("-") + flags["as_json"] > 1:
             raise OptionError("standard output can take only one result; name a file with -o")
-        check_outputs([path for path in outputs if path != "-"], [*files, *inputs, *(flags["tune"] or ())])
+        check_outputs([path for path in outputs if path != "-"], [*files, *inputs])
         self.references = self._transcripts(flags["ref"]) if flags["ref"] else None
-        weights = rescoring.Weights(
+        self.development_references = self._transcripts(flags["tune"][1]) if flags["tune"] else {}
+        self._weights = rescoring.Weights(
             **{name: flags[name] for name in asdict(rescoring.Weights()) if flags[name] not in (None, [])}
         )
         if flags["weights"]:
-            weights = weights.over(rescoring.Weights.load(flags["weights"]))
+            self._weights = self._weights.over(rescoring.Weights.load(flags["weights"]))
+
+    @cached_property
+    def rescorer(self) -> "Rescorer":
+        flags = self.flags
         load = partial(lm.load, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])
         old_lm = load(flags["old_lm"]) if flags["old_lm"] else None
-        scorers: list[lm.Model | rescoring.TextScorer] = list(map(load, paths))
+        scorers: list[lm.Model | rescoring.TextScorer] = list(map(load, self._model_paths))
         for name in flags.get("hf_lm") or ():
             scorers.append(rescoring.HuggingFaceScorer(name, device=flags["device"], threads=flags["threads"]))
-        self.has_models = bool(scorers or old_lm)
-        self.rescorer: Rescorer = rescoring.Rescorer(
-            scorers, old_lm=old_lm, weights=weights, normalize=flags["normalize"], scores=flags.get("scores", "auto")
+        scores = flags.get("scores", "auto")
+        return rescoring.Rescorer(
+            scorers, old_lm=old_lm, weights=self._weights, normalize=flags["normalize"], scores=scores
         )
 
     def _transcripts(self, path: str) -> dict[str, str]:
         return rescoring.read_transcripts(path, encoding=self.flags["encoding"])
-
-    @property
-    def development_references(self) -> dict[str, str]:
-        return self._transcripts(self.flags["tune"][1])
 
     def note(self, tuning: "Tuning") -> None:
         warn_of_unpaired(tuning.after, self.flags["tune"][0])
@@ -165,7 +169,7 @@ class _Job:
         if flags["as_json"]:
             report(results, True)
         else:
-            report(_readable(results), False, sys.stderr if "-" in flags.values() else sys.stdout)
+            report(_readable(results), False, self._report_file)
 
 
 def _readable(results: dict[str, Any]) -> dict[str, Any]:
@@ -184,43 +188,55 @@ def _readable(results: dict[str, Any]) -> dict[str, Any]:
     return shown
 
 
-def _refuse_numbers(texts: Iterable[str], job: _Job, name: str) -> None:
-    words = " ".join(texts).split()
-    # Single digits may really have been spoken.
-    if (
-        job.has_models
-        and not job.flags["words"]
-        and all(map(str.isdecimal, words))
-        and max(map(len, words), default=0) > 1
-    ):
-        raise InputError(f"{name}: its words are numbers; give the decoder's words.txt with --words")
-
-
 @app.command()
 @with_options(_FOR_LISTS | _SHARED)
 def nbest(
     lists: Annotated[str, typer.Argument(help="JSON, a table, 'id words' lines, or a folder.", metavar="LIST")],
     costs: _option(tuple[str, str], "Kaldi's files of costs for LIST.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
     tune_costs: _option(tuple[str, str], "The same for the list of --tune.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
+    manifest: _option(str, "For NeMo's beams, the manifest that was decoded. Default: --ref.", "FILE") = None,  # type: ignore[valid-type]
+    beam_size: _option(int, "Lines in each of NeMo's beams. Default: from the manifest.", "N") = None,  # type: ignore[valid-type]
     kind: Annotated[
         Literal["auto", "json", "table", "kaldi", "rnnlm"], typer.Option("--format", help="Of the lists.")
     ] = "auto",
     **flags: Any,
 ) -> None:
     """Rescore n-best lists, and write each utterance's best hypothesis."""
+    from manystream.rescoring.kaldi_tables import archive_path
+    from manystream.rescoring.nbest_files import refuse_numbers
+
     if flags["tune"] and bool(costs) != bool(tune_costs):
         raise OptionError("weights tuned on one kind of list do not suit another; give both --costs and --tune-costs")
-    read = partial(rescoring.read_nbest, words=flags["words"], format=kind, encoding=flags["encoding"])
-    job, given = _Job(flags, [lists, *(costs or ()), *(tune_costs or ())]), read(lists, costs=costs)
-    _refuse_numbers(given.best().values(), job, lists)
+    inputs = [lists, manifest, *(costs or ()), *(tune_costs or ()), *(flags["tune"] or ())[:1]]
+    job = _Job(flags, map(archive_path, filter(None, inputs)))
+    options = {"words": flags["words"], "beam_size": beam_size, "format": kind, "encoding": flags["encoding"]}
+    given = rescoring.read_nbest(lists, costs=costs, manifest=manifest or flags["ref"], **options)
+    if kind in ("auto", "kaldi") and not flags["words"]:
+        refuse_numbers(given, lists)
     if flags["tune"]:
-        development = read(flags["tune"][0], costs=tune_costs)
+        development = rescoring.read_nbest(flags["tune"][0], costs=tune_costs, manifest=flags["tune"][1], **options)
         job.note(job.rescorer.tune(development, job.development_references, unit=flags["unit"]))
     rescored = job.rescorer.rescore(given)
     if flags["nbest_out"]:
         rescored.save(flags["nbest_out"])
     job.results["hypotheses"] = sum(map(len, given.values()))
     job.finish(rescored.best(), given)
+
+
+def _check_lattice_folder(folder: str, inputs: Iterable[FilePath], outputs: Iterable[str | None]) -> None:
+    """The files that will be written there are named for ids, which are not known until all is read."""
+    target = Path(folder).resolve()
+    for path in inputs:
+        if path != "-" and target in (Path(path).resolve().parent, Path(path).parent.resolve()):
+            raise OptionError(f"{folder} holds lattices that are being read; give --lattices-out another folder")
+    for output in filter(None, outputs):
+        own = Path(output).resolve()
+        if own == target or (own.parent == target and own.suffix == ".slf"):
+            raise OptionError(f"{output} may be taken by --lattices-out; choose another name for it")
+    if target.exists() and not target.is_dir():
+        raise OptionError(f"{folder} is a file, and --lattice-format slf writes a folder; choose another name")
+    if not target.exists():
+        check_writable(target)
 
 
 @app.command()
@@ -238,38 +254,36 @@ def lattice(
     **flags: Any,
 ) -> None:
     """Rescore lattices, and write each one's best path."""
+    from manystream.rescoring.kaldi_tables import archive_path
     from manystream.rescoring.lattices.files import lattice_files
 
     read = partial(rescoring.read_lattices, words=flags["words"], encoding=flags["encoding"])
-    files, limits = lattice_files(lattices), {"beam": beam, "history": history, "max_arcs": max_arcs}
-    if (
-        lattices_out
-        and lattice_format == "slf"
-        and any(Path(file).resolve().parent == Path(lattices_out).resolve() for file in files)
-    ):
-        raise OptionError(f"{lattices_out} holds lattices that are being read; give --lattices-out another folder")
-    job = _Job(flags, files, [lattices_out] if lattice_format == "kaldi" else [])
-    if flags["tune"]:
-        development = read(flags["tune"][0])
-        job.note(job.rescorer.tune_lattices(development, job.development_references, unit=flags["unit"], **limits))
+    limits: dict[str, Any] = {"beam": beam, "history": history, "max_arcs": max_arcs}
+    files, development = lattice_files(lattices), lattice_files((flags["tune"] or ())[:1])
+    is_folder = lattices_out and lattice_format == "slf"
+    if is_folder:
+        other_outputs = [flags[name] for name in ("output", "nbest_out", "save_weights")]
+        _check_lattice_folder(lattices_out, files + development, other_outputs)
+    job = _Job(flags, files + development, [archive_path(lattices_out)] if lattices_out and not is_folder else [])
     lists: dict[str, list[tuple[str, float]]] = {}
-
-    def as_given() -> Iterator["Lattice"]:
-        for item in read(files):
-            _refuse_numbers(item._arcs.labels, job, lattices[0])
-            yield item
 
     def rescored() -> Iterator["Lattice"]:
         job.results["tightened"] = 0
-        for item in job.rescorer.rescore_lattices(as_given(), **limits):  # type: ignore[arg-type]
+        for item in job.rescorer.rescore_lattices(read(files), **limits):
             lists[item.id] = item.nbest(count if flags["nbest_out"] else 1)
             job.results["tightened"] += item.tightened
             yield item
 
-    if lattices_out:
-        rescoring.write_lattices(lattices_out, rescored(), format=lattice_format)
-    else:
-        deque(rescored(), maxlen=0)
+    with printing_warnings():
+        if development:
+            tuning = job.rescorer.tune_lattices(
+                read(development), job.development_references, unit=flags["unit"], **limits
+            )
+            job.note(tuning)
+        if lattices_out:
+            rescoring.write_lattices(lattices_out, rescored(), format=lattice_format)
+        else:
+            deque(rescored(), maxlen=0)
     best = rescoring.NBest.from_data([{"id": key, "hypotheses": pairs} for key, pairs in lists.items()])
     if flags["nbest_out"]:
         best.save(flags["nbest_out"])

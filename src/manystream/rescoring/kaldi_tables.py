@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 from manystream.runtime.errors import InputError
@@ -51,9 +53,22 @@ def read_keyed(path: FilePath, encoding: str) -> dict[str, Keyed]:
     return by_key([keyed(number, line) for number, line in filled_lines(path, encoding)], display_name(path))
 
 
-def are_numbers(words: Collection[str]) -> bool:
-    """Return whether these words are Kaldi's numbers. Its 0 stands for no word."""
-    return all(map(str.isdecimal, words)) and any(word != "0" for word in words)
+def job_count(folder: Path) -> int:
+    """Return how many jobs Kaldi's scripts started in this folder, or 0 if it does not say."""
+    path = folder / "num_jobs"
+    text = next((line for _, line in filled_lines(path)), "") if path.is_file() else ""
+    return int(text) if text.isdecimal() and len(text) < 7 else 0
+
+
+def are_numbers(texts: Iterable[str]) -> bool:
+    """Return whether these texts have words, and only such as may be Kaldi's numbers. Its 0 stands for no word."""
+    has_words = False
+    for text in texts:
+        digits = "".join(text.split())
+        if digits and not digits.isdecimal():
+            return False
+        has_words = has_words or bool(digits.strip("0"))
+    return has_words
 
 
 def numbers_error(place: str) -> InputError:
@@ -70,6 +85,12 @@ class WordTable:
             if not text.isdecimal() or text in self.words:
                 raise InputError(f"{self.name}, line {number}: expected a word and a number of its own; check --words")
             self.words[text] = word
+        self.numbers = {word: number for number, word in self.words.items()}
+
+    def is_needed_for(self, texts: Sequence[str]) -> bool:
+        """Return whether these texts are in numbers. A numeral among words must be one of the table's words."""
+        words = set(chain.from_iterable(map(str.split, texts))) - {"0"}
+        return are_numbers(words) or any(word.isdecimal() and word not in self.numbers for word in words)
 
     def spell(self, number: str, place: str) -> str:
         if number not in self.words:
@@ -78,3 +99,13 @@ class WordTable:
 
     def spell_text(self, numbers: str, place: str) -> str:
         return " ".join(self.spell(number, place) for number in numbers.split() if number != "0")
+
+
+def spelled(entries: list[Keyed], table: WordTable | None, name: str) -> list[Keyed]:
+    """Return Kaldi's hypotheses in words. Those that are in words already stay as they are."""
+    texts = [entry.text for entry in entries]
+    if table is None and are_numbers(texts):
+        raise numbers_error(name)
+    if table is None or not table.is_needed_for(texts):
+        return entries
+    return [Keyed(line, key, table.spell_text(text, f"{name}, line {line}")) for line, key, text in entries]

@@ -129,6 +129,15 @@ class NBest(Mapping[str, Sequence[str]]):
         write_lines(path, map(line, self))
 
 
+def all_texts(lists: NBest) -> Sequence[str]:
+    return lists._texts
+
+
+def with_texts(lists: NBest, texts: Sequence[str]) -> NBest:
+    """Return the same lists and scores, with each hypothesis spelled anew."""
+    return NBest(list(lists), np.diff(lists._bounds), texts, lists._scores, lists._graph)
+
+
 class Flat(NamedTuple):
     """Lists laid end to end. Utterance i has the rows bounds[i] to bounds[i + 1]."""
 

@@ -15,7 +15,7 @@ from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, check_readable, display_name, read_text
 
 Side = Literal["reference", "hypothesis"]
-MOST_CHARACTERS = 500_000_000  # of a file that is held in memory
+MOST_CHARACTERS, MOST_LINES = 500_000_000, 20_000_000  # of a file that is held in memory
 _FIRST_LINES = 20
 _COMPRESSED = ("", ".gz", ".bz2", ".xz")
 _JSON_OBJECT = re.compile(r"""\s*\[?\s*\{\s*("[^"]*"\s*:|$)""")
@@ -24,14 +24,18 @@ _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _STRINGS = re.compile(rf"\[(?:(?:{_STRING})(?:, )?)*+\]")
 
 
-def joined_text(blocks: Iterable[str], name: str) -> str:
-    kept, size = [], 0
-    for block in blocks:
-        kept.append(block)
-        size += len(block)
-        if size > MOST_CHARACTERS:
-            raise InputError(f"{name}: has over {MOST_CHARACTERS:,} characters; split it into several files")
-    return "".join(kept)
+def held_text(path: FilePath, encoding: str) -> str:
+    """Return the whole text of a file of lists or transcripts."""
+    blocks, name = list[str](), display_name(path)
+    characters = lines = 0
+    for block in read_text(path, encoding):
+        blocks.append(block)
+        characters += len(block)
+        lines += block.count("\n")
+        if characters > MOST_CHARACTERS or lines > MOST_LINES:
+            limit = f"{MOST_LINES:,} lines" if lines > MOST_LINES else f"{MOST_CHARACTERS:,} characters"
+            raise InputError(f"{name}: longer than the limit of {limit}; split it into several files")
+    return "".join(blocks)
 
 
 def files_ending(folder: FilePath, ending: str, at_any_depth: bool = False) -> list[Path]:
@@ -48,7 +52,7 @@ def _first_filled(lines: Iterable[str]) -> list[tuple[int, str]]:
     return list(islice(((number, line) for number, line in enumerate(lines, 1) if line.strip()), _FIRST_LINES))
 
 
-def is_json(lines: Iterable[str], name: str) -> bool:
+def _is_json(lines: Iterable[str], name: str) -> bool:
     """Return whether these lines are JSON. JSON under other text is refused, since it must not be read as words."""
     first = _first_filled(lines)
     if first and opens_json(first[0][1]):
@@ -58,7 +62,7 @@ def is_json(lines: Iterable[str], name: str) -> bool:
     return False
 
 
-def is_icefall(lines: Iterable[str]) -> bool:
+def _is_icefall(lines: Iterable[str]) -> bool:
     return any(_ICEFALL_LINE.match(line.strip()) for _, line in _first_filled(lines))
 
 
@@ -75,7 +79,7 @@ def _icefall_words(text: str, place: str) -> str:
     raise InputError(f"{place}: {text!r:.40} is not a whole list of words; give the file as icefall wrote it")
 
 
-def icefall_texts(lines: Iterable[str], name: str, side: Side) -> dict[str, str]:
+def _icefall_texts(lines: Iterable[str], name: str, side: Side) -> dict[str, str]:
     """Read a `recogs-*.txt` file, in which each utterance has an `ID: ref=` and an `ID: hyp=` line."""
     found = {"ref": Collector(), "hyp": Collector()}
     for number, line in enumerate(lines, 1):
@@ -112,16 +116,15 @@ def recognised_texts(lines: Sequence[str], name: str, side: Side) -> dict[str, s
 
     `lines` are all the lines of a file, and `name` is its path, which gives the id where the file holds none.
     """
-    if is_json(lines, name):
+    if _is_json(lines, name):
         collector = Collector()
         _add_texts(collector, file_records("\n".join(lines), name), side)
         return _first_texts(collector, name)
-    return icefall_texts(lines, name, side) if is_icefall(lines) else None
+    return _icefall_texts(lines, name, side) if _is_icefall(lines) else None
 
 
 def json_file_records(path: FilePath, encoding: str) -> Iterable[Record]:
-    name = display_name(path)
-    return file_records(joined_text(read_text(path, encoding), name), name)
+    return file_records(held_text(path, encoding), display_name(path))
 
 
 def recognised_folder(folder: FilePath, encoding: str, side: Side) -> dict[str, str] | None:

@@ -8,6 +8,7 @@ import json
 import math
 import numbers
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,8 @@ class Weights:
     @classmethod
     def load(cls, path: FilePath) -> "Weights":
         try:
-            return cls(**json.loads("".join(read_text(path))))
-        except (ValueError, TypeError, RecursionError) as error:
+            return cls(**json.loads("".join(islice(read_text(path), 1))))  # the first block holds any weights
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{display_name(path)}: not a file of weights ({error}); give one from --save-weights"
             ) from None

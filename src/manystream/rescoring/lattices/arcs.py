@@ -10,6 +10,8 @@ from manystream.kernels.graph.cpu import best_scores, levels
 from manystream.runtime.errors import InputError
 
 NO_WORD, SENTENCE_END = -1, -2
+MOST_ARCS = 10_000_000  # in a lattice that is read
+_LARGEST_SCORE = 1e30  # so that sums stay finite, also as 32-bit numbers
 # Labels that stand for no word at all. Fillers such as <sil> stay on their arcs, and models pass over them.
 _EMPTY = {"", "<eps>", "!null", "!sent_start", "!sent_end", "!enter", "!exit", "<s>", "</s>"}
 
@@ -72,9 +74,17 @@ class Arcs:
 Row = tuple[int, int | None, str, float, float]  # source, target, word, acoustic and graph score
 
 
+def require_size(arcs: int, place: str) -> None:
+    if arcs > MOST_ARCS:
+        raise InputError(f"{place}: the lattice is larger than the limit of {MOST_ARCS:,} arcs; prune it first")
+
+
 def from_rows(rows: Sequence[Row], start: int, times: dict[int, float], place: str) -> Arcs:
     """A row with no target ends the sentence. Nodes may have any numbers, and dead ends are cut off."""
     sources, targets, names, *scores = zip(*rows, strict=True)
+    features = np.transpose(scores).astype(float)
+    if not (np.abs(features) < _LARGEST_SCORE).all():
+        raise InputError(f"{place}: the lattice has a score beyond ±{_LARGEST_SCORE:g}; repair it, or leave it out")
     nodes = {node: number for number, node in enumerate(dict.fromkeys([start, None, *sources, *targets]))}
     labels = {name: number for number, name in enumerate(n for n in dict.fromkeys(names) if n.lower() not in _EMPTY)}
     tails, heads = (np.fromiter(map(nodes.__getitem__, ends), np.int64, len(rows)) for ends in (sources, targets))
@@ -86,9 +96,7 @@ def from_rows(rows: Sequence[Row], start: int, times: dict[int, float], place: s
     numbers, known = np.argsort(order), np.array([times.get(node, np.nan) for node in nodes])  # type: ignore[arg-type]
     known[1] = max(times.values(), default=np.nan)
     words[heads == 1] = SENTENCE_END
-    arcs = Arcs(
-        numbers[tails], numbers[heads], words, np.transpose(scores), np.arange(len(rows)), known[order], list(labels)
-    )
+    arcs = Arcs(numbers[tails], numbers[heads], words, features, np.arange(len(rows)), known[order], list(labels))
     arcs = arcs.take(np.argsort(arcs.targets, kind="stable")).trimmed(numbers[0], numbers[1])
     if len(arcs) == 0:
         raise InputError(

@@ -3,43 +3,50 @@
 import math
 import struct
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import chain
 from typing import IO
 
 import numpy as np
 
-from manystream.rescoring.lattices.arcs import SENTENCE_END, Row, from_rows
+from manystream.rescoring.kaldi_tables import WordTable, are_numbers, numbers_error
+from manystream.rescoring.lattices.arcs import SENTENCE_END, Row, from_rows, require_size
 from manystream.rescoring.lattices.lattice import Lattice, new_lattice, two_scores
-from manystream.rescoring.transcripts import WordTable
 from manystream.rescoring.weights import Weights
 from manystream.runtime.errors import InputError
 
 FST_MAGIC = struct.pack("<i", 2125659606)
-_ACOUSTIC_SCALE = 0.1  # the default of Kaldi's decoders
+ACOUSTIC_SCALE = 0.1  # the default of Kaldi's decoders
 _LONGEST_FIELD = 1 << 26
 
 
 class Builder:
-    def __init__(self, table: WordTable | None) -> None:
-        self._table = table
+    """Makes the lattices of archives. The first labels of each archive show whether its words are numbers."""
 
-    @cached_property
-    def _numbers(self) -> dict[str, str]:
-        return {word: number for number, word in self._table.words.items()} if self._table else {}
+    def __init__(self, table: WordTable | None) -> None:
+        self._table, self._numbers = table, table.numbers if table else {}
+        self._is_numbered: bool | None = None
+
+    def start_archive(self) -> None:
+        self._is_numbered = None
+
+    def spellings(self, labels: set[str], place: str) -> dict[str, str]:
+        """Return the word that each label stands for."""
+        filled = sorted(labels - {"0", ""})
+        if self._is_numbered is None and filled:
+            self._is_numbered = self._table.is_needed_for(filled) if self._table else are_numbers(filled)
+        empty = {"": "", "0": "0" if self._is_numbered is False and "0" in self._numbers else ""}
+        if not self._is_numbered:
+            return {label: label for label in filled} | empty
+        if self._table is None:
+            raise numbers_error(place)
+        return {label: self._table.spell(label, place) for label in filled} | empty
 
     def build(self, key: str, rows: list[Row], start: int, alignments: list[str] | list[bytes], place: str) -> Lattice:
         """An archive may hold a lattice with no states, for an utterance that failed. It gives an empty text."""
-        words = {word: word for word in {row[2] for row in rows}}
-        if self._table and all(word.isdecimal() for word in words):
-            words = {word: self._table.spell(word, place) if word != "0" else "" for word in words}
-        elif all(word.isdecimal() for word in words):
-            words["0"] = ""
-        else:
-            words |= {"0": "0" if "0" in self._numbers else ""}
+        words = self.spellings({row[2] for row in rows}, place)
         rows = [(source, target, words[word], -acoustic, -graph) for source, target, word, acoustic, graph in rows]
         arcs = from_rows(rows or [(start, None, "", 0, 0)], start, {}, place)
-        weights = Weights(acoustic_scale=_ACOUSTIC_SCALE)
+        weights = Weights(acoustic_scale=ACOUSTIC_SCALE)
         return new_lattice(key, arcs, weights, _alignments=alignments or [""], _numbers=self._numbers)
 
 
@@ -53,7 +60,7 @@ def _text_row(fields: list[str]) -> tuple[Row, str]:
     if not all(cost > -math.inf for cost in costs):
         raise ValueError(f"the weight {weight:.40} is not a number")
     if len(fields) == 1:
-        return (int(fields[0]), None, "0", *costs), "".join(alignment)
+        return (int(fields[0]), None, "", *costs), "".join(alignment)
     transitions = fields[2] if len(fields) == 4 and fields[2] != "0" else ""
     return (int(fields[0]), int(fields[1]), fields[-1], *costs), "".join(alignment) or transitions
 
@@ -72,12 +79,16 @@ def read_text(lines: Iterable[tuple[int, str]], name: str, builder: Builder) -> 
                 if math.isfinite(row[3] + row[4]):  # an infinite cost means no arc
                     rows.append(row)
                     alignments.append(alignment)
+                    require_size(len(rows), place)
             elif len(fields) == 1:
                 key, place = fields[0], f"{name}, line {number}"
             else:
                 raise ValueError("expected an utterance's id alone on a line, with blank lines only between lattices")
         except ValueError as error:
-            raise InputError(f"{name}, line {number}: not a Kaldi or HTK lattice ({error}); repair the file") from None
+            raise InputError(
+                f"{name}, line {number}: not a Kaldi or HTK lattice ({error}); "
+                "give Kaldi's archives, as text or binary, or HTK's SLF"
+            ) from None
 
 
 class _Binary:
@@ -101,7 +112,7 @@ class _Binary:
             key = (key + byte).lstrip()
         return key
 
-    def fst(self) -> tuple[list[Row], int, list[bytes]]:
+    def fst(self, place: str) -> tuple[list[Row], int, list[bytes]]:
         magic = self.take(2)
         if (self.take(4) if magic == b"\0B" else magic + self.take(2)) != FST_MAGIC:
             raise ValueError("no FST follows the id")
@@ -126,6 +137,7 @@ class _Binary:
             if graph + acoustic < math.inf:
                 rows.append((state, target, str(word), acoustic, graph))
                 alignments.append(alignment)
+                require_size(len(rows), place)
 
         for state in range(states):
             add(state, is_final=True)
@@ -139,7 +151,7 @@ def read_binary(file: IO[bytes], name: str, builder: Builder) -> Iterator[tuple[
     while key := archive.key().decode(errors="replace"):
         place = f"{name}, lattice {key:.60}"
         try:
-            parts = archive.fst()
+            parts = archive.fst(place)
         except ValueError as error:
             raise InputError(
                 f"{place}: not a whole Kaldi archive ({error}); write it again with lattice-copy"
@@ -147,11 +159,20 @@ def read_binary(file: IO[bytes], name: str, builder: Builder) -> Iterator[tuple[
         yield place, builder.build(key, *parts, place)
 
 
+def _labels(lattice: Lattice) -> list[str]:
+    """Return what is written for each word, and last, at the index NO_WORD, for none."""
+    words, numbers = lattice._arcs.labels, lattice._numbers
+    if not numbers:
+        return ["_".join(word.split()) for word in words] + ["<eps>"]
+    if unlisted := [word for word in words if word not in numbers]:
+        raise InputError(f"lattice {lattice.id:.60}: the word {unlisted[0]:.60} has no number; leave out --words")
+    return [numbers[word] for word in words] + ["0"]
+
+
 def lines(lattice: Lattice) -> Iterator[str]:
     """A compact lattice as text, with the words' numbers if it was read with a table."""
     arcs = lattice._arcs
-    labels = [lattice._numbers.get(label, label) for label in arcs.labels]
-    labels.append("0" if all(map(str.isdecimal, labels)) else "<eps>")  # at the index NO_WORD
+    labels = _labels(lattice)
     alignments = [
         text if isinstance(text, str) else "_".join(map(str, np.frombuffer(text, "<i4").tolist()))
         for text in lattice._alignments

@@ -3,20 +3,95 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
 
-from manystream.rescoring.lattices.arcs import Row, from_rows
+from manystream.rescoring.lattices.arcs import Row, from_rows, require_size
+from manystream.rescoring.lattices.kaldi import ACOUSTIC_SCALE, Builder
 from manystream.rescoring.lattices.lattice import Lattice, new_lattice, two_scores
-from manystream.rescoring.weights import ACOUSTIC, WORDS, Weights
+from manystream.rescoring.weights import ACOUSTIC, GRAPH, WORDS, Weights
 from manystream.runtime.errors import InputError
 
-_FIELD = re.compile(r"""(\w+)=("(?:\\.|[^"\\])*"|\S*)""")
+_FIELD = re.compile(r"""\b(\w++)=("(?:\\.|[^"\\])*"|\S*)""")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _SHORT = {"node": "I", "time": "t", "word": "W", "link": "J", "start": "S", "end": "E", "acoustic": "a"}
 _SHORT |= {"language": "l", "nodes": "N", "links": "L", "utterance": "U", "version": "V", "sublat": "sublat"}
-_LOOSE_ACOUSTIC_SCALE = 0.1  # for a file with neither language scores nor their scale, as pocketsphinx writes
+_SHORT |= {"ngram": "n"}
+_OPENING = re.compile(
+    r"\s*([VUSNLIJ]|(?i:version|utterance|sublat|nodes|links|base|start|end|dir|vocab|hmms|wdpenalty|\w\wname"
+    r"|\w{1,2}scale))=|\s*\w+=\S*\s+\w+="
+)
+# HTK names an utterance for its file of features, which a script file may give as `name.mfc=real.mfc[0,99]`.
+_FEATURE_FILE = re.compile(
+    r"(?:.*/)?([^/=]*[^/=\\])\.(?:mfcc?|plp|fbank|fb|fea|feat|htk|wav|sph|flac|raw)(?:=.*|\(duration=.*)?",
+    re.IGNORECASE,
+)
+# Further scores that count as acoustic ones, each with the field that holds its scale, and that scale's default.
+_OTHER_SCORES = {"r": ("prscale", 1), "ds": ("duscale", 0)} | {f"x{n}": (f"x{n}scale", 0) for n in range(1, 10)}
+_RARE_SCORES = {"n", *_OTHER_SCORES}
+
+
+def opens_slf(line: str) -> bool:
+    """Return whether a file that starts with this line is SLF. An id of Kaldi's may hold an equals sign too."""
+    return _OPENING.match(line) is not None
+
+
+class _Scales:
+    """What a header says of scores. A link's total is acscale·a + lmscale·l + ngscale·n + prscale·r + wdpenalty."""
+
+    def __init__(self, header: dict[str, str]) -> None:
+        self._header = header
+        base = self._number("base", math.e)
+        if base < 0 or base == 1:
+            raise ValueError(f"no logarithm has the base {base:g}")
+        self._log_base = math.log(base) if base else None  # a base of 0 says that scores are plain probabilities
+        self._acoustic, self._ngram = self._number("acscale", 1), self._number("ngscale", 1)
+        self._language = self._number("lmscale", 1 / ACOUSTIC_SCALE if "acscale" not in header else 1)
+        # All is divided by this, which gives a language model's score the weight 1.
+        self._unit = self._language or self._number("ngscale", 0) or 1 / ACOUSTIC_SCALE
+
+    def _number(self, name: str, default: float) -> float:
+        if not math.isfinite(value := float(self._header.get(name, default))):
+            raise ValueError(f"{name} is not a finite number")
+        return value
+
+    def _log(self, text: str | None) -> float:
+        """Return a score as a natural log, which is −inf for a link that cannot be taken."""
+        if text is None:
+            return 0.0
+        value = float(text)
+        if not value < math.inf:
+            raise ValueError(f"the score {text:.40} is not a finite number")
+        if self._log_base is not None:
+            return value * self._log_base
+        if value < 0:
+            raise ValueError(f"the score {text:.40} is no probability, and the header says base=0")
+        return math.log(value) if value else -math.inf
+
+    def scores(self, fields: dict[str, str]) -> tuple[float, float]:
+        """Return the acoustic and the graph score of a link."""
+        acoustic = self._log(fields.get("a"))
+        graph = self._log(fields.get("l")) if self._language else 0.0
+        if not _RARE_SCORES.isdisjoint(fields):
+            if self._ngram:
+                graph += self._log(fields.get("n")) * self._ngram / self._unit
+            for name, (scale_name, default) in _OTHER_SCORES.items():
+                if name in fields and (scale := self._number(scale_name, default)):
+                    acoustic += self._log(fields[name]) * scale / (self._acoustic or 1)
+        return acoustic, graph
+
+    def weights(self, has_graph: bool) -> Weights:
+        """A scale of 1 says nothing where there are no language scores to weigh the acoustic ones against."""
+        unit = self._unit if has_graph or "lmscale" in self._header else 1 / ACOUSTIC_SCALE
+        penalty = self._number("wdpenalty", 0)
+        if self._log_base is not None or penalty > 0:  # beside plain probabilities, any other is a log already
+            penalty = self._log(str(penalty))
+        acoustic_scale, word_penalty = self._acoustic / unit, -penalty / unit
+        if not abs(acoustic_scale) + abs(word_penalty) < 1e9:
+            raise ValueError("its scales are too far apart")
+        return Weights(acoustic_scale=acoustic_scale, word_penalty=word_penalty)
 
 
 class _Parser:
@@ -28,35 +103,48 @@ class _Parser:
         self.words: dict[int, str] = {}
         self.times: dict[int, float] = {}
         self.links: list[tuple[int, int, str | None, float, float]] = []
+        self._node_scores: dict[int, dict[str, str]] = {}  # for links that do not have their own
         self._spellings: dict[str, str] = {}
+        self._is_kaldis = False
+
+    @cached_property
+    def _scales(self) -> _Scales:
+        return _Scales(self.header)
+
+    def _unquoted(self, text: str) -> str:
+        """Return the text without quotes and escapes. A lone apostrophe is part of the word."""
+        inner = text[1:-1] if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'" else text
+        if "\\" not in inner:
+            return inner
+        escaped = inner.encode(self._encoding)
+        raw = _ESCAPE.sub(lambda match: bytes([int(match[1], 8)]) if len(match[1]) == 3 else match[1], escaped)
+        return raw.decode(self._encoding)
 
     def word(self, text: str) -> str:
-        """Without quotes, escapes and the number of a pronunciation. A lone apostrophe is part of the word."""
+        """Return the word without the number of its pronunciation."""
         if text not in self._spellings:
-            inner = text[1:-1] if len(text) > 2 and text[0] == text[-1] and text[0] in "\"'" else text
-            if "\\" in inner:
-                raw = _ESCAPE.sub(
-                    lambda m: bytes([int(m[1], 8)]) if len(m[1]) == 3 else m[1], inner.encode(self._encoding)
-                )
-                inner = raw.decode(self._encoding)
-            self._spellings[text] = _VARIANT.sub("", inner)
+            self._spellings[text] = _VARIANT.sub("", self._unquoted(text))
         return self._spellings[text]
 
-    def _log(self, text: str | None) -> float:
-        """As a natural log. A base of 0 says that scores are plain probabilities."""
-        if text is None:
-            return 0.0
-        base = float(self.header["base"]) if "base" in self.header else None
-        value = float(text) if base is None else float(text) * math.log(base) if base else math.log(float(text))
-        if not math.isfinite(value):
-            raise ValueError(f"the score {text} is not a finite number")
-        return value
+    def _id(self) -> str:
+        written = self.header.get("U", "")
+        if not self._is_kaldis and (match := _FEATURE_FILE.fullmatch(written.strip('"'))):
+            written = match[1]
+        return "_".join(self._unquoted(written).split())
+
+    def _add_link(self, fields: dict[str, str]) -> None:
+        source, target = int(fields["S"]), int(fields["E"])
+        if self._node_scores:
+            fields = self._node_scores.get(source if self.header.get("dir") == "b" else target, {}) | fields
+        if not self.links:  # Kaldi's convert_slf.pl alone writes the number of a pronunciation as a fraction
+            self._is_kaldis = fields.get("v") == "0.000000"
+        word = self.word(fields["W"]) if "W" in fields else None
+        self.links.append((source, target, word, *self._scales.scores(fields)))
 
     def add(self, fields: dict[str, str]) -> None:
+        require_size(max(len(self.links), len(self.words), len(self.header)), self.place)
         if "J" in fields:
-            acoustic = self._log(fields.get("a")) + self._log(fields.get("r")) * float(self.header.get("prscale", 1))
-            word = self.word(fields["W"]) if "W" in fields else None
-            self.links.append((int(fields["S"]), int(fields["E"]), word, acoustic, self._log(fields.get("l"))))
+            self._add_link(fields)
         elif "sublat" in fields or ("I" in fields and "L" in fields):
             raise ValueError("sub-lattices are not read, so expand them first")
         elif "I" in fields:
@@ -65,6 +153,10 @@ class _Parser:
             self.words[node] = self.word(fields.get("W", ""))
             if "t" in fields:
                 self.times[node] = float(fields["t"])
+            if "a" in fields or not _RARE_SCORES.isdisjoint(fields):
+                self._node_scores[node] = {name: fields[name] for name in fields.keys() & {"a", *_OTHER_SCORES}}
+        elif self.links and any(name == "base" or name.endswith("scale") for name in fields):
+            raise ValueError("scales must stand above the links")
         else:
             self.header |= fields
 
@@ -81,24 +173,36 @@ class _Parser:
             ends = marked or [max(ends, key=lambda node: (self.times.get(node, 0), node))]
         return sorted(starts, key=lambda node: (self.times.get(node, 0), node))[:1], ends
 
-    def finish(self, key: str) -> Lattice:
-        header = self.header
+    def _check_counts(self) -> None:
         for name, kind, found in (("N", "nodes", len(self.words)), ("L", "links", len(self.links))):
-            if int(header.get(name, found)) != found or not self.words:
-                raise ValueError(f"it has {found} {kind}, and its header says {header.get(name)}: it may be cut short")
+            stated = self.header.get(name, found)
+            if int(stated) != found and (self.words or name == "L"):
+                raise ValueError(f"it has {found} {kind}, and its header says {stated}: it may be cut short")
+        if not self.words and not self.links:
+            raise ValueError("it has neither nodes nor links: it may be cut short")
+
+    def finish(self, key: str, builder: Builder) -> Lattice:
+        self._check_counts()
+        if not self.words:  # nodes that have neither words nor times need no lines
+            self.words = {node: "" for link in self.links for node in link[:2]}
         starts, ends = self._terminals()
         rows: list[Row] = [
             (source, target, self.words[target] if word is None else word, acoustic, graph)
             for source, target, word, acoustic, graph in self.links
+            if acoustic + graph != -math.inf
         ]
-        rows += [(-1, start, self.words.get(start, ""), 0, 0) for start in starts] + [
-            (end, None, "", 0, 0) for end in ends
-        ]
+        rows += [(-1, start, self.words.get(start, ""), 0, 0) for start in starts]
+        rows += [(end, None, "", 0, 0) for end in ends]
+        if self._is_kaldis:
+            words = builder.spellings({row[2] for row in rows} - {"!NULL"}, self.place)
+            rows = [(source, target, words.get(word, ""), *scores) for source, target, word, *scores in rows]  # type: ignore[misc]
         arcs = from_rows(rows or [(0, 1, "", 0, 0)], -1, self.times | {-1: 0} if self.times else {}, self.place)
-        lm_scale = float(header.get("lmscale", 1 if arcs.features[:, 1].any() else 1 / _LOOSE_ACOUSTIC_SCALE)) or 1
-        acoustic_scale, penalty = float(header.get("acscale", 1)), self._log(header.get("wdpenalty"))
-        weights = Weights(acoustic_scale=acoustic_scale / lm_scale, word_penalty=-penalty / lm_scale)
-        return new_lattice(self.word(header.get("U", key)), arcs, weights)
+        return new_lattice(self._id() or key, arcs, self._scales.weights(bool(arcs.features[:, GRAPH].any())))
+
+    def is_followed_by(self, fields: dict[str, str]) -> bool:
+        """Return whether a line with these fields starts the next lattice."""
+        is_header = "J" not in fields and "I" not in fields
+        return is_header and bool(self.words or self.links) and ("V" in fields or "U" in fields)
 
 
 def _fields(line: str) -> dict[str, str]:
@@ -108,7 +212,9 @@ def _fields(line: str) -> dict[str, str]:
     return {name if len(name) == 1 else _SHORT.get(name.lower(), name.lower()): value for name, value in pairs}
 
 
-def read(lines: Iterable[tuple[int, str]], name: str, key: str, encoding: str) -> Iterator[tuple[str, Lattice]]:
+def read(
+    lines: Iterable[tuple[int, str]], name: str, key: str, builder: Builder, encoding: str
+) -> Iterator[tuple[str, Lattice]]:
     """Lattices and their places. One without an UTTERANCE takes `key`."""
     parser, place = None, name
     try:
@@ -116,15 +222,15 @@ def read(lines: Iterable[tuple[int, str]], name: str, key: str, encoding: str) -
             if (line := line.strip()) and not line.startswith("#"):
                 place = f"{name}, line {number}"
                 fields = _fields(line)
-                if parser and parser.words and "J" not in fields and "I" not in fields and fields.keys() & {"V", "U"}:
+                if parser and parser.is_followed_by(fields):
                     place = parser.place
-                    yield place, parser.finish(key)
+                    yield place, parser.finish(key, builder)
                     parser, place = None, f"{name}, line {number}"
                 parser = parser or _Parser(place, encoding)
                 parser.add(fields)
         if parser:
             place = parser.place
-            yield place, parser.finish(key)
+            yield place, parser.finish(key, builder)
     except (ValueError, KeyError) as error:
         cause = f"no field {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{place}: not a valid HTK lattice ({cause}); repair it, or leave it out") from None
@@ -138,7 +244,10 @@ def lines(lattice: Lattice) -> Iterator[str]:
     """Words on links, with scales in the header under which the best path is the lattice's own."""
     arcs, vector = lattice._arcs, lattice._vector
     scale = 1 / vector[ACOUSTIC] if vector[ACOUSTIC] > 0 else 1
-    yield f"VERSION=1.0\nUTTERANCE={_escaped(lattice.id)}"
+    key = _escaped(lattice.id)
+    if _FEATURE_FILE.fullmatch(key):  # or it would be read back without its ending
+        key = key.replace(".", "\\.")
+    yield f"VERSION=1.0\nUTTERANCE={key}"
     yield f"lmscale={scale:.8g} wdpenalty={vector[WORDS] * scale + 0:.8g} acscale={vector[ACOUSTIC] * scale:.8g}"
     yield f"start=0 end={arcs.nodes - 1}\nN={arcs.nodes} L={len(arcs)}"
     for node, time in enumerate(arcs.times.tolist()):
