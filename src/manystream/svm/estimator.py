@@ -7,7 +7,8 @@ from typing import Any, Self, get_args
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -16,8 +17,9 @@ from manystream.runtime.errors import DataError, OptionError, require_choice, re
 from manystream.runtime.files import FilePath
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
+from manystream.runtime.sparse import checked_csr
 from manystream.svm.features import checked
-from manystream.svm.fitting import Task, class_factors, gamma_for
+from manystream.svm.fitting import Task, class_factors, gamma_for, reachable_tolerance
 from manystream.svm.gram import KernelFunction
 from manystream.svm.model import votes_of
 from manystream.svm.options import CACHE_SIZE, TRAINING, KernelName
@@ -27,6 +29,11 @@ _ARRAYS: Any = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 def _dense(x: Any) -> np.ndarray:
     return x.toarray() if sparse.issparse(x) else np.asarray(x)
+
+
+def _sound(X: Any) -> Any:
+    """Check a sparse matrix's indexes before scikit-learn converts it."""
+    return checked_csr(X) if sparse.issparse(X) else X
 
 
 class SVC(ClassifierMixin, BaseEstimator):
@@ -52,8 +59,13 @@ class SVC(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.sparse = not tags.input_tags.pairwise
+        tags.input_tags.sparse = True
         return tags
+
+    def _kernel_values(self, X: Any, training_samples: Any) -> np.ndarray:
+        for samples in (X, training_samples):
+            _sound(samples)
+        return _dense(checked(self.kernel(X, training_samples)))
 
     def _task(self, X: Any, y: Any, sample_weight: Any, progress: Progress) -> tuple[Task, KernelFunction, np.ndarray]:
         name = "precomputed" if callable(self.kernel) else self.kernel
@@ -62,23 +74,29 @@ class SVC(ClassifierMixin, BaseEstimator):
         options = {
             own: getattr(self, own) for own in ("degree", "coef0", "cache_size", "precision", "device", "threads")
         }
-        options |= {"tolerance": self.tol, "max_iterations": self.max_iter if self.max_iter >= 0 else None}
+        options |= {
+            "tolerance": reachable_tolerance(self.tol),
+            "max_iterations": self.max_iter if self.max_iter >= 0 else None,
+        }
         options |= {
             "seed": check_random_state(self.random_state).randint(2**31),
             "probability": self._has_probabilities(),
         }
-        x, y = validate_data(self, X, y, ensure_all_finite=False, **_ARRAYS)
+        if callable(self.kernel):  # its samples may be any objects, such as strings
+            check_consistent_length(X, y)
+            x, y = self._kernel_values(X, X), column_or_1d(y, warn=True)
+            self._training_samples = X
+        else:
+            x, y = validate_data(self, _sound(X), y, ensure_all_finite=False, **_ARRAYS)
         check_classification_targets(y)
         x, (classes, labels) = checked(x), np.unique(y, return_inverse=True)
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
         if weights.shape not in ((), y.shape):
             raise DataError(f"sample_weight has the shape {weights.shape}; give one for each of {len(y)} samples")
-        weights = np.broadcast_to(weights, y.shape)
-        if callable(self.kernel):
-            self._training_samples, x = x, checked(self.kernel(x, x))
+        weights = np.broadcast_to(weights, y.shape).clip(0)  # scikit-learn leaves out a sample with a negative weight
         if name == "precomputed" and (x := _dense(x)).shape != (len(y), len(y)):
             raise DataError(f"a precomputed kernel must be a square matrix, not {x.shape}; give K(X, X)")
-        factors = class_factors(classes, labels, weights, self.class_weight)
+        factors = class_factors(classes, labels, np.ones(len(y)), self.class_weight)
         task = Task(x, labels, classes, weights * factors[labels], checked_against(TRAINING, options), progress)
         gamma = 0.0 if name in ("linear", "precomputed") else gamma_for(x, self.gamma)
         return task, KernelFunction(name, gamma, float(self.coef0), int(self.degree)), factors
@@ -89,7 +107,8 @@ class SVC(ClassifierMixin, BaseEstimator):
             task, kernel, self.class_weight_ = self._task(X, y, sample_weight, progress)
             fitted = task.fit(kernel, min(self.C, 1e100))
         self.model_ = model = fitted.model
-        self.classes_, self.shape_fit_, self._gamma = task.classes, task.x.shape, kernel.gamma
+        self.classes_, self._gamma = task.classes, kernel.gamma
+        self.shape_fit_ = getattr(X, "shape", task.x.shape[:1]) if callable(self.kernel) else task.x.shape
         self.support_, self.n_support_ = fitted.support.astype(np.int32), model._counts.astype(np.int32)
         self.support_vectors_ = np.empty((0, 0)) if kernel.name == "precomputed" else model._vectors
         self.intercept_, self.n_iter_, self.fit_status_ = (
@@ -124,13 +143,18 @@ class SVC(ClassifierMixin, BaseEstimator):
     def coef_(self) -> Any:
         if self.kernel != "linear":
             raise AttributeError("coef_ exists only with the linear kernel")
-        return self._sign * self.model_._weights @ self.model_._vectors
+        coefficients = self._sign * self.model_._weights @ self.model_._vectors
+        is_sparse = sparse.issparse(coefficients)
+        (coefficients.data if is_sparse else coefficients).flags.writeable = False  # a change would have no effect
+        return sparse.csr_matrix(coefficients) if is_sparse else coefficients
 
     def _samples(self, X: Any) -> Any:
         check_is_fitted(self, "model_")
         self.model_.device, self.model_.threads = self.device, self.threads
-        x = validate_data(self, X, reset=False, ensure_all_finite=False, **_ARRAYS)
-        return self.kernel(x, self._training_samples) if callable(self.kernel) else x
+        if callable(self.kernel):
+            return self._kernel_values(X, self._training_samples)
+        # The model checks the values too, but for a precomputed kernel scikit-learn does so before it checks the width.
+        return validate_data(self, _sound(X), reset=False, ensure_all_finite=self.kernel == "precomputed", **_ARRAYS)
 
     def decision_function(self, X: Any) -> np.ndarray:
         x, classes = self._samples(X), len(self.classes_)
@@ -139,12 +163,12 @@ class SVC(ClassifierMixin, BaseEstimator):
         return self.model_.decision_function(x) if classes > 2 else -self.model_.decision_function(x)[:, 0]
 
     def predict(self, X: Any) -> np.ndarray:
-        x = self._samples(X)
+        check_is_fitted(self, "model_")
         if self.break_ties and self.decision_function_shape == "ovo":
             raise OptionError("break_ties needs decision_function_shape='ovr'; change one of them")
         if self.break_ties and len(self.classes_) > 2:
             return self.classes_[self.decision_function(X).argmax(axis=1)]
-        return self.model_.predict(x)
+        return self.model_.predict(self._samples(X))
 
     def _has_probabilities(self) -> bool:
         return bool(self.probability) and self.probability != "deprecated"  # scikit-learn's default
@@ -152,6 +176,8 @@ class SVC(ClassifierMixin, BaseEstimator):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         x = self._samples(X)
+        if not self.model_.has_probabilities:
+            raise NotFittedError("this SVC was fitted without probabilities; fit it again with probability=True")
         return self.model_.predict_proba(x)
 
     @available_if(_has_probabilities)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from manystream.runtime.errors import DataError
+from manystream.runtime.sparse import checked_csr
 
 Matrix = Any
 LARGEST = 1e100  # its square is far from overflowing
@@ -18,7 +19,7 @@ def rows_of(values: np.ndarray, ids: np.ndarray, starts: np.ndarray, width: int)
 
 def checked(data: Any) -> Matrix:
     if sparse.issparse(data):
-        x = sparse.csr_array(data, dtype=float)
+        x = sparse.csr_array(checked_csr(data), dtype=float)
         if not x.has_canonical_format:
             (x := x.copy()).sum_duplicates()
     else:
@@ -106,7 +107,7 @@ class Scaling(NamedTuple):
         ids, places = np.unique(x.indices, return_inverse=True)
         compact = rows_of(x.data, places, x.indptr, max(1, len(ids))).tocsc()
         low, high = (own.toarray().ravel()[: len(ids)] for own in (compact.min(axis=0), compact.max(axis=0)))
-        varies = high > low
+        varies = high - low > np.finfo(float).tiny  # a smaller range has no finite inverse
         return cls(ids[varies].astype(np.int64), np.clip(0, low, high)[varies], 1 / (high - low)[varies])
 
     def applied(self, x: Matrix) -> Matrix:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from manystream.runtime.progress import Progress
 from manystream.svm.features import Matrix, variance
 from manystream.svm.gram import GivenGram, Gram, KernelFunction, devices_for
 from manystream.svm.model import Model, votes_of
-from manystream.svm.options import CACHE_SIZE, MAX_CLASSES
+from manystream.svm.options import CACHE_SIZE, MAX_CLASSES, TRAINING
 from manystream.svm.probability import fit_sigmoids
 from manystream.svm.solver import Solved, Solver
 
@@ -45,6 +46,12 @@ def gamma_for(x: Matrix, gamma: Any) -> float:
     return float(gamma)
 
 
+def reachable_tolerance(tolerance: Any) -> Any:
+    """Bring a peer's tolerance, which may be any number above 0, into the solver's range."""
+    *_, least, most = TRAINING["tolerance"]
+    return min(max(tolerance, least), most) if isinstance(tolerance, Real) and float(tolerance) > 0 else tolerance
+
+
 def class_factors(classes: np.ndarray, labels: np.ndarray, weights: np.ndarray, given: Any) -> np.ndarray:
     totals = np.bincount(labels, weights, len(classes))
     if isinstance(given, str) and given == "balanced":
@@ -71,7 +78,8 @@ class Task:
     def __post_init__(self) -> None:
         if not (np.isfinite(self.weights).all() and self.weights.min() >= 0):
             raise DataError("a weight is negative or not finite; give numbers from 0 up")
-        if (present := len(np.unique(self.labels[self.weights > 0]))) < 2:
+        present = len(np.unique(self.labels[self.weights > 0]))
+        if present < 2 and not (len(self.classes) == 1 and self.options.get("allow_one_class")):
             what = "only one class" if present else "no class, for every sample weight is zero"
             raise DataError(f"the samples have {what}; give two or more classes, with weights above zero")
         if len(self.classes) > MAX_CLASSES:
@@ -123,6 +131,8 @@ class Task:
 
     def cross_validate(self, kernel: KernelFunction, cs: Sequence[float], count: int) -> np.ndarray:
         """The accuracy for each C. All folds and all C are solved together."""
+        if len(self.classes) == 1:
+            return np.ones(len(cs))
         count, classes = min(count, len(self.labels)), len(self.classes)
         folds, pairs, right = self._folds(count), classes * (classes - 1) // 2, np.zeros(len(cs))
         costs = (self.weights * (folds != np.arange(count)[:, None]))[:, None] * np.array(cs)[:, None]
@@ -140,7 +150,16 @@ class Task:
             right += (model._in_blocks(self.x[rows], winners) == self.labels[rows, None]).sum(axis=0)
         return right / len(folds)
 
+    def _constant(self, kernel: KernelFunction) -> Fitted:
+        """Return a machine for one class, which has no pairs to decide and no support vectors."""
+        nothing = np.zeros(0, int)
+        model, support = self._machine(kernel, [(nothing, nothing, np.zeros(0))], np.zeros(0))
+        model._sigmoids = np.zeros((0, 2)) if self.options.get("probability") else None
+        return Fitted(model, support, np.zeros(0), nothing, nothing, True)
+
     def fit(self, kernel: KernelFunction, c: float) -> Fitted:
+        if len(self.classes) == 1:
+            return self._constant(kernel)
         folds, costs, entries, parts = np.append(self._folds(_PROBABILITY_FOLDS), 0), c * self.weights[None], [], []
         if probability := self.options.get("probability"):
             costs = costs * (folds[:-1] != np.arange(-1, _PROBABILITY_FOLDS)[:, None])

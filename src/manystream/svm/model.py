@@ -22,11 +22,12 @@ _WORK_WORTH_THREADS = 1 << 21  # kernel values
 
 
 def votes_of(decisions: np.ndarray, classes: int, soft: bool = False) -> np.ndarray:
-    """With `soft`, ties are broken by the decision values, as in scikit-learn."""
+    """With `soft`, ties are broken by the decision values, and 0 counts for the first class, as in scikit-learn."""
     (votes, sums), first = np.zeros((2, classes, len(decisions))), 0
     for own in range(classes - 1):
         values = decisions.T[first : (first := first + classes - own - 1)]
-        votes[own], votes[own + 1 :] = votes[own] + (values > 0).sum(axis=0), votes[own + 1 :] + (values <= 0)
+        wins = values >= 0 if soft else values > 0
+        votes[own], votes[own + 1 :] = votes[own] + wins.sum(axis=0), votes[own + 1 :] + ~wins
         if soft:
             sums[own], sums[own + 1 :] = sums[own] + values.sum(axis=0), sums[own + 1 :] - values
     return (votes + sums / (3 * (np.abs(sums) + 1))).T

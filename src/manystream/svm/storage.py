@@ -1,5 +1,6 @@
 """Models as files: ours, and LIBSVM's."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
@@ -23,12 +24,18 @@ from manystream.svm.formats import start_of
 from manystream.svm.gram import KernelFunction
 from manystream.svm.model import Model
 from manystream.svm.options import MAX_CLASSES, KernelName
+from manystream.svm.validation import checked_model
 
 VERSIONS = {"svm": 1}
 _PARTS = ("data", "indices", "indptr")
 _LIBSVM_KERNELS = dict(
     zip(get_args(KernelName), ("linear", "polynomial", "rbf", "sigmoid", "precomputed"), strict=True)
 )
+_KERNELS_THAT_USE = {"degree": ["poly"], "gamma": ["poly", "rbf", "sigmoid"], "coef0": ["poly", "sigmoid"]}
+_LIBSVM_KEYWORDS = frozenset(
+    "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label proba probb prob_density_marks nr_sv".split()  # noqa: SIM905
+)
+_FILLED_LINE = re.compile(r"\S.*\n")
 
 
 def require_libsvm_can_hold(classes: np.ndarray, is_scaled: bool) -> None:
@@ -40,9 +47,8 @@ def require_libsvm_can_hold(classes: np.ndarray, is_scaled: bool) -> None:
 
 def _libsvm_lines(model: Model) -> Iterator[str]:
     kernel, base = model._kernel, model._source.get("first_index", 1)
-    uses = {"degree": ["poly"], "gamma": ["poly", "rbf", "sigmoid"], "coef0": ["poly", "sigmoid"]}
     header: dict[str, Any] = {"svm_type": "c_svc", "kernel_type": _LIBSVM_KERNELS[kernel.name]}
-    header |= {name: getattr(kernel, name) for name, kinds in uses.items() if kernel.name in kinds}
+    header |= {name: getattr(kernel, name) for name, kinds in _KERNELS_THAT_USE.items() if kernel.name in kinds}
     header |= {"nr_class": len(model.classes), "total_sv": model._counts.sum(), "rho": -model._intercepts}
     header["label"] = model.classes.astype(int)
     header |= {} if model._sigmoids is None else {"probA": model._sigmoids[:, 0], "probB": model._sigmoids[:, 1]}
@@ -75,56 +81,34 @@ def save(model: Model, path: FilePath, form: str) -> None:
     arrays |= {f"scaling.{name}": own for name, own in model._scaling._asdict().items()} if model._scaling else {}
     header = {"kernel": model._kernel._asdict(), "classes": model.classes.tolist(), "features": model.features}
     header |= {"width": model._vectors.shape[1], "precision": model.precision, "source": model._source}
+    header["scaled"] = model._scaling is not None
     ModelFile("svm", VERSIONS["svm"], header, arrays).save(path)
-
-
-def _checked(model: Model) -> Model:
-    """Kernels index by what a file says."""
-    classes, vectors, weights = len(model.classes), model._vectors, model._weights
-    for matrix in (vectors, weights):
-        matrix.check_format()
-        matrix.sum_duplicates()
-    pairs, sigmoids = classes * (classes - 1) // 2, model._sigmoids
-    shapes = [
-        weights.shape,
-        model._intercepts.shape,
-        model._counts.shape,
-        (pairs, 2) if sigmoids is None else sigmoids.shape,
-    ]
-    if (
-        shapes != [(pairs, vectors.shape[0]), (pairs,), (classes,), (pairs, 2)]
-        or model._counts.sum() != vectors.shape[0]
-    ):
-        raise ValueError("its sizes disagree")
-    numbers = vectors.data, weights.data, model._intercepts, model._kernel[1:], 0 if sigmoids is None else sigmoids
-    if not all(np.isfinite(own).all() for own in numbers) or model._kernel.degree < 0:
-        raise ValueError("a number is out of range")
-    if model._kernel.name not in _LIBSVM_KERNELS:
-        raise ValueError(f"no kernel {model._kernel.name}")
-    if model._kernel.name == "precomputed":
-        model._vectors = vectors[:, :1].toarray().astype(int).clip(0)
-    return model
 
 
 def _load_ours(path: FilePath) -> Model:
     file = ModelFile.load(path, VERSIONS)
     with understanding(path):
-        header, arrays = file.header, file.arrays
+        header, arrays = file.header, dict(file.arrays)
 
         def matrix(name: str, width: int) -> Matrix:
-            values, ids, starts = (arrays[f"{name}.{part}"] for part in _PARTS)
+            values, ids, starts = (arrays.pop(f"{name}.{part}") for part in _PARTS)
+            if (ids.dtype.kind, starts.dtype.kind) != ("i", "i") or starts[-1] != len(values):
+                raise ValueError(f"the indexes of its {name} are damaged")
             return rows_of(values.astype(float), ids, starts, width)
 
         vectors = matrix("vectors", header["width"])
-        known = arrays["counts"], vectors, matrix("weights", vectors.shape[0]), arrays["intercepts"]
-        model = Model(KernelFunction(**header["kernel"]), np.array(header["classes"]), *known, arrays.get("sigmoids"))
+        known = arrays.pop("counts"), vectors, matrix("weights", vectors.shape[0]), arrays.pop("intercepts")
+        kernel, classes = KernelFunction(**header["kernel"]), np.array(header["classes"])
+        model = Model(kernel, classes, *known, arrays.pop("sigmoids", None))
         model.features, model.precision, model._source = header["features"], header["precision"], header["source"]
-        if "scaling.ids" in arrays:
+        if arrays or header.get("scaled"):  # only the scaling's arrays may be left
             model._scaling = Scaling(*(arrays[f"scaling.{name}"] for name in Scaling._fields))
-        return _checked(model)
+        return checked_model(model)
 
 
 def _weights_by_pair(coefficients: np.ndarray, counts: np.ndarray) -> Matrix:
+    if counts.min() < 0:
+        raise ValueError("a count of support vectors is negative")
     columns, rows = coefficients.nonzero()
     own, classes = np.arange(len(counts)).repeat(counts)[columns], len(counts)
     first, second = np.minimum(own, rows), np.maximum(own, rows + (rows >= own))
@@ -134,36 +118,56 @@ def _weights_by_pair(coefficients: np.ndarray, counts: np.ndarray) -> Matrix:
     )
 
 
+def _libsvm_header(blocks: Iterator[str], name: str) -> tuple[dict[str, list[str]], str, int]:
+    """Return the words after each keyword, the rest of the block in which the header ends, and that rest's line."""
+    header, number = dict[str, list[str]](), 1
+    for block in blocks:
+        for line in _FILLED_LINE.finditer(block):
+            keyword, *words = line[0].lower().split()
+            if not header and keyword != "svm_type":
+                raise InputError(f"{name}: not an SVM model; give a file written by manystream or by LIBSVM")
+            if keyword == "sv":
+                return header, block[line.end() :], number + block.count("\n", 0, line.end())
+            if keyword in header or keyword not in _LIBSVM_KEYWORDS:
+                place = f"{name}, line {number + block.count(chr(10), 0, line.start())}"
+                raise InputError(f"{place}: {keyword[:40]!r} does not belong here in a LIBSVM model; give a whole file")
+            header[keyword] = words
+        number += block.count("\n")
+    raise InputError(f"{name}: is empty, or a LIBSVM model that is cut short; give a whole file")
+
+
+def _libsvm_kernel(header: dict[str, list[str]]) -> KernelFunction:
+    [spelt] = header["kernel_type"]
+    kind = {theirs: ours for ours, theirs in _LIBSVM_KERNELS.items()}[spelt]
+    used = {setting: header[setting] for setting, kinds in _KERNELS_THAT_USE.items() if kind in kinds}
+    [gamma], [coef0], [degree] = (used.get(setting, ["0"]) for setting in ("gamma", "coef0", "degree"))
+    return KernelFunction(kind, float(gamma), float(coef0), int(degree))
+
+
 def _load_libsvm(path: FilePath) -> Model:
-    name, blocks, header, lines, rest = display_name(path), whole_lines(read_text(path)), dict[str, Any](), 0, ""
-    while "sv" not in header and (rest := rest or next(blocks, "")):
-        (line, rest), lines = rest.split("\n", 1), lines + 1
-        if words := line.lower().split():
-            header[words[0]] = words[1:]
-            if "svm_type" not in header:
-                break
-    if "svm_type" not in header:
-        raise InputError(f"{name}: not an SVM model; give a file written by manystream or by LIBSVM")
+    name, blocks = display_name(path), whole_lines(read_text(path))
+    header, rest, line = _libsvm_header(blocks, name)
     if header["svm_type"] not in (["c_svc"], ["nu_svc"]):
         raise InputError(f"{name}: its type is {' '.join(header['svm_type'])}; give a classifier, c_svc or nu_svc")
-    heads, vectors, _ = sparse_lines(chain([rest], blocks), name, lines + 1)
+    heads, vectors, _ = sparse_lines(chain([rest], blocks), name, line)
     try:
-        kind = {theirs: ours for ours, theirs in _LIBSVM_KERNELS.items()}[header["kernel_type"][0]]
-        gamma, coef0, degree = (
-            float(header.get(key, [3 * (key == "degree")])[0]) for key in ("gamma", "coef0", "degree")
-        )
-        classes, counts = (np.array(header[key], int) for key in ("label", "nr_sv"))
-        if not 2 <= len(classes) <= MAX_CLASSES or counts.sum() != len(heads):
+        kernel = _libsvm_kernel(header)
+        classes, counts, totals = (np.array(header[key], int) for key in ("label", "nr_sv", "total_sv"))
+        is_counted = header["nr_class"] == [str(len(classes))] and 0 < len(counts) == len(classes) <= MAX_CLASSES
+        if not is_counted or totals.tolist() != [len(heads)] or sum(counts.tolist()) != len(heads):
             raise ValueError(f"{len(classes)} classes, and {len(heads)} of {counts.sum()} support vectors")
         coefficients = np.array([head.split() for head in heads], float).reshape(len(heads), len(classes) - 1)
-        sigmoids = np.array([header["proba"], header["probb"]], float).T if "proba" in header else None
-        base = int(not (vectors.indices == 0).any())
-        vectors = sparse.csr_array(vectors[:, :1].toarray() - 1) if kind == "precomputed" else from_index(vectors, base)
+        has_sigmoids = "proba" in header or "probb" in header
+        sigmoids = np.array([header["proba"], header["probb"]], float).T if has_sigmoids else None
+        is_given = kernel.name == "precomputed"
+        base = int(is_given or not (vectors.indices == 0).any())
+        vectors = sparse.csr_array(vectors[:, :1].toarray() - 1) if is_given else from_index(vectors, base)
         known = vectors, _weights_by_pair(coefficients, counts), -np.array(header["rho"], float), sigmoids
-        model = _checked(Model(KernelFunction(kind, gamma, coef0, int(degree)), classes, counts, *known))
+        model = checked_model(Model(kernel, classes, counts, *known))
     except (LookupError, ValueError, OverflowError) as error:
-        raise InputError(f"{name}: this LIBSVM model is damaged or cut short ({error}); give a whole file") from None
-    model._source = {"first_index": 1 if kind == "precomputed" else base}
+        detail = f"no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{name}: this LIBSVM model is damaged or cut short ({detail}); give a whole file") from None
+    model._source = {"first_index": base}
     return model
 
 

@@ -1,0 +1,149 @@
+"""svm-train and svm-predict against LIBSVM's programs, on awkward files and flags.
+
+Each case trains with both programs, and then predicts with both programs from both models. All four outputs, the
+models' headers and the printed objectives must agree, or else both programs must refuse.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from common import MANYSTREAM, find_peer
+
+_TOLERANCE = 5e-3  # both solvers stop at 0.001
+_PROBABILITY_TOLERANCE = 1e-2  # LIBSVM couples the pairs by iteration, to 0.005 / classes
+
+
+class Case(NamedTuple):
+    name: str
+    flags: str
+    train: str
+    test: str = ""  # the training file by default
+
+
+def samples(labels: list[str], first_index: int = 1, seed: int = 0) -> str:
+    """Return 60 lines in which each class has its own mean."""
+    random, lines = np.random.default_rng(seed), []
+    for row in range(60):
+        point = random.normal(size=4) * 0.5 + np.roll([1.0, 0, 0, 0], row % len(labels))
+        pairs = (f"{first_index + index}:{value:.4f}" for index, value in enumerate(point))
+        lines.append(" ".join([labels[row % len(labels)], *pairs]) + "\n")
+    return "".join(lines)
+
+
+TWO, THREE, ONE = samples(["-1", "+1"]), samples(["7", "2", "5"]), samples(["3"])
+KERNEL = "1 0:1 1:4 2:6 3:1\n-1 0:2 1:6 2:18 3:0\n2 0:3 1:1 2:0 3:1\n"
+CASES = [
+    Case("two classes", "", TWO),
+    Case("three classes", "-c 32.0 -g 0.0078125", THREE),
+    Case("index 0", "", samples(["1", "2"], 0)),
+    Case("index 0 only in the test", "", TWO, samples(["-1", "+1"], 0, 1)),
+    Case("features only in the test", "", TWO, samples(["-1", "+1"], 3, 1)),
+    Case("a far index", "", TWO + "1 1000000:1\n"),
+    Case("a last index whose value is 0", "", TWO + "1 1:1 9:0\n"),
+    Case("labels 1.0 and 2e0", "", samples(["1.0", "2e0"])),
+    Case("large labels", "", samples(["20000001", "-2000000001"])),
+    Case("some rows are labels alone", "", TWO + "1\n-1 \n"),
+    Case("test rows are labels alone", "", THREE, "7\n2\n5\n"),
+    Case("dummy labels in the test", "", TWO, samples(["0.5"])),
+    Case("tabs and CRLF", "", TWO.replace(" ", "\t").replace("\n", "\r\n")),
+    Case("one sample a class", "", "1 1:1\n2 1:2\n"),
+    Case("one class", "", ONE, THREE),
+    Case("one class, linear", "-t 0", ONE),
+    Case("one class, cross-validated", "-v 3", ONE),
+    Case("a weight for an absent class", "-w9 5 -w2 3", THREE),
+    Case("a repeated weight", "-w1 2 -w1 3", TWO),
+    Case("signed weights", "-w-1 0.5 -w+1 4", TWO),
+    Case("whole numbers written 2.0", "-s 0.0 -t 1.0 -d 2.0 -h 0.0 -w1.0 2", TWO),
+    Case("degree 0", "-t 1 -d 0", TWO),
+    Case("a negative coef0", "-t 3 -r -1e-1", THREE),
+    Case("unused flags", "-t 0 -g -1 -d -1 -n 0.3 -p 0.2 -m 0.5", TWO),
+    Case("a repeated flag", "-c 100 -c 0.1 -g 1 -g 0", THREE),
+    Case("a tiny tolerance", "-e 1e-13", TWO),
+    Case("a precomputed kernel", "-t 4", KERNEL),
+    Case("more folds than samples", "-v 5000", THREE),
+    Case("probabilities", "-b 1", THREE),
+    Case("one fold", "-v 1", TWO),
+    Case("C of 0", "-c 0", TWO),
+    Case("a negative gamma", "-g -1", TWO),
+    Case("an unknown kernel", "-t 5", TWO),
+    Case("a serial number out of range", "-t 4", KERNEL.replace("0:3", "0:9")),
+    Case("an index twice", "", TWO + "1 1:1 1:2\n"),
+    Case("a value that is no number", "", TWO + "1 1:x\n"),
+]
+
+
+def output_of(*command: object) -> str | None:
+    """Return what a command prints, or None if it refuses."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if "Traceback" in done.stderr:
+        sys.exit(done.stderr)
+    return None if done.returncode else done.stdout
+
+
+def is_same(ours: str, theirs: str, tolerance: float) -> bool:
+    """Compare words exactly, and numbers within the tolerance."""
+    number = r"(?<![\w.])-?\d[\d.e+-]*"
+    if re.sub(number, "0", ours).split() != re.sub(number, "0", theirs).split():
+        return False
+    found, wanted = (np.array(re.findall(number, text), float) for text in (ours, theirs))
+    return np.allclose(found, wanted, rtol=0, atol=tolerance)
+
+
+def difference(case: Case, work: Path) -> str | None:
+    train, test, predicted = work / "train", work / "test", work / "predicted"
+    train.write_text(case.train, newline="")
+    test.write_text(case.test or case.train, newline="")
+    prefixes, models = [MANYSTREAM, []], [work / "ours", work / "theirs"]
+    ours, theirs = (
+        output_of(*prefix, "svm-train", *case.flags.split(), train, model)
+        for prefix, model in zip(prefixes, models, strict=True)
+    )
+    if ours is None or theirs is None:
+        return None if ours == theirs else f"only {'we refuse' if ours is None else 'LIBSVM refuses'} to train"
+    if "-v" in case.flags:
+        return None if ours.splitlines()[-1] == theirs.splitlines()[-1] else "cross-validation differs"
+    has_probabilities = "-b 1" in case.flags  # their folds differ, and LIBSVM logs those too
+    summaries = ["\n".join(re.findall(r"(?m)^(?:nu|obj|Total).*", printed)) for printed in (ours, theirs)]
+    if not has_probabilities and not is_same(*summaries, 10 * _TOLERANCE):
+        return "the printed summaries differ"
+    headers = [re.sub(r"(?m)^prob.*", "", model.read_text().partition("\nSV")[0]) for model in models]
+    if not is_same(*headers, _TOLERANCE):
+        return "the models' headers differ"
+    labels = []
+    for model in models:
+        outputs = []
+        for prefix in prefixes:
+            printed = output_of(*prefix, "svm-predict", "-b", int(has_probabilities), test, model, predicted)
+            if printed is None:
+                return f"{'we refuse' if prefix else 'LIBSVM refuses'} to predict from {model.name}"
+            outputs.append(printed + predicted.read_text())
+        if not is_same(*outputs, _PROBABILITY_TOLERANCE):
+            return f"predictions from {model.name} differ"
+        labels.append(outputs[0])
+    return None if has_probabilities or labels[0] == labels[1] else "the two models predict differently"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for data and models")
+    work = parser.parse_args().work
+    if not (find_peer("svm-train") and find_peer("svm-predict")):
+        return
+    work.mkdir(parents=True, exist_ok=True)
+    agreed = 0
+    for case in CASES:
+        found = difference(case, work)
+        agreed += found is None
+        print(f"{case.name}: {found or 'agrees'}", flush=True)
+    print(f"{agreed} of {len(CASES)} cases agree")
+    sys.exit(agreed < len(CASES))
+
+
+if __name__ == "__main__":
+    main()
