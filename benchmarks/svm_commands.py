@@ -24,6 +24,7 @@ class Case(NamedTuple):
     flags: str
     train: str
     test: str = ""  # the training file by default
+    peer_flags: str = ""  # where LIBSVM's versions differ: Debian's refuses 2.0 for a whole number
 
 
 def samples(labels: list[str], first_index: int = 1, seed: int = 0) -> str:
@@ -59,14 +60,14 @@ CASES = [
     Case("a weight for an absent class", "-w9 5 -w2 3", THREE),
     Case("a repeated weight", "-w1 2 -w1 3", TWO),
     Case("signed weights", "-w-1 0.5 -w+1 4", TWO),
-    Case("whole numbers written 2.0", "-s 0.0 -t 1.0 -d 2.0 -h 0.0 -w1.0 2", TWO),
+    Case("whole numbers written 2.0", "-s 0.0 -t 1.0 -d 2.0 -h 0.0 -w1.0 2", TWO, peer_flags="-t 1 -d 2 -h 0 -w1 2"),
     Case("degree 0", "-t 1 -d 0", TWO),
     Case("a negative coef0", "-t 3 -r -1e-1", THREE),
-    Case("unused flags", "-t 0 -g -1 -d -1 -n 0.3 -p 0.2 -m 0.5", TWO),
+    Case("unused flags", "-t 0 -g -1 -d -1 -n 0.3 -p 0.2 -m 0.5 -e 1e-6", TWO),
     Case("a repeated flag", "-c 100 -c 0.1 -g 1 -g 0", THREE),
     Case("a tiny tolerance", "-e 1e-13", TWO),
     Case("a precomputed kernel", "-t 4", KERNEL),
-    Case("more folds than samples", "-v 5000", THREE),
+    Case("more folds than samples", "-v 5000", TWO),
     Case("probabilities", "-b 1", THREE),
     Case("one fold", "-v 1", TWO),
     Case("C of 0", "-c 0", TWO),
@@ -100,10 +101,8 @@ def difference(case: Case, work: Path) -> str | None:
     train.write_text(case.train, newline="")
     test.write_text(case.test or case.train, newline="")
     prefixes, models = [MANYSTREAM, []], [work / "ours", work / "theirs"]
-    ours, theirs = (
-        output_of(*prefix, "svm-train", *case.flags.split(), train, model)
-        for prefix, model in zip(prefixes, models, strict=True)
-    )
+    ours = output_of(*MANYSTREAM, "svm-train", *case.flags.split(), train, models[0])
+    theirs = output_of("svm-train", *(case.peer_flags or case.flags).split(), train, models[1])
     if ours is None or theirs is None:
         return None if ours == theirs else f"only {'we refuse' if ours is None else 'LIBSVM refuses'} to train"
     if "-v" in case.flags:

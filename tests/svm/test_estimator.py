@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse
 from sklearn.datasets import load_digits
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
@@ -15,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from tagging import make_device
 
 from manystream import svm
+from manystream.runtime.errors import DataError
 from manystream.runtime.progress import Progress
 from manystream.runtime.settings import in_force
 from manystream.svm import fitting, model, selfcheck, solver
@@ -103,6 +105,55 @@ def test_precomputed_and_callable_kernels():
     given_whole = svm.SVC(kernel="precomputed").fit(rbf_kernel(x), y).decision_function(rbf_kernel(DIGITS, x))
     np.testing.assert_allclose(given_whole, expected, atol=5e-3)
     np.testing.assert_allclose(svm.SVC(kernel=rbf_kernel).fit(x, y).decision_function(DIGITS), expected, atol=5e-3)
+
+
+def test_a_callable_kernel_gets_the_samples_as_they_were_given():
+    def shared_letters(left, right):
+        return [[len(set(a) & set(b)) for b in right] for a in left]
+
+    words, labels = ["cat", "cart", "act", "dog", "god", "good"], [0, 0, 0, 1, 1, 1]
+    ours, theirs = (kind(kernel=shared_letters).fit(words, labels) for kind in (svm.SVC, SVC))
+    assert_same_machine(ours, theirs, ["tac", "dot", "go"])
+    assert ours.shape_fit_ == theirs.shape_fit_
+
+
+def test_balancing_counts_samples_and_negative_weights_leave_them_out():
+    x, y, weights = DIGITS[:200], LABELS[:200] > 6, np.random.default_rng(0).uniform(-0.5, 2, 200)
+    ours, theirs = (kind(class_weight="balanced").fit(x, y, weights * (1 + y)) for kind in (svm.SVC, SVC))
+    np.testing.assert_allclose(ours.class_weight_, theirs.class_weight_)
+    assert_same_machine(ours, theirs, x)
+
+
+def test_a_decision_value_of_zero_votes_as_in_scikit_learn():
+    y = [0, 0, 1, 1, 2]
+    ours, theirs = (kind(kernel="precomputed", tol=1e-15).fit(np.eye(5), y) for kind in (svm.SVC, SVC))
+    assert_same_machine(ours, theirs, np.zeros((1, 5)))
+
+
+def test_probabilities_that_were_never_fitted():
+    late = svm.SVC().fit(DIGITS[:20], LABELS[:20]).set_params(probability=True)
+    for estimator in (svm.SVC(probability=True), late):
+        with pytest.raises(NotFittedError):
+            estimator.predict_proba(DIGITS[:1])
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
+def test_coefficients_are_read_only(container):
+    ours, theirs = (kind(kernel="linear").fit(container(DIGITS[:20]), LABELS[:20] % 2) for kind in (svm.SVC, SVC))
+    assert abs(ours.coef_ - theirs.coef_).max() < 2e-3
+    with pytest.raises(ValueError, match="read-only"):
+        ours.coef_[0, 20] = 1
+
+
+@pytest.mark.parametrize("container", [sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize("index", [3, -1, 2**30])
+def test_a_sparse_matrix_with_an_index_out_of_range(container, index):
+    x, y = container((np.ones(3), [0, index, 2], [0, 1, 2, 3]), shape=(3, 3)), [0, 1, 0]
+    fitted = svm.SVC().fit(np.eye(3), y)
+    fits = [partial(svm.SVC(kernel=kernel).fit, y=y) for kernel in ("rbf", rbf_kernel)]
+    for call in (*fits, fitted.predict, fitted.model_.predict):
+        with pytest.raises(DataError, match="indexes do not fit"):
+            call(x)
 
 
 def test_training_and_prediction_on_a_gpu(monkeypatch):

@@ -51,7 +51,7 @@ def _training_flags(arguments: list[str]) -> Any:
     parser = _parser("svm-train", "Train a classifier. -wLABEL X multiplies C for that class.", "1: fit probabilities")
     parser.add_argument("data")
     parser.add_argument("model", nargs="?", help="default: the data's name and .model, in this folder")
-    for flag, name, kind, default, text in (
+    declared: tuple[tuple[str, str, Any, Any, str], ...] = (
         ("-s", "type", whole_number, 0, "0, C-SVC, is the only one"),
         ("-t", "kernel", whole_number, 2, "0 linear, 1 polynomial, 2 RBF, 3 sigmoid, 4 precomputed"),
         ("-d", "degree", whole_number, 3, "of the polynomial"),
@@ -63,7 +63,8 @@ def _training_flags(arguments: list[str]) -> Any:
         ("-v", "folds", whole_number, None, "cross-validate, and write no model"),
         ("-W", "weights", str, None, "a file with a weight for each sample"),
         *((flag, "unused", float, None, "accepted, and ignored") for flag in ("-h", "-n", "-p")),
-    ):
+    )
+    for flag, name, kind, default, text in declared:
         parser.add_argument(flag, dest=name, type=kind, default=default, help=text)
     factors, rest, words = dict[int, float](), [], iter(arguments)
     for word in words:

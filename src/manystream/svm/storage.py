@@ -92,7 +92,7 @@ def _load_ours(path: FilePath) -> Model:
 
         def matrix(name: str, width: int) -> Matrix:
             values, ids, starts = (arrays.pop(f"{name}.{part}") for part in _PARTS)
-            if (ids.dtype.kind, starts.dtype.kind) != ("i", "i") or starts[-1] != len(values):
+            if (ids.dtype.kind, starts.dtype.kind) != ("i", "i") or starts[-1] != len(values) or not 0 <= width < 2**63:
                 raise ValueError(f"the indexes of its {name} are damaged")
             return rows_of(values.astype(float), ids, starts, width)
 

@@ -1,5 +1,6 @@
 """Check a model that came from a file, since kernels index by what it says. Each check raises ValueError."""
 
+import sys
 from typing import Any, get_args
 
 import numpy as np
@@ -23,14 +24,17 @@ def _is_count(value: Any, most: int) -> bool:
     return type(value) is int and 0 <= value <= most
 
 
-def _is_moderate(numbers: Any) -> bool:
+def _is_within(numbers: Any, limit: float = sys.float_info.max) -> bool:
     numbers = np.asarray(numbers)
-    return numbers.dtype.kind in "iuf" and bool((np.abs(numbers, dtype=float) <= LARGEST).all())
+    return (
+        numbers.dtype.kind in "iuf"
+        and -limit <= float(numbers.min(initial=0)) <= float(numbers.max(initial=0)) <= limit
+    )
 
 
 def _check_kernel(kernel: KernelFunction) -> None:
     _require(kernel.name in get_args(KernelName), f"no kernel {kernel.name}")
-    is_numbers = np.ndim(kernel[1:]) == 1 and _is_moderate(kernel[1:3])
+    is_numbers = np.ndim(kernel[1:]) == 1 and _is_within(kernel[1:3])
     _require(is_numbers and kernel.gamma >= 0, "gamma or coef0 is out of range")
     _require(_is_count(kernel.degree, _MAX_DEGREE), f"the degree is not a whole number up to {_MAX_DEGREE:,}")
 
@@ -40,8 +44,7 @@ def _check_scaling(scaling: Scaling, features: int) -> None:
     _require(ids.ndim == 1 and ids.shape == shifts.shape == factors.shape, "its scaling's sizes disagree")
     is_sorted = ids.dtype.kind == "i" and (ids[1:] > ids[:-1]).all()
     _require(is_sorted and ((ids >= 0) & (ids < features)).all(), "its scaling names features that it lacks")
-    is_finite = _is_moderate(shifts) and factors.dtype.kind == "f" and np.isfinite(factors).all()
-    _require(is_finite and (factors > 0).all(), "its scaling is out of range")
+    _require(_is_within(shifts, LARGEST) and _is_within(factors) and (factors > 0).all(), "its scaling is out of range")
 
 
 def _check_source(source: dict[str, Any], features: int) -> None:
@@ -72,8 +75,8 @@ def checked_model(model: Model) -> Model:
     for name, matrix in (("its table of support vectors", model._vectors), ("its table of weights", model._weights)):
         checked_csr(matrix, name).sum_duplicates()
     sigmoids = 0 if model._sigmoids is None else model._sigmoids
-    numbers = model._vectors.data, model._weights.data, model._intercepts, sigmoids
-    _require(all(map(_is_moderate, numbers)), "a number is out of range")
+    is_finite = all(map(_is_within, (model._weights.data, model._intercepts, sigmoids)))
+    _require(is_finite and _is_within(model._vectors.data, LARGEST), "a number is out of range")
     _require(model.precision in get_args(Precision), f"no precision {model.precision}")
     _require(model.features is None or _is_count(model.features, _MAX_FEATURES), "its count of features is damaged")
     features = model.features or model._vectors.shape[1]
