@@ -140,7 +140,7 @@ def _libsvm_kernel(header: dict[str, list[str]]) -> KernelFunction:
     [spelt] = header["kernel_type"]
     kind = {theirs: ours for ours, theirs in _LIBSVM_KERNELS.items()}[spelt]
     used = {setting: header[setting] for setting, kinds in _KERNELS_THAT_USE.items() if kind in kinds}
-    [gamma], [coef0], [degree] = (used.get(setting, ["0"]) for setting in ("gamma", "coef0", "degree"))
+    [gamma], [coef0], [degree] = used.get("gamma", ["0"]), used.get("coef0", ["0"]), used.get("degree", ["3"])
     return KernelFunction(kind, float(gamma), float(coef0), int(degree))
 
 
