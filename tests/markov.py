@@ -42,3 +42,27 @@ def copied(model, module, **arguments):
     made = kind(**{name: getattr(model, name) for name in kind._get_param_names()} | arguments)
     vars(made).update({name: np.copy(value) for name, value in vars(model).items() if name in LEARNT})
     return made
+
+
+VARIATIONAL = ["categorical", "gaussian diag", "gaussian full", "gaussian tied", "gaussian spherical"]
+
+
+def variational(kind, module=hmm.vhmm, **arguments):
+    """A variational model of `module`, with posteriors near the example of that kind, and uneven priors."""
+    near, (_, *shape) = example(kind, 1, disturbed=True), kind.split()
+    arguments = {"init_params": "", "tol": -np.inf, "n_iter": 8} | arguments
+    if shape:
+        model = module.VariationalGaussianHMM(3, *shape, **arguments)
+        model.means_prior_, model.means_posterior_ = np.arange(12.0).reshape(3, 4) / 20, near.means_
+        model.beta_prior_, model.beta_posterior_ = np.array([0.5, 1, 2]), np.array([20.0, 30, 40])
+        is_tied = shape == ["tied"]
+        model.dof_prior_ = 4.5 if is_tied else np.array([4, 5, 6.5])
+        model.dof_posterior_ = 30.0 if is_tied else np.array([25.0, 30, 35])
+        model.scale_prior_, model.scale_posterior_ = 0.3 * example(kind, 2)._covars_, 30 * near._covars_
+    else:
+        model = module.VariationalCategoricalHMM(3, **arguments)
+        model.emissionprob_prior_ = 5 * example(kind, 2).emissionprob_
+        model.emissionprob_posterior_ = 50 * near.emissionprob_
+    model.startprob_prior_, model.startprob_posterior_ = np.array([0.3, 1, 2]), 7 * near.startprob_
+    model.transmat_prior_, model.transmat_posterior_ = 0.5 + np.eye(3), 50 * near.transmat_
+    return model

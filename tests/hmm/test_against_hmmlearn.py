@@ -1,6 +1,8 @@
 """From the same parameters, the same results as hmmlearn."""
 
 import inspect
+import re
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from markov import KINDS, LEARNT, copied, example
 from manystream import hmm
 
 peer = pytest.importorskip("hmmlearn.hmm")
+base = pytest.importorskip("hmmlearn.base")
 LENGTHS = [120, 1, 75, 200, 2, 90, 112]
 
 
@@ -52,7 +55,51 @@ def test_parameters_that_are_held_fixed(kind, params):
     assert_same_after_training(kind, params=params)
 
 
-@pytest.mark.parametrize("name", ["CategoricalHMM", "GaussianHMM", "GMMHMM", "MultinomialHMM", "PoissonHMM"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_one_row_of_symbols_is_one_sequence():
+    ours, theirs = (copied(example("categorical"), module) for module in (hmm, peer))
+    (score, path), (wanted_score, wanted_path) = ours.decode([[0, 1, 1]]), theirs.decode([[0, 1, 1]])
+    assert (score, path.tolist()) == (pytest.approx(wanted_score), wanted_path.tolist())
+    assert len(path) == 3
+
+
+def test_one_state_of_full_covariances_can_be_set_in_place():
+    models, x = [copied(example("gaussian full"), module) for module in (hmm, peer)], np.ones((2, 4))
+    for model in models:
+        model.n_features = 4
+        model.covars_[0] = 9 * np.eye(4)
+    assert models[0].score(x) == pytest.approx(models[1].score(x))
+    assert models[0].score(x) != pytest.approx(example("gaussian full").score(x))
+
+
+def test_the_same_things_are_logged_under_the_same_name(caplog):
+    records = []
+    for module in (hmm, peer):
+        caplog.clear()
+        copied(example("poisson"), module, init_params="sl", n_iter=0).fit(np.arange(12).reshape(3, 4))
+        found = [re.search("will be overwritten|degenerate solution", text)[0] for text in caplog.messages]
+        records.append([(own.name, own.levelname, text) for own, text in zip(caplog.records, found, strict=True)])
+    assert records[0] == records[1]
+    assert len(records[0]) == 3
+
+
+def test_the_monitor_prints_the_same(capsys):
+    printed = []
+    for monitor in (hmm.ConvergenceMonitor(0.01, 5, True), base.ConvergenceMonitor(0.01, 5, True)):
+        monitor.report(-20.5)
+        monitor.report(-10.25)
+        printed.append((capsys.readouterr().err, repr(monitor)))
+    assert printed[0] == printed[1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"hmm.{own}HMM" for own in ("Categorical", "Gaussian", "GMM", "Multinomial", "Poisson")),
+        *("base.BaseHMM", "base.VariationalBaseHMM", "vhmm.VariationalCategoricalHMM", "vhmm.VariationalGaussianHMM"),
+    ],
+)
 def test_arguments_have_the_same_order_and_defaults(name):
-    ours, theirs = (list(inspect.signature(getattr(module, name)).parameters.values()) for module in (hmm, peer))
+    classes = resolve_name(f"manystream.hmm.{name.removeprefix('hmm.')}"), resolve_name(f"hmmlearn.{name}")
+    ours, theirs = (list(inspect.signature(own).parameters.values()) for own in classes)
     assert [own.replace(annotation=own.empty) for own in ours[: len(theirs)]] == theirs

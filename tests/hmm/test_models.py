@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ from markov import KINDS, LEARNT, example
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from manystream import InputError, hmm
+from manystream import InputError, ManystreamError, hmm
+from manystream.runtime.errors import DataError
 
 STORED = Path(__file__).with_name("stored")
 
@@ -105,9 +107,14 @@ def test_an_impossible_observation_is_named():
         ("gaussian diag", np.zeros((3, 2)), None, "2 features but the model has 4"),
         ("gaussian diag", np.zeros((3, 4)), [2, 2], "add up to 4"),
         ("gaussian diag", np.zeros((3, 4)), [3, 0], "from 1 up"),
+        ("gaussian diag", np.zeros((3, 4)), [2**63 - 1, 2**63 - 1, 5], "add up to"),
+        ("gaussian diag", np.zeros((3, 4)), [[1], [1, 1]], "lengths is not an array"),
+        ("gaussian diag", np.ones((3, 4), complex), None, "complex"),
+        ("gaussian diag", [np.zeros((2, 4)), np.zeros((2, 3))], None, "not a table of numbers"),
         ("gaussian diag", np.zeros((0, 4)), None, "has shape"),
         ("poisson", [[1, 2, 3, -1]], None, "row 0: -1 is not a count"),
         ("categorical", [0, 7], None, "row 1: 7 is no symbol"),
+        ("categorical", [[0, 1], [1, 0]], None, "2 columns"),
         ("categorical", [0, 3e9], None, "too large"),
         ("categorical", ["a"], None, "not a table of numbers"),
     ],
@@ -118,27 +125,87 @@ def test_bad_data(kind, x, lengths, message):
             getattr(example(kind), method)(x, lengths)
 
 
+def score_with(model, name, value):
+    setattr(model, name, value)
+    return model.score(np.zeros((1, 4)))
+
+
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
         ("transmat_", np.ones((3, 3)), "must sum to 1"),
         ("startprob_", [1.0], "has shape"),
         ("covars_", np.zeros((3, 4, 4)), "positive definite"),
+        ("covars_", np.ones((3, 4)), "square matrices"),
         ("means_", np.full((3, 4), np.nan), "NaN"),
+        ("means_", np.full((3, 4), 1e300), "too large"),
+        ("means_", 1.0, "a row for each state"),
+        ("means_", [[1, 2], [3]], "not an array of numbers"),
     ],
 )
 def test_bad_parameters(name, value, message):
-    setattr(model := example("gaussian full"), name, value)
-    with pytest.raises(ValueError, match=message):
-        model.score(np.zeros((1, 4)))
+    with pytest.raises(DataError, match=message):
+        score_with(example("gaussian full"), name, value)
 
 
-def test_use_before_training_and_overwritten_parameters():
-    with pytest.raises(NotFittedError):
-        hmm.GaussianHMM().sample()
-    model = example("poisson").set_params(init_params="t")
-    with pytest.warns(UserWarning, match="take 't' out of init_params"):
-        model.fit(model.sample(100, 0)[0])
+@pytest.mark.parametrize("kind", ["gaussian diag", "gaussian tied"])
+def test_matrices_that_the_type_cannot_hold_are_refused(kind):
+    with pytest.raises(DataError, match="use covariance_type='full'"):
+        example(kind).covars_ = example("gaussian full").covars_
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "message"),
+    [
+        ("poisson", {"transmat_prior": np.nan}, "transmat_prior holds NaN"),
+        ("gaussian diag", {"means_prior": np.zeros(3)}, r"means_prior has shape \(3,\)"),
+        ("mixture full", {"covars_weight": np.ones(5)}, "covars_weight has shape"),
+        ("categorical", {"n_components": 3.0}, "give a whole number"),
+        ("categorical", {"random_state": "seed"}, "random_state cannot be"),
+        ("multinomial", {"n_trials": 8}, "row 0: 9 is the sum of the counts"),
+    ],
+)
+def test_bad_arguments_leave_the_model_as_it_was(kind, arguments, message):
+    x, model = example(kind).sample(50, 0)[0], example(kind).set_params(init_params="t", **arguments)
+    with pytest.raises(ManystreamError, match=message):
+        model.fit(x)
+    np.testing.assert_array_equal(model.transmat_, example(kind).transmat_)
+
+
+def test_use_before_training():
+    for model in (hmm.GaussianHMM(), hmm.vhmm.VariationalGaussianHMM(), hmm.BaseHMM()):
+        for method in (model.sample, model.get_stationary_distribution, partial(model.score, [[0]])):
+            with pytest.raises(NotFittedError):
+                method()
+
+
+def test_the_monitor_follows_what_was_set_last():
+    model, x = example("poisson"), example("poisson", 1).sample(100, 0)[0]
+    assert model.set_params(n_iter=30, tol=-np.inf).fit(x).monitor_.iter == 30
+    model.monitor_.tol = np.inf
+    assert model.fit(x).monitor_.iter == 2
+    model.monitor_ = monitor = hmm.ConvergenceMonitor(-np.inf, 4, False)
+    assert model.fit(x).monitor_ is monitor
+    assert monitor.iter == 4
+
+
+def test_restarts_log_once_and_the_command_logs_nothing(caplog, tmp_path):
+    model = example("poisson").set_params(init_params="t", n_init=3)
+    model.fit(x := model.sample(4, 0)[0])
+    overwritten, too_little = caplog.messages
+    assert "take 't' out of init_params" in overwritten
+    assert "16 numbers for 20 free parameters" in too_little
+    caplog.clear()
+    np.save(tmp_path / "x.npy", x)
+    with warnings.catch_warnings(action="ignore"):
+        assert hmm.train(tmp_path / "x.npy", states=3, emission="poisson").model.n_components == 3
+    assert not caplog.messages
+
+
+def test_a_mixture_starts_alike_in_any_order_of_sequences():
+    sequences = [example("mixture diag").sample(60, seed)[0] for seed in range(3)]
+    first, second = (hmm.GMMHMM(3, 2, n_iter=0, random_state=0).fit(own) for own in (sequences, sequences[::-1]))
+    np.testing.assert_allclose(first.means_, second.means_)
 
 
 @pytest.mark.parametrize("kind", ["categorical", "poisson", "multinomial", "gaussian tied", "mixture full"])

@@ -1,10 +1,13 @@
-"""Hidden Markov models, with hmmlearn's classes. The names here are the public interface; the modules below are not."""
+"""Hidden Markov models, with hmmlearn's classes. The names here are public, and the other modules are not."""
 
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from manystream.runtime.exports import on_first_use
 
 if TYPE_CHECKING:
+    from manystream.hmm import base, vhmm
+    from manystream.hmm.base import BaseHMM
     from manystream.hmm.discrete import CategoricalHMM, MultinomialHMM, PoissonHMM
     from manystream.hmm.files import Observations, read
     from manystream.hmm.gaussian import GaussianHMM
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GMMHMM",
+    "BaseHMM",
     "CategoricalHMM",
     "ConvergenceMonitor",
     "GaussianHMM",
@@ -24,12 +28,15 @@ __all__ = [
     "PoissonHMM",
     "TrainOptions",
     "TrainingResult",
+    "base",
     "load",
     "read",
     "train",
+    "vhmm",
 ]
-__getattr__ = on_first_use(
+_exported = on_first_use(
     __name__,
+    base="BaseHMM",
     discrete="CategoricalHMM MultinomialHMM PoissonHMM",
     files="Observations read",
     gaussian="GaussianHMM",
@@ -39,3 +46,7 @@ __getattr__ = on_first_use(
     options="TrainOptions",
     training="TrainingResult train",
 )
+
+
+def __getattr__(name: str) -> Any:
+    return import_module(f"{__name__}.{name}") if name in ("base", "vhmm") else _exported(name)

@@ -25,6 +25,14 @@ class Batch(NamedTuple):
     lasts: Array
 
 
+def chains_of(starts: np.ndarray, states: int, slots: np.ndarray) -> Chains:
+    """Describe sequences that share one transition matrix, as one piece."""
+    lengths, piece = np.diff(starts), np.array([0, 1], np.int32)
+    order = np.argsort(-lengths, kind="stable").astype(np.int32)
+    in_step = int(lengths[order[:_IN_STEP]].sum())
+    return Chains(states, starts.astype(np.int32), slots, piece * np.int32(len(lengths)), piece, order, in_step, 1)
+
+
 class Layout:
     def __init__(self, starts: np.ndarray, states: int, emission: Emission, threads: int) -> None:
         self.starts, self._states, (terms, columns) = starts, states, emission.sums_shape
@@ -43,11 +51,8 @@ class Layout:
         self._slots, self._kept = np.zeros(np.diff(starts[self._bounds]).max(), np.int32), dict[int, list[Batch]]()
 
     def _batch(self, first: int, last: int, slots: np.ndarray | None) -> Batch:
-        own, piece = self.starts[first : last + 1] - self.starts[first], np.array([0, 1], np.int32)
-        order = np.argsort(-np.diff(own), kind="stable").astype(np.int32)
-        in_step, pieces = int(np.diff(own)[order[:_IN_STEP]].sum()), piece * np.int32(last - first)
-        slots = np.zeros(own[-1], np.int32) if slots is None else slots
-        chains = Chains(self._states, own.astype(np.int32), slots, pieces, piece, order, in_step, 1)
+        own = self.starts[first : last + 1] - self.starts[first]
+        chains = chains_of(own, self._states, np.zeros(own[-1], np.int32) if slots is None else slots)
         return Batch(slice(first, last), slice(*self.starts[[first, last]].tolist()), chains, own[:-1], own[1:] - 1)
 
     def batches(self, device: Device, segment: range) -> list[Batch]:

@@ -37,18 +37,38 @@ def scatter(moments: Moments, shift: np.ndarray, matrices: bool) -> np.ndarray:
     return moments.seconds - crossed + expanded(moments.counts, crossed) * squared(shift, matrices)
 
 
-def require_positive(covariances: np.ndarray, matrices: bool) -> None:
+def moved(moments: Moments, shift: np.ndarray, matrices: bool) -> Moments:
+    """Return the same sums about centres that are `shift` further on."""
+    return Moments(
+        moments.counts, moments.firsts - moments.counts[..., None] * shift, scatter(moments, shift, matrices)
+    )
+
+
+def compact(matrices: np.ndarray, kind: str) -> np.ndarray:
+    """Return the one matrix, or the diagonals, that a matrix for each state stands for."""
+    if matrices.size and matrices.shape[1] == matrices.shape[2]:
+        kept = matrices[0] if kind == "tied" else np.einsum("kii->ki", matrices)
+        whole = kept if kind == "tied" else kept[..., None] * np.eye(kept.shape[1])
+        if np.allclose(matrices, whole, atol=0):
+            return kept.copy()
+    needed = "the same square matrix for all states" if kind == "tied" else "diagonal matrices"
+    raise DataError(f"covars_ of type {kind!r} must be {needed}; give those, or use covariance_type='full'")
+
+
+def require_positive(covariances: np.ndarray, matrices: bool, name: str = "covars_") -> None:
     if not matrices:
-        if covariances.min() <= 0:
-            raise DataError("covars_ must be positive; raise the variances that are not")
+        if (covariances <= 0).any():
+            raise DataError(f"{name} must be positive; raise the variances that are not")
         return
+    if covariances.ndim < 2 or covariances.shape[-1] != covariances.shape[-2]:
+        raise DataError(f"{name} has shape {covariances.shape}; this type of covariance needs square matrices")
     diagonal = np.einsum("...ii->...i", covariances)
     try:
         np.linalg.cholesky(covariances)
     except np.linalg.LinAlgError:
-        raise DataError("covars_ must be positive definite; add a little to the diagonal") from None
+        raise DataError(f"{name} must be positive definite; add a little to the diagonal") from None
     if (np.abs(covariances - covariances.mT) > 1e-5 * squared(np.sqrt(diagonal), True)).any():
-        raise DataError("covars_ must be symmetric; average each matrix with its transpose")
+        raise DataError(f"{name} must be symmetric; average each matrix with its transpose")
 
 
 def overall(x: np.ndarray, kind: str, added: float) -> np.ndarray:

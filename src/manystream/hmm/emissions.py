@@ -8,6 +8,9 @@ from manystream.kernels import DOUBLE_LANES, Array, padded
 from manystream.kernels.device import Device
 from manystream.kernels.emission import DIAGONAL, LINEAR, TRIANGULAR, Densities
 from manystream.kernels.sparse import NEVER
+from manystream.runtime.errors import DataError
+
+_LARGEST_TERM = 1e200  # its product with an observation is finite, so no score is ∞ − ∞
 
 
 def logarithm(probabilities: np.ndarray) -> np.ndarray:
@@ -54,7 +57,14 @@ class Vectors(NamedTuple):
             form, factors = TRIANGULAR, inverse[..., *np.tril_indices(features)]
             shifts, diagonal = np.einsum("kmij,kmj->kmi", inverse, means), np.einsum("kmii->kmi", inverse)
         constants = logarithm(weights) + np.log(diagonal).sum(axis=-1) - features / 2 * np.log(np.pi)
+        if not np.abs(factors).max() < _LARGEST_TERM or not np.abs(shifts).max() < _LARGEST_TERM:
+            raise DataError("covars_ are too small, or means_ too large, to compute with; rescale the data and model")
         return cls(Densities(form, in_lanes(constants, NEVER), in_lanes(factors), in_lanes(shifts)), in_lanes(means))
+
+    def raised(self, offsets: np.ndarray) -> "Vectors":
+        """Add a number to each state's log density. A state has one component."""
+        constants = self.densities.constants + in_lanes(offsets[:, None])
+        return self._replace(densities=self.densities._replace(constants=constants))
 
     @property
     def terms(self) -> int:
@@ -92,7 +102,11 @@ class Symbols(NamedTuple):
 
     @classmethod
     def of(cls, probabilities: np.ndarray) -> "Symbols":
-        return cls(in_lanes(logarithm(probabilities)[:, None], NEVER))
+        return cls.of_logarithms(logarithm(probabilities))
+
+    @classmethod
+    def of_logarithms(cls, logarithms: np.ndarray) -> "Symbols":
+        return cls(in_lanes(logarithms[:, None], NEVER))
 
     @property
     def terms(self) -> int:
@@ -112,4 +126,28 @@ class Symbols(NamedTuple):
         return sums[:, :states].T
 
 
-Emission = Vectors | Symbols
+class Given(NamedTuple):
+    """Each row of observations is already the states' log densities, which a subclass computed."""
+
+    states: int
+
+    @property
+    def terms(self) -> int:
+        return self.states
+
+    @property
+    def sums_shape(self) -> tuple[int, int]:
+        return 1, padded(self.states, DOUBLE_LANES)
+
+    def score(self, device: Device, x: Array, components: Array, out: Array) -> None:
+        out[:, : self.states] = x
+        out[:, self.states :] = NEVER
+
+    def add(self, device: Device, x: Array, components: Array, posteriors: Array, sums: Array) -> None:
+        """The subclass keeps its own sums."""
+
+    def unpack(self, sums: np.ndarray, states: int) -> None:
+        return None
+
+
+Emission = Vectors | Symbols | Given

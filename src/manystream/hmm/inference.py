@@ -8,6 +8,7 @@ import numpy as np
 
 from manystream.hmm import blocks
 from manystream.hmm.batches import Batch, Layout, Workspace
+from manystream.hmm.checks import RowError
 from manystream.hmm.emissions import Emission, in_lanes, logarithm
 from manystream.kernels import Array
 from manystream.kernels.crew import Crew, Each, Stages
@@ -35,8 +36,20 @@ class Counts(NamedTuple):
     emitted: Any  # as the emission unpacks them
 
 
-def _with_infinities(logarithms: np.ndarray) -> np.ndarray:
+def with_infinities(logarithms: np.ndarray) -> np.ndarray:
     return np.where(logarithms > NEVER / 2, logarithms, -np.inf)
+
+
+def impossible(parameters: Parameters, scores: np.ndarray, first_row: int) -> RowError:
+    """Return the error for a sequence with these log densities. It names the first row that no path reaches."""
+    cause = "this observation is impossible: no state that can be reached here emits it; "
+    cause += "drop it, or train with it or with a prior above 1"
+    reached, allowed = parameters.start > NEVER / 2, parameters.transitions > NEVER / 2
+    for row, emits in enumerate(scores > NEVER / 2, first_row):
+        if not (reached & emits).any():
+            return RowError(row, cause)
+        reached = (reached & emits) @ allowed
+    return RowError(first_row, cause)
 
 
 class _Pass:
@@ -61,7 +74,7 @@ class _Pass:
         return self.entries[batch.members], None if self.exits is None else self.exits[batch.members]
 
     def by_sequence(self) -> np.ndarray:
-        return _with_infinities(np.add.reduceat(self.totals, self.heads))
+        return with_infinities(np.add.reduceat(self.totals, self.heads))
 
     def across_cuts(self, firsts: np.ndarray) -> np.ndarray | float:
         """Expected transitions, from the posteriors at each block's first step."""
@@ -105,7 +118,7 @@ class Sequences:
 
     def scores_at(self, emission: Emission, rows: slice) -> np.ndarray:
         scores = self._spaces[0].scores(*self._device.put((emission, self._x[rows])))[1]
-        return _with_infinities(self._device.get(scores)[:, : self._states])
+        return with_infinities(self._device.get(scores)[:, : self._states])
 
     def _each_batch(
         self, layout: Layout, parameters: Parameters, own: _Pass | Callable[[Batch], np.ndarray],
@@ -165,7 +178,7 @@ class Sequences:
         self._each_batch(
             layout, parameters, observations, work, [out := np.empty((len(firsts), *[self._states] * 2))], []
         )
-        return _with_infinities(out)
+        return with_infinities(out)
 
     def _cuts(self, parameters: Parameters, best: bool) -> blocks.Cuts | None:
         if not len(self._long):
@@ -184,7 +197,7 @@ class Sequences:
         parts = []
         for bounds in all_bounds:
             first = self.scores_at(parameters.emission, slice(bounds[0], bounds[0] + 1))[0]
-            parts.append(blocks.by_scan(transfers, bounds, _with_infinities(parameters.start) + first, best))
+            parts.append(blocks.by_scan(transfers, bounds, with_infinities(parameters.start) + first, best))
         return blocks.joined(parts)
 
     def _begin(self, parameters: Parameters, best: bool) -> tuple[Layout, _Pass]:
@@ -227,11 +240,7 @@ class Sequences:
         self._each_batch(layout, parameters, whole, work, [whole.totals], [path])
         return whole.by_sequence(), path
 
-    def first_impossible_row(self, parameters: Parameters, sequence: int) -> int:
-        first, last = self.starts[sequence : sequence + 2].tolist()
-        reached, allowed = parameters.start > NEVER / 2, parameters.transitions > NEVER / 2
-        for row, emits in enumerate(np.isfinite(self.scores_at(parameters.emission, slice(first, last))), first):
-            if not (reached & emits).any():
-                return row
-            reached = (reached & emits) @ allowed
-        return first
+    def require_possible(self, parameters: Parameters, totals: np.ndarray) -> None:
+        if np.isinf(totals).any():
+            first, last = self.starts[totals.argmin() :][:2].tolist()
+            raise impossible(parameters, self.scores_at(parameters.emission, slice(first, last)), first)

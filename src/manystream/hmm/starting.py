@@ -1,7 +1,7 @@
 """Where Baum-Welch starts."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,24 +12,26 @@ TOPOLOGIES = ("ergodic", "left-to-right")
 _SAMPLE, _SAMPLE_PER_STATE = 5000, 200
 
 
-def _labels(x: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+def _fitted_k_means(x: np.ndarray, count: int, random: np.random.RandomState) -> Any:
     from sklearn.cluster import KMeans
 
-    if len(x) <= count:
-        return np.arange(len(x))
     # The warnings are of rows that are alike. A sample is too small for threads to pay.
     with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-        return KMeans(count, n_init=3, random_state=random).fit_predict(x)
+        return KMeans(count, n_init=3, random_state=random).fit(x)
 
 
-def _standardised(x: np.ndarray) -> np.ndarray:
-    spread = x.std(axis=0)
-    return x / np.where(spread > 0, spread, 1)
+def _labels(x: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+    return np.arange(len(x)) if len(x) <= count else _fitted_k_means(x, count, random).labels_
+
+
+def _spreads(x: np.ndarray) -> np.ndarray:
+    deviations = x.std(axis=0)
+    return np.where(deviations > 0, deviations, 1)
 
 
 def clusters(x: np.ndarray, count: int, random: np.random.RandomState) -> list[np.ndarray]:
     """By k-means, with each feature's spread made 1. A cluster that is left empty gets a random row."""
-    return _grouped(x, _labels(_standardised(x), count, random), count, random)
+    return _grouped(x, _labels(x / _spreads(x), count, random), count, random)
 
 
 def _grouped(x: np.ndarray, labels: np.ndarray, count: int, random: np.random.RandomState) -> list[np.ndarray]:
@@ -44,12 +46,16 @@ class Start(NamedTuple):
     random: np.random.RandomState
     is_restart: bool
 
-    def first_states(self) -> np.ndarray:
-        return np.eye(1, self.states)[0] if self.in_order else np.full(self.states, 1 / self.states)
+    def first_states(self, evenness: float | None) -> np.ndarray:
+        if self.in_order:
+            return np.eye(1, self.states)[0]
+        even = np.full(self.states, 1 / self.states)
+        return even if evenness else self.random.dirichlet(even)
 
-    def transitions(self, evenness: float) -> np.ndarray:
+    def transitions(self, evenness: float | None) -> np.ndarray:
+        """Rows are drawn from a Dirichlet of that concentration. With None, the draws are those of hmmlearn."""
         if not self.in_order:
-            return self.random.dirichlet(np.full(self.states, evenness), self.states)
+            return self.random.dirichlet(np.full(self.states, evenness or 1 / self.states), self.states)
         leaving = np.full(self.states - 1, min(0.5, self.states / self.lengths.mean()))
         return np.diag(np.append(1 - leaving, 1)) + np.diag(leaving, 1)
 
@@ -61,13 +67,19 @@ class Start(NamedTuple):
         """A state's components may lie far apart, but the same things come next to each. So join clusters by that."""
         if self.in_order or components == 1 or (self.is_restart and self.random.rand() < 0.5):
             return self.groups()
-        rows, count = (
-            self.sample_rows(),
-            self.states * components * (self.random.randint(1, 5) if self.is_restart else 2),
-        )
-        x = self.x[np.concatenate([rows, np.minimum(rows + 1, len(self.x) - 1)])]
-        labels, company = _labels(_standardised(x), count, self.random), np.full((count, count), 1e-3)
-        np.add.at(company, (labels, np.roll(labels, len(rows))), 1)
+        rows = self.sample_rows()
+        rows = rows[np.lexsort(self.x[rows].T)]  # so that the order of the sequences does not matter
+        count = self.states * components * (self.random.randint(1, 5) if self.is_restart else 2)
+        x, has_next = self.x[rows], ~np.isin(rows, self.lengths.cumsum() - 1)
+        if len(x) <= count:
+            return self.groups()
+        spreads = _spreads(x)
+        k_means = _fitted_k_means(x / spreads, count, self.random)
+        labels, company = k_means.labels_, np.full((count, count), 1e-3)
+        with threadpool_limits(1):
+            next_labels = k_means.predict(self.x[rows + has_next] / spreads)
+        np.add.at(company, (labels, next_labels), has_next)
+        np.add.at(company, (next_labels, labels), has_next)
         states = _labels(np.sqrt(company / company.sum(axis=1, keepdims=True)), self.states, self.random)
         return _grouped(x, states[labels], self.states, self.random)
 
