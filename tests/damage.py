@@ -4,11 +4,16 @@ DAMAGE_ROUNDS=2000 in the environment makes a long run, and `pytest -s` shows it
 """
 
 import faulthandler
+import json
 import os
 import random
 import re
 import sys
 import warnings
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
 
 from manystream.runtime.errors import ManystreamError
 
@@ -72,6 +77,46 @@ def change_bytes(path, rng):
     for _ in range(rng.choice([1, 1, 2, 3])):
         content = rng.choice(_CHANGES)(content, rng) if content else content
     path.write_bytes(content)
+
+
+_VALUES = [None, True, -1, 0, 1, 3, 0.5, 10**6, 2**63, 1e300, float("nan"), "", "x", [], [1], {}]
+
+
+def _change_array(array, rng):
+    flat = array.ravel().copy()
+    if len(flat):
+        extremes = [np.nan, np.inf, -1, 1e30] if flat.dtype.kind == "f" else [0, 1, -1, 255, 10**6, 2**31 - 1, 2**40]
+        flat[rng.randrange(len(flat))] = np.array(rng.choice(extremes)).astype(flat.dtype)
+    other_type = rng.choice([np.float32, np.float64, np.int32, np.int64, np.uint8])
+    forms = [array[:-1], array[:0], array[:1], array[..., :-1], array[::-1], array[None], array.T, np.tile(array, 2)]
+    return np.ascontiguousarray(rng.choice([*forms, array.astype(other_type), *[flat.reshape(array.shape)] * 5]))
+
+
+def _change_json(node, rng):
+    key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
+    if isinstance(node[key], dict | list) and node[key] and rng.random() < 0.85:
+        _change_json(node[key], rng)
+    elif rng.random() < 0.2:
+        del node[key]
+    else:
+        node[key] = rng.choice(_VALUES)
+
+
+def change_contents(path, rng):
+    """Drop or change one array or one value of the header, in one of our files. It loses its checksum."""
+    with safe_open(path, "np") as file:
+        header = json.loads(file.metadata()["manystream"])
+        arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
+    header.pop("checksum", None)
+    name, kind_of_change = rng.choice(list(arrays)), rng.random()
+    if kind_of_change < 0.5:
+        _change_json(header, rng)
+    elif kind_of_change < 0.6:
+        del arrays[name]
+    else:
+        with np.errstate(all="ignore"):
+            arrays[name] = _change_array(arrays[name], rng)
+    save_file(arrays, path, {"manystream": json.dumps(header)})
 
 
 def assert_survives_damage(path, use, change=change_bytes, exact=False, rounds=ROUNDS):

@@ -78,9 +78,9 @@ def test_a_stopped_run_resumes_to_the_same_model(text_file, unbroken_model, tmp_
         process.send_signal(stop)
         messages = process.stderr.read()
     assert process.returncode == (-stop if stop == signal.SIGKILL else 128 + stop)
-    assert ("--resume" in messages) == (stop != signal.SIGKILL)
+    assert ("repeat the command" in messages) == (stop != signal.SIGKILL)
     assert 0 < Checkpoint.load(checkpoint).schedule.progress < 1  # the model is wide, so an epoch is several blocks
-    assert "resuming at" in run(*train, tmp_path / "broken", "--resume", "--device", "cpu", "--threads", 1).stderr
+    assert "resuming at" in run(*train, tmp_path / "broken", "--device", "cpu", "--threads", 1).stderr
     assert (tmp_path / "broken").read_bytes() == unbroken_model
     assert [path.name for path in tmp_path.iterdir()] == ["broken"]
 

@@ -63,9 +63,9 @@ def test_a_stopped_run_resumes(folder, tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=ENVIRONMENT) as process:
         next(line for line in process.stderr if line.split()[:2] == ["iteration", "10"])
         process.send_signal(signal.SIGTERM)
-        assert "--resume continues" in process.stderr.read()
+        assert "repeat the command" in process.stderr.read()
     assert process.returncode == 128 + signal.SIGTERM
-    assert results(*arguments, "--resume", "--max-iterations", 1)["iterations"] >= 10
+    assert results(*arguments, "--max-iterations", 1)["iterations"] >= 10
 
 
 @pytest.mark.parametrize(

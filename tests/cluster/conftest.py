@@ -21,13 +21,12 @@ def spark():
 @pytest.fixture
 def on_threads():
     """Runs task(member) for each of several workers in this process."""
-    from manystream.cluster.job import meeting_place
     from manystream.cluster.member import Meeting, Member
+    from manystream.cluster.store import serving
 
     def run(workers, task):
-        store = meeting_place("127.0.0.1", "127.0.0.1", 0)
-        with ThreadPoolExecutor(workers) as pool:
-            meeting = Meeting("127.0.0.1", store.port, 0, workers, 60)
+        with serving("127.0.0.1", 0, b"secret") as (_, port), ThreadPoolExecutor(workers) as pool:
+            meeting = Meeting("127.0.0.1", port, 0, workers, 60, b"secret")
             return list(pool.map(lambda rank: task(Member(meeting, rank, 1)), range(workers)))
 
     return run

@@ -9,17 +9,18 @@ from spark_tasks import Case
 
 from manystream import OptionError, OutputError
 from manystream.cluster import storage
-from manystream.cluster.lm_worker import stored_vocabulary
+from manystream.cluster.lm_worker import PART, stored_vocabulary
 from manystream.cluster.part import Part
 from manystream.cluster.text import Text, _Range
 from manystream.cluster.tiers import Piece, Places, Tiers, newest_complete
 from manystream.lm.rnn.weights import initial_weights
+from manystream.runtime.families import NETWORK
 from manystream.runtime.modelfile import ModelFile
 from manystream.runtime.progress import Progress
 
 
 def new_places(model, **options):
-    places = Places.open(str(model), options, False, Progress(False))[0]
+    places = Places.open(str(model), NETWORK, options, False, Progress(False))[0]
     places.begin({}, afresh=True)
     return places
 
@@ -47,14 +48,14 @@ def test_workers_with_disks_of_their_own_find_the_newest_checkpoint(on_threads, 
     def save(member):
         tiers = tiers_on("ab"[member.rank], member)
         for step in range(1, 8):
-            tiers.save(Piece(step, member.rank, 2), ModelFile("test", 1, {}, {"x": np.array([step, member.rank])}))
+            tiers.save(Piece(step, member.rank, 2), ModelFile(PART, 1, {}, {"x": np.array([step, member.rank])}))
         tiers.wait()
         return sorted(Piece.among(path.name for path in tiers.folder.iterdir()))
 
     def found_by(disks):
         def newest(member):
             return [
-                ModelFile.load(path, {"test": 1}).arrays["x"].tolist()
+                ModelFile.load(path, {PART: 1}).arrays["x"].tolist()
                 for path in tiers_on(disks[member.rank], member).newest()
             ]
 
@@ -74,7 +75,7 @@ def test_parts_are_cut_from_any_other_division(tmp_path, output, before, after):
     _, config, vocabulary, *_ = Case("gru", output, False, layers=2).build()
     whole, paths = initial_weights(config, vocabulary, 0), [tmp_path / str(index) for index in range(before)]
     for index, path in enumerate(paths):
-        ModelFile("test", 1, {}, Part(config, vocabulary, index, before).first_weights(0)).copy_to_mapped_file(path)
+        ModelFile(PART, 1, {}, Part(config, vocabulary, index, before).first_weights(0)).copy_to_mapped_file(path)
     for part in (Part(config, vocabulary, index, after) for index in range(after)):
         np.testing.assert_equal(part.assemble(paths), {name: part.cut(name, array) for name, array in whole.items()})
 

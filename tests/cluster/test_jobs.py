@@ -98,7 +98,7 @@ def test_a_failure_restarts_from_a_checkpoint(spark, text_file, tmp_path, capsys
 def test_a_stopped_job_resumes_with_other_workers_and_no_local_disks(spark, text_file, tmp_path, capsys):
     options = SMALL | {"local_folder": tmp_path / "local", "checkpoint_every": 0, "epochs": 60}
     stopping = after_two_checkpoints(tmp_path / "local", lambda: os.kill(os.getpid(), signal.SIGTERM))
-    with stopping, pytest.raises(Interrupted, match="--resume"):
+    with stopping, pytest.raises(Interrupted, match="repeat the command"):
         cluster.train_lm(spark, text_file, tmp_path / "model", **options)
     shutil.rmtree(tmp_path / "local")
     with pytest.raises(OptionError, match="--hidden 9 conflicts"):
@@ -133,7 +133,7 @@ def test_a_crf_resumes_with_other_workers(spark, tmp_path, capsys):
     stopping = after_two_checkpoints(tmp_path / "local", lambda: os.kill(os.getpid(), signal.SIGTERM))
     with stopping, pytest.raises(Interrupted):
         cluster.train_crf(spark, data, tmp_path / "model", workers=3, **options)
-    result = cluster.train_crf(spark, data, tmp_path / "model", workers=2, resume=True, algorithm="rprop", verbose=True)
+    result = cluster.train_crf(spark, data, tmp_path / "model", workers=2, algorithm="rprop", verbose=True)
     assert "resuming at iteration" in capsys.readouterr().err
     assert result.objective == pytest.approx(crf.train(data).objective, rel=1e-2)
 

@@ -124,8 +124,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, algorithm)
     whole = train(tmp_path / "whole", checkpoint_every=0, **options)
     assert crf.load(tmp_path / "resumed.checkpoint").labels == whole.model.labels
     with pytest.raises(InputError, match="other data or options"):
-        train(tmp_path / "resumed", data=corpus(120, seed=5), resume=True, **options)
-    resumed = train(tmp_path / "resumed", resume=True, **options)
+        train(tmp_path / "resumed", data=corpus(120, seed=5), **options)
+    resumed = train(tmp_path / "resumed", **options)
     assert ["seconds" in row for row in resumed.history[:5]] == [False] * 4 + [True]
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "whole").read_bytes()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "whole"]

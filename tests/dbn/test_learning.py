@@ -155,10 +155,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, layers_don
     with pytest.raises(KeyboardInterrupt):
         dbn.train(IMAGES, path, checkpoint_every=0, **options)
     with pytest.raises(InputError, match="other images or options"):
-        dbn.train(IMAGES, path, resume=True, seed=1, **options)
-    np.testing.assert_array_equal(
-        dbn.train(IMAGES, path, resume=True, **options).model.predict_proba(UNSEEN[0]), unbroken
-    )
+        dbn.train(IMAGES, path, seed=1, **options)
+    np.testing.assert_array_equal(dbn.train(IMAGES, path, **options).model.predict_proba(UNSEEN[0]), unbroken)
     assert not checkpoint_path(path).exists()
 
 

@@ -129,13 +129,17 @@ def test_the_sparsity_is_the_one_asked_for(recognizer_file, epochs):
     assert 1 - blocks.mean() == pytest.approx(0.75, abs=0.02)
 
 
-def test_without_its_images_a_model_can_only_lose_bits(tmp_path, recognizer_file):
-    moved = shutil.copy(recognizer_file, tmp_path)
-    done = dbn.compress(moved)
-    assert done.after.error_rate is None
-    assert done.model.predict(IMAGES) == dbn.load(moved).predict(IMAGES)
+def test_a_model_holds_no_path_and_is_not_pruned_without_its_images(tmp_path, letters_file, recognizer_file):
+    with np.load(letters_file) as letters:
+        np.savez(images := tmp_path / "acme.npz", images=letters["images"][:99], labels=letters["labels"][:99])
+    dbn.train(images, model := tmp_path / "model", epochs=1, hidden="32", device="cpu")
+    assert b"acme" not in model.read_bytes()
+    assert dbn.compress(shutil.copy(model, tmp_path / "shipped"), epochs=1).after.error_rate is not None
+    images.unlink()
     with pytest.raises(InputError, match="needs its training images"):
-        dbn.compress(moved, sparsity=0.5)
+        dbn.compress(model, tmp_path / "small")
+    assert not (tmp_path / "small").exists()
+    assert dbn.compress(model, sparsity=0).after.error_rate is None
     with pytest.raises(OptionError, match="below this model's least"):
         dbn.compress(recognizer_file, max_size=500)
 

@@ -180,8 +180,8 @@ def test_a_stored_checkpoint_still_resumes(tmp_path):
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
-def test_a_failed_run_leaves_the_old_model(text_file, tmp_path, options, error, message):
-    (tmp_path / "model").write_text("old")
+def test_a_failed_run_leaves_the_old_model(text_file, model_file, tmp_path, options, error, message):
+    shutil.copy(model_file, tmp_path / "model")
     with pytest.raises(error, match=message):
         lm.train(text_file, tmp_path / "model", **SMALL | options)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [model_file.read_bytes()]

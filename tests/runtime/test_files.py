@@ -1,8 +1,17 @@
-import pytest
+import os
+import subprocess
+import sys
+import wave
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from manystream import DeviceError, OutputError
+import pytest
+from support import ENVIRONMENT
+
+from manystream import DeviceError, InputError, OutputError
 from manystream.runtime.devices import watching_memory
-from manystream.runtime.files import check_writable, replacing
+from manystream.runtime.files import check_outputs, check_writable, filled_lines, read_text, replacing, write_lines
+from manystream.runtime.guard import guarding_inputs
 
 
 def test_replacing_keeps_permissions_and_links(tmp_path):
@@ -27,3 +36,61 @@ def test_running_out_of_memory_names_the_remedy():
     for error in (MemoryError(), torch.OutOfMemoryError()):
         with pytest.raises(DeviceError, match="lower --hidden"), watching_memory("lower --hidden"):
             raise error
+
+
+def test_a_file_is_private_while_it_is_written_and_its_scratch_is_removed_after_a_kill(tmp_path):
+    script = (
+        "import os, sys; from manystream.runtime.files import replacing\n"
+        "with replacing(sys.argv[1]) as temporary: temporary.with_name('.tmpABCDEF').touch(); os.kill(os.getpid(), 9)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model"], env=ENVIRONMENT)
+    [leftover] = tmp_path.iterdir()
+    assert leftover.stat().st_mode & 0o777 == 0o700
+    check_writable(tmp_path / "mode")
+    assert leftover.exists()
+    check_writable(tmp_path / "model")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_pipes_and_devices_are_written_to_and_not_replaced(tmp_path):
+    write_lines("/dev/null", ["gone"])
+    assert Path("/dev/null").is_char_device()
+    with (tmp_path / "log").open("a") as log:
+        print("earlier", file=log, flush=True)
+        write_lines(f"/dev/fd/{log.fileno()}", ["later"])
+    assert (tmp_path / "log").read_text() == "earlier\nlater\n"
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(pipe.read_text)
+        with replacing(pipe) as temporary:
+            temporary.write_text("whole")
+        assert (received.result(), pipe.is_fifo()) == ("whole", True)
+
+
+def test_text_does_not_replace_a_recording(tmp_path):
+    with wave.open(str(recording := tmp_path / "a.wav"), "w") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+    with pytest.raises(OutputError, match="is not text"):
+        write_lines(recording, ["0.5 1.0"])
+    assert recording.read_bytes().startswith(b"RIFF")
+
+
+@pytest.mark.parametrize("is_read_first", [True, False])
+def test_a_command_never_replaces_a_file_that_it_found_itself(tmp_path, is_read_first):
+    (found := tmp_path / "text").write_text("u1 a\n")
+    (other_name := tmp_path / "link").symlink_to(found)
+    steps = [lambda: list(filled_lines(found)), lambda: check_outputs([other_name], [])]
+    first, second = steps if is_read_first else steps[::-1]
+    with guarding_inputs():
+        first()
+        with pytest.raises(OutputError, match="already uses that file"):
+            second()
+    write_lines(found, ["outside a command"])
+    assert found.read_text() == "outside a command\n"
+
+
+def test_the_limit_on_a_line_is_exact_and_names_the_line(tmp_path):
+    (path := tmp_path / "text").write_text("a\n" + "b" * 600_000 + "\n" + "c" * 600_000)
+    assert len("".join(read_text(path, longest_line=600_000))) == 1_200_003
+    with pytest.raises(InputError, match="line 2: longer than the limit of 599,999"):
+        list(read_text(path, longest_line=599_999))

@@ -16,7 +16,6 @@ from manystream.cli.shared import (
     command_group,
     declared_flags,
     file_option,
-    printing_warnings,
     report,
     reporting_interruption,
     with_options,
@@ -25,6 +24,7 @@ from manystream.cli.spark import spark_flags, trained
 from manystream.cluster.options import JOB_DECLARED
 from manystream.crf import options
 from manystream.runtime.errors import OptionError
+from manystream.runtime.families import CRF
 from manystream.runtime.files import check_outputs, check_readable
 
 app = command_group("Train and use conditional random fields, which label each token of a sequence.")
@@ -114,8 +114,7 @@ def evaluate(
     """Accuracy, and the precision, recall and F1 of each type of chunk by conlleval's rules."""
     check_readable(data)
     tagger = crf.load(model, device=device, threads=threads, encoding=model_encoding)
-    with printing_warnings():
-        result = tagger.evaluate(data, format=format, encoding=encoding, constrain=constrain)
+    result = tagger.evaluate(data, format=format, encoding=encoding, constrain=constrain)
     measures = ("precision", "recall", "f1", "correct", "predicted", "gold")
     if as_json:
         totals = {name: getattr(result, name) for name in ("accuracy", *measures, "sequence_accuracy", "tokens")}
@@ -139,7 +138,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a model in another program's format, or bring one of theirs into ours."""
-    check_outputs([output], [model])
+    check_outputs([output], [model], CRF)
     crf.load(model, encoding=model_encoding).save(output, to)
     report({"model": output, "format": to}, as_json)
 

@@ -15,6 +15,7 @@ from manystream.cli.shared import command_group, printing_warnings, reporting_in
 from manystream.runtime.devices import watching_memory
 from manystream.runtime.errors import ManystreamError, OptionError
 from manystream.runtime.files import writing
+from manystream.runtime.guard import guarding_inputs
 
 app = command_group("Train the models of speech and text recognition many streams at a time.")
 app.add_typer(lm.app, name="lm")
@@ -66,8 +67,7 @@ def svm_train(context: typer.Context) -> None:
     """Train an SVM with LIBSVM's flags, output and model file."""
     from manystream.compat import libsvm
 
-    with printing_warnings():
-        libsvm.train(context.args)
+    libsvm.train(context.args)
 
 
 @app.command("svm-predict", **_PASSING_FLAGS_ON)
@@ -86,12 +86,19 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
     """Train the models of speech and text recognition many streams at a time."""
+    context.with_resource(guarding_inputs())
+    context.with_resource(printing_warnings())
 
 
 def main() -> None:
+    if sys.stderr is None:  # closed; `print` would send messages to standard output
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stdout is None:
+        sys.exit("error: standard output is closed; send it to a file, or to /dev/null")
     # The command's own threads do the arithmetic; a BLAS pool would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # imports and readers make many objects, and hardly any cycles

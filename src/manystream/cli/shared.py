@@ -24,8 +24,8 @@ ModelEncoding = Annotated[str, typer.Option(help="Encoding of the words in ARPA 
 Unit = Annotated[
     Literal["word", "char", "mixed"] | None,
     typer.Option(
-        help="What errors are counted in. mixed, and char on Chinese text, take a Chinese character or an English "
-        "word. Default: word, or char for unsegmented text.",
+        help="What errors are counted in. mixed, and char on mostly Chinese text, take a Chinese character or an "
+        "English word. Default: word, or char or mixed for unsegmented text.",
         case_sensitive=False,
     ),
 ]
@@ -54,7 +54,7 @@ def command_group(help_text: str, cls: Any = None) -> typer.Typer:
 def declared_flags(declared: Declared, negatable: tuple[str, ...] = ()) -> dict[str, tuple[Any, None]]:
     options = {}
     for name, (kind, help_text, *limits) in declared.items():
-        names = f"{flag(name)}/--no-{name}" if name in negatable else flag(name)
+        names = f"{flag(name)}/--no-{name}" if name in (*negatable, "resume") else flag(name)
         metavar = "FILE" if kind == FilePath else {int: "N", float: "X"}[kind] if limits else None
         option = typer.Option(names, help=help_text, metavar=metavar, case_sensitive=False, show_default=False)
         kind = str if str in get_args(kind) else kind  # what else Python callers may give, a flag spells out

@@ -31,8 +31,10 @@ from manystream.crf.recipe import recipe_for
 from manystream.crf.run import SMALLER, Run, Step, identity_of
 from manystream.kernels.device import Device
 from manystream.optim.base import Problem
+from manystream.runtime.checkpoints import resuming
 from manystream.runtime.devices import watching_memory
 from manystream.runtime.errors import OptionError, OutputError
+from manystream.runtime.families import CRF
 from manystream.runtime.files import FilePath
 from manystream.runtime.progress import Progress
 from manystream.runtime.signals import Interrupted
@@ -100,7 +102,8 @@ def _work(files: dict[str, Any], given: dict[str, Any], places: Places, member: 
             scores: dict[int, dict[str, float]] = {}
             run.identity, run.tiers, run.stops = identity, tiers, []
             if earlier:
-                run.resume(earlier[0])
+                with resuming(places.durable.uri):
+                    run.resume(earlier[0])
                 member.progress.say(f"resuming at iteration {len(run.history)}")
 
             def tell(step: Step) -> None:
@@ -137,7 +140,7 @@ def train_crf(
         if isinstance(value, str):
             storage.check_exists(value)
     with Progress(verbose) as progress, tempfile.TemporaryDirectory() as scratch, plain_errors():
-        places, earlier = Places.open(path, ours, given.get("resume", False), progress)
+        places, earlier = Places.open(path, CRF, ours, given.get("resume"), progress)
         job = Job(spark, ours, progress)
         places.begin({}, afresh=not earlier)
         history = job.run(None, partial(_work, files, given, places))[0]

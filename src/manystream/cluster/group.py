@@ -1,5 +1,6 @@
 """Collectives among workers, each as one message however many arrays it carries."""
 
+import hmac
 import json
 import os
 import time
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 
 from manystream.kernels import Array
+from manystream.runtime.errors import ClusterError
 
 dist: Any = torch.distributed  # its stubs lack the constructors of process groups
 WIRE = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -58,6 +60,22 @@ class Group:
         with _polite_threads():
             options._devices, options._timeout = [dist.ProcessGroupGloo.create_device(hostname=address)], self._timeout
         self._on_cpu = dist.ProcessGroupGloo(store, rank, size, options)
+
+    def authenticate(self, key: bytes) -> None:
+        """Check that a holder of `key` is at the end of each link, before any data is sent.
+
+        gloo links each pair of members once, with whoever connects first. Each link and direction has its own token.
+        """
+
+        def tokens(links: list[tuple[int, int]]) -> bytes:
+            return b"".join(hmac.digest(key, b"%d to %d" % link, "sha256") for link in links)
+
+        sent = torch.tensor(list(tokens([(self.rank, other) for other in range(self.size)])), dtype=torch.uint8)
+        received = torch.empty_like(sent)
+        self._on_cpu.alltoall_base(received, sent, [], []).wait()
+        expected = tokens([(other, self.rank) for other in range(self.size)])
+        if not hmac.compare_digest(received.numpy().tobytes(), expected):
+            raise ClusterError("a process outside this job tried to join it; check who can reach the nodes")
 
     def _carrier(self, tensor: torch.Tensor) -> Any:
         if tensor.is_cuda and self._on_gpu is None:

@@ -6,25 +6,23 @@ Spark never retries the last stage of a barrier job, so the job is submitted aga
 import json
 import re
 import secrets
-import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import torch.distributed as dist
-
 from manystream.cluster.member import ERROR, SAID, SAVED, STATUS, STOP, Meeting, Member, take_part
 from manystream.cluster.options import TIMEOUT
 from manystream.cluster.session import cause_of, count_workers
+from manystream.cluster.store import PORT_SETTING, Table, serving
 from manystream.runtime import errors
+from manystream.runtime.checkpoints import HOW_TO_CONTINUE
 from manystream.runtime.progress import Progress
 from manystream.runtime.signals import Interrupted, deferred_signals
 
 _FRUITLESS_ATTEMPTS = 3  # in a row, each with no new checkpoint
 _POLL_SECONDS = 0.2
-_PORT = "spark.manystream.port"
 
 
 def _raise_ours(trace: str) -> None:
@@ -50,17 +48,6 @@ def plain_errors() -> Iterator[None]:
         raise errors.ClusterError(f"a Spark job failed ({cause_of(str(error))}); see the executors' logs") from None
 
 
-def meeting_place(host: str, interface: str, port: int) -> Any:
-    """Left to itself, a store would listen on every interface."""
-    try:
-        listener = socket.create_server((interface, port))
-    except OSError as error:
-        raise errors.ClusterError(f"cannot listen on {interface}:{port} ({error.strerror}); change {_PORT}") from None
-    store = dist.TCPStore(host, listener.getsockname()[1], is_master=True, master_listen_fd=listener.detach())
-    store.set(SAID, "")
-    return store
-
-
 class Job:
     def __init__(self, spark: Any, options: dict[str, Any], progress: Progress) -> None:
         self.context, self._progress, self._timeout = spark.sparkContext, progress, options.get("timeout", TIMEOUT)
@@ -75,18 +62,21 @@ class Job:
         """Each worker's result. `shards` is an RDD with a partition for each, or None."""
         shards = self.context.parallelize([], self.workers) if shards is None else shards
         host = self.setting("spark.driver.host")
-        store = meeting_place(host, self.setting("spark.driver.bindAddress", host), int(self.setting(_PORT, "0")))
+        interface, secret = self.setting("spark.driver.bindAddress", host), secrets.token_bytes(32)
         fruitless, saved, self._heard = 0, 0, 0
-        with deferred_signals() as signals:
+        with (
+            serving(interface, int(self.setting(PORT_SETTING, "0")), secret) as (store, port),
+            deferred_signals() as signals,
+        ):
             while True:
-                meeting = Meeting(host, store.port, self.restarts, self.workers, self._timeout)
+                meeting = Meeting(host, port, self.restarts, self.workers, self._timeout, secret)
                 try:
                     with plain_errors():
                         results = self._follow(
                             shards.barrier().mapPartitions(partial(take_part, meeting, task)), store, signals
                         )
                 except errors.ClusterError as error:
-                    _raise_ours(store.get(ERROR).decode() if store.check([ERROR]) else "")
+                    _raise_ours(store.get(ERROR) or "")
                     fruitless, saved = 1 if store.add(SAVED, 0) > saved else fruitless + 1, store.add(SAVED, 0)
                     if not signals and (fruitless >= _FRUITLESS_ATTEMPTS or "lacks" in str(error)):
                         raise
@@ -95,11 +85,11 @@ class Job:
                 if results[0] is not None:
                     return results
                 if signals:
-                    raise Interrupted("stopped; add --resume to continue from the newest checkpoint", signals[0])
+                    raise Interrupted(f"stopped; {HOW_TO_CONTINUE} from the newest checkpoint", signals[0])
                 self.restarts += 1
                 count_workers(self.context, self.workers, self._timeout)
 
-    def _follow(self, stage: Any, store: Any, signals: list[int]) -> list[Any]:
+    def _follow(self, stage: Any, store: Table, signals: list[int]) -> list[Any]:
         def collect() -> list[Any]:
             self.context.setJobGroup(self._name, "manystream's training", interruptOnCancel=True)
             return stage.collect()
@@ -117,10 +107,10 @@ class Job:
         self._relay(store)
         return running.result()
 
-    def _relay(self, store: Any) -> None:
-        said = store.get(SAID)
-        for line in said[self._heard :].decode().splitlines():
+    def _relay(self, store: Table) -> None:
+        said = store.get(SAID) or ""
+        for line in said[self._heard :].splitlines():
             self._progress.say(line)
         self._heard = len(said)
-        if store.check([STATUS]):
-            self._progress.update(*json.loads(store.get(STATUS)))
+        if status := store.get(STATUS):
+            self._progress.update(*json.loads(status))

@@ -18,10 +18,10 @@ from manystream.cluster.learner import Division
 from manystream.cluster.lm_worker import PART, VERSIONS, Task, store_vocabulary, stored_vocabulary, train_part
 from manystream.cluster.part import Part, most_parts
 from manystream.cluster.text import Census, Dealing, Text, take_census
-from manystream.cluster.tiers import Piece, Places
+from manystream.cluster.tiers import RECORD, Piece, Places
 from manystream.lm import trainer
 from manystream.lm.model import LanguageModel
-from manystream.lm.options import DECLARED
+from manystream.lm.options import DECLARED, checked
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Recipe
@@ -32,11 +32,14 @@ from manystream.lm.text.corpus import as_known
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.lm.training import planning
+from manystream.lm.training.checkpoint import checked_recipe
 from manystream.lm.training.growth import with_new_words
 from manystream.lm.training.plot import draw_learning_curve
+from manystream.runtime.checkpoints import resuming
 from manystream.runtime.errors import InputError, OptionError, OutputError
+from manystream.runtime.families import NETWORK
 from manystream.runtime.files import FilePath
-from manystream.runtime.modelfile import ModelFile
+from manystream.runtime.modelfile import ModelFile, understanding
 from manystream.runtime.plots import check_plot
 from manystream.runtime.progress import Progress
 
@@ -73,10 +76,13 @@ def train_lm(
     if "plot" in given:
         check_plot(given["plot"])
     with Progress(verbose) as progress, tempfile.TemporaryDirectory() as scratch, plain_errors():
-        places, earlier = Places.open(path, ours, given.get("resume", False), progress)
+        places, earlier = Places.open(path, NETWORK, ours, given.get("resume"), progress)
         if earlier:
-            given = earlier["options"] | given
-            trainer.check_resumable(given, earlier["config"] | earlier["recipe"] | earlier["options"])
+            with resuming(places.durable.uri):
+                with understanding(places.durable / RECORD):
+                    shape = asdict(ModelConfig(**earlier["config"])) | asdict(checked_recipe(earlier["recipe"]))
+                    earlier_options = checked(earlier["options"])
+                given = trainer.resumed_options(given, earlier_options, shape)
         encoding = given.get("encoding", "utf-8")
         source, valid_source = Text(text, encoding), None if valid is None else Text(valid, encoding)
         if path in source.files | (valid_source.files if valid_source else {}):
@@ -89,14 +95,14 @@ def train_lm(
             census = take_census(numbered, given.get("max_vocab", data.DEFAULT_MAX_VOCABULARY))
             if not census.counts.any():
                 raise InputError(f"{source.name}: holds no words; give text with one sentence a line")
-            checked: Any = valid_source and valid_source.numbered(job.context, tokenizer, 1)
-            if valid_source and checked.filter(lambda block: len(block[1])).isEmpty():
+            valid_blocks: Any = valid_source and valid_source.numbered(job.context, tokenizer, 1)
+            if valid_source and valid_blocks.filter(lambda block: len(block[1])).isEmpty():
                 raise InputError(f"{valid_source.name}: holds no words; give text with one sentence a line")
             task, held_out = _plan(
                 job, census, base, earlier, places, ours, given, valid is None, source.name, tokenizer, scratch
             )
             _announce(progress, job, task)
-            shards = Dealing(task.vocabulary, census.sizes, held_out, *task.division[:2]).shards(numbered, checked)
+            shards = Dealing(task.vocabulary, census.sizes, held_out, *task.division[:2]).shards(numbered, valid_blocks)
             del base, census
             results = job.run(shards, partial(train_part, task._replace(started=time.monotonic() - started)))
         finally:
@@ -149,10 +155,9 @@ def _plan(
 ) -> tuple[Task, int]:  # fmt: skip
     """Also returns the number of tokens to hold out. Records the run in the durable folder."""
     total, checksum = sum(census.sizes), census.checksum
-    if earlier and earlier["checksum"] != checksum:
-        raise InputError(
-            f"{name}: the text is not the checkpoint's; give the same, or use --init to go on with new text"
-        )
+    if earlier and earlier.get("checksum") != checksum:
+        with resuming(places.durable.uri):
+            raise InputError(f"{name}: the text is not the checkpoint's; give the same")
     limits = dict(given)
     if "vocab" in given and (base is None or base.weights):
         limits["vocab"] = storage.fetched(storage.absolute(given["vocab"]), scratch)

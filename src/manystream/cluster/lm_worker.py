@@ -29,7 +29,7 @@ from manystream.lm.text.streams import Streams, Windows
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 from manystream.lm.training import planning, vocabularies
-from manystream.lm.training.checkpoint import Checkpoint, Position
+from manystream.lm.training.checkpoint import Checkpoint, Position, checked_progress
 from manystream.lm.training.run import Run
 from manystream.lm.training.schedule import Schedule
 from manystream.runtime.devices import pick_device, watching_memory
@@ -194,7 +194,7 @@ def _start(member: Member, task: Task, tiers: Tiers, vocabulary: Vocabulary) -> 
     header = ModelFile.load(paths[0], {PART: VERSIONS[PART]}, arrays=False).header if paths else {}
     if "schedule" in header:
         with understanding(paths[0]):
-            schedule, position = Schedule(**header["schedule"]), Position(**header["position"])
+            schedule, position = checked_progress(header)
         if not task.schedule.may_stop_early:
             schedule.planned_tokens, schedule.may_stop_early = task.schedule.planned_tokens, False
         position.window = round(position.window * header["window_tokens"] / _window_tokens(task))

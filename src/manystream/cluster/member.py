@@ -1,17 +1,17 @@
 """A task of the barrier stage: its place among the others, and its line to the driver."""
 
+import hmac
 import json
 import os
-import socket
 from collections import deque
 from collections.abc import Callable, Iterator
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from manystream.cluster.group import Group, Traffic
+from manystream.cluster.store import RemoteTable, TorchStore
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import ManystreamError
 from manystream.runtime.progress import Progress
@@ -25,38 +25,42 @@ class Meeting(NamedTuple):
     attempt: int
     workers: int
     timeout: float
+    secret: bytes  # made for this run; it reaches the workers inside Spark's task
 
 
 class _Relayed(Progress):
-    def __init__(self, store: Any, speaks: bool) -> None:
+    def __init__(self, table: RemoteTable, speaks: bool) -> None:
         super().__init__(False)
-        self._store, self._speaks = store, speaks
+        self._table, self._speaks = table, speaks
 
     def say(self, message: str) -> None:
         if self._speaks:
-            self._store.append(SAID, f"{message}\n")
+            self._table.ask("append", SAID, f"{message}\n")
 
     def update(self, fraction: float, status: str) -> None:
         if self._speaks:
-            self._store.set(STATUS, json.dumps([fraction, status]))
+            self._table.ask("set", STATUS, json.dumps([fraction, status]))
 
 
 class Member:
     def __init__(self, meeting: Meeting, rank: int, threads: int) -> None:
         self.rank, self.size, self.threads, self._meeting = rank, meeting.workers, pick_threads(threads), meeting
-        self.store = dist.TCPStore(meeting.host, meeting.port, timeout=timedelta(seconds=meeting.timeout))
-        self.progress, self.traffic = _Relayed(self.store, rank == 0), Traffic()
-        with socket.create_connection((meeting.host, meeting.port), meeting.timeout) as probe:
-            self._address = probe.getsockname()[0]  # of the interface that reaches the driver
+        self.table = RemoteTable(meeting.host, meeting.port, meeting.secret, meeting.timeout)
+        self._store = TorchStore(self.table, meeting.timeout)
+        self.progress, self.traffic = _Relayed(self.table, rank == 0), Traffic()
         self.everyone = self.group("everyone", list(range(self.size)), Traffic())
 
     def group(self, name: str, ranks: list[int], traffic: Traffic | None = None, wire: str = "fp32") -> Group:
-        store = dist.PrefixStore(f"{self._meeting.attempt}/{name}/{ranks[0]}", self.store)
+        meeting = self._meeting
+        prefix = f"{meeting.attempt}/{name}/{ranks[0]}"
+        store = dist.PrefixStore(prefix, self._store)
         place = ranks.index(self.rank), len(ranks)
-        return Group(store, *place, self._address, self._meeting.timeout, traffic or self.traffic, wire)
+        group = Group(store, *place, self.table.own_address, meeting.timeout, traffic or self.traffic, wire)
+        group.authenticate(hmac.digest(meeting.secret, prefix.encode(), "sha256"))
+        return group
 
     def is_told_to_stop(self) -> bool:
-        return self.store.check([STOP])
+        return self.table.ask("get", STOP) is not None
 
 
 def take_part(meeting: Meeting, task: Callable[[Member, Iterator[Any]], Any], records: Iterator[Any]) -> list[Any]:
@@ -72,5 +76,5 @@ def take_part(meeting: Meeting, task: Callable[[Member, Iterator[Any]], Any], re
         deque(records, maxlen=0)  # Spark reuses a Python process only if it has read its input to the end
         return [result]
     except ManystreamError as error:  # Spark may report only that this made another worker fail
-        member.store.set(ERROR, f"{type(error).__module__}.{type(error).__name__}: {error}")
+        member.table.ask("set", ERROR, f"{type(error).__module__}.{type(error).__name__}: {error}")
         raise

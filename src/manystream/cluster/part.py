@@ -11,7 +11,7 @@ from manystream.kernels.backend import Backend
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.weights import DeviceWeights, initial_weights
 from manystream.lm.text.vocabulary import Vocabulary
-from manystream.runtime.modelfile import understanding
+from manystream.runtime.modelfile import understanding, verify
 
 _ROWS_AT_ONCE = 1 << 14
 
@@ -60,6 +60,7 @@ class Part:
         arrays: dict[str, np.ndarray] = {}
         for index, path in enumerate(paths):
             other = Part(self.config, self.vocabulary, index, len(paths))
+            verify(path)
             with understanding(path), safe_open(path, "np") as file:
                 for name in file.keys():  # noqa: SIM118
                     own, theirs, stored = self.held(name), other.held(name), file.get_slice(name)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +11,22 @@ from typing import Any
 
 import fsspec
 
-from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.files import FilePath, replacing, writing
+from manystream.runtime.errors import InputError, OptionError, OutputError
+from manystream.runtime.families import BYTES_TO_TELL, family_of
+from manystream.runtime.files import (
+    FilePath,
+    check_replaceable,
+    check_writable,
+    compression_of,
+    creating,
+    first_bytes,
+    is_stream,
+    reading,
+    writing,
+)
 
 SHARED = "give a URI that the driver and every executor reach"
+_BLOCK_BYTES = 1 << 22
 
 
 def absolute(uri: FilePath) -> str:
@@ -59,16 +72,45 @@ def fetched(uri: str, folder: FilePath) -> Path:
     return target
 
 
-def publish(source: Path, uri: str) -> None:
-    """The file appears there only when whole."""
+def check_replaceable_by(family: str, uri: str) -> None:
+    """Fail now if a model of this family cannot be saved there."""
     if "://" not in uri:
-        with replacing(uri) as temporary:
-            shutil.copyfile(source, temporary)
+        if is_stream(uri):
+            raise OutputError(f"{uri}: not a regular file; {SHARED}")
+        check_writable(uri, family=family)
         return
     system, path = locate(uri)
-    with writing(uri, SHARED):
-        system.put_file(str(source), partial := f"{path}.{secrets.token_hex(4)}.partial")
-        system.mv(partial, path)
+    if system.isdir(path):
+        raise OutputError(f"{uri}: is a folder; give the name of a file to write")
+    if system.exists(path):
+        with finding(uri), system.open(path) as opened, reading(uri, opened) as file:
+            check_replaceable(uri, file.read(BYTES_TO_TELL), family)
+
+
+def keep_as_private(folder: str, model: str) -> None:
+    """Close a folder of checkpoints to those who cannot read the model that they will replace."""
+    if "://" not in model and os.path.isfile(model):
+        model_mode, folder_mode = os.stat(model).st_mode, stat.S_IMODE(os.stat(folder).st_mode)
+        for may_read, rights in ((stat.S_IRGRP, stat.S_IRWXG), (stat.S_IROTH, stat.S_IRWXO)):
+            if not model_mode & may_read:
+                folder_mode &= ~rights
+        with writing(folder, SHARED):
+            os.chmod(folder, folder_mode)
+
+
+def publish(source: Path, uri: str) -> None:
+    """The file appears there only when whole, and compressed if its name says so."""
+    with source.open("rb") as whole:
+        if "://" not in uri:
+            with creating(uri, family_of(first_bytes(source))) as file:
+                shutil.copyfileobj(whole, file, _BLOCK_BYTES)
+            return
+        system, path = locate(uri)
+        partial = f"{path}.{secrets.token_hex(4)}.partial"
+        with writing(uri, SHARED):
+            with system.open(partial, "wb", compression=compression_of(uri)) as file:
+                shutil.copyfileobj(whole, file, _BLOCK_BYTES)
+            system.mv(partial, path)
 
 
 class Folder:

@@ -1,6 +1,7 @@
 """Text as an RDD of numbered blocks: read, counted and dealt into shards, all on the executors."""
 
 import io
+import math
 import os
 import zlib
 from collections import Counter, defaultdict
@@ -44,14 +45,14 @@ class _Range(NamedTuple):
         with file:
             if self.length is None:
                 with reading(self.uri, file) as whole:
-                    yield from decode(whole, self.uri, self.encoding)
+                    yield from decode(whole, self.uri, self.encoding, math.inf)
             else:
                 file.seek(max(0, self.start - 1))
                 skipped = len(file.readline()) - 1 if self.start else 0
                 raw = file.read(max(0, self.length - skipped))
                 raw += file.readline() if raw[-1:] not in (b"\n", b"") else b""
                 try:
-                    yield from decode(io.BufferedReader(io.BytesIO(raw)), self.uri, self.encoding)
+                    yield from decode(io.BufferedReader(io.BytesIO(raw)), self.uri, self.encoding, math.inf)
                 except InputError:
                     Counter(map(len, _Range(*self[:2]).blocks()))  # raises it again, with the line in the whole file
                     raise

@@ -21,7 +21,9 @@ import torch
 from manystream.cluster import storage
 from manystream.cluster.group import Group
 from manystream.cluster.member import SAVED, Member
+from manystream.runtime.checkpoints import resuming
 from manystream.runtime.errors import InputError, OptionError, OutputError
+from manystream.runtime.families import NETWORK
 from manystream.runtime.files import replacing, writing
 from manystream.runtime.modelfile import ModelFile, understanding
 from manystream.runtime.progress import Progress
@@ -58,37 +60,38 @@ class Places(NamedTuple):
     """Where a run keeps its checkpoints. Only the driver makes one."""
 
     durable: storage.Folder
+    family: str  # of the model
     run: str  # a random name, which a resumed run keeps
     local: str | None
     durable_every: int
 
     @classmethod
-    def open(cls, model: str, options: dict[str, Any], resume: bool, progress: Progress) -> tuple["Places", Any]:
+    def open(
+        cls, model: str, family: str, options: dict[str, Any], resume: bool | None, progress: Progress
+    ) -> tuple["Places", Any]:
         """Also returns what the run to be resumed recorded, or None."""
         if "://" in model and has_magic(model):  # fsspec would take it for a pattern, also when removing
             raise OutputError(f"{model}: holds *, ? or [; choose another name")
+        storage.check_replaceable_by(family, model)
         folder, record = storage.Folder(f"{model}.checkpoints"), None
         names = folder.names()
         if RECORD not in names and any(not name.endswith(".partial") for name in names):
             raise OutputError(f"{folder.uri}: holds other files than checkpoints; move them, or choose another name")
-        if RECORD in names and resume:
-            with tempfile.TemporaryDirectory() as scratch, understanding(folder / RECORD):
+        if RECORD in names and resume is not False:
+            with tempfile.TemporaryDirectory() as scratch, resuming(folder.uri), understanding(folder / RECORD):
                 record = json.loads(storage.fetched(folder / RECORD, scratch).read_bytes())
                 if record["version"] > _RECORD_VERSION or not record["run"].isalnum():
                     raise InputError(f"{folder / RECORD}: is newer than this program; upgrade manystream")
+                if ("config" in record) != (family == NETWORK):
+                    raise InputError(f"{folder.uri}: is from an unfinished run of another kind of model")
         elif resume:
             progress.say(f"no checkpoint at {folder.uri}: starting from the beginning")
-        elif RECORD in names:
-            progress.say(f"{folder.uri} is from an unfinished run and will be replaced; --resume would continue it")
-        system, path = storage.locate(model)
-        if system.isdir(path) or ("://" not in model and not Path(model).parent.is_dir()):
-            raise OutputError(f"{model}: is a folder, or in one that is missing; give the name of a file to write")
         folder.create()
         cls._write(folder, ".partial", {})
         folder.remove(".partial" if names else "")
         local = str(options["local_folder"]) if "local_folder" in options else None
         run = record["run"] if record else secrets.token_hex(8)
-        return cls(folder, run, local, options.get("durable_every", _DURABLE_EVERY)), record
+        return cls(folder, family, run, local, options.get("durable_every", _DURABLE_EVERY)), record
 
     @staticmethod
     def _write(folder: storage.Folder, name: str, content: Any) -> None:
@@ -100,6 +103,7 @@ class Places(NamedTuple):
         if afresh:
             self.durable.remove()
             self.durable.create()
+        storage.keep_as_private(self.durable.uri, self.durable.uri.removesuffix(".checkpoints"))
         self._write(self.durable, RECORD, record | {"version": _RECORD_VERSION, "run": self.run})
 
     def publish(self, file: ModelFile, name: str) -> None:
@@ -151,7 +155,7 @@ class Tiers:
     def _pass_on(self, path: Path, holder: int) -> None:
         everyone = self._member.everyone
         size = everyone.share(path.stat().st_size if everyone.rank == holder else 0)[holder]
-        with replacing(path) as temporary, temporary.open("wb") as target:
+        with replacing(path, self._places.family) as temporary, temporary.open("wb") as target:
             for start in range(0, size, _CHUNK_BYTES):
                 chunk = np.zeros(min(_CHUNK_BYTES, size - start), np.uint8)
                 if everyone.rank == holder:
@@ -180,9 +184,9 @@ class Tiers:
             self._writers.share(None)
 
     def _finish(self, partial: Path, piece: Piece, durable: bool, complete: int, complete_durable: int) -> None:
-        with replacing(self.folder / str(piece)) as temporary:
+        with replacing(self.folder / str(piece), self._places.family) as temporary:
             partial.replace(temporary)
-        self._member.store.add(SAVED, 1)
+        self._member.table.ask("add", SAVED, 1)
         for old in self._local():
             if old.step < complete:
                 (self.folder / str(old)).unlink(missing_ok=True)

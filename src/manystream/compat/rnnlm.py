@@ -1,5 +1,6 @@
 """`manystream rnnlm`: rnnlm's flags, mapped to ours."""
 
+import filecmp
 import math
 import shutil
 import sys
@@ -9,7 +10,8 @@ from typing import Any
 
 from manystream import lm
 from manystream.compat.arguments import Parser
-from manystream.runtime.errors import require_range
+from manystream.runtime.errors import OutputError, require_range
+from manystream.runtime.families import NETWORK
 from manystream.runtime.files import check_readable, replacing, write_lines
 
 _ALPHA = 0.1  # rnnlm's usual rate, which stands for our own
@@ -60,7 +62,7 @@ def _parser() -> Parser:
 
 def _train(flags: dict[str, Any]) -> None:
     from manystream.lm.rnn import rnnlm_file
-    from manystream.runtime.checkpoints import checkpoint_path
+    from manystream.lm.text.reading import Source
 
     path, is_new = flags["rnnlm"], not Path(flags["rnnlm"]).exists()
     options: dict[str, Any] = {
@@ -68,7 +70,7 @@ def _train(flags: dict[str, Any]) -> None:
         "epochs": 1 if flags["one-iter"] else flags["max-iter"],
         "learning_rate": None if flags["alpha"] is None else flags["alpha"] / _ALPHA,
         "seed": flags["rand-seed"] % 2**32,
-        "resume": checkpoint_path(path).exists(),
+        "resume": Path(f"{path}.checkpoint").exists() or None,
     } | {name: flags[name] for name in ("threads", "device", "encoding")}
     if is_new:
         context = "independent" if flags["independent"] else "carry"
@@ -78,12 +80,16 @@ def _train(flags: dict[str, Any]) -> None:
     else:  # as in rnnlm, the model's own shape wins over the flags, and no word is added
         options |= {"init": path, "normalize": False, "max_vocab": _NO_NEW_WORDS}
         if rnnlm_file.recognises(path):
-            with replacing(f"{path}.rnnlm") as copy:
+            if Path(original := f"{path}.rnnlm").exists() and not filecmp.cmp(path, original, shallow=False):
+                raise OutputError(f"{original}: exists, and the original of {path} would be kept there; move it away")
+            with replacing(original, NETWORK, like=path) as copy:
                 shutil.copyfile(path, copy)
             print(f"{path} will be in manystream's format; the original is now {path}.rnnlm", file=sys.stderr)
     if flags["debug"] and (unused := [f"-{name}" for name in _IGNORED if flags[name]]):
         print(f"no effect here: {' '.join(unused)}", file=sys.stderr)
-    result = lm.train(Path(flags["train"]), path, valid=flags["valid"], verbose=flags["debug"] > 0, **options)
+    text = Source(Path(flags["train"]), flags["encoding"], math.inf, ascii_spaces=True)
+    valid = Source(Path(flags["valid"]), flags["encoding"], math.inf, ascii_spaces=True) if flags["valid"] else None
+    result = lm.train(text, path, valid=valid, verbose=flags["debug"] > 0, **options)
     log = ["", f"iter: {math.ceil(result.epochs) - 1}"]
     if flags["valid"] and Path(flags["valid"]).is_file():
         found = result.model.evaluate(flags["valid"], encoding=flags["encoding"], normalize=False)

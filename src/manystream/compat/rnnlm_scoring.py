@@ -4,6 +4,7 @@ Every line break is an end mark. Unknown words are left out of perplexity, and c
 """
 
 import math
+import re
 import sys
 from collections.abc import Iterator
 from itertools import islice
@@ -22,6 +23,7 @@ from manystream.runtime.errors import InputError
 from manystream.runtime.files import display_name, filled_lines, read_text, whole_lines
 
 _UNKNOWN_IN_LIST, _UNKNOWN_IN_TEXT = -5, -8
+_ID_AND_WORDS = re.compile(r"(\S+)(.*)", re.ASCII)
 _BLOCKS_AT_ONCE = 5  # of text: enough for each depth of the prefix tree to fill batches
 _LEAD_TOKENS = 200  # of earlier first choices, which a new block of lists reads to find its state
 
@@ -89,7 +91,7 @@ class Test:
             print(known if code >= 0 else "-1\t" + "0\t\t" * len(chances) + "OOV")
 
     def running(self, adaptation: float) -> None:
-        source = Source(self._path, self._encoding)
+        source = Source(self._path, self._encoding, ascii_spaces=True)
         blocks = self._predictor.tokenizer.tokens(source, sentences=False)
         corpus = Corpus(map(self._codes, blocks), source.name)
         losses, done, other = self._predictor.in_order(corpus, adaptation), 0, self._other
@@ -114,13 +116,13 @@ class Test:
         """Each line's id, the codes, and where each line ends."""
         blocks = whole_lines(read_text(self._path, self._encoding))
         while text := "".join(islice(blocks, _BLOCKS_AT_ONCE)):
-            lines = [fields for line in text.split("\n") if (fields := line.split(None, 1))]
+            lines = _ID_AND_WORDS.findall(text)
             if lines:
-                bodies = [fields[1] if len(fields) > 1 else "" for fields in lines]
+                bodies = [body for _, body in lines]
                 if (tokenizer := self._predictor.tokenizer).normalizes or tokenizer.unit != "word":
                     bodies = [" ".join(tokenizer.tokenize(body)) for body in bodies]
-                words, numbers = Numbered.from_text(one_a_line(bodies))
-                yield [fields[0] for fields in lines], self._codes(words)[numbers], np.flatnonzero(numbers == 0) + 1
+                words, numbers = Numbered.from_text(one_a_line(bodies), ascii_spaces=True)
+                yield [key for key, _ in lines], self._codes(words)[numbers], np.flatnonzero(numbers == 0) + 1
 
     def lists(self) -> None:
         """In carry mode, an utterance starts from the state after the first hypothesis of the one before."""

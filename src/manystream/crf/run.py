@@ -19,6 +19,7 @@ from manystream.crf.placement import Plan, batch_problem, make_optimiser, optimi
 from manystream.crf.recipe import Recipe
 from manystream.kernels.device import Device, each_array
 from manystream.optim.base import Iteration
+from manystream.runtime.checkpoints import HOW_TO_CONTINUE, check_numbers, save_checkpoint
 from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import DeviceError, InputError
 from manystream.runtime.modelfile import ModelFile, understanding
@@ -71,7 +72,7 @@ class Run:
         return file
 
     def save(self, path: Path) -> None:
-        self.checkpoint().save(path)
+        save_checkpoint(self.checkpoint(), path)
 
     def resume(self, path: Path) -> None:
         with understanding(path):
@@ -82,6 +83,8 @@ class Run:
                 )
             arrays = {name.removeprefix("optimiser/"): array for name, array in file.arrays.items()}
             self._optimiser.restore(file.header["optimiser"], arrays)
+            for row in file.header["history"]:
+                check_numbers(row, Iteration(0.0, 0.0, 0), "the history")
             self.history = [Iteration(*row) for row in file.header["history"]]
 
     def finish(
@@ -104,7 +107,7 @@ class Run:
                     due = time.monotonic() + (pause if every is None else every)
                 if signals:
                     raise Interrupted(
-                        f"stopped; saved {checkpoint}, which --resume continues" if checkpoint else "stopped",
+                        f"stopped; saved {checkpoint}; {HOW_TO_CONTINUE}" if checkpoint else "stopped",
                         signals[0],
                     )
         parameters = replace(self._layout.parameters, weights=self._weights())

@@ -18,9 +18,10 @@ from manystream.crf.placement import Plan, check_device, choose_plan, optimiser_
 from manystream.crf.preparation import Prepared, prepare, read_templates
 from manystream.crf.recipe import Recipe, recipe_for
 from manystream.crf.run import SMALLER, Run, Step
-from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, remove_checkpoint
+from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_threads, watching_memory
 from manystream.runtime.errors import OptionError
+from manystream.runtime.families import CRF
 from manystream.runtime.files import FilePath, check_outputs, check_readable, check_writable
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
@@ -60,27 +61,28 @@ def train(
     files = [name for name in (data, template, weights, valid) if isinstance(name, str | os.PathLike)]
     for name in files:
         check_readable(name)
-    check_outputs([path], files)
+    check_outputs([path], files, CRF)
     check_device(given, recipe_for(given, False, "all"))
     with Progress(verbose) as progress, watching_memory(SMALLER):
-        earlier = checkpoint_to_resume(path, given.get("resume", False), progress)
+        earlier = checkpoint_to_resume(path, CRF, given.get("resume"), progress)
         with progress.explaining_delay("reading the data; the first run on a machine also compiles kernels"):
             layout, recipe, held_out = set_up(
                 given, threads, progress, data, labels, template, weights, valid, valid_labels
             )
             if path is not None:
-                check_writable(path, layout.parameters.weights.nbytes)
+                check_writable(path, layout.parameters.weights.nbytes, CRF)
             where = choose_plan(given, layout, recipe, threads)
             run = Run(layout, recipe, where, threads, held_out)
         announce(progress, layout, recipe, where, threads, held_out)
         if earlier:
-            run.resume(earlier)
+            with resuming(earlier):
+                run.resume(earlier)
+            progress.say(f"resuming at iteration {len(run.history)}")
         scores: dict[int, dict[str, float]] = {}
-        checkpoint = None if path is None else checkpoint_path(path)
+        checkpoint = checkpoint_path(path)
         parameters = run.finish(lambda step: tell(progress, step, scores), checkpoint, given.get("checkpoint_every"))
         if path is not None:
-            parameters.as_file().save(path)
-            remove_checkpoint(checkpoint_path(path))
+            save_final(parameters.as_file(), path)
     return result_of(CRFModel(parameters, threads=threads), time.monotonic() - started, history_of(run, scores))
 
 

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from manystream.dbn import origins
 from manystream.dbn.data.sets import read_set
 from manystream.dbn.layers import Layer
 from manystream.dbn.material import Material
 from manystream.dbn.model import Recognizer
 from manystream.dbn.network import Network
-from manystream.dbn.options import COMPRESSING, READING, CompressOptions
+from manystream.dbn.options import COMPRESSING, CompressOptions
 from manystream.dbn.pruning import PRUNED_BY, Pruning, block_count
 from manystream.dbn.recipe import default_epochs, plan_tuning
 from manystream.dbn.run import Run
@@ -27,8 +28,8 @@ from manystream.dbn.training import backend_for, paths_among
 from manystream.kernels import LANES, padded
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
+from manystream.runtime.families import DBN
 from manystream.runtime.files import FilePath, check_outputs
-from manystream.runtime.modelfile import understanding
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
 
@@ -103,17 +104,15 @@ def _blocks_wanted(stored: StoredModel, given: Mapping[str, Any], bits: int) -> 
     return min(wanted, (limit - fixed) // each)
 
 
-def _remembered(path: FilePath, stored: StoredModel, threads: int) -> Material | None:
-    """The training data, if it is where it was and has not changed."""
-    with understanding(path):
-        record = stored.training
-        paths = {name: Path(path).resolve().parent / own for name, own in record.get("paths", {}).items()}
-        reading, checksum = checked_against(READING, record.get("reading", {})), record.get("checksum")
-    if "images" not in paths or not all(own.is_file() or own.is_dir() for own in paths.values()):
+def _remembered(model: FilePath | Recognizer, stored: StoredModel, threads: int) -> Material | None:
+    """Return the training data, if it is where it was and has not changed."""
+    origin = origins.find(stored.training, None if isinstance(model, Recognizer) else model)
+    if origin is None:
         return None
+    paths, reading = origin
     found = read_set(paths["images"], paths.get("labels"), "train", reading, stored.frame)
     material = Material.of(stored, found, paths.get("valid"), paths.get("valid_labels"), reading, threads)
-    return material if material.checksum == checksum else None
+    return material if material.checksum == stored.training.get("checksum") else None
 
 
 def _retrained(
@@ -138,7 +137,7 @@ def compress(
 ) -> CompressionResult:  # fmt: skip
     """Compress a model, retraining it on `images`, and save it at `path`.
 
-    With no `images`, it looks for those that a model file was trained on. If they are gone, it can only cut the bits.
+    With no `images`, it looks for those that the model was trained on, on this machine.
     """
     started, given = time.monotonic(), checked_against(COMPRESSING, options)
     bits, threads = given.get("bits", 8), pick_threads(given.get("threads"))
@@ -146,26 +145,26 @@ def compress(
         raise OptionError(f"--bits cannot be {bits}; choose 8 or 32")
     if images is None and any(source is not None for source in (labels, valid, valid_labels)):
         raise OptionError("labels and --valid need the training images; give those after the model")
-    check_outputs([path], paths_among(model, images, labels, valid, valid_labels))
+    check_outputs([path], paths_among(model, images, labels, valid, valid_labels), DBN)
     original = model._stored if isinstance(model, Recognizer) else StoredModel.load(model)
     with Progress(verbose) as progress, watching_memory("lower --batch"):
         layers = [part for layer in original.layers for part in factored(layer, given.get("rank", 2**40))]
-        # A compressed model is made to be shipped, so it does not say where its training data was.
         stored = replace(original, layers=layers, training={"distortion": original.training["distortion"]})
         wanted = _blocks_wanted(stored, given, bits)
         if images is not None:
             found = read_set(images, labels, "train", given, stored.frame)
             material: Material | None = Material.of(stored, found, valid, valid_labels, given, threads)
         else:
-            material = None if isinstance(model, Recognizer) else _remembered(model, original, threads)
+            material = _remembered(model, original, threads)
         loses_weights = len(layers) > len(original.layers) or wanted < sum(int(layer.mask.sum()) for layer in layers)
         if loses_weights and material:
             layers = _retrained(stored, material, wanted, given, progress, started + given.get("max_time", math.inf))
-        elif loses_weights and given.keys() & {"rank", "sparsity", "max_size"}:
-            name = "the model" if isinstance(model, Recognizer) else os.fspath(model)
-            raise InputError(f"{name}: retraining needs its training images, which were not found; give them after it")
         elif loses_weights:
-            progress.say("the training images were not found, so nothing is pruned; give them after the model")
+            name = "the model" if isinstance(model, Recognizer) else os.fspath(model)
+            raise InputError(
+                f"{name}: retraining needs its training images, which were not found or have changed; "
+                "give them after it, or add --sparsity 0 to cut only the bits"
+            )
         stored.layers = [layer.stored(bits) for layer in layers]
         before, after = _measured(original, material, threads), _measured(stored, material, threads)
     stored.summary = original.summary | ({} if after.error_rate is None else {"error_rate": after.error_rate})

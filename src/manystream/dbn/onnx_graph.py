@@ -9,7 +9,8 @@ from manystream.dbn.layers import Layer
 from manystream.dbn.storage import StoredModel
 from manystream.kernels import LANES, glyphs
 from manystream.runtime.errors import OptionError
-from manystream.runtime.files import FilePath, replacing
+from manystream.runtime.families import ONNX
+from manystream.runtime.files import FilePath, creating
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -74,5 +75,5 @@ def export(model: StoredModel, path: FilePath) -> None:
         graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="manystream"
     )
     helper.set_model_props(made, {"labels": json.dumps(model.labels, ensure_ascii=False)})
-    with replacing(path) as temporary:
-        temporary.write_bytes(made.SerializeToString())
+    with creating(path, ONNX) as file:
+        file.write(made.SerializeToString())

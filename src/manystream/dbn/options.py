@@ -41,7 +41,7 @@ class TrainOptions(_RunOptions, total=False):
     trainer: Annotated[Literal["adam", "momentum", "cg", "cg-classic", "rprop"], "Default: adam."]
     dropout: Annotated[float, "The share of hidden units left out of each step.", 0, 0.95]
     input_dropout: Annotated[float, "The same for the inputs.", 0, 0.95]
-    resume: Annotated[bool, "Continue from the checkpoint beside the model, if there is one."]
+    resume: Annotated[bool, "Continue from the checkpoint, or start afresh. Default: the same command continues."]
     checkpoint_every: Annotated[float, "Seconds between checkpoints. Default: 30.", 0, 10**9]
 
 

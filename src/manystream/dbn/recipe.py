@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from manystream.dbn.boltzmann import Rule
-from manystream.dbn.options import MAX_UNITS
+from manystream.dbn.options import MAX_UNITS, TRAINING
 from manystream.dbn.tuning import Tuning
+from manystream.runtime.checkpoints import check_numbers
 from manystream.runtime.errors import OptionError, require_range
+from manystream.runtime.options import checked_against
 
 MANY_CLASSES = 100
 _MOST_LAYERS = 32
@@ -30,8 +32,16 @@ class Recipe(NamedTuple):
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Recipe":
-        parts = {"rule": Rule(**record["rule"]), "tuning": Tuning(**record["tuning"])}
-        return cls(**{**record, **parts, "hidden": hidden_sizes(record["hidden"])})
+        """Raises ValueError for a recipe that no options could have given."""
+        rule, tuning = Rule(**record["rule"]), Tuning(**record["tuning"])
+        recipe = cls(**{**record, "rule": rule, "tuning": tuning, "hidden": hidden_sizes(record["hidden"])})
+        options = {name: record[name] for name in ("units", "pretrain_epochs", "epochs", "seed")}
+        options |= {name: record["tuning"][name] for name in ("trainer", "batch", "dropout", "input_dropout")}
+        check_numbers([*rule, tuning.rate], [1, 0.0, 0.0, 0.0, 1, False, True, 0.0], "its recipe")
+        checked_against(TRAINING, {"batch": rule.batch, "gibbs_steps": rule.gibbs_steps})
+        if len(checked_against(TRAINING, options)) < len(options) or recipe.visible != "sigmoid":
+            raise ValueError("its recipe is incomplete")
+        return recipe
 
     def rule_for(self, visible: str) -> Rule:
         """Unbounded units need a lower rate."""

@@ -11,8 +11,9 @@ import numpy as np
 
 from manystream.dbn.stage import Stage
 from manystream.kernels.backend import Backend
+from manystream.runtime.checkpoints import HOW_TO_CONTINUE, check_arrays, check_numbers, resuming, save_checkpoint
 from manystream.runtime.errors import DivergenceError
-from manystream.runtime.modelfile import ModelFile
+from manystream.runtime.modelfile import ModelFile, understanding
 from manystream.runtime.progress import Progress
 from manystream.runtime.signals import Interrupted, deferred_signals
 
@@ -46,17 +47,27 @@ class Run:
         file = snapshot()
         file.header |= {"position": asdict(position), "numbers": stage.numbers}
         file.arrays |= {f"stage/{name}": self._memory.download(array) for name, array in stage.arrays.items()}
-        file.save(path)
+        save_checkpoint(file, path)
         self._due = time.monotonic() + self._every
 
-    def _restored(self, stage: Stage) -> Position:
+    def _restored(self, stage: Stage, steps: int) -> Position:
         earlier, self._earlier = self._earlier, None
-        if earlier is None:
+        if earlier is None or self._checkpoint is None:
             return Position()
-        stage.numbers.update(earlier.header["numbers"])
-        for name, array in stage.arrays.items():
-            self._memory.assign(array, earlier.arrays[f"stage/{name}"])
-        return Position(**earlier.header["position"])
+        with resuming(self._checkpoint), understanding(self._checkpoint):
+            check_numbers(earlier.header["numbers"], stage.numbers, "the optimiser's state")
+            stage.numbers.update(earlier.header["numbers"])
+            for name, array in stage.arrays.items():
+                check_arrays(earlier.arrays, {f"stage/{name}": self._memory.download(array)})
+                self._memory.assign(array, earlier.arrays[f"stage/{name}"])
+            check_numbers(earlier.header["position"], asdict(Position()), "the position")
+            position = Position(**earlier.header["position"])
+            for row in position.history:
+                check_numbers(row, dict.fromkeys(("epoch", *row), 0.0), "the history")
+            has_ended = position.step >= steps or position.progress >= 1
+            if position.step > steps or position.progress < 0 or (has_ended and not position.history):
+                raise ValueError("its position is not in its schedule")
+        return position
 
     def finish(
         self, stage: Stage, name: str, epochs: float, share: float = 1.0, judge: Any = None, settled: float = 0.0
@@ -67,7 +78,8 @@ class Run:
         """
         if judge:
             stage.arrays["best"] = stage.weights.zeros()
-        position, steps = self._restored(stage), math.ceil(epochs * stage.size / stage.batch)
+        steps = math.ceil(epochs * stage.size / stage.batch)
+        position = self._restored(stage, steps)
         period, losses = math.ceil(max(stage.size, _FEWEST_BETWEEN_REPORTS) / stage.batch), []
         budget, pace = math.nan, 0.0  # seconds for the stage, and for a step
         with deferred_signals() as signals:
@@ -103,7 +115,7 @@ class Run:
                 if self._checkpoint and self._snapshot and (signals or time.monotonic() >= self._due):
                     self._save(stage, position, self._snapshot, self._checkpoint)
                 if signals:
-                    saved = f"; saved {self._checkpoint}, which --resume continues" if self._checkpoint else ""
+                    saved = f"; saved {self._checkpoint}; {HOW_TO_CONTINUE}" if self._checkpoint else ""
                     raise Interrupted(f"stopped{saved}", signals[0])
         if judge and position.history:
             self._memory.copy(stage.arrays["best"], stage.weights.flat)

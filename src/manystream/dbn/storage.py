@@ -24,7 +24,7 @@ class StoredModel:
     frame: Frame
     features: str
     layers: list[Layer]
-    training: dict[str, Any] = field(default_factory=dict)  # how, and on what, so that `compress` can go on
+    training: dict[str, Any] = field(default_factory=dict)  # the distortion, and the images' checksum
     summary: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -32,7 +32,9 @@ class StoredModel:
         return FEATURES if self.features == "directions" else math.prod(self.frame.shape)
 
     def as_file(self, kind: str = MODEL) -> ModelFile:
+        """A model of release 1 says where its images were. That is not passed on."""
         header = vars(self) | {"frame": asdict(self.frame), "layers": [[own.unit, own.inputs] for own in self.layers]}
+        header["training"] = {name: value for name, value in self.training.items() if name not in ("paths", "reading")}
         arrays = {
             f"{index}.{name}": array for index, own in enumerate(self.layers) for name, array in own.arrays.items()
         }
@@ -55,7 +57,7 @@ class StoredModel:
         with understanding(path):
             file = ModelFile.load(path, VERSIONS)
             if file.kind == CHECKPOINT:
-                raise InputError(f"{path}: is a checkpoint of an unfinished run; finish it with dbn train --resume")
+                raise InputError(f"{path}: is a checkpoint of an unfinished run; repeat its command to finish it")
             model = cls.from_file(file)
             model._check()
             return model

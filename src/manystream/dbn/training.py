@@ -7,11 +7,13 @@ import time
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
+from manystream.dbn import origins
 from manystream.dbn.data.sets import ImageSet, read_set
 from manystream.dbn.fitting import Fitting
 from manystream.dbn.frame import Frame
@@ -24,9 +26,10 @@ from manystream.dbn.run import Run
 from manystream.dbn.steps import Examples
 from manystream.dbn.storage import CHECKPOINT, VERSIONS, StoredModel
 from manystream.kernels.backend import Backend
-from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, remove_checkpoint
+from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
 from manystream.runtime.errors import DeviceError, InputError
+from manystream.runtime.families import DBN
 from manystream.runtime.files import FilePath, check_outputs
 from manystream.runtime.modelfile import ModelFile, understanding
 from manystream.runtime.options import checked_against
@@ -62,17 +65,6 @@ def _frame(found: ImageSet, classes: int, given: Mapping[str, Any]) -> Frame:
     return Frame.square(given.get("size", 48 if classes > MANY_CLASSES else 28))
 
 
-def _record(model: FilePath | None, sources: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Where the data is, seen from the model's folder."""
-    named = {name: source for name, source in sources.items() if source is not None}
-    if model is None or len(paths_among(*named.values())) < len(named) or "-" in named.values():
-        return {}
-    paths = {
-        name: os.path.relpath(os.path.realpath(path), Path(model).resolve().parent) for name, path in named.items()
-    }
-    return {"paths": paths, "reading": {name: given[name] for name in READING if name in given}}
-
-
 def _announce(progress: Progress, backend: Backend, stored: StoredModel, material: Material, recipe: Recipe) -> None:
     sizes, tuning = [stored.inputs, *recipe.hidden, len(stored.labels)], recipe.tuning
     weights = int(np.dot(sizes[:-1], sizes[1:]))
@@ -97,14 +89,18 @@ def _identity(given: Mapping[str, Any], *facts: Any) -> int:
     return zlib.crc32(json.dumps([shaping, facts], sort_keys=True).encode())
 
 
-def _earlier(path: Path, identity: int) -> tuple[ModelFile, Recipe, list[Layer]]:
+def _earlier(path: Path, identity: int, inputs: int) -> tuple[ModelFile, Recipe, list[Layer]]:
     """A run goes on by its own recipe, since defaults differ between devices and may between releases."""
-    with understanding(path):
+    with resuming(path), understanding(path):
         file = ModelFile.load(path, {CHECKPOINT: VERSIONS[CHECKPOINT]})
         run = file.header["training"]["run"]
         if run["identity"] != identity:
-            raise InputError(f"{path}: was made with other images or options; repeat those, or leave --resume out")
-        return file, Recipe.from_record(run["recipe"]), StoredModel.from_file(file).layers
+            raise InputError(f"{path}: was made with other images or options; repeat those")
+        recipe, layers = Recipe.from_record(run["recipe"]), StoredModel.from_file(file).layers
+        planned = zip(pairwise([inputs, *recipe.hidden]), repeat(recipe.units))
+        if [((layer.inputs, len(layer.bias)), layer.unit) for layer in layers] != list(planned)[: len(layers)]:
+            raise ValueError("its layers are not those of its recipe")
+        return file, recipe, layers
 
 
 def train(
@@ -118,11 +114,11 @@ def train(
     """
     started, given = time.monotonic(), checked_against(TRAINING, options)
     sources = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
-    checkpoint = None if path is None else checkpoint_path(path)
-    check_outputs([path, checkpoint], paths_among(*sources.values(), unlabelled))
+    checkpoint = checkpoint_path(path)
+    check_outputs([path, checkpoint], paths_among(*sources.values(), unlabelled), DBN)
     backend = backend_for(given)
     with Progress(verbose) as progress, watching_memory(SMALLER):
-        resumed = checkpoint_to_resume(path, given.get("resume", False), progress)
+        resumed = checkpoint_to_resume(path, DBN, given.get("resume"), progress)
         with progress.explaining_delay("reading the images"):
             found, threads = read_set(images, labels, "train", given), pick_threads(given.get("threads"))
             classes = classes_of(found)
@@ -138,11 +134,13 @@ def train(
         is_better_without = features == "directions" and given.get("units") != "sigmoid" and unlabelled is None
         asked = {"pretrain_epochs": 0, **given} if is_better_without else given
         recipe = plan(asked, len(material.targets), len(classes), "sigmoid", distortion > 0, backend.kind == "gpu")
-        stored.training = {"distortion": distortion, "checksum": material.checksum} | _record(path, sources, given)
+        stored.training = {"distortion": distortion, "checksum": material.checksum}
         sizes = len(material.images if all_images is None else all_images), len(material.valid_targets)
         identity = _identity(given, material.checksum, sizes, distortion, features)
-        earlier, recipe, layers = _earlier(resumed, identity) if resumed else (None, recipe, [])
+        earlier, recipe, layers = _earlier(resumed, identity, stored.inputs) if resumed else (None, recipe, [])
         _announce(progress, backend, stored, material, recipe)
+        if resumed:
+            progress.say(f"resuming from {resumed}")
         examples, checked = material.on_device(backend, stored, distortion)
         everything = examples if all_images is None else Examples.of(backend, all_images, None, *examples[2:])
         del material, all_images
@@ -156,8 +154,8 @@ def train(
         fitting.pretrain(run, everything)
         stored.layers, position = fitting.fine_tune(run, examples, checked)
     stored.summary = {"error_rate": position.best[0], "epochs": position.history[-1]["epoch"]}
-    if path is not None and checkpoint is not None:
-        stored.as_file().save(path)
-        remove_checkpoint(checkpoint)
+    if path is not None:
+        save_final(stored.as_file(), path)
+        origins.remember(stored.training["checksum"], sources, given)
     recognizer = Recognizer(stored, given.get("threads"))
     return TrainingResult(recognizer, **stored.summary, seconds=time.monotonic() - started, history=position.history)

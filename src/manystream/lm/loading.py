@@ -4,8 +4,8 @@ from pathlib import Path
 
 from manystream.lm.base import Model
 from manystream.lm.rnn import rnnlm_file
+from manystream.runtime.families import is_model_file
 from manystream.runtime.files import FilePath, check_readable, reading
-from manystream.runtime.modelfile import is_model_file
 
 
 def is_recurrent(path: FilePath) -> bool:

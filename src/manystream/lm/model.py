@@ -14,7 +14,7 @@ from manystream.lm.scoring.sampling import draw_sentences
 from manystream.lm.scoring.spelling import Spelled
 from manystream.lm.scoring.stepper import State, Stepper
 from manystream.lm.text.corpus import as_known
-from manystream.lm.text.reading import UNKNOWN, Source
+from manystream.lm.text.reading import UNKNOWN, Source, split_words
 from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, as_lines
 from manystream.runtime.errors import InputError, OptionError, require_range
 from manystream.runtime.files import FilePath, write_lines
@@ -144,17 +144,22 @@ class LanguageModel(Model):
 
     def next_scores(self, state: State) -> np.ndarray:
         """For each history, the score of every word in `words`: an array of [histories, vocabulary]."""
+        self._stepper.check_own(state)
         with self._lock:
             return self._stepper.distributions(state) / LN_10
 
     def _spelled(self, state: State, words: Words) -> Spelled:
-        items = np.asarray([words] * len(state) if isinstance(words, str) else words)
+        self._stepper.check_own(state)
+        items = np.asarray([words] * len(state) if isinstance(words, str) else words, object)
         if items.shape != (len(state),):
             raise InputError(f"{items.size} words were given for {len(state)} histories; give one for each")
-        if items.dtype.kind in "UO":
-            codes, starts, lengths = self._spellers[True].spell([" ".join(word.split()) for word in items.tolist()])
+        if len(items) and all(isinstance(word, str) for word in items):
+            speller = self._spellers[True]
+            tidied = [" ".join(split_words(word, speller.ascii_spaces)) for word in items]
+            codes, starts, lengths = speller.spell(tidied)
             spelled = Spelled(np.where((codes == START_CODE) | (codes == LINE_CODE), END_ID, codes), starts, lengths)
             return spelled.mirrored() if self._config.reverse else spelled
-        if len(items) and (items.dtype.kind not in "iu" or items.min() < 0 or items.max() >= len(self._vocabulary)):
-            raise OptionError(f"word ids must be whole numbers from 0 to {len(self._vocabulary) - 1}")
-        return Spelled(items.astype(np.int32), np.arange(len(items)), np.ones(len(items), np.int64))
+        ids = np.array(items.tolist())
+        if len(ids) and (ids.dtype.kind not in "iu" or ids.min() < 0 or ids.max() >= len(self._vocabulary)):
+            raise OptionError(f"give all words as strings, or all as ids from 0 to {len(self._vocabulary) - 1}")
+        return Spelled(ids.astype(np.int32), np.arange(len(ids)), np.ones(len(ids), np.int64))

@@ -13,6 +13,7 @@ from manystream.lm.text.choosing import new_tokenizer
 from manystream.lm.text.reading import Source, Text
 from manystream.runtime.devices import host_memory, watching_memory
 from manystream.runtime.errors import OptionError, require_range
+from manystream.runtime.families import NGRAM
 from manystream.runtime.files import FilePath, check_outputs, check_readable
 from manystream.runtime.progress import Progress
 
@@ -76,8 +77,8 @@ def estimate_ngram(
         {"normalize": normalize, "language": language, "unit": unit, "tokenizer": tokenizer, "encoding": encoding}
         | {"min_count": min_count, "max_vocab": max_vocab, "vocab": vocab}
     )
-    source = Source(text, encoding)
-    check_outputs([None if path == "-" else path], [*source.paths, vocab, tokenizer])
+    source = Source.for_training(text, encoding)
+    check_outputs([None if path == "-" else path], [*source.paths, vocab, tokenizer], NGRAM)
     with Progress(verbose) as progress, watching_memory(_SMALLER):
         chosen = new_tokenizer(source.sample, options, source.name)
         progress.say(f"text: {chosen.describe()}")

@@ -15,7 +15,7 @@ class TrainOptions(TypedDict, total=False):
     preset: Annotated[Literal["fast", "balanced", "best"], "Trade time for quality. Default: balanced."]
     max_time: Annotated[float, "Fit the schedule into this many seconds.", 0.001, 10**9]
     epochs: Annotated[float, "Train for exactly this many passes over the text.", 0.001, 10**6]
-    resume: Annotated[bool, "Continue from the checkpoint beside the model, if there is one."]
+    resume: Annotated[bool, "Continue from the checkpoint, or start afresh. Default: the same command continues."]
     init: Annotated[FilePath, "Start from this model, keeping its shape and adding the text's new words."]
     plot: Annotated[FilePath, "Draw the learning curve in this PNG, SVG or PDF file."]
 

@@ -25,10 +25,12 @@ from manystream.lm.training.growth import with_new_words
 from manystream.lm.training.plot import draw_learning_curve
 from manystream.lm.training.run import Run
 from manystream.lm.training.schedule import Schedule
-from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, remove_checkpoint
+from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
+from manystream.runtime.families import NETWORK
 from manystream.runtime.files import FilePath, check_outputs, check_writable
+from manystream.runtime.options import flag
 from manystream.runtime.plots import check_plot
 from manystream.runtime.progress import Progress
 
@@ -51,53 +53,58 @@ class TrainingResult:
 
 
 def train(
-    text: Text,
+    text: Text | Source,
     path: FilePath | None = None,
     *,
-    valid: Text | None = None,
+    valid: Text | Source | None = None,
     verbose: bool = False,
     **options: Unpack[TrainOptions],
 ) -> TrainingResult:
     """Train a language model on `text`, and save it at `path` if one is given.
 
     Text is a path, a list of `pathlib.Path`s, or a list of sentences. With no `valid` text, some is held out.
-    With a `path`, a checkpoint is kept beside it until training ends. `verbose` reports on standard error.
+    With a `path`, a checkpoint is kept beside it until training ends, and the same call continues from it.
+    `verbose` reports on standard error.
     """
     started, given = time.monotonic(), planning.implied(checked(options))
     device = pick_device(given.get("device", "auto"))
     threads = pick_threads(given.get("threads"))
     backend = Backend.for_device(device, given.get("precision"), threads)
     with Progress(verbose) as progress, watching_memory(_SMALLER):
-        file = checkpoint_to_resume(path, given.get("resume", False), progress)
-        earlier = Checkpoint.load(file) if file else None
-        if earlier:
-            given = earlier.inputs["options"] | given
+        file, earlier = checkpoint_to_resume(path, NETWORK, given.get("resume"), progress), None
+        if file:
+            with resuming(file):
+                earlier = Checkpoint.load(file)
+                shape = _shape_options(earlier.model) | asdict(earlier.recipe)
+                given = resumed_options(given, earlier.inputs["options"], shape)
         encoding = given.get("encoding", "utf-8")
-        source, valid_source = Source(text, encoding), None if valid is None else Source(valid, encoding)
+        source = Source.for_training(text, encoding)
+        valid_source = None if valid is None else Source.for_training(valid, encoding)
         inputs = [
             *source.paths,
             *(valid_source.paths if valid_source else []),
             given.get("vocab"),
             given.get("tokenizer"),
         ]
-        check_outputs([path, given.get("plot")], inputs)
+        check_outputs([path], inputs, NETWORK)
+        check_outputs([given.get("plot")], [*inputs, path])
         if "plot" in given:
             check_plot(given["plot"])
-        if earlier:
-            corpora, start = _resume(earlier, source, valid_source, given)
+        if file and earlier:
+            corpora, start = _resume(earlier, file, source, valid_source, given)
+            _check_room(start.model.config, start.model.vocabulary, start.recipe, device, None)
         else:
             corpora, start = _begin(source, valid_source, given, device, threads, path)
         backend.threads = min(threads, max(1, start.recipe.streams * start.recipe.bptt // 16))
         _announce(progress, corpora, start, backend, valid_source)
-        run = Run(start, corpora, backend, progress, None if path is None else checkpoint_path(path), given, started)
+        run = Run(start, corpora, backend, progress, checkpoint_path(path), given, started)
         del start, earlier  # the run has its own copy of the weights
         best = run.finish()
         position, epochs = run.position, run.schedule.tokens / len(corpora.train)
         speed = run.schedule.tokens / position.learning_seconds
         del run
         if path is not None:
-            best.as_file().save(path)
-            remove_checkpoint(checkpoint_path(path))
+            save_final(best.as_file(), path)
         if "plot" in given:
             draw_learning_curve(position.history, best.config.describe(), given["plot"])
         model = LanguageModel(best, device, threads)
@@ -110,25 +117,42 @@ def _shape_options(model: StoredModel) -> dict[str, Any]:
     return model.config.options | {"classes": model.vocabulary.class_count}
 
 
-def check_resumable(options: Mapping[str, Any], earlier: Mapping[str, Any]) -> None:
-    fixed = dict.fromkeys((*_TEXT_OPTIONS, "init")) | {"preset": "balanced", **earlier}
-    planning.refuse_conflicts(storable(options), _without(fixed, _FREE_OPTIONS), "the checkpoint")
+def resumed_options(options: Mapping[str, Any], earlier: Mapping[str, Any], shape: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with which a run goes on. `shape` holds those that its model and recipe fix.
+
+    Without `resume`, only the same options continue a run. With it, those left out are the checkpoint's.
+    """
+    now = storable(options)
+    changed = sorted(name for name in {*now, *earlier} - {"checkpoint_every"} if now.get(name) != earlier.get(name))
+    if changed and not options.get("resume"):
+        raise OptionError(
+            f"the checkpoint is of an unfinished run with {flag(changed[0])} {earlier.get(changed[0], 'not given')}; "
+            "repeat that command, or add --resume to continue it"
+        )
+    fixed = dict.fromkeys((*_TEXT_OPTIONS, "init")) | {"preset": "balanced", **shape, **earlier}
+    planning.refuse_conflicts(now, _without(fixed, _FREE_OPTIONS), "the checkpoint")
+    return {**earlier, **options}
 
 
 def _resume(
-    earlier: Checkpoint, text: Source, valid: Source | None, options: Mapping[str, Any]
+    earlier: Checkpoint, file: FilePath, text: Source, valid: Source | None, options: Mapping[str, Any]
 ) -> tuple[data.Data, Checkpoint]:
     model, inputs = earlier.model, earlier.inputs
-    check_resumable(options, _shape_options(model) | asdict(earlier.recipe) | inputs["options"])
-    counted = data.count_words(text, model.tokenizer, lambda *_: inputs["held_out"])
+
+    def held_out(tokens: int, words: int) -> int:
+        """A size that this text could not have given shows as a wrong checksum below."""
+        return inputs["held_out"] if data.LEAST_HELD_OUT <= inputs["held_out"] <= tokens // 20 else 0
+
+    counted = data.count_words(text, model.tokenizer, held_out)
     corpora = data.assemble(counted, valid, model.tokenizer, model.vocabulary).arranged(
         model.config.reverse, planning.shuffles(model.config, model.tokenizer)
     )
     if [corpora.train.checksum, corpora.valid.checksum] != inputs["checksums"]:
-        raise InputError(
-            f"{text.name}: the training or validation text is not the checkpoint's; "
-            "give the same files, or use --init to go on with new text"
-        )
+        with resuming(file):
+            raise InputError(
+                f"{text.name}: the training or validation text is not the checkpoint's; "
+                "give the same files, or go on with new text by --init and another model name"
+            )
     if options.get("epochs") != inputs["options"].get("epochs"):
         earlier.schedule.planned_tokens = options["epochs"] * len(corpora.train)
         earlier.schedule.may_stop_early = False
@@ -222,7 +246,7 @@ def _check_room(
             f"this model needs about {needed / 1e9:.0f} GB of memory, out of {host_memory() / 1e9:.0f}; {_SMALLER}"
         )
     if path is not None:
-        check_writable(path, size=3 * weights + 2 * layers)
+        check_writable(path, 3 * weights + 2 * layers, NETWORK)
 
 
 def _announce(

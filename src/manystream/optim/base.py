@@ -9,6 +9,7 @@ import numpy as np
 from manystream.kernels import LANES, Array
 from manystream.kernels.descent import BLOCK, Penalty
 from manystream.kernels.device import Device
+from manystream.runtime.checkpoints import check_arrays, check_numbers
 from manystream.runtime.errors import DivergenceError
 
 
@@ -68,9 +69,12 @@ class Optimiser:
         raise NotImplementedError
 
     def restore(self, numbers: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self.numbers = {name: numbers[name] for name in self.numbers}
+        """Raises ValueError or KeyError for a state that this optimiser cannot have had."""
+        check_numbers(numbers, self.numbers, "the optimiser's state")
+        self.numbers = dict(numbers)
         for name, array in self.arrays.items():
-            self.device.copy(arrays[name].reshape(array.shape), array)
+            check_arrays(arrays, {name: self.device.get(array)})
+            self.device.copy(arrays[name], array)
 
 
 def finite(objective: float) -> float:

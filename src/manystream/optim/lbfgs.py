@@ -5,12 +5,14 @@ vectors, so they are read once to form it and once to update the products, and n
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from manystream.kernels import Array
 from manystream.kernels.descent import BLOCK, Norms, Vectors
 from manystream.optim.base import Iteration, Optimiser, Problem, finite
+from manystream.runtime.checkpoints import check_numbers
 
 _SUFFICIENT_DECREASE = 1e-4
 _NEGLIGIBLE = 1e-8  # a share of the objective that is not worth a step
@@ -42,6 +44,13 @@ class LBFGS(Optimiser):
             "with_slope": [0.0] * rows,  # each row's product with p
             "with_change": [[0.0] * rows for _ in range(memories + 1)],  # and with the y of each pair that is no older
         }
+
+    def restore(self, numbers: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        super().restore(numbers, arrays)
+        pairs = numbers["pairs"]  # they choose rows of the history inside kernels
+        check_numbers(pairs, [0] * len(pairs), "the optimiser's pairs")
+        if not len(set(pairs)) == len(pairs) <= self._memories or max(pairs, default=0) > self._memories:
+            raise ValueError("the optimiser's pairs are not those of its history")
 
     def weights(self) -> Array:
         return self._vectors.anchor

@@ -1,4 +1,4 @@
-"""What has been measured on this machine, kept from run to run. All of it may be deleted at any time."""
+"""What has been measured or noted on this machine, kept from run to run. All of it may be deleted at any time."""
 
 import json
 import os
@@ -46,8 +46,10 @@ def check_home() -> None:
 
 
 def remember(topic: str, entries: Mapping[str, Any]) -> None:
-    """An entry of None is forgotten."""
+    """An entry of None is forgotten. Only this user can read the file."""
     check_home()
     merged = {name: value for name, value in (recalled(topic) | dict(entries)).items() if value is not None}
+    with writing(place_of(topic)):
+        place_of(topic).touch(0o600)
     with replacing(place_of(topic)) as temporary:
         temporary.write_text(json.dumps(merged, indent=1, sort_keys=True))

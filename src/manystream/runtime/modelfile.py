@@ -4,10 +4,14 @@ import errno
 import json
 import os
 import re
-from collections.abc import Iterator
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +19,64 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, check_readable, replacing
+from manystream.runtime.families import family_of_kind, is_model_file, kind_in
+from manystream.runtime.files import (
+    FilePath,
+    check_readable,
+    compression_of,
+    creating,
+    first_bytes,
+    reading,
+    replacing,
+)
 
-_KEY = "manystream"
+_KEY, _CHECKSUM = "manystream", "checksum"
+
+
+def _checksum(header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]) -> str:
+    """Return a CRC-32 of the header and of each array's name, type, shape and values, in order of name."""
+    total = zlib.crc32(json.dumps(header).encode())
+    for name, array in arrays:
+        total = zlib.crc32(f"{name} {array.dtype.name} {np.atleast_1d(array).shape}".encode(), total)
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return f"{total:08x}"
+
+
+def _header(file: Any) -> dict[str, Any]:
+    return json.loads((file.metadata() or {})[_KEY])
+
+
+def _verify(header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]) -> None:
+    """Files of release 1 have no checksum."""
+    content = {name: value for name, value in header.items() if name != _CHECKSUM}
+    if _CHECKSUM in header and header[_CHECKSUM] != _checksum(content, arrays):
+        raise ValueError("it does not match its checksum")
+
+
+def verify(path: FilePath) -> None:
+    """Check a file against its checksum, with one array in memory at a time."""
+    with understanding(path), _opened(path) as file:
+        _verify(_header(file), ((name, file.get_tensor(name)) for name in sorted(file.keys())))
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[Any]:
+    """safetensors maps its file, so a compressed one or a pipe is first copied."""
+    if os.path.isfile(path):
+        with open(path, "rb") as raw:
+            is_plain = is_model_file(raw.read(9))
+        if is_plain:
+            with safe_open(os.fspath(path), "np") as file:
+                yield file
+            return
+    with reading(path) as packed, tempfile.TemporaryDirectory() as folder:
+        if not is_model_file(start := packed.read(9)):
+            raise ValueError("it starts like no model")
+        with Path(folder, "model").open("wb") as copy:
+            copy.write(start)
+            shutil.copyfileobj(packed, copy)
+        with safe_open(copy.name, "np") as file:
+            yield file
 
 
 @dataclass
@@ -27,19 +86,32 @@ class ModelFile:
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
-    @property
     def _metadata(self) -> dict[str, str]:
-        return {_KEY: json.dumps({"kind": self.kind, "format_version": self.version, **self.header})}
+        # Through JSON first, as a reader will see it.
+        header = json.loads(json.dumps({"kind": self.kind, "format_version": self.version, **self.header}))
+        checksum = _checksum(header, ((name, self.arrays[name]) for name in sorted(self.arrays)))
+        return {_KEY: json.dumps(header | {_CHECKSUM: checksum})}
 
-    def save(self, path: FilePath) -> None:
+    def save(self, path: FilePath, like: FilePath | None = None) -> None:
+        """Write the file, compressed if its name says so, with the permissions of the file `like` if that exists."""
+        family = family_of_kind(self.kind)
+        if compression_of(path) is None:
+            with replacing(path, family, like) as temporary:
+                self._write(temporary)
+            return
+        with creating(path, family, like) as packed, tempfile.TemporaryDirectory() as folder:
+            self._write(plain := Path(folder, "model"))
+            with plain.open("rb") as file:
+                shutil.copyfileobj(file, packed)
+
+    def _write(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
-        with replacing(path) as temporary:
-            try:
-                save_file(arrays, temporary, self._metadata)
-            except SafetensorError as error:  # it reports the system's error as text only
-                match = re.search(r"os error (\d+)", str(error))
-                code = int(match[1]) if match else errno.EIO
-                raise OSError(code, os.strerror(code)) from None
+        try:
+            save_file(arrays, path, self._metadata())
+        except SafetensorError as error:  # it reports the system's error as text only
+            match = re.search(r"os error (\d+)", str(error))
+            code = int(match[1]) if match else errno.EIO
+            raise OSError(code, os.strerror(code)) from None
 
     def copy_to_mapped_file(self, path: FilePath) -> None:
         """The same format, at the speed of memory and with no copy in between. The caller syncs the file."""
@@ -53,7 +125,7 @@ class ModelFile:
             }
             for (name, array), own in zip(arrays, bounds, strict=True)
         }
-        header = json.dumps({"__metadata__": self._metadata} | entries).encode()
+        header = json.dumps({"__metadata__": self._metadata()} | entries).encode()
         header += b" " * (-len(header) % 8)
         with open(path, "wb") as file:
             start = file.write(len(header).to_bytes(8, "little") + header)
@@ -68,24 +140,25 @@ class ModelFile:
         """Read a file of one of the kinds in `newest_versions`."""
         check_readable(path)
         name = os.fspath(path)
-        with understanding(path), safe_open(name, "np") as file:
-            header = json.loads((file.metadata() or {})[_KEY])
-            kind, version = header.pop("kind"), header.pop("format_version")
+        with understanding(path), _opened(path) as file:
+            header = _header(file)
+            kind, version = header["kind"], header["format_version"]
             if kind not in newest_versions:
                 raise InputError(f"{name}: holds a {kind!r} model; give one of kind {' or '.join(newest_versions)}")
             if version > newest_versions[kind]:
                 raise InputError(f"{name}: format version {version} is newer than this program; upgrade manystream")
-            return cls(kind, version, header, {key: file.get_tensor(key) for key in file.keys() if arrays})  # noqa: SIM118
-
-
-def is_model_file(start: bytes) -> bool:
-    """Whether a file's first bytes are those of safetensors: a 64-bit length, then JSON."""
-    return start[4:9] == b"\0\0\0\0{"
+            found = {key: file.get_tensor(key) for key in sorted(file.keys()) if arrays}
+            if arrays:
+                _verify(header, found.items())
+            content = {key: value for key, value in header.items() if key not in ("kind", "format_version", _CHECKSUM)}
+            return cls(kind, version, content, found)
 
 
 def kind_of(path: FilePath) -> str:
-    with understanding(path), safe_open(os.fspath(path), "np") as file:
-        return json.loads((file.metadata() or {})[_KEY])["kind"]
+    with understanding(path):
+        if (kind := kind_in(first_bytes(path))) is None:
+            raise ValueError("it names no kind")
+        return kind
 
 
 def kind_if_ours(path: FilePath) -> str | None:
@@ -100,9 +173,11 @@ def understanding(path: FilePath) -> Iterator[None]:
     """Turn whatever a damaged or foreign file makes its reader raise into one clear error."""
     try:
         yield
-    except (SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except (
+        SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError
+    ) as error:  # fmt: skip
         detail = f"no entry {error}" if isinstance(error, KeyError) else error
         raise InputError(
-            f"{os.fspath(path)}: not a manystream model, or cut short ({detail}); "
-            "give a whole, uncompressed file written by manystream"
+            f"{os.fspath(path)}: not a manystream model, or cut short or altered ({detail!s:.200}); "
+            "give a whole file written by manystream"
         ) from None

@@ -1,6 +1,7 @@
 """Read and write ARPA files."""
 
 import re
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,7 @@ from manystream.lm.ngram.table import Level, NgramPredictor, find
 from manystream.lm.text.reading import END, SPELLINGS, START, UNKNOWN
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.errors import InputError
+from manystream.runtime.families import NGRAM
 from manystream.runtime.files import FilePath, creating, decode, display_name, reading, whole_lines
 
 MAX_ORDER = 20
@@ -55,6 +57,11 @@ def _counts(cursor: _Cursor) -> tuple[list[int], list[bytes]]:
     """Reads up to the first heading. Returns each order's count, and the notes on the tokenizer."""
     notes, counts = list[bytes](), list[int]()
     while (line := cursor.line(InputError(f"{cursor.name}: {_NOT_A_MODEL}"))).lower() != b"\\data\\":
+        if line.split()[0] in (b"iARPA", b"qARPA"):  # interpolated or quantised, though the rest looks the same
+            raise InputError(
+                f"{cursor.name}: IRSTLM's own {line[:5].decode()} format, whose numbers are not ARPA's; "
+                f"convert it with compile-lm --text=yes {cursor.name} OUT.arpa"
+            )
         if line.startswith(PREFIXES):
             notes.append(line)
     while match := re.fullmatch(rb"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})", line := cursor.line(), re.IGNORECASE):
@@ -66,10 +73,12 @@ def _counts(cursor: _Cursor) -> tuple[list[int], list[bytes]]:
     return counts, notes
 
 
-def _unigrams(cursor: _Cursor) -> tuple[dict[bytes, tuple[float, float]], bytes]:
-    """Each word's score and back-off, and the heading that follows."""
+def _unigrams(cursor: _Cursor) -> tuple[dict[bytes, tuple[float, float]], int, bytes]:
+    """Return each word's score and back-off, the number of lines, and the heading that follows."""
     found: dict[bytes, tuple[float, float]] = {}
+    count = 0
     while not (line := cursor.line()).startswith(b"\\"):
+        count += 1
         fields = line.split()
         if len(fields) not in (2, 3):
             raise cursor.error(_CAUSES[BAD_FIELDS].format(order=1))
@@ -79,10 +88,13 @@ def _unigrams(cursor: _Cursor) -> tuple[dict[bytes, tuple[float, float]], bytes]
             score = backoff = np.nan
         if not (score <= 0 and backoff < 1e38):
             raise cursor.error(_CAUSES[BAD_NUMBER])
+        if fields[1] in found and fields[1] == END.encode():  # a common recipe for wav2vec2 adds a second one
+            warnings.warn(f"{cursor.name} lists {END} twice; the first counts, as in KenLM", stacklevel=2)
+            continue
         if fields[1] in found:
             raise cursor.error(f"the word {fields[1].decode()} is listed twice")
         found[fields[1]] = tuple(IMPOSSIBLE if value < -1e38 else value for value in (score, backoff))  # type: ignore[assignment]
-    return found, line
+    return found, count, line
 
 
 def _entries(cursor: _Cursor, lines: Lines, order: int) -> Entries:
@@ -138,8 +150,7 @@ def _vocabulary(cursor: _Cursor, unigrams: dict[bytes, tuple[float, float]]) -> 
 
 def _parse(cursor: _Cursor) -> NgramPredictor:
     counts, notes = _counts(cursor)
-    unigrams, heading = _unigrams(cursor)
-    found = len(unigrams)
+    unigrams, found, heading = _unigrams(cursor)
     listed, vocabulary = _vocabulary(cursor, unigrams)
     numbers = np.array([unigrams[word] for word in listed], np.float32).T.copy()
     levels, lines = [Level(np.arange(len(listed)), *numbers)], Lines(listed)
@@ -171,14 +182,16 @@ def read(path: FilePath, encoding: str) -> NgramPredictor:
         start = file.peek()[:200]
         if start.startswith(b"mmap lm"):
             raise InputError(f"{name}: a KenLM binary; give the ARPA file that it was built from")
+        if re.match(rb"Q?blmt", start):
+            raise InputError(f"{name}: an IRSTLM binary; convert it with compile-lm --text=yes {name} OUT.arpa")
         if b"\0" in start and "16" not in encoding:
             raise InputError(f"{name}: {_NOT_A_MODEL}, named .gz, .bz2 or .xz if it is compressed")
-        return _parse(_Cursor(whole_lines(decode(file, name, encoding)), name))
+        return _parse(_Cursor(whole_lines(decode(file, name, encoding, is_model=True)), name))
 
 
 def write(table: NgramPredictor, path: FilePath) -> None:
     lines = Lines([word.encode() for word in (*table.vocabulary.words, START)])
-    with creating(path) as file:
+    with creating(path, NGRAM) as file:
         file.write(b"\n".join([*notes_of(table.tokenizer), b"\\data\\\n"]))
         for order, level in enumerate(table.levels, 1):
             file.write(b"ngram %d=%d\n" % (order, np.count_nonzero(~np.isnan(level.scores))))

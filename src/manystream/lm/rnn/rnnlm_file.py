@@ -126,12 +126,14 @@ def _read(file: IO[bytes], encoding: str) -> tuple[ModelConfig, Vocabulary, dict
 
 
 def read(path: FilePath, encoding: str) -> tuple[ModelConfig, Vocabulary, dict[str, np.ndarray], dict[str, float]]:
-    check_encoding(encoding)
+    check_encoding(encoding, "--model-encoding")
     try:
         with reading(path) as file:
             return _read(file, encoding)
     except UnicodeError:
-        raise InputError(f"{os.fspath(path)}: its words are not {encoding}; name the model's encoding") from None
+        raise InputError(
+            f"{os.fspath(path)}: its words' encoding is not {encoding}; name it with --model-encoding"
+        ) from None
     except (ValueError, LookupError) as error:
         detail = f"no line {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{os.fspath(path)}: a damaged rnnlm model ({detail}); copy or train it again") from None

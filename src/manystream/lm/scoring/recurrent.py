@@ -1,6 +1,5 @@
 """A recurrent network as a predictor."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -17,6 +16,7 @@ from manystream.lm.scoring.histories import NetworkHistories
 from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.text.corpus import Corpus, as_known
 from manystream.runtime.devices import pick_threads, watching_memory
+from manystream.runtime.forking import ForkSafeLock
 from manystream.runtime.splitting import Splitter
 
 _PIECE_TOKENS = 2048
@@ -55,7 +55,7 @@ class RecurrentPredictor(Predictor):
         self._devices = Device.for_job(device, pick_threads(threads), is_small=False)
         self._splitter = Splitter("sentence scoring", [own.worker() for own in self._devices])
         self._replicas = {0: self._replica(self._devices[0], stored.config, stored.weights)}
-        self.weights, self.lock = self._replicas[0].weights, threading.RLock()
+        self.weights, self.lock = self._replicas[0].weights, ForkSafeLock()
 
     def _replica(self, device: Device, config: ModelConfig, weights: Mapping[str, np.ndarray]) -> _Replica:
         backend = Backend(

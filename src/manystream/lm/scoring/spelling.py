@@ -12,7 +12,7 @@ from manystream.lm.scoring.respelling import Respeller
 from manystream.lm.text.choosing import STYLE_CHARACTERS
 from manystream.lm.text.corpus import Corpus, spans
 from manystream.lm.text.numbered import Numbered
-from manystream.lm.text.reading import LINE_END, SPELLINGS, UNKNOWN, Source
+from manystream.lm.text.reading import LINE_END, SPELLINGS, UNKNOWN, Source, check_word_lengths
 from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED
 from manystream.lm.text.styles import looks_raw
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, as_sentences
@@ -53,6 +53,7 @@ class TextSpeller:
         self.predictor, self._normalize = predictor, normalize
         self._respeller = Respeller(predictor, normalize, any_case)
         self._known: dict[str, list[str]] = {}
+        self.ascii_spaces = predictor.tokenizer.unit == "word" and predictor.vocabulary.has_spaced_words
 
     def _fixed_tokens(self, word: str) -> list[str] | None:
         """Return the tokens of a word that is not to be respelled."""
@@ -90,7 +91,16 @@ class TextSpeller:
         return Spelled(codes, starts, lengths)
 
     def _joined(self, source: Source) -> Source:
-        return source.rewritten(self._respeller.across_words)
+        joined = source.rewritten(self._respeller.across_words)
+        joined.ascii_spaces = self.ascii_spaces
+        return joined
+
+    def _numbered_blocks(self, source: Source) -> Iterator[Numbered]:
+        line = 1
+        for block in whole_lines(self._joined(source).blocks()):
+            check_word_lengths(block, source.name, line)
+            line += block.count("\n")
+            yield Numbered.from_text(block, self.ascii_spaces)
 
     def line_blocks(self, source: Source) -> Iterator[tuple[Iterator[str], np.ndarray]]:
         """Yield the tokens and the codes of some whole lines at a time. The tokens are made only if they are read."""
@@ -99,7 +109,7 @@ class TextSpeller:
             prepared = source if self._normalize is False else tokenizer.prepared(source, sentences=False)
             blocks = ((letters, slice(None)) for letters in self._joined(prepared).lines("char"))
         else:
-            blocks = map(Numbered.from_text, whole_lines(self._joined(source).blocks()))  # type: ignore[assignment]
+            blocks = self._numbered_blocks(source)  # type: ignore[assignment]
         for words, numbers in blocks:
             yield self._tokens_in_order(words, numbers), self.spell(words).of(numbers)
 
@@ -152,6 +162,8 @@ class Speller(TextSpeller):
     def sentences(self, text: str, lines: Numbered | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the codes of some whole lines, and where each line ends. `lines` is the text numbered already."""
         joined = self._respeller.across_words(text)
-        words, numbers = lines if lines is not None and joined == text else Numbered.from_text(joined)
+        if lines is None or joined != text or self.ascii_spaces:
+            lines = Numbered.from_text(joined, self.ascii_spaces)
+        words, numbers = lines
         codes = self.spell(words).of(numbers)
         return codes, np.flatnonzero(codes == END_ID) + 1

@@ -1,5 +1,6 @@
 """A word at a time, for decoders and for sampling."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from manystream.lm.rnn.network import Network
 from manystream.lm.rnn.outputs import ExactOutput
 from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.text.vocabulary import END_ID
+from manystream.runtime.errors import OptionError
 
 _BATCH = 128
 
@@ -18,7 +20,8 @@ _BATCH = 128
 class State:
     """What a model remembers of some histories, a row for each. A state never changes."""
 
-    def __init__(self, rows: np.ndarray, words: np.ndarray) -> None:
+    def __init__(self, rows: np.ndarray, words: np.ndarray, model: int) -> None:
+        self._model = model  # a checksum, so that a copy of the model in another process knows its states too
         self._rows = rows  # [history, hidden and memory of each layer, unit]
         self._words = words  # [history, latest words first], for direct features
 
@@ -28,13 +31,14 @@ class State:
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "State":
         """Pick, repeat or reorder histories."""
         picked = np.atleast_1d(np.arange(len(self))[list(index) if isinstance(index, tuple) else index])
-        return State(self._rows[picked], self._words[picked])
+        return State(self._rows[picked], self._words[picked], self._model)
 
     @staticmethod
     def concatenate(states: Sequence["State"]) -> "State":
-        return State(
-            np.concatenate([state._rows for state in states]), np.concatenate([state._words for state in states])
-        )
+        if len({state._model for state in states}) != 1:
+            raise OptionError("only states of one model can be joined; give at least one, all from that model")
+        rows = np.concatenate([state._rows for state in states])
+        return State(rows, np.concatenate([state._words for state in states]), states[0]._model)
 
 
 def _log_softmax(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -52,12 +56,19 @@ class Stepper:
     def __init__(self, weights: DeviceWeights, output: ExactOutput) -> None:
         self._weights, self._output, self._memory = weights, output, weights.backend.memory
         self._networks: dict[int, Network] = {}
+        shape = repr((weights.config, len(weights.vocabulary))).encode()
+        self._checksum = zlib.crc32(self._memory.download(weights.flat).data, zlib.crc32(shape))
+
+    def check_own(self, state: State) -> None:
+        """Kernels would read another model's state out of bounds, or as nonsense."""
+        if not isinstance(state, State) or state._model != self._checksum:
+            raise OptionError("this is no state of this model; get one from its own start and advance")
 
     def start(self, count: int) -> State:
         blank = np.zeros((1, 2 * self._weights.config.layers, self._weights.width), np.float32)
         words = np.full((1, self._weights.config.history), END_ID, np.int32)
-        started = self.advance(State(blank, words), np.array([self._weights.start_id]))
-        return State(started._rows, words)[np.zeros(count, int)]
+        started = self.advance(State(blank, words, self._checksum), np.array([self._weights.start_id]))
+        return State(started._rows, words, self._checksum)[np.zeros(count, int)]
 
     def advance(self, state: State, ids: np.ndarray) -> State:
         rows = state._rows.copy()
@@ -75,7 +86,7 @@ class Stepper:
             network.forward(self._memory.upload(np.resize(ids[first:], size)), self._memory.full(size, value=1))
             for part, array in enumerate(network.state(final=True)):
                 batch[:, part] = self._memory.download(array[:count])
-        return State(rows, np.column_stack([ids, state._words])[:, :-1])
+        return State(rows, np.column_stack([ids, state._words])[:, :-1], self._checksum)
 
     def _top_layer(self, state: State) -> Iterator[tuple[slice, Array]]:
         for first in range(0, len(state), _BATCH):

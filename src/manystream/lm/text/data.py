@@ -16,6 +16,7 @@ Spans = list[tuple[int, int]]
 DEFAULT_MAX_VOCABULARY = 1_000_000
 _MARKS = 2  # </s> and <unk> come first in a freshly numbered corpus
 _SHORTEST_SPLIT = 400  # tokens; a shorter text is validated on itself
+LEAST_HELD_OUT = _SHORTEST_SPLIT // 20
 
 
 class Data(NamedTuple):

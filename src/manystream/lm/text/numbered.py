@@ -1,14 +1,11 @@
 """Number the words of many lines in compiled code, so that Python sees each distinct word once."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from manystream.lm.text.reading import LINE_END
-
-_OTHER_SPACE = re.compile(r"[^\S\t-\r ]")
+from manystream.lm.text.reading import LINE_END, OTHER_SPACE
 
 
 class Numbered(NamedTuple):
@@ -18,15 +15,15 @@ class Numbered(NamedTuple):
     numbers: np.ndarray
 
     @classmethod
-    def from_text(cls, text: str) -> "Numbered":
+    def from_text(cls, text: str, ascii_spaces: bool = False) -> "Numbered":
         """Every line must end in a line break."""
         from manystream.kernels.numbering.cpu import number
 
         words, numbers = number(text.encode(errors="replace"))
         joined = b" ".join(words).decode()
-        if _OTHER_SPACE.search(joined):  # the kernel knows ASCII's spaces only
-            return cls.from_text(_OTHER_SPACE.sub(" ", text))
-        return cls([LINE_END, *joined.split()], numbers)
+        if not ascii_spaces and OTHER_SPACE.search(joined):  # the kernel knows ASCII's spaces only
+            return cls.from_text(OTHER_SPACE.sub(" ", text))
+        return cls([LINE_END, *(joined.split(" ") if words else [])], numbers)
 
 
 def one_a_line(sentences: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """Cut text into words or characters."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, check_readable, display_name, read_text
+from manystream.runtime.files import LONGEST_LINE, FilePath, check_readable, display_name, read_text
 
 # A file's path, several as `Path` objects, or sentences: each a string or a list of tokens.
 Text = FilePath | Iterable[os.PathLike[str]] | Iterable[str] | Iterable[Sequence[str]]
@@ -20,10 +21,18 @@ SPELLINGS |= {"<Unk>": UNKNOWN}
 MAX_WORD_LENGTH = 100_000
 
 CHARACTER = re.compile("|".join([*SPELLINGS, r"\S"]))
+OTHER_SPACE = re.compile(r"[^\S\t-\r ]")  # the no-break space, and the like
+_BETWEEN_ASCII_SPACES = re.compile(r"[^\t-\r ]+")
+_SPACE = re.compile(r"\s")
 _OPEN_MARK = re.compile(r"</?[a-zA-Z]{0,3}\Z")
 _BLOCK_CHARACTERS = 1 << 18
 _LONGEST_REWRITTEN = 1 << 20  # characters of one line that are rewritten together
 MOST_SAMPLED_FILES = 32
+
+
+def split_words(text: str, ascii_spaces: bool) -> list[str]:
+    """Split at white space, or as KenLM and rnnlm do at ASCII's only."""
+    return _BETWEEN_ASCII_SPACES.findall(text) if ascii_spaces and not text.isascii() else text.split()
 
 
 def _sentence_line(sentence: Any) -> str:
@@ -47,10 +56,29 @@ def _names_a_file(item: Any) -> bool:
     return isinstance(item, str) and ("." in item or os.sep in item) and os.path.isfile(item)
 
 
-class Source:
-    """Text that can be read once, in blocks. Every line ends in a line break."""
+def check_word_lengths(text: str, name: str, first_line: int) -> None:
+    """A word over the limit covers a whole stretch of half that length, so most text is never split here."""
+    stretch = MAX_WORD_LENGTH // 2
+    if all(_SPACE.search(text, start, start + stretch) for start in range(0, len(text) - stretch + 1, stretch)):
+        return
+    for number, line in enumerate(text.split("\n"), first_line):
+        if max(map(len, line.split()), default=0) > MAX_WORD_LENGTH:
+            raise InputError(
+                f"{name}, line {number}: over {MAX_WORD_LENGTH:,} characters without a space; "
+                "for text that is not cut into words, use --unit char"
+            )
 
-    def __init__(self, text: Text, encoding: str = "utf-8") -> None:
+
+class Source:
+    """Text that can be read once, in blocks. Every line ends in a line break.
+
+    Training never holds a whole line, so it lifts `longest_line`. `ascii_spaces` is as in `split_words`.
+    """
+
+    def __init__(
+        self, text: Text, encoding: str = "utf-8", longest_line: float = LONGEST_LINE, ascii_spaces: bool = False
+    ) -> None:
+        self._longest_line, self.ascii_spaces = longest_line, ascii_spaces
         self._items: Iterable[Any] = [text] if isinstance(text, str | os.PathLike) else text
         self._encoding = encoding
         self._is_path = isinstance(text, str)
@@ -77,12 +105,16 @@ class Source:
                 lines, size = [], 0
             if is_file:
                 last = "\n"
-                for block in read_text(os.fspath(item), self._encoding):
+                for block in read_text(os.fspath(item), self._encoding, self._longest_line):
                     last = block or last
                     yield block
                 if not last.endswith("\n"):
                     yield "\n"
         yield "".join(lines)
+
+    @classmethod
+    def for_training(cls, text: "Text | Source", encoding: str) -> "Source":
+        return text if isinstance(text, Source) else cls(text, encoding, math.inf)
 
     @classmethod
     def of_blocks(cls, blocks: Iterator[str], name: str) -> "Source":
@@ -116,7 +148,9 @@ class Source:
                     yield rewrite(pending[:cut]) + " "
                 pending = pending[cut:]
 
-        return Source.of_blocks(blocks(), self.name)
+        source = Source.of_blocks(blocks(), self.name)
+        source.ascii_spaces = self.ascii_spaces
+        return source
 
     def tokens(self, unit: str) -> Iterator[list[str]]:
         """Lists of tokens and LINE_ENDs. A list may end in the middle of a line, never of a token."""
@@ -124,18 +158,14 @@ class Source:
         for block in self.blocks():
             block = unfinished + block
             if unit == "word":
-                tokens = block.replace("\n", f" {LINE_END} ").split()
-                unfinished = tokens.pop() if block and not block[-1].isspace() else ""
+                check_word_lengths(block, self.name, line)
+                tokens = split_words(block.replace("\n", f" {LINE_END} "), self.ascii_spaces)
+                unfinished = tokens.pop() if split_words(block[-1:], self.ascii_spaces) else ""
             else:
                 mark = _OPEN_MARK.search(block[-5:])
                 unfinished = mark[0] if mark else ""
                 tokens = CHARACTER.findall(block[: len(block) - len(unfinished)].replace("\n", LINE_END))
             line += block.count("\n")
-            if len(unfinished) > MAX_WORD_LENGTH:
-                raise InputError(
-                    f"{self.name}, line {line}: over {MAX_WORD_LENGTH:,} characters without a space; "
-                    "for text that is not cut into words, use --unit char"
-                )
             yield tokens
 
     def lines(self, unit: str) -> Iterator[list[str]]:

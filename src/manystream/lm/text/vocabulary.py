@@ -7,7 +7,7 @@ from itertools import repeat
 
 import numpy as np
 
-from manystream.lm.text.reading import END, LINE_END, SPELLINGS, START, UNKNOWN
+from manystream.lm.text.reading import END, LINE_END, OTHER_SPACE, SPELLINGS, START, UNKNOWN
 
 END_ID = 0
 # Codes that stand among ids until a text is tidied.
@@ -72,6 +72,12 @@ class Vocabulary:
     @cached_property
     def _codes(self) -> dict[str, int]:
         return mark_codes(self.unknown_id) | dict(zip(self.words, range(len(self)), strict=True))
+
+    @cached_property
+    def has_spaced_words(self) -> bool:
+        """Whether a word holds a no-break space or the like, which shows that its text was split at ASCII's only."""
+        letters = "".join(self.words)
+        return not letters.isascii() and OTHER_SPACE.search(letters) is not None
 
     def code(self, token: str) -> int:
         return self._codes.get(token, UNSEEN_CODE)

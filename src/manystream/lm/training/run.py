@@ -19,7 +19,9 @@ from manystream.lm.text.data import Data
 from manystream.lm.text.streams import Streams
 from manystream.lm.training.checkpoint import Checkpoint
 from manystream.lm.training.planning import scoring_cost, training_cost
+from manystream.runtime.checkpoints import HOW_TO_CONTINUE, check_arrays, resuming
 from manystream.runtime.errors import DivergenceError
+from manystream.runtime.modelfile import understanding
 from manystream.runtime.progress import Progress, format_duration
 from manystream.runtime.signals import Interrupted, deferred_signals
 
@@ -61,6 +63,9 @@ class Run:
         weights = DeviceWeights(backend, start.model.config, start.model.vocabulary, start.model.weights)
         learner = Learner(weights, start.recipe, self._data.train)
         if start.learner:
+            assert self._checkpoint is not None
+            with resuming(self._checkpoint), understanding(self._checkpoint):
+                check_arrays(start.learner, learner.state())
             learner.restore(start.learner)
         return weights, learner
 
@@ -212,4 +217,4 @@ class Run:
         if self._checkpoint is None:
             return "stopped"
         self._save()
-        return f"stopped; saved {self._checkpoint}; add --resume to continue"
+        return f"stopped; saved {self._checkpoint}; {HOW_TO_CONTINUE}"
