@@ -26,6 +26,7 @@ NEEDS = {
     "text": "texts",
     "training": "texts",
     "vad": "audio",
+    "wer": "recogniser_output",
 }
 SMALLER = {"-direct 100": "-direct 1", "--minutes 5": "--minutes 0"}
 

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manystream import InputError
-from manystream.rescoring import align, compare, error_rate, oracle_rate, read_transcripts
+from manystream.lm.text.scripts import UNSPACED
+from manystream.rescoring import align, compare, error_rate, oracle_rate
 from manystream.rescoring.error_rates import draw_alignment
 
 WORDS = st.sampled_from(["a", "b", "ab", "cat", "Cat"])
@@ -104,10 +106,34 @@ def test_wide_characters_line_up():
     assert draw_alignment([("猫", "a"), (None, "bc"), ("d", "d")]) == "REF: 猫 ** d\nHYP: a  bc d\n     S  I"
 
 
-def test_transcript_files(tmp_path):
-    for text in ("\ufeffu1\ta b\r\n\r\nu2\r\n", "a b (u1)\n(u2)\n"):
-        (tmp_path / "text").write_bytes(text.encode())
-        assert read_transcripts(tmp_path / "text") == {"u1": "a b", "u2": ""}
-    (tmp_path / "text").write_text("u1 a\n\nu1 b\n")
-    with pytest.raises(InputError, match="line 3: the id u1 is also on line 1"):
-        read_transcripts(tmp_path / "text")
+@pytest.mark.parametrize(
+    ("references", "hypotheses", "how", "errors", "length"),
+    [
+        (["<s> open the door </s>"], ["open the door"], {}, 0, 3),
+        (["we { um / uh / @ } left"], ["we uh left"], {}, 0, 3),
+        (["안녕하세요 여러분", "美 대통령"], ["안녕하세오 여러분", "美 대통령"], {"unit": "char"}, 1, 12),
+        (["the sign says 美"], ["the sigh says 美"], {"unit": "char"}, 1, 12),
+        (["ຂ້ອຍມັກກິນເຂົ້າໜຽວ"], ["ຂ້ອຍມັກກິນເຂົ້າໜຽນ"], {}, 1, 18),
+        (["你好", "开灯"], ["你好", "关灯"], {}, 1, 4),
+        (["我们 打开 空调"], ["我们 打开 空条"], {}, 1, 3),
+        (["please open the 配置文件 for me now"], ["please open the 配置文建 for me now"], {}, 1, 10),
+        (["izmir çok sıcak"], ["İzmir çok sıcak."], {"normalize": True}, 0, 3),
+        (["row level locks"], ["Row-level locks"], {"normalize": True}, 0, 3),
+        (["मैं हिंदी बोलता हूँ"], ["मैं हिंदी बोलती हूँ।"], {}, 1, 4),
+        (["un caf\u00e9"], ["un cafe\u0301"], {}, 0, 2),
+    ],
+)
+def test_units_suit_the_script(references, hypotheses, how, errors, length):
+    found = error_rate(references, hypotheses, **how)
+    assert (found.substitutions + found.deletions + found.insertions, found.length) == (errors, length)
+
+
+def test_the_order_of_the_utterances_does_not_choose_the_unit():
+    texts = ["good morning"] * 1500 + ["今天天气很好我们出去走走吧"] * 1500
+    assert error_rate(texts, texts).unit == error_rate(texts[::-1], texts[::-1]).unit == "char"
+
+
+def test_every_script_that_unicode_breaks_by_dictionary_counts_as_unspaced():
+    letters = regex.findall(r"\p{Line_Break=Complex_Context}", "".join(map(chr, range(0x20000))))
+    assert len(letters) > 600
+    assert all(map(UNSPACED.match, letters))

@@ -1,5 +1,6 @@
 """`manystream wer`"""
 
+import signal
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -9,6 +10,7 @@ import typer
 
 from manystream import rescoring
 from manystream.cli.shared import Encoding, Json, Unit, report
+from manystream.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from manystream.rescoring import ErrorRate
@@ -35,7 +37,8 @@ def describe_comparison(found: Mapping[str, Any]) -> str:
 
 
 def wer(
-    reference: Annotated[str, typer.Argument(help="Lines of 'id words...'.", metavar="REF")],
+    context: typer.Context,
+    reference: Annotated[str, typer.Argument(help="'id words...' lines, text, trn, CTM, SRT or JSON.", metavar="REF")],
     hypothesis: Annotated[str, typer.Argument(help="The same; with --oracle, n-best lists.", metavar="HYP")],
     unit: Unit = None,
     normalize: Annotated[
@@ -44,6 +47,14 @@ def wer(
     ] = None,
     language: Annotated[
         str | None, typer.Option(help="en or zh: normalise, with that language's numerals.", metavar="L")
+    ] = None,
+    ids: Annotated[
+        bool | None,
+        typer.Option(help="Whether plain lines start with an id. Default: as the files show.", show_default=False),
+    ] = None,
+    sclite: Annotated[
+        bool | None,
+        typer.Option(help="Follow sclite's marks and costs. Default: for trn references.", show_default=False),
     ] = None,
     oracle: Annotated[bool, typer.Option("--oracle", help="Add the rate of each list's closest hypothesis.")] = False,
     other: Annotated[
@@ -57,13 +68,28 @@ def wer(
     as_json: Json = False,
 ) -> None:
     """Count word or character errors."""
-    from manystream.rescoring.error_rates import Units, aligned, draw_alignment
+    from manystream.rescoring.error_rates import draw_alignment, with_ids_of
+    from manystream.rescoring.pairing import paired
+    from manystream.rescoring.transcripts import read_transcript
+    from manystream.rescoring.units import Units
 
-    wanted = rescoring.read_transcripts(reference, encoding=encoding)
-    lists = rescoring.read_nbest(hypothesis, encoding=encoding) if oracle else None
-    found = rescoring.read_transcripts(hypothesis, encoding=encoding) if lists is None else lists.best()
-    second = rescoring.read_transcripts(other, encoding=encoding) if other else {}
-    units = Units.choose(wanted, found.values(), second.values(), unit=unit, normalize=normalize, language=language)
+    # One long alignment is a single call into compiled code, which Python would not interrupt. Nothing is written.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    context.call_on_close(lambda: signal.signal(signal.SIGINT, handler))
+    references = read_transcript(reference, encoding, "reference")
+    lists = rescoring.read_nbest(hypothesis, manifest=reference, encoding=encoding) if oracle else None
+    if lists is None:
+        wanted, found = paired(references, read_transcript(hypothesis, encoding, "hypothesis"), ids)
+    else:
+        wanted, found = references.keyed(), lists.best()
+    second: dict[str, str] = {}
+    if other:
+        also_wanted, second = paired(references, read_transcript(other, encoding, "hypothesis"), ids)
+        if list(also_wanted.values()) != list(wanted.values()):
+            raise InputError(f"{other}: is not cut into utterances as {hypothesis} is; give both in one form")
+        second = second if also_wanted.keys() == wanted.keys() else dict(zip(wanted, second.values(), strict=False))
+    counting: Any = {"unit": unit, "normalize": normalize, "language": language, "sclite": sclite}
+    units = Units.choose(wanted, found.values(), second.values(), **counting)
     how = units.counting
     rate = rescoring.error_rate(wanted, found, **how)
     warn_of_unpaired(rate, hypothesis)
@@ -77,7 +103,8 @@ def wer(
         results["second_error_rate"] = second_rate.error_rate
         results["comparison"] = asdict(rescoring.compare(wanted, found, second, seed=seed, **how))
     if align:
-        pairs = {key: aligned(units, text, found.get(key, "")) for key, text in wanted.items()}
+        found = dict(with_ids_of(wanted, found))
+        pairs = {key: units.aligned(text, found.get(key, "")) for key, text in wanted.items()}
         results["alignments"] = {key: own for key, own in pairs.items() if any(a != b for a, b in own)}
     if not as_json:
         for key, own in results.pop("alignments", {}).items():

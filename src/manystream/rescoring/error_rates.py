@@ -1,25 +1,19 @@
 """Word and character error rates, and whether two systems really differ."""
 
-import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
-from typing import NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, TypeVar, Unpack
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
-from manystream.lm.text import chinese
-from manystream.lm.text.normalizer import Normalizer
-from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED, looks_unsegmented
-from manystream.lm.text.styles import differ_in_style, language_of, only_one_has
-from manystream.runtime.errors import InputError, OptionError, require_choice, require_range
+from manystream.rescoring.sclite import Pair
+from manystream.rescoring.units import Counting, Units
+from manystream.runtime.errors import InputError, require_range
 
 Transcripts = Mapping[str, str] | Sequence[str]  # by id, or in the same order as the other side
-
-_SAMPLE_TEXTS = 1000
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -46,73 +40,46 @@ class Comparison:
     probability_of_improvement: float  # the share of resamples in which the second makes fewer errors
 
 
-class Counting(TypedDict, total=False):
-    """How errors are counted. Whatever is left out, or None, is told from the texts."""
-
-    unit: str | None  # "word", "char" or "mixed"
-    normalize: bool | None  # ignore case and punctuation; by default, if only one side has them
-    language: str | None  # "en" or "zh", whose numerals are spelt out when normalising
-
-
-def _sample(texts: Iterable[str]) -> str:
-    return "\n".join(islice(texts, _SAMPLE_TEXTS))
+class _Counts(NamedTuple):
+    length: int  # with alternatives in a reference, it depends on the hypothesis
+    substitutions: int
+    deletions: int
+    insertions: int
 
 
-def _written_differently(references: str, hypotheses: str) -> bool:
-    """Chinese has no case, so there a second script on one side counts too."""
-    if differ_in_style(references, hypotheses):
-        return True
-    if language_of(references) != "zh":
-        return False
-    traditional = (sum(chinese.fold_letter(letter) != letter for letter in side) for side in (references, hypotheses))
-    return only_one_has(*traditional)
+def _counts(units: Units, references: Mapping[str, str], hypotheses: Mapping[str, str]) -> np.ndarray:
+    """Return a row of `_Counts` for each reference."""
+    rows = []
+    for key, text in references.items():
+        pairs = units.aligned(text, hypotheses.get(key, ""))
+        errors = [pair for pair in pairs if pair[0] != pair[1]]
+        insertions = sum(wanted is None for wanted, _ in errors)
+        deletions = sum(found is None for _, found in errors)
+        rows.append(_Counts(len(pairs) - insertions, len(errors) - insertions - deletions, deletions, insertions))
+    if not any(row.length for row in rows):
+        raise InputError("the references hold no words; give lines of 'id words...'")
+    return np.array(rows)
 
 
-class Units(NamedTuple):
-    name: str
-    split: Callable[[str], list[str]]
-    normalizer: Normalizer | None
-
-    @classmethod
-    def choose(cls, references: Mapping[str, str], *others: Iterable[str], **how: Unpack[Counting]) -> "Units":
-        """Words, unless some side is unsegmented. Among Chinese characters, an English word is one unit."""
-        if unknown := how.keys() - Counting.__annotations__.keys():
-            raise OptionError(f"there is no option {unknown.pop()!r}; choose from unit, normalize and language")
-        unit, normalize, language = how.get("unit"), how.get("normalize"), how.get("language")
-        wanted, *found = sides = list(map(_sample, (references.values(), *others)))
-        if unit is None:
-            unit = "char" if any(map(looks_unsegmented, sides)) else "word"
-        require_choice("--unit", unit, ("word", "char", "mixed"))
-        cut: Callable[[str], list[str]] = str.split
-        if unit == "mixed" or (unit == "char" and any(map(UNSPACED.search, references.values()))):
-            cut = MIXED_UNIT.findall
-        elif unit == "char":
-            cut = re.compile(r"\S").findall
-        if normalize is None:
-            normalize = language is not None or any(_written_differently(wanted, side) for side in found)
-        if not normalize:
-            return cls(unit, cut, None)
-        normalizer = Normalizer(language or language_of(wanted))
-        return cls(unit, lambda text: cut(normalizer.normalize(text)), normalizer)
-
-    @property
-    def counting(self) -> Counting:
-        """The options that give these same units for any texts."""
-        language = self.normalizer.language if self.normalizer else None
-        return {"unit": self.name, "normalize": self.normalizer is not None, "language": language}
-
-    def errors(self, reference: str, hypotheses: Iterable[str]) -> list[int]:
-        wanted = self.split(reference)
-        return [Levenshtein.distance(wanted, self.split(text)) for text in hypotheses]
+def with_ids_of(references: Mapping[str, str], hypotheses: Mapping[str, Value]) -> Mapping[str, Value]:
+    """Return the hypotheses with each id in its reference's letter case, where that leaves no doubt."""
+    if hypotheses.keys() <= references.keys():
+        return hypotheses
+    unpaired = [references.keys() - hypotheses.keys(), hypotheses.keys() - references.keys()]
+    uses = Counter(key.casefold() for keys in unpaired for key in keys)
+    spellings = {key.casefold(): key for key in unpaired[0] if uses[key.casefold()] == 2}
+    renamed = {key: spellings.get(key.casefold(), key) for key in unpaired[1]}
+    return {renamed.get(key, key): text for key, text in hypotheses.items()}
 
 
 def _paired(references: Transcripts, *systems: Transcripts) -> list[Mapping[str, str]]:
-    sides = []
+    sides: list[Mapping[str, str]] = []
     for side in (references, *systems):
         side = [side] if isinstance(side, str) else side
         sides.append(side if isinstance(side, Mapping) else {str(index): text for index, text in enumerate(side)})
         if not isinstance(side, Mapping) and len(side) != len(sides[0]):
             raise InputError(f"{len(side)} hypotheses were given for {len(sides[0])} references; give one for each")
+    sides[1:] = [with_ids_of(sides[0], side) for side in sides[1:]]
     for side in sides[1:]:
         require_overlap(sides[0], side)
     return sides
@@ -127,24 +94,14 @@ def require_overlap(references: Mapping[str, str], ids: Iterable[str]) -> None:
         )
 
 
-def _length(units: Units, references: Mapping[str, str]) -> np.ndarray:
-    lengths = np.array([len(units.split(text)) for text in references.values()])
-    if not lengths.any():
-        raise InputError("the references hold no words; give lines of 'id words...'")
-    return lengths
-
-
 def error_rate(references: Transcripts, hypotheses: Transcripts, **how: Unpack[Counting]) -> ErrorRate:
     wanted, found = _paired(references, hypotheses)
     units = Units.choose(wanted, found.values(), **how)
-    length, counts, wrong = int(_length(units, wanted).sum()), Counter[str](), 0
-    for key, text in wanted.items():
-        edits = Levenshtein.editops(units.split(text), units.split(found.get(key, "")))
-        counts.update(edit.tag for edit in edits)
-        wrong += len(edits) > 0
+    counts = _counts(units, wanted, found)
+    length, *errors = counts.sum(axis=0).tolist()
     return ErrorRate(
-        counts.total() / length, counts["replace"], counts["delete"], counts["insert"], length, units.name,
-        units.normalizer is not None, len(wanted), wrong / len(wanted),
+        sum(errors) / length, errors[0], errors[1], errors[2], length, units.name, units.normalizer is not None,
+        len(wanted), float(counts[:, 1:].any(axis=1).mean()),
         tuple(key for key in wanted if key not in found), tuple(key for key in found if key not in wanted),
     )  # fmt: skip
 
@@ -154,7 +111,7 @@ def oracle_rate(
 ) -> ErrorRate:
     """The error rate of always choosing the hypothesis that is closest to the reference."""
     units, best = Units.choose(references, (texts[0] for texts in lists.values() if texts), **how), {}
-    for key, texts in lists.items():
+    for key, texts in with_ids_of(references, lists).items():
         best[key] = texts[int(np.argmin(units.errors(references.get(key, ""), texts)))] if texts else ""
     return error_rate(references, best, **units.counting)
 
@@ -172,43 +129,41 @@ def compare(
     require_range("resamples", resamples, 1, 10**7)
     wanted, *systems = _paired(references, first, second)
     units = Units.choose(wanted, *(system.values() for system in systems), **how)
-    errors = [units.errors(text, (system.get(key, "") for system in systems)) for key, text in wanted.items()]
+    counts = [_counts(units, wanted, system) for system in systems]
+    columns = [column for own in counts for column in (own[:, 0], own[:, 1:].sum(axis=1))]
     # Utterances with equal counts are interchangeable, so a resample is one multinomial draw over the kinds.
-    kinds, counts = np.unique(np.column_stack([_length(units, wanted), errors]), axis=0, return_counts=True)
-    random, (length, before, after) = np.random.default_rng(seed), counts @ kinds
-    lengths, befores, afters = np.transpose(
-        [random.multinomial(len(wanted), counts / len(wanted)) @ kinds for _ in range(resamples)]
-    )
+    kinds, sizes = np.unique(np.column_stack(columns), axis=0, return_counts=True)
+    random = np.random.default_rng(seed)
+    draws = [sizes @ kinds, *(random.multinomial(len(wanted), sizes / len(wanted)) @ kinds for _ in range(resamples))]
+    first_length, first_errors, second_length, second_errors = np.transpose(draws)  # the set itself comes first
+    before, after = first_errors / np.maximum(first_length, 1), second_errors / np.maximum(second_length, 1)
+    change = after - before
+    relative = change / np.maximum(before, 1 / np.maximum(first_length, 1))
 
-    def interval(divisors: np.ndarray) -> tuple[float, float]:
-        low, high = np.percentile((afters - befores) / np.maximum(divisors, 1), [2.5, 97.5])
+    def interval(values: np.ndarray) -> tuple[float, float]:
+        low, high = np.percentile(values[1:], [2.5, 97.5])
         return float(low), float(high)
 
     return Comparison(
-        difference=float((after - before) / length),
-        interval=interval(lengths),
-        relative=float((after - before) / before) if before else None,
-        relative_interval=interval(befores) if before else None,
-        probability_of_improvement=float((afters < befores).mean()),
+        difference=float(change[0]),
+        interval=interval(change),
+        relative=float(relative[0]) if before[0] else None,
+        relative_interval=interval(relative) if before[0] else None,
+        probability_of_improvement=float((change[1:] < 0).mean()),
     )
 
 
-def align(reference: str, hypothesis: str, **how: Unpack[Counting]) -> list[tuple[str | None, str | None]]:
+def align(reference: str, hypothesis: str, **how: Unpack[Counting]) -> list[Pair]:
     """Pairs of units from the two texts, with None opposite a deletion or an insertion."""
-    return aligned(Units.choose({"": reference}, [hypothesis], **how), reference, hypothesis)
-
-
-def aligned(units: Units, reference: str, hypothesis: str) -> list[tuple[str | None, str | None]]:
-    wanted, found = units.split(reference), units.split(hypothesis)
-    blocks = Levenshtein.opcodes(wanted, found).as_list()
-    return [pair for _, a, b, c, d in blocks for pair in zip_longest(wanted[a:b], found[c:d])]
+    return Units.choose({"": reference}, [hypothesis], **how).aligned(reference, hypothesis)
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+    letters = (letter for letter in text if unicodedata.category(letter) != "Mn")
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in letters)
 
 
-def draw_alignment(pairs: Sequence[tuple[str | None, str | None]]) -> str:
+def draw_alignment(pairs: Sequence[Pair]) -> str:
     """Three lines in columns: reference, hypothesis, and S, D or I under each error."""
     rows: list[list[str]] = [["REF:"], ["HYP:"], ["    "]]
     for wanted, found in pairs:

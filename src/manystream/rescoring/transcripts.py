@@ -1,64 +1,176 @@
-"""Files of `id words...` lines."""
+"""Files that hold one text for each utterance: `id words...` lines, trn, CTM, subtitles and recognisers' own."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from manystream.rescoring.fields import id_of_file
+from manystream.rescoring.kaldi_tables import Keyed, archive_path, by_key, keyed
+from manystream.rescoring.recognised import (
+    Side,
+    files_ending,
+    held_text,
+    recognised_folder,
+    recognised_texts,
+)
+from manystream.rescoring.sclite import TrnTranscripts, check_marks
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, display_name, filled_lines, write_lines
+from manystream.runtime.files import FilePath, display_name, write_lines
+from manystream.runtime.subtitles import cues, is_subtitles
 
-_ID_LAST = re.compile(r"(.*?)\s*\(([^()\s]+)\)")
+FORMATS = "lines of 'id words...' or of words alone, trn, CTM, SRT, VTT, or a recogniser's JSON"
+Line = tuple[int, str]
 
-
-class Keyed(NamedTuple):
-    line: int
-    key: str
-    text: str
-
-
-def keyed_lines(path: FilePath, encoding: str) -> Iterator[Keyed]:
-    for number, line in filled_lines(path, encoding):
-        key, *text = line.split(None, 1)
-        yield Keyed(number, key, "".join(text))
-
-
-def by_key(lines: list[Keyed], path: FilePath) -> dict[str, Keyed]:
-    found: dict[str, Keyed] = {}
-    for entry in lines:
-        if (first := found.setdefault(entry.key, entry)) is not entry:
-            raise InputError(
-                f"{display_name(path)}, line {entry.line}: the id {entry.key:.60} is also on line {first.line}; "
-                "start each line with an id of its own"
-            )
-    return found
+_NUMBER = r"\d+(?:\.\d+)?"
+_ID_MARK = re.compile(r"[\d_/]|\.[a-zA-Z]{3,4}$")
+_TRN_ID = re.compile(r"\(([^()\s]+)(?: +-?\d+)?\)$")  # pocketsphinx puts the score after the id
+_CTM_LINE = re.compile(
+    rf"(\S+)\s+(\S+)\s+({_NUMBER}|\*)\s+(?:-?{_NUMBER}|\*)\s+(\S+)"  # recording, channel, start, duration and word
+    r"(?:\s+(?:[-+.\de]+|NA)(?:\s+\S+){0,2})?"  # perhaps a confidence, and then a type and a speaker
+)
+_CTM_MARKS = {"<ALT_BEGIN>": "{", "<ALT>": "/", "<ALT_END>": "}", "<eps>": ""}
+_HEADER = re.compile(r"(?i)(id|key|utt(erance)?([_-]?id)?)\s+(text|words|sentence|transcript(ion)?)")
+_OTHER_FORMATS = {
+    "STM": r"\S+\s+\S+\s+\S+\s+\d+\.\d+\s+\d+\.\d+(?:\s|$)",
+    "RTTM": rf"(?:SPEAKER|LEXEME|SPKR-INFO)\s+\S+\s+\d+\s+(?:{_NUMBER}|<NA>)",
+    "a TextGrid": r"File type = ",
+    "XML": r"<\?xml|<!DOCTYPE",
+    "a log with times": r"\[[\d:.]+ --> ",
+    "a table with times": r"start\tend\ttext|(?:\S+\s+){0,2}\d+\.\d+\s+\d+\.\d+\s",
+    "a table": r'(?a)"?(?=[\w./-]*[\d_])[\w./-]+"?[,;|][^\s\d]|(?=.* )[^\t]*\t[^\t]+\t',
+}
 
 
-def read_transcripts(path: FilePath, *, encoding: str = "utf-8") -> dict[str, str]:
-    """Lines of `id words...`, or of `words... (id)` as in sclite's trn files."""
-    lines = list(keyed_lines(path, encoding))
-    matches = [_ID_LAST.fullmatch(f"{entry.key} {entry.text}".strip()) for entry in lines]
-    if all(matches) and len({match[2] for match in matches if match}) == len(lines):
-        lines = [Keyed(entry.line, match[2], match[1]) for entry, match in zip(lines, matches, strict=True) if match]
-    return {key: entry.text for key, entry in by_key(lines, path).items()}
+class Transcript(NamedTuple):
+    """A file's texts by id, or if it shows no format its `lines`, which may or may not start with ids."""
+
+    name: str
+    texts: dict[str, str] | None
+    lines: Sequence[str] = ()
+    is_one_recording: bool = False  # then its id is only the file's name
+
+    def keyed(self) -> dict[str, str]:
+        if self.texts is not None:
+            return self.texts
+        filled = _filled(self.lines)
+        if filled and _HEADER.fullmatch(filled[0][1]):
+            del filled[0]
+        return _texts([keyed(number, line) for number, line in filled], self.name)
+
+
+def looks_like_id(word: str) -> bool:
+    return _ID_MARK.search(word) is not None
+
+
+def _filled(lines: Sequence[str]) -> list[Line]:
+    """Lines that start with ;; are comments in sclite's formats."""
+    stripped = enumerate(map(str.strip, lines), 1)
+    return [(number, line) for number, line in stripped if line and not line.startswith(";;")]
+
+
+def _texts(entries: list[Keyed], name: str) -> dict[str, str]:
+    return {key: entry.text for key, entry in by_key(entries, name).items()}
+
+
+def _is_most(count: int, lines: list[Line]) -> bool:
+    return 2 * count > len(lines)
+
+
+def _trn_texts(lines: list[Line], name: str) -> TrnTranscripts | None:
+    """Return None if the words in brackets are more likely remarks, as in `talk1 thank you (applause)`."""
+    matches = [_TRN_ID.search(line) for _, line in lines]
+    ids = [match[1] for match in matches if match]
+    starts_with_ids = _is_most(sum(looks_like_id(line.split(None, 1)[0]) for _, line in lines), lines)
+    ends_with_ids = _is_most(sum(map(looks_like_id, ids)), lines)
+    is_certain = ".trn" in Path(name.lower()).suffixes or (ends_with_ids and not starts_with_ids)
+    is_likely = len(set(ids)) == len(lines) and (any(map(looks_like_id, ids)) or not starts_with_ids)
+    if not (ids and (is_certain or is_likely)):
+        return None
+    entries = []
+    for (number, line), match in zip(lines, matches, strict=True):
+        if match is None:
+            raise InputError(f"{name}, line {number}: lacks the id that ends the other lines; add it in brackets")
+        entries.append(Keyed(number, match[1], line[: match.start()].rstrip()))
+        check_marks(entries[-1].text, f"{name}, line {number}")
+    return TrnTranscripts(_texts(entries, name))
+
+
+def _ctm_texts(lines: list[Line], name: str) -> dict[str, str] | None:
+    """A recording's words go in order of time. With several channels, each is an utterance, named as in `7654-A`."""
+    matches = [_CTM_LINE.fullmatch(line) for _, line in lines]
+    if not _is_most(sum(match is not None and "." in match[0][match.start(3) :] for match in matches), lines):
+        return None
+    recordings: dict[str, dict[str, list[tuple[float | None, str]]]] = {}
+    for (number, _), match in zip(lines, matches, strict=True):
+        if match is None:
+            raise InputError(f"{name}, line {number}: expected 'recording channel start duration word'; correct it")
+        recording, channel, start, word = match.groups()
+        words = recordings.setdefault(recording, {}).setdefault(channel, [])
+        words.append((None if start == "*" else float(start), _CTM_MARKS.get(word, word)))
+    texts = {}
+    for recording, channels in recordings.items():
+        for channel, words in channels.items():
+            if all(start is not None for start, _ in words):  # the order of alternatives is not that of time
+                words.sort(key=lambda timed: timed[0] or 0)
+            key = recording if len(channels) == 1 else f"{recording}-{channel}"
+            texts[key] = " ".join(word for _, word in words if word)
+    return texts
+
+
+def _refuse_other_formats(lines: list[Line], name: str) -> None:
+    first = lines[:20]
+    for kind, pattern in _OTHER_FORMATS.items():
+        matches = [re.match(pattern, line[:500]) is not None for _, line in first]
+        if _is_most(sum(matches), first) or (kind in ("a TextGrid", "XML") and any(matches[:1])):
+            raise InputError(f"{name}: looks like {kind}, which is not read; give {FORMATS}")
+
+
+def _folder_texts(folder: FilePath, encoding: str, side: Side) -> dict[str, str]:
+    """Each file is one recording, with its name for an id."""
+    if (texts := recognised_folder(folder, encoding, side)) is not None:
+        return texts
+    for ending in (".txt", ".srt", ".vtt"):
+        if files := files_ending(folder, ending):
+            entries = [
+                Keyed(0, id_of_file(str(path)), whole_text(read_transcript(path, encoding, side))) for path in files
+            ]
+            return _texts(entries, display_name(folder))
+    raise InputError(f"{display_name(folder)}: has no .json, .txt, .srt or .vtt files; give a file of {FORMATS}")
+
+
+def whole_text(transcript: Transcript) -> str:
+    parts = transcript.lines if transcript.texts is None else transcript.texts.values()
+    return " ".join(" ".join(parts).split())
+
+
+def read_transcript(path: FilePath, encoding: str, side: Side) -> Transcript:
+    path = archive_path(path)
+    name = display_name(path)
+    if os.path.isdir(path):
+        return Transcript(name, _folder_texts(path, encoding, side))
+    content = held_text(path, encoding)
+    lines = content.removesuffix("\n").split("\n") if content else []
+    if (texts := recognised_texts(lines, name, side)) is not None:
+        return Transcript(name, texts, is_one_recording=list(texts) == [id_of_file(name)])
+    filled = _filled(lines)
+    if is_subtitles([line for _, line in filled[:2]]):
+        text = " ".join(cue.text for cue in cues(enumerate(lines, 1), name))
+        return Transcript(name, {id_of_file(name): text}, is_one_recording=True)
+    texts = _ctm_texts(filled, name) or _trn_texts(filled, name)
+    if texts is None:
+        _refuse_other_formats(filled, name)
+    return Transcript(name, texts, lines)
+
+
+def read_transcripts(path: FilePath, *, encoding: str = "utf-8", side: Side = "reference") -> dict[str, str]:
+    """Return each utterance's text by its id. Plain lines must start with their ids.
+
+    From a file that holds both references and hypotheses, it takes those of the given `side`.
+    """
+    return read_transcript(path, encoding, side).keyed()
 
 
 def write_transcripts(path: FilePath, transcripts: Mapping[str, str]) -> None:
     write_lines(path, (" ".join([key, *text.split()]) for key, text in transcripts.items()))
-
-
-class WordTable:
-    """Kaldi's words.txt: a word and its number on each line."""
-
-    def __init__(self, path: FilePath, encoding: str) -> None:
-        self.name, self.words = display_name(path), dict[str, str]()
-        for entry in keyed_lines(path, encoding):
-            if not entry.text.isdecimal() or entry.text in self.words:
-                raise InputError(
-                    f"{self.name}, line {entry.line}: expected a word and a number of its own; check --words"
-                )
-            self.words[entry.text] = entry.key
-
-    def spell(self, number: str, place: str) -> str:
-        if number not in self.words:
-            raise InputError(f"{place}: word {number:.60} is not in {self.name}; give the decoder's own words.txt")
-        return self.words[number]

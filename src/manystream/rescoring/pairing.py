@@ -1,0 +1,118 @@
+"""Match the utterances of a file of references with those of a file of hypotheses."""
+
+import re
+
+from manystream.lm.text.scripts import UNSPACED
+from manystream.rescoring.transcripts import Transcript, looks_like_id, whole_text
+from manystream.runtime.errors import InputError
+
+Texts = dict[str, str]
+
+_SENTENCE_ENDS = (".", "?", "!")
+_TOO_MANY_FOR_CHANCE = 20  # lines that all start with different words
+
+
+def _rows(transcript: Transcript) -> list[list[str]]:
+    return [line.split(None, 1) for line in transcript.lines if line.strip()]
+
+
+def _is_label(row: list[str]) -> bool:
+    """Whether a line's first field is plainly not the first word of its sentence."""
+    first, rest = row[0], "".join(row[1:])
+    if not rest:
+        return looks_like_id(first) and first.isascii()
+    is_other_script = first.isascii() and not rest.isascii() and not re.search("[A-Za-z]", rest)
+    is_other_case = first.islower() and rest[0].isupper() and (rest.isupper() or rest.endswith(_SENTENCE_ENDS))
+    is_sentence = len(UNSPACED.findall(first)) > 4
+    return (looks_like_id(first) and not is_sentence) or (is_other_script and first.isalnum()) or is_other_case
+
+
+def _is_prose(row: list[str]) -> bool:
+    """Whether it plainly is that word."""
+    first, rest = row[0], "".join(row[1:])
+    opens_sentence = first.istitle() and rest[:1].islower() and (rest.endswith(_SENTENCE_ENDS) or not rest.islower())
+    return opens_sentence or first.endswith((",", *_SENTENCE_ENDS))
+
+
+def _starts_with_ids(transcript: Transcript) -> bool | None:
+    """Return None if the file does not show it."""
+    if transcript.texts is not None:
+        return True
+    rows = _rows(transcript)
+    firsts = {row[0] for row in rows}
+    has_tabs = all("\t" in line.strip() for line in transcript.lines if len(line.split(None, 1)) > 1)
+    if not rows:
+        return None
+    if 2 * sum(map(_is_label, rows)) > len(rows):
+        return True
+    if len(firsts) < len(rows) or all(len(row) == 1 for row in rows) or any(map(_is_prose, rows)):
+        return False
+    are_letters = all(len(first) == 1 and first.isascii() and first.islower() for first in firsts)
+    return True if has_tabs or are_letters else None
+
+
+def _share_ids(first: Transcript, second: Transcript) -> bool:
+    """Whether most ids or first words of the shorter file are also those of the other."""
+    one, other = ({key.casefold() for key in side.texts or (row[0] for row in _rows(side))} for side in (first, second))
+    return 2 * len(one & other) > min(len(one), len(other)) or not (one and other)
+
+
+def _by_line(references: Transcript, hypotheses: Transcript) -> tuple[Texts, Texts]:
+    """A blank line is an utterance with no words, unless only leaving such lines out makes the files agree."""
+    sides = [[line.strip() for line in side.lines] for side in (references, hypotheses)]
+    length = max((number for side in sides for number, line in enumerate(side, 1) if line), default=0)
+    if min(map(len, sides)) >= length:
+        sides = [side[:length] for side in sides]
+    else:
+        sides = [list(filter(None, side)) for side in sides]
+    if min(map(len, sides)) <= 1:  # one text, wrapped in another way
+        sides = [[" ".join(side)] for side in sides]
+    if len(sides[0]) != len(sides[1]):
+        raise InputError(
+            f"{references.name} has {len(sides[0]):,} lines and {hypotheses.name} has {len(sides[1]):,}; "
+            "give each utterance one line in both, or start the lines with ids"
+        )
+    wanted, found = ({str(number): text for number, text in enumerate(side, 1)} for side in sides)
+    return wanted, found
+
+
+def _have_ids(references: Transcript, hypotheses: Transcript) -> bool:
+    verdicts = {_starts_with_ids(references), _starts_with_ids(hypotheses)}
+    if verdicts == {True}:
+        return True
+    if not _share_ids(references, hypotheses):
+        return False
+    if verdicts != {None}:
+        return False not in verdicts or references.texts is not None or hypotheses.texts is not None
+    wanted, found = ([row[0] for row in _rows(side)] for side in (references, hypotheses))
+    if len(wanted) == len(found) and set(wanted) != set(found):  # a first word was misheard
+        return False
+    if wanted != found or len(wanted) >= _TOO_MANY_FOR_CHANCE:
+        return True
+    raise InputError(
+        f"{references.name}: cannot tell whether {''.join(wanted[:1])!r:.40} is an id or the first word; "
+        "add --ids or --no-ids"
+    )
+
+
+def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = None) -> tuple[Texts, Texts]:
+    """Return both sides by id. `ids` says whether plain lines start with one, and by default the files show it.
+
+    Lines without ids are matched in order. Opposite a whole recording, they are joined.
+    """
+    sides = references, hypotheses
+    has_ids = _have_ids(references, hypotheses) if ids is None else ids
+    counts = [len(side.keyed()) if has_ids or side.texts is not None else None for side in sides]
+    if any(side.is_one_recording for side in sides) and set(counts) <= {1, None}:
+        if has_ids:
+            references, hypotheses = (side._replace(texts=side.keyed()) for side in sides)
+    elif has_ids or None not in counts:
+        return references.keyed(), hypotheses.keyed()
+    elif counts == [None, None]:
+        return _by_line(references, hypotheses)
+    elif 1 not in counts:
+        plain, other = sides if counts[0] is None else sides[::-1]
+        raise InputError(f"{plain.name}: its lines do not start with the ids of {other.name}; add those ids")
+    key = next(iter(references.texts or hypotheses.texts or ()))
+    wanted = {key: whole_text(references)} if references.texts is None else references.texts
+    return wanted, {key: whole_text(hypotheses)}
