@@ -40,13 +40,14 @@ def decode(recordings: Iterable[Path], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for audio in recordings:
         samples, rate = soundfile.read(audio, dtype="int16", always_2d=True)
+        mono = samples.mean(axis=1).astype("int16")
         decoder.start_utt()
-        decoder.process_raw(soxr.resample(samples[:, 0], rate, RATE).tobytes(), full_utt=True)
+        decoder.process_raw(soxr.resample(mono, rate, RATE).tobytes(), full_utt=True)
         decoder.end_utt()
         first[audio.stem] = decoder.hyp().hypstr if decoder.hyp() else ""
         if lattice := decoder.get_lattice():
             lattice.write_htk(str(folder / f"{audio.stem}.slf"))
-            lists[audio.stem] = _distinct_hypotheses(decoder)
+        lists[audio.stem] = _distinct_hypotheses(decoder) if lattice else []
     rescoring.NBest.from_data(lists).save(folder / "lists.jsonl")
     rescoring.write_transcripts(folder / "first.txt", first)
 
@@ -57,10 +58,13 @@ def main() -> None:
     parser.add_argument("audio", nargs="+", type=Path, help="recordings of a sentence each")
     parser.add_argument("--folder", type=Path, default=Path("decoded"), help="where to keep lattices and lists")
     options = parser.parse_args()
+    if len({audio.stem for audio in options.audio if " " not in audio.stem}) < len(options.audio):
+        parser.error("a file's name is its id, so the names must differ and hold no spaces")
     rescorer = rescoring.Rescorer(lm.load(options.model))
     decode(options.audio, options.folder)
-    from_lists = rescorer.rescore(rescoring.read_nbest(options.folder / "lists.jsonl")).best()
-    lattices = rescoring.read_lattices([options.folder / f"{key}.slf" for key in from_lists])
+    lists = rescoring.read_nbest(options.folder / "lists.jsonl")
+    from_lists = rescorer.rescore(lists).best()
+    lattices = rescoring.read_lattices([options.folder / f"{key}.slf" for key in lists if lists[key]])
     from_lattices = {lattice.id: lattice.best() for lattice in rescorer.rescore_lattices(lattices)}
     for key, text in rescoring.read_transcripts(options.folder / "first.txt").items():
         print(f"{key}\n  pocketsphinx: {text}")

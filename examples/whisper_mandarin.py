@@ -9,6 +9,7 @@ docs/recognisers.md shows how to train the model and tune the weights.
 import argparse
 import json
 import re
+import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,7 +21,7 @@ import transformers
 
 from manystream import lm, rescoring
 
-RATE = 16_000
+RATE, _LONGEST_SECONDS = 16_000, 30
 _BEAMS, _FEWEST_HYPOTHESES = (32, 64, 128), 20
 HAN = re.compile("[\u4e00-\u9fff]+")
 _NORMALIZER = lm.Normalizer("zh")
@@ -45,8 +46,10 @@ class Whisper:
         ]
 
     def hypotheses(self, audio: Path) -> list[dict]:
-        """Distinct transcripts in Whisper's own order, each with its log probability. Up to 30 s of audio."""
+        """Distinct transcripts in Whisper's own order, each with its log probability."""
         samples, rate = soundfile.read(audio, dtype="float32", always_2d=True)
+        if len(samples) > _LONGEST_SECONDS * rate:  # Whisper would drop the rest
+            sys.exit(f"{audio}: longer than {_LONGEST_SECONDS} s; cut it into sentences")
         samples = soxr.resample(samples.mean(axis=1), rate, RATE)
         features = self._processor(samples, sampling_rate=RATE, return_tensors="np").input_features
         encoded = self._model.encode(ctranslate2.StorageView.from_array(features.copy()))
@@ -84,6 +87,10 @@ def main() -> None:
     parser.add_argument("--weights", help="a file from `rescore nbest --tune ... --save-weights`")
     parser.add_argument("--whisper", default="openai/whisper-base", help="a name on the model hub, or a folder")
     options = parser.parse_args()
+    if len({audio.stem for audio in options.audio if " " not in audio.stem}) < len(options.audio):
+        parser.error("a file's name is its id, so the names must differ and hold no spaces")
+    if options.lists.suffix != ".jsonl":
+        parser.error("the name of --lists must end in .jsonl, so that it cannot replace a recording")
     weights = rescoring.Weights.load(options.weights) if options.weights else None
     rescorer = rescoring.Rescorer(lm.load(options.model), weights=weights)
     write_lists(Whisper(options.whisper), options.audio, options.lists)

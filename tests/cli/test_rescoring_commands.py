@@ -4,6 +4,10 @@ import json
 
 import pytest
 from support import assert_one_error, results, run
+from typer.testing import CliRunner
+
+from manystream import ManystreamError
+from manystream.cli.main import app
 
 LISTS = {
     "u1": [("The cat near home run.", -1.0), ("The cat near home runs.", -1.5)],
@@ -82,3 +86,63 @@ def test_rescore_lattices(files, tmp_path):
     assert done.stdout == run("rescore", "lattice", "new", **files).stdout == "u1 the cat near home runs\n"
     assert len(json.loads((tmp_path / "lists").read_text())["hypotheses"]) == 2
     assert_one_error(run("rescore", "lattice", *flags, input=lattice, **files), "--words")
+
+
+@pytest.fixture
+def in_process(tmp_path, monkeypatch):
+    """Write files, and return what a command prints, or the error that it ends with."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, files=()):
+        for name, text in dict(files).items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text, encoding="utf-8")
+        done = CliRunner().invoke(app, line.split())
+        assert isinstance(done.exception, ManystreamError | None), done.output
+        return done
+
+    return command
+
+
+def test_espnet_is_not_scored_against_its_own_reference(in_process):
+    output = [{"text": "hot tea", "rec_text": "▁hat▁tee<eos>", "score": -1.0}]
+    files = {"data.json": json.dumps({"utts": {"u1": {"output": output}}}), "ref": "u1 hot tea\n"}
+    rates = json.loads(in_process("wer ref data.json --oracle --json", files).stdout)
+    assert rates["error_rate"] == rates["oracle_error_rate"] == 1
+    done = in_process("rescore nbest data.json")
+    assert (done.stdout, "nothing could change" in done.stderr) == ("u1 hat tee\n", True)
+
+
+def test_nemo_beams_take_their_ids_from_the_manifest(in_process):
+    files = {"beams": "a b c\t-1.5\na\t-2.5\n", "manifest": '{"audio_filepath": "wav/u1.wav", "text": "a"}\n'}
+    assert in_process("rescore nbest beams --manifest manifest --word-penalty 1", files).stdout == "u1 a\n"
+
+
+@pytest.mark.parametrize("command", ["nbest lists", "lattice lat.1", "lattice ark:lat.1 --tune lat.1 ref"])
+def test_word_numbers_are_refused_without_a_model_too(in_process, command):
+    files = {"lists": "u1-1 12 7\nu1-2 3\n", "lat.1": "u1\n0 1 2 1,1,\n1\n", "ref": "u1 a\n"}
+    assert "--words" in str(in_process(f"rescore {command}", files).exception)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "test --lattices-out test --lattice-format slf",
+        "test --tune dev ref --lattices-out dev --lattice-format slf",
+        "test --tune dev ref -o dev/u1.slf",
+        "ark:test/u1.slf --lattices-out ark,t:test/u1.slf",
+        "test --lattices-out new --lattice-format slf -o new/u1.slf",
+    ],
+)
+def test_no_lattice_is_replaced_by_an_output(in_process, tmp_path, flags):
+    lattice = "I=0\nI=1\nJ=0 S=0 E=1 W=a\n"
+    files = {"test/u1.slf": lattice, "dev/u1.slf": lattice, "new/other": "", "ref": "u1 a\n"}
+    assert in_process(f"rescore lattice {flags}", files).exception
+    assert {path.read_text() for path in tmp_path.rglob("*.slf")} == {lattice}
+
+
+def test_lattices_on_standard_output_stand_alone_and_empty_files_are_named(in_process):
+    files = {"decode/lat.1": "u1\n0 1 a 1,2,\n1\n", "decode/lat.2": ""}
+    done = in_process("rescore lattice decode -o out --lattices-out -", files)
+    assert done.stdout == "u1\n0\t1\ta\t1,2,\n1\t0,0,\n\n"
+    assert "warning: decode/lat.2 holds no lattice" in done.stderr

@@ -237,6 +237,12 @@ def test_mean_scores_choose_as_their_sums_do():
             assert Rescorer(GRAMMAR, scores=kind).rescore(lists).best() == {"u": wanted}
 
 
+def test_means_are_recognised_in_lists_of_two():
+    lists = {"u": [("the cat near home run", -0.1), ("the cat near home runs", -0.4)]}
+    auto, means = (Rescorer(GRAMMAR, scores=kind).rescore(lists).scores("u") for kind in ("auto", "mean"))
+    assert auto == means
+
+
 @pytest.mark.parametrize("unit", ["word", "char", "subword"])
 def test_a_model_of_another_language_is_refused(unit):
     with pytest.raises(InputError, match=r"knows only 0% of the words.*give a model of their language"):

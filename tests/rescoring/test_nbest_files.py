@@ -156,6 +156,8 @@ def test_ranks_alone_are_not_scores(read, separator):
         "u1\tann\tthe cat\nu1\tann\tthe hat\n",
         "u1,the cat\nu1,the hat\n",
         "| u1 | the cat |\n| u1 | the hat |\n",
+        "the cat sat\nthe cat sad\n",
+        "今天天气\n今天天器\n",
         "the cat -30103\nthe hat -30120\n",
         "u1 the cat 0.93\nu1 the hat 0.07\n",
         "-2150.3 -12.5 2 the cat\n-2160.1 -13.5 2 the hat\n",

@@ -221,6 +221,8 @@ def nbest(
         rescored.save(flags["nbest_out"])
     job.results["hypotheses"] = sum(map(len, given.values()))
     job.finish(rescored.best(), given)
+    if max(map(len, given.values())) < 2:
+        print(f"warning: no list in {lists} has a second hypothesis, so nothing could change", file=sys.stderr)
 
 
 def _check_lattice_folder(folder: str, inputs: Iterable[FilePath], outputs: Iterable[str | None]) -> None:

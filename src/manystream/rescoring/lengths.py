@@ -23,7 +23,8 @@ def are_means(lists: Flat) -> bool:
     if not len(lists.acoustic) or lists.acoustic.max() >= 0:  # scores from ranks start at 0
         return False
     totals = np.add.reduceat(np.exp(lists.acoustic), lists.bounds[:-1][sizes > 0])
-    judged = totals[sizes[sizes > 0] >= _FEWEST_HYPOTHESES]
+    # Two means often stay under the limit, so pairs are judged only where no list is longer.
+    judged = totals[sizes[sizes > 0] >= min(_FEWEST_HYPOTHESES, sizes.max())]
     return bool(2 * (judged > _MOST_PROBABILITY).sum() > len(judged))
 
 

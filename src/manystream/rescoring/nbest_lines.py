@@ -30,6 +30,7 @@ _SELDOM_WORDS = {
     "ends in a score": rf".*[\s,;|=:]{_SCORE}\)?$",
     "has scores or times among its words": rf"\(?{_SCORE}\)?\s|\S++\s++(\S++\s++)?(\(?[-−]\d|\d++\.\d++\s++\d++\.\d)",
     "ends in an id, as in a trn file": r".*\s\([^\s()]*\d[^\s()]*\)$",
+    "starts with a word, where an id should stand": r"[^\W\d_]{2,}+(\s|$)",
     "does not start with an id": r"""[^\s,;|"]*+[,;|"]|\S*:(\s|$)|[^\w\s]++(\s|$)|\S++\s++[|;,:=]\s""",
 }
 _LEADING_SCORE = re.compile(rf"\(?[-−]\d|{_NUMBER} *+([\t;|]|,\D)|\d++\.\d++[,\s]++[-−]\d")

@@ -103,6 +103,7 @@ def find_layout(lines: list[str], name: str) -> Layout | None:
     headers = (_from_header(lines[index], separator, index, name) for index in starts for separator in _SEPARATORS)
     forms = [(separator, columns) for columns in _LAYOUTS for separator in _SEPARATORS]
     forms += [("\t", columns) for columns in _SCORE_LAST]
+    forms = [form for form in forms if any(form[0] in lines[index] for index in starts)]
     plain = (Layout(separator, columns, index) for index in starts for separator, columns in forms)
     try:
         return next(filter(None, headers), None) or next((own for own in plain if _fits(own, lines)), None)

@@ -10,7 +10,7 @@ from manystream.kernels.graph.cpu import best_scores, levels
 from manystream.runtime.errors import InputError
 
 NO_WORD, SENTENCE_END = -1, -2
-MOST_ARCS = 10_000_000  # in a lattice that is read
+MOST_ARCS = 10_000_000  # in a lattice that is read; the node lines of SLF count too
 _LARGEST_SCORE = 1e30  # so that sums stay finite, also as 32-bit numbers
 # Labels that stand for no word at all. Fillers such as <sil> stay on their arcs, and models pass over them.
 _EMPTY = {"", "<eps>", "!null", "!sent_start", "!sent_end", "!enter", "!exit", "<s>", "</s>"}

@@ -14,6 +14,7 @@ from manystream.rescoring.weights import ACOUSTIC, GRAPH, WORDS, Weights
 from manystream.runtime.errors import InputError
 
 _FIELD = re.compile(r"""\b(\w++)=("(?:\\.|[^"\\])*"|\S*)""")
+_SHORT_FIELDS = re.compile(r"""(?:[A-Za-z]=[^\s"]*+\s*+)++""")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _SHORT = {"node": "I", "time": "t", "word": "W", "link": "J", "start": "S", "end": "E", "acoustic": "a"}
@@ -142,7 +143,7 @@ class _Parser:
         self.links.append((source, target, word, *self._scales.scores(fields)))
 
     def add(self, fields: dict[str, str]) -> None:
-        require_size(max(len(self.links), len(self.words), len(self.header)), self.place)
+        require_size(len(self.links) + len(self.words), self.place)
         if "J" in fields:
             self._add_link(fields)
         elif "sublat" in fields or ("I" in fields and "L" in fields):
@@ -205,11 +206,16 @@ class _Parser:
         return is_header and bool(self.words or self.links) and ("V" in fields or "U" in fields)
 
 
+def _short_name(name: str) -> str:
+    return name if len(name) == 1 else _SHORT.get(name.lower(), name.lower())
+
+
 def _fields(line: str) -> dict[str, str]:
-    pairs = _FIELD.findall(line)
-    if not pairs:
+    if _SHORT_FIELDS.fullmatch(line):  # as nearly all lines are
+        return {field[0]: field[2:] for field in line.split()}
+    if not (pairs := _FIELD.findall(line)):
         raise ValueError("expected fields such as J=0 S=0 E=1")
-    return {name if len(name) == 1 else _SHORT.get(name.lower(), name.lower()): value for name, value in pairs}
+    return {_short_name(name): value for name, value in pairs}
 
 
 def read(
