@@ -69,6 +69,7 @@ def test_files_as_users_have_them(text, tmp_path):
             "line 11",
         ),
         ("age,category,spend,churned\n31,a,1.5,0\n45,b,2,1\n27,a,3,1\n52,b,4,0\n", "such as category or churned"),
+        ("x,label\n1,0\n2,1\n3,#DIV/0!\n4,1\n", "line 4: has no label, but '#DIV/0!'"),
         ("1 1:1\nnan 1:2\n", "line 2: starts with 'nan'"),
         ("0,0.5,1\n1,0.7,0\n", "give --label-column"),
     ],

@@ -9,7 +9,7 @@ import numpy as np
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, decode, display_name, numbered_lines, reading
 from manystream.runtime.numpy_files import is_npy, is_npz, opening_npz, read_npy
-from manystream.runtime.tables import Table, place_of, plain_name
+from manystream.runtime.tables import Table, places_of, plain_name
 
 _SEQUENCE_NAMES = ("sequence", "seq", "sequenceid", "seqid")
 _NOT_FEATURES = ("step", "t", "time", "date", "datetime", "timestamp")
@@ -44,7 +44,7 @@ def _column_names(places: list[int], header: list[str] | None, width: int) -> li
 
 def _asked_places(options: Mapping[str, Any], header: list[str] | None, width: int, name: str) -> list[int]:
     """Return the columns that the user chose, or else those that the model learnt from, if the file tells them."""
-    chosen = [place_of(column, header, width, name) for column in _chosen(options)]
+    chosen = places_of(_chosen(options), header, width, name)
     known = options.get("known", [])
     by_name = {unnamed_column(place): place for place in range(width)}
     by_name |= {heading: place for place, heading in enumerate((header or [])[:width])}
@@ -54,7 +54,7 @@ def _asked_places(options: Mapping[str, Any], header: list[str] | None, width: i
         return learnt if learnt and (not chosen or set(learnt) < set(chosen)) else chosen
     if chosen or not header or any(column.startswith("column ") for column in known):
         return chosen
-    return [place_of(column, header, width, name) for column in known]
+    return places_of(known, header, width, name)
 
 
 def _default_places(table: Table, key: int | None, as_text: bool | None) -> list[int]:

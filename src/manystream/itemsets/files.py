@@ -63,9 +63,11 @@ def _cleaned(block: str) -> str:
 def _take_start(blocks: Iterator[str]) -> str:
     """Return enough of a file to show its layout, however long its lines are."""
     start, filled = [], 0
-    while filled < 2 * _FIRST_LINES and (block := next(blocks, None)) is not None:
+    for block in islice(blocks, _FIRST_LINES):
         start.append(block)
-        filled += sum(map(bool, block.split("\n")))
+        filled += sum(1 for _ in islice(re.finditer(r".\n", block), _FIRST_LINES))
+        if filled >= _FIRST_LINES:
+            break
     return "".join(start)
 
 

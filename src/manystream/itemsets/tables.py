@@ -4,7 +4,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
+from itertools import compress
+from operator import itemgetter
 from typing import Any
+
+import numpy as np
 
 from manystream.itemsets.baskets import Baskets, from_lists, from_pairs
 from manystream.runtime.errors import InputError
@@ -58,11 +62,13 @@ def _read_long(table: Table, baskets: list[int], item: int) -> Baskets:
     is_listed = bool(_ITEM_LIST.fullmatch(plain_name(table.heading(item)))) and len(set(keys)) == len(keys)
     has_open_end = is_listed and item == table.width - 1
 
+    key_of, last = itemgetter(*baskets), max(*baskets, item)
+
     def pairs() -> Iterator[tuple[Any, str | None]]:
         for number, cells in table.rows():
-            if len(cells) <= max(*baskets, item) or not all(key := tuple(cells[place] for place in baskets)):
+            if len(cells) <= last or not (key := key_of(cells)) or (len(baskets) > 1 and not all(key)):
                 raise InputError(f"{table.name}, line {number}: has no basket and item; complete or remove it")
-            if any(cells[table.width :]) and not has_open_end:
+            if len(cells) > table.width and any(cells[table.width :]) and not has_open_end:
                 raise InputError(f"{table.name}, line {number}: has {len(cells)} values, not {table.width}; correct it")
             if is_listed:
                 listed = re.split("[,;|]", ",".join(cells[item:]) if has_open_end else cells[item])
@@ -113,6 +119,7 @@ def _read_one_hot(table: Table) -> Baskets:
         raise InputError(f"{table.name}: has no header; name the item of each column above it")
     places = _one_hot_places(table)
     items = list(map(table.heading, places))
+    is_item = np.isin(np.arange(table.width), places).tolist()
     if left_out := sorted(set(table.places()) - {0, *places}):
         headings = ", ".join(map(table.heading, left_out[:20]))
         warnings.warn(f"{table.name}: left out as text, not 0 or 1: column {headings}", stacklevel=2)
@@ -120,9 +127,9 @@ def _read_one_hot(table: Table) -> Baskets:
     def baskets() -> Iterator[list[str]]:
         for number, cells in table.rows():
             is_fitting = len(cells) >= table.width and not any(cells[table.width :])
-            if not is_fitting or None in (marks := [_mark(cells[place]) for place in places]):
+            if not is_fitting or None in (marks := list(map(_mark, compress(cells, is_item)))):
                 raise InputError(f"{table.name}, line {number}: is not {len(places)} values of 0 or 1; correct it")
-            yield [item for item, mark in zip(items, marks, strict=True) if mark]
+            yield list(compress(items, marks))
 
     return from_lists(baskets(), "a one-hot table")
 

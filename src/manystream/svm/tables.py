@@ -2,20 +2,20 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import Line, Table, is_missing, is_number, plain_name
+from manystream.runtime.tables import Line, Table, first_bad_label, is_number, places_of, plain_name
 from manystream.svm.features import LARGEST
 
 _LABEL_NAMES = ("label", "labels", "target")
 # Features have these names too, so they mark the labels only at an end of the table.
 _FIRST_NAMES = ("class", "y", "species", "outcome")
 _LAST_NAMES = (*_FIRST_NAMES, "category")
-_NO_LABEL = ("", "nan", "n/a", "#n/a", "?")  # none, NA and - may be classes
 _WHOLE_NUMBER = re.compile(r"[-+−]?\d+([.,]0*([eE]\+\d+)?)?")
 
 
@@ -49,7 +49,7 @@ def _label_by_model(table: Table, places: list[int], known: Mapping[str, Any]) -
     numeric = list(filter(table.holds_numbers, places))
     if len(numeric) == known["features"] + 1 and "label_place" in known:
         return numeric[known["label_place"]]
-    words = [place for place in places if place not in numeric]
+    words = sorted(set(places) - set(numeric))
     if len(words) == 1 and not any(map(is_number, known["classes"])) and len(numeric) == known["features"]:
         return words[0] if places.index(words[0]) == known.get("label_place", places.index(words[0])) else None
     with_classes = (place for place in words for _, cells in table.sample if {*cells[place:][:1]} & known["classes"])
@@ -60,21 +60,17 @@ def _known_features(table: Table, columns: list[str]) -> list[int]:
     headings = {heading.lower() for heading in table.header or []}
     if missing := [column for column in columns if column.lower() not in headings]:
         raise InputError(f"{table.name}: has no column {missing[0]!r}; give the columns that the model learnt from")
-    return [table.place_of(column) for column in columns]
+    return places_of(columns, table.header, table.width, table.name)
 
 
 def _checked_labels(labels: list[str], lines: np.ndarray, name: str, is_needed: bool) -> list[str] | None:
-    distinct = set(labels)
-    missing = {label for label in distinct if label.lower() in _NO_LABEL}
-    if any(map(is_number, distinct)) and all(is_number(label) or is_missing(label) for label in distinct):
-        missing = set(filter(is_missing, distinct))
-    if not missing:
+    if (row := first_bad_label(labels)) is None:
         return labels
-    line = next(line for line, label in zip(lines, labels, strict=True) if label in missing)
+    cause = f"{name}, line {lines[row]}: has no label, but {labels[row][:40]!r}"
     if is_needed:
-        raise InputError(f"{name}, line {line}: has no label; add it, or remove the line")
-    if missing != distinct:
-        warnings.warn(f"{name}, line {line}: has no label, so the accuracy is not measured", stacklevel=2)
+        raise InputError(f"{cause}; add one, or remove the line")
+    if len(set(labels)) > 1:
+        warnings.warn(f"{cause}; the accuracy is not measured", stacklevel=2)
     return None
 
 
@@ -117,6 +113,7 @@ def read_table(
 
     source: dict[str, Any] = {"label_place": sum(place < label for place in features)}
     names = [table.heading(place) for place in [*features, label]]
-    if table.header and all(sum(name.lower() == own.lower() for own in table.header) == 1 for name in names):
+    headings = Counter(heading.lower() for heading in table.header or [])
+    if all(headings[name.lower()] == 1 for name in names):
         source |= {"columns": names[:-1], "label": names[-1]}
     return x, _checked_labels(cells[label], line_numbers, name, not known), source

@@ -28,6 +28,7 @@ from manystream.runtime.numpy_files import is_npy, is_npz, read_npy
 
 _AT_A_TIME = 256
 _FAINTEST = 16
+_DECIMAL = re.compile(r"-?\d+(\.\d+([eE][+-]\d+)?|[eE][+-]\d+)")
 _QMNIST_COLUMNS = 8  # the class, and then the writer and other facts
 _USUAL_NAMES = (  # of a file of images and of its labels
     (r"images([-.])idx3", r"labels\1idx1"),  # MNIST
@@ -137,7 +138,7 @@ def _texts(labels: Any, name: str) -> list[str]:
         array = np.char.decode(array, errors="backslashreplace")
     distinct, places = np.unique(array.ravel().astype(str), return_inverse=True)
     # 7, 7.0 and 7.000e+00 are one class.
-    texts = [f"{float(own):.15g}" if re.fullmatch(r"-?\d+\.\d+(e[+-]\d+)?", own) else own for own in distinct.tolist()]
+    texts = [f"{float(own):.15g}" if _DECIMAL.fullmatch(own) else own for own in distinct.tolist()]
     return [texts[place] for place in places.tolist()]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import Line, Table, find_separator, is_missing, is_number, plain_name
+from manystream.runtime.tables import Line, Table, find_separator, first_bad_label, plain_name
 
 _LABEL_NAMES = ("label", "labels", "class", "target", "y", "digit", "character")
 _NOT_PIXELS = ("imageid",)
@@ -20,13 +20,8 @@ def _is_label_heading(cell: str) -> bool:
 
 
 def _require_labels(labels: list[str], lines: np.ndarray, name: str) -> list[str]:
-    """Among classes that are numbers, n/a and the like are missing. Among characters, - and ? are classes."""
-    distinct = set(labels)
-    is_numbered = any(map(is_number, distinct))
-    missing = {label for label in distinct if not label or (is_numbered and len(label) > 2 and is_missing(label))}
-    if missing:
-        line = next(line for line, label in zip(lines, labels, strict=True) if label in missing)
-        raise InputError(f"{name}, line {line}: has no label; give it one, or remove the line")
+    if (row := first_bad_label(labels)) is not None:
+        raise InputError(f"{name}, line {lines[row]}: has no label, but {labels[row][:40]!r}; add one, or remove the line")
     return labels
 
 

@@ -1,9 +1,16 @@
 """The one reader of delimited text, as spreadsheets and scripts save it. docs/tables.md states its rules."""
 
-from manystream.runtime.tables.cells import NumberFormat, csv_cell, is_missing, is_number, number_of, plain_name
-from manystream.runtime.tables.earlier import split_rows
+from manystream.runtime.tables.cells import (
+    NumberFormat,
+    csv_cell,
+    first_bad_label,
+    is_missing,
+    is_number,
+    number_of,
+    plain_name,
+)
 from manystream.runtime.tables.records import Line, Row, declared_separator, find_separator, read_rows
-from manystream.runtime.tables.table import Columns, Table, place_of
+from manystream.runtime.tables.table import Columns, Table, place_of, places_of
 
 __all__ = [
     "Columns",
@@ -14,11 +21,12 @@ __all__ = [
     "csv_cell",
     "declared_separator",
     "find_separator",
+    "first_bad_label",
     "is_missing",
     "is_number",
     "number_of",
     "place_of",
+    "places_of",
     "plain_name",
     "read_rows",
-    "split_rows",
 ]

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -9,13 +10,16 @@ from manystream.runtime.errors import InputError
 
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "--", "."}
+_NO_LABEL = ("", "nan", "n/a", "#n/a")
 _LONGEST_NUMBER = 400  # characters; the largest float has 309 digits
 
 
 def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
     # India groups the digits above the thousands in twos.
     grouped = rf"[1-9]\d{{0,2}}(?:[{grouping} ']\d{{3}})+|[1-9]\d?(?:[{grouping}]\d\d)+[{grouping}]\d{{3}}"
-    return re.compile(rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+    # A comma needs digits on both sides, or the "1," of "1, 2" would be a number.
+    digits = rf"(?:\d+|{grouped})(?:\.\d*)?|\.\d+" if decimal == "." else rf"(?:\d+|{grouped})(?:,\d+)?"
+    return re.compile(rf"[-+]?(?:{digits})(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
@@ -26,6 +30,7 @@ def _in_ascii(cell: str) -> str:
     return cell.strip().translate(_TYPOGRAPHY)
 
 
+@lru_cache(4096)
 def _fitting_marks(cell: str) -> str:
     """Return the decimal marks under which the cell is a number: none, one, or both, as for 12 and 8,200."""
     if len(cell) > _LONGEST_NUMBER:
@@ -41,6 +46,21 @@ def is_number(cell: str) -> bool:
 
 def is_missing(cell: str) -> bool:
     return cell.strip().lower() in _MISSING
+
+
+def first_bad_label(labels: list[str]) -> int | None:
+    """Return the index of the first label that is missing, or is a stray word among numbers.
+
+    None, NA and - may be classes where the others are words, and any character may be one.
+    """
+    counts = Counter(labels)
+    words = [label for label in counts if not is_number(label)]
+    bad = {word for word in words if word.lower() in _NO_LABEL}
+    if 2 * sum(counts[word] for word in words) < len(labels):
+        bad |= {word for word in words if len(word) > 1 and (is_missing(word) or counts[word] == 1)}
+    if "?" in words and len(words) == 1:
+        bad.add("?")
+    return next((index for index, label in enumerate(labels) if label in bad), None)
 
 
 @lru_cache(1024)

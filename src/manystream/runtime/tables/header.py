@@ -122,7 +122,9 @@ class _FirstRows:
         width = filled_width(cells) + lacks_row_numbers(cells, self._rows[index + 1 :])
         spans_values = width > max(self._value_places, default=0)
         has_several = sum(map(bool, cells)) > 1 and self._is_split
-        is_wide = self._is_whole(index) or (has_several and (spans_values or not self._is_spaced))
+        # Decimal commas may have split each value in two. Taken for a title, such a header would hide that.
+        spans_half = not self._is_spaced and 2 * width >= self._width
+        is_wide = self._is_whole(index) or (has_several and (spans_values or spans_half))
         return is_wide and self._has_names(index)
 
     def _is_units(self, index: int) -> bool:
@@ -132,11 +134,16 @@ class _FirstRows:
 
     def _is_title(self, index: int) -> bool:
         cells = self._rows[index][1]
-        if self._is_whole(index) or not any(cells) or self._is_value(cells[0]) or self._recurs(index, 0):
+        if self._is_whole(index) or not any(cells):
+            return False
+        values, words = self._count_values_and_words(self._above_values(index))
+        if words >= max(values, 1) and 2 * filled_width(cells) < self._width:
+            return True
+        if self._is_value(cells[0]) or self._recurs(index, 0):
             return False
         if not self._value_places:
             return not self._is_spaced and sum(map(bool, cells)) == 1
-        return self._value_places[0] == 0 or not any(map(self._is_value, self._above_values(index)))
+        return self._value_places[0] == 0 or not values
 
     def _rank_as_header(self, index: int) -> tuple[bool, int, int, int]:
         cells = self._rows[index][1]

@@ -13,13 +13,13 @@ Row = tuple[int, list[str]]  # the number of a row's first line, and its cells
 # A record is a row whose cells are joined by BOUNDARY, so that NumPy parses numbers with no string made for each.
 BOUNDARY = "\0"  # text files cannot hold it, so as a separator it leaves each line whole
 _SEPARATORS = "\t;,|"  # in the order that settles a tie
+_COMMENTS = ("# ", "```")  # Markdown's code fences come along when a table is copied
 _CELLS_JUDGED = 20  # of each line
 _QUOTED = re.compile(r'(?<![^\s;,|])"[^"]*(?:""[^"]*)*"')
 
 
 def is_comment(text: str) -> bool:
-    """Markdown's code fences count too, for they come along when a table is copied."""
-    return text.startswith(("# ", "```"))
+    return text.startswith(_COMMENTS)
 
 
 def declared_separator(text: str) -> str | None:
@@ -80,7 +80,7 @@ def read_records(lines: Iterable[Line], separator: str, name: str, comments: boo
     # In a single column, "" is a missing value and not a blank row.
     blank = f" \t\u00a0\u3000{separator}" + ("" if separator in (" ", BOUNDARY) else '"')
     for number, text in lines:
-        if not text.strip(blank) or (comments and is_comment(text)):
+        if not text.strip(blank) or (comments and text.startswith(_COMMENTS)):
             continue
         if '"' in text and (not is_spaced or _QUOTED.search(text)):
             record = BOUNDARY.join(_parse_quoted((number, text), lines, separator, name))
@@ -90,7 +90,7 @@ def read_records(lines: Iterable[Line], separator: str, name: str, comments: boo
 
 
 def cells_of(record: str) -> list[str]:
-    return [cell.strip() for cell in record.split(BOUNDARY)]
+    return list(map(str.strip, record.split(BOUNDARY)))
 
 
 def read_rows(lines: Iterable[Line], separator: str, name: str) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -26,6 +27,7 @@ from manystream.runtime.tables.records import (
 
 _SAMPLE_ROWS = range(24, 200)  # the fewer are taken of a wide table
 _SAMPLE_CHARACTERS = 20_000
+_MOST_EMPTY_LINES = 10_000  # that are held in memory
 _ROWS_AT_A_TIME = 2000
 _ROW_NAMES = ("id", "index", "unnamed0")
 _TOTAL = re.compile(r"(grand|sub)?totals?|sum|summe|gesamt|average|mean|合计|总计|合計|總計")
@@ -40,26 +42,41 @@ class Columns(NamedTuple):
     lines: np.ndarray  # where each row is in the file
 
 
+def _normal(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def places_of(columns: Iterable[str], header: list[str] | None, width: int, name: str) -> list[int]:
+    """Return the places of columns that are given by their headings, or else by their numbers from 1."""
+    exact, in_any_case = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    for place, heading in enumerate((header or [])[:width]):
+        exact[_normal(heading)].append(place)
+        in_any_case[_normal(heading).lower()].append(place)
+
+    def find(column: str) -> int:
+        wanted = _normal(str(column))
+        places = exact[wanted] or in_any_case[wanted.lower()]
+        if len(places) > 1:
+            raise InputError(f"{name}: has {len(places)} columns named {column!r}; rename them, or give a number")
+        if places:
+            return places[0]
+        if re.fullmatch(r"\d{1,9}", wanted) and 1 <= int(wanted) <= width:
+            return int(wanted) - 1
+        named = f"one of {', '.join(header[:20])}{', ...' * (len(header) > 20)}, or " if header else ""
+        raise InputError(f"{name}: has no column {column!r}; give {named}a number from 1 to {width}")
+
+    return list(map(find, columns))
+
+
 def place_of(column: str, header: list[str] | None, width: int, name: str) -> int:
-    """Return the place of a column that is given by its heading, or else by its number from 1."""
-    wanted, *headings = (unicodedata.normalize("NFC", str(text)).strip() for text in [column, *(header or [])])
-    places = [place for place, heading in enumerate(headings) if heading == wanted]
-    places = places or [place for place, heading in enumerate(headings) if heading.lower() == wanted.lower()]
-    if len(places) > 1:
-        raise InputError(f"{name}: has {len(places)} columns named {column!r}; rename them, or give a number")
-    if places:
-        return places[0]
-    if re.fullmatch(r"\d{1,9}", wanted) and 1 <= int(wanted) <= width:
-        return int(wanted) - 1
-    named = f"one of {', '.join(header[:20])}{', ...' * (len(header) > 20)}, or " if header else ""
-    raise InputError(f"{name}: has no column {column!r}; give {named}a number from 1 to {width}")
+    return places_of([column], header, width, name)[0]
 
 
 def _take_sample(lines: Iterator[Line]) -> list[Line]:
     sample: list[Line] = []
     characters = filled = 0
     for line in lines:
-        if line[1] or (sample and sample[-1][1]):  # a run of empty lines is kept as one
+        if line[1] or len(sample) < _MOST_EMPTY_LINES:
             sample.append(line)
         characters += len(line[1])
         filled += bool(line[1]) and not is_comment(line[1])
@@ -205,7 +222,8 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows of data, with stripped cells. They may differ in width."""
-        return ((number, cells_of(record)) for number, record in self._records)
+        for number, record in self._records:
+            yield number, list(map(str.strip, record.split(BOUNDARY)))
 
     def read(self, numbers: Sequence[int], texts: Sequence[int] = (), dtype: type = np.float64) -> Columns:
         """Read the columns at these places. Each row must be as wide as the table, and each number finite."""
@@ -237,7 +255,7 @@ class Table:
             cells = [record.split(BOUNDARY, place + 1)[place] for _, record in block]
         else:
             cells = [record.rsplit(BOUNDARY, self.width - place)[1] for _, record in block]
-        normal = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in set(cells)}
+        normal = {cell: _normal(cell) for cell in set(cells)}
         return [normal[cell] for cell in cells]
 
     def _plain_numbers_in(self, block: list[Line], places: Sequence[int], dtype: type) -> np.ndarray | None:
