@@ -55,6 +55,8 @@ def test_tables_as_users_save_them(text):
             'x,note,y\n1758.2,"at the\ndoor, 2,3",-3.5\n950,,4\n12,a; b,0.25',
             "as text, not numbers: column note",
         ),
+        ("id,x,y\n1,1758.2,-3.5\nSubtotal,1,1\n2,950,4\n3,12,0.25\nMean,9,1", "line 3 is left out as a row of totals"),
+        ("id,x,y\na,1758.2,-3.5\nb,950,4\nc,12,0.25\nTotal (3 rows),9,1", "line 5 is left out as a row of totals"),
         ("0,1\n1758.2,-3.5\n950.0,4.0\n12.0,0.25", "line 1 is taken for a header"),
     ],
 )

@@ -148,6 +148,7 @@ def test_a_stored_model_of_version_1_opens():
         ("age,category,spend,churned", "{age},{other},{spend},{label}"),
         ("age,class,spend,churned", "{age},{other},{spend},{label}"),
         ("name,age,category,spend,churned", "person {age},{age},{other},{spend},{label}"),
+        ("churned,w,x,y", "{label},{age},{other},{spend}"),
         ("", "{label},{age},said {age},{other},{spend}"),
     ],
 )

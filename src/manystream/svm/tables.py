@@ -23,7 +23,9 @@ def _named_label(table: Table, places: list[int], known: Mapping[str, Any]) -> i
     if (place := table.find([plain_name(known.get("label") or "label"), *_LABEL_NAMES])) is not None:
         return place
     ends = [(places[-1], _LAST_NAMES), (places[0], _FIRST_NAMES)] if places else []
-    return next((place for place, names in ends if plain_name(table.heading(place)) in names), None)
+    label = next((place for place, names in ends if plain_name(table.heading(place)) in names), None)
+    is_coordinate = label == table.find(["y"]) and table.find(["x"]) is not None and len(places) > 2
+    return None if is_coordinate else label
 
 
 def _guess_label(table: Table, places: list[int], cells: dict[int, list[str]]) -> int:
@@ -113,7 +115,7 @@ def read_table(
 
     source: dict[str, Any] = {"label_place": sum(place < label for place in features)}
     names = [table.heading(place) for place in [*features, label]]
-    headings = Counter(heading.lower() for heading in table.header or [])
-    if all(headings[name.lower()] == 1 for name in names):
+    uses = Counter(heading.lower() for heading in table.header or [])
+    if all(uses[name.lower()] == 1 for name in names):
         source |= {"columns": names[:-1], "label": names[-1]}
     return x, _checked_labels(cells[label], line_numbers, name, not known), source

@@ -1,6 +1,7 @@
 """CSV files with an image in each row, and lists of labels."""
 
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +22,9 @@ def _is_label_heading(cell: str) -> bool:
 
 def _require_labels(labels: list[str], lines: np.ndarray, name: str) -> list[str]:
     if (row := first_bad_label(labels)) is not None:
-        raise InputError(f"{name}, line {lines[row]}: has no label, but {labels[row][:40]!r}; add one, or remove the line")
+        raise InputError(
+            f"{name}, line {lines[row]}: has no label, but {labels[row][:40]!r}; add one, or remove the line"
+        )
     return labels
 
 
@@ -66,7 +69,7 @@ def _labels_in_table(table: Table) -> Any:
 
 def read_labels(lines: Iterator[Line], name: str) -> Any:
     """Read a label from each line, perhaps under a heading, or the labels of a table."""
-    filled = [(number, text) for number, line in lines if (text := line.strip())]
+    filled = [(number, text) for number, line in lines if (text := unicodedata.normalize("NFC", line.strip()))]
     separator = find_separator(filled[:100])
     # A label may be any character, so a list is a table only if every line has a separator and more.
     if filled and separator != " " and all(separator in text and len(text) > 1 for _, text in filled[1:100]):

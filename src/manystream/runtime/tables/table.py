@@ -24,13 +24,13 @@ from manystream.runtime.tables.records import (
     is_comment,
     read_records,
 )
+from manystream.runtime.tables.totals import RowFilter
 
 _SAMPLE_ROWS = range(24, 200)  # the fewer are taken of a wide table
 _SAMPLE_CHARACTERS = 20_000
 _MOST_EMPTY_LINES = 10_000  # that are held in memory
 _ROWS_AT_A_TIME = 2000
 _ROW_NAMES = ("id", "index", "unnamed0")
-_TOTAL = re.compile(r"(grand|sub)?totals?|sum|summe|gesamt|average|mean|合计|总计|合計|總計")
 _ORNAMENTS = "$€£¥%()- "  # a column of such amounts is refused as numbers, and not left out as text
 # NumPy reads decimal points only. Marks that it must not take for those become commas, which it refuses.
 _FOR_NUMPY = {",": str.maketrans(",.", ".,"), None: str.maketrans(".", ",")}
@@ -134,19 +134,19 @@ class Table:
         first_records = _take_sample(records)
         first_rows = [(number, cells_of(record)) for number, record in first_records]
         top = find_top(first_rows, is_known, is_value, separator == " ")
-        self._doubts = [f"line {first_rows[index][0]} is taken for {role}" for index, role in top.doubts]
         self.sample: list[Row] = first_rows[top.first_data :]
         self.header: list[str] | None = None if top.header is None else first_rows[top.header][1]
         if self.header and lacks_row_numbers(self.header, self.sample):
             self.header = ["", *self.header]
         self.width = self._find_width()
-        header_record = None if top.header is None or self.width == 1 else first_records[top.header][1]
-        if header_record and not any(map(str.isalpha, header_record)):
-            header_record = None  # a row of data may equal a header of numbers
-        self._records = self._data_among(chain(first_records[top.first_data :], records), header_record)
-        self.sample = [row for row in self.sample if row[1] != self.header or not header_record]
-        if len(self.sample) > 1 and self._is_total(self.sample[-1], self.sample[-2]):
-            self.sample.pop()
+        self._doubts = [f"line {first_rows[index][0]} is taken for {role}" for index, role in top.doubts]
+
+        # Joining files repeats their header. But data may equal a header that is one word, or numbers.
+        header_record = "" if top.header is None else first_records[top.header][1]
+        is_distinct = self.width > 1 and any(map(str.isalpha, header_record))
+        self._filter = RowFilter(header_record if is_distinct else None, self.sample)
+        self.sample = [(number, cells_of(text)) for number, text in self._filter.data(first_records[top.first_data :])]
+        self._records = chain(first_records[top.first_data :], records)
 
     def _warn(self, message: str) -> None:
         warnings.warn(f"{self.name}: {message}", stacklevel=3)
@@ -156,27 +156,10 @@ class Table:
             return max(filled_width(self.header), min(len(self.header), usual_width(self.sample)))
         return usual_width(self.sample)
 
-    def _is_total(self, last: Row, previous: Row) -> bool:
-        """A last row is a total if it starts with such a word, as no other row does, and has a number."""
-        word = next(filter(None, last[1]), "")
-        if not _TOTAL.fullmatch(plain_name(word)) or not any(map(is_number, last[1])):
-            return False
-        return not any(word in cells for number, cells in [*self.sample, previous] if number != last[0])
-
-    def _data_among(self, records: Iterator[Line], header_record: str | None) -> Iterator[Line]:
-        """Leave out a last row of totals, and the header where joining files has repeated it."""
+    def _data(self) -> Iterator[Line]:
         for doubt in self._doubts:
             self._warn(doubt)
-        previous = last = None
-        for record in records:
-            if record[1] != header_record:
-                if last:
-                    yield last
-                previous, last = last, record
-        if last and previous and self._is_total(*((number, cells_of(text)) for number, text in (last, previous))):
-            self._warn(f"line {last[0]} is left out as a row of totals")
-        elif last:
-            yield last
+        return self._filter.data(self._records, lambda line: self._warn(f"line {line} is left out as a row of totals"))
 
     def heading(self, place: int) -> str:
         """Return a column's name, or else its number from 1."""
@@ -222,7 +205,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows of data, with stripped cells. They may differ in width."""
-        for number, record in self._records:
+        for number, record in self._data():
             yield number, list(map(str.strip, record.split(BOUNDARY)))
 
     def read(self, numbers: Sequence[int], texts: Sequence[int] = (), dtype: type = np.float64) -> Columns:
@@ -230,7 +213,8 @@ class Table:
         blocks: list[np.ndarray] = [np.zeros((0, len(numbers)), dtype)]
         lines = [np.zeros(0, int)]
         text_columns: list[list[str]] = [[] for _ in texts]
-        while block := list(islice(self._records, _ROWS_AT_A_TIME)):
+        records = self._data()
+        while block := list(islice(records, _ROWS_AT_A_TIME)):
             block = [(number, self._fitted(number, record)) for number, record in block]
             blocks.append(self._numbers_in(block, numbers, dtype) if numbers else np.zeros((len(block), 0), dtype))
             lines.append(np.array([number for number, _ in block]))
