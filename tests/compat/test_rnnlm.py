@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from damage import assert_survives_damage
 from support import DATA, needs_data
 
 from manystream import InputError, LanguageModel, OptionError, lm
@@ -68,6 +69,12 @@ def command(capsys, tmp_path, monkeypatch):
         return capsys.readouterr().out
 
     return call
+
+
+@pytest.mark.parametrize("form", range(3), ids=["text", "binary", "quantised"])
+def test_damaged_models(tmp_path, form):
+    (path := tmp_path / "model").write_bytes(Plain(compression=2, direct=40).file(form))
+    assert_survives_damage(path, lambda path: lm.load(path, device="cpu", threads=1).score(["a b x", "d"]))
 
 
 def figure(output, name):

@@ -1,10 +1,14 @@
 """Damaged models, checkpoints and texts get an answer or a refusal."""
 
+import io
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
+import tokenizers
 from damage import assert_survives_damage, change_bytes, change_contents
 from support import grammar_sentences
 
@@ -47,6 +51,26 @@ def test_arpa_files(tmp_path, options):
     path = tmp_path / options.get("name", "pieces.arpa")
     lm.estimate_ngram(grammar_sentences(30), path, unit=options.get("unit"), normalize="unit" in options)
     assert_survives_damage(path, scores, exact=path.suffix == ".gz")
+
+
+def tokenizer_file(kind):
+    if kind == "bpe.model":
+        written = io.BytesIO()
+        how = {"vocab_size": 30, "hard_vocab_limit": False, "normalization_rule_name": "identity", "minloglevel": 2}
+        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(SENTENCES), model_writer=written, **how)
+        return written.getvalue()
+    if kind == "tokenizer.json":
+        tokenizer = tokenizers.SentencePieceBPETokenizer()
+        tokenizer.train_from_iterator(SENTENCES, vocab_size=30, show_progress=False)
+        return tokenizer.to_str(pretty=True).encode()
+    ids = {letter: number for number, letter in enumerate("|acdeghlmnoprstuw")}
+    return (json.dumps(ids) if kind == "vocab.json" else "".join(f"{key} {ids[key]}\n" for key in ids)).encode()
+
+
+@pytest.mark.parametrize("kind", ["bpe.model", "tokenizer.json", "vocab.json", "tokens.txt"])
+def test_tokenizers(tmp_path, kind):
+    (path := tmp_path / kind).write_bytes(tokenizer_file(kind))
+    assert_survives_damage(path, lambda path: lm.estimate_ngram(SENTENCES, tokenizer=path).score(["the hat"]))
 
 
 def test_texts_word_lists_and_questions(tmp_path, model_file):

@@ -5,13 +5,16 @@ import signal
 import subprocess
 
 import pytest
+import typer
 from damage import assert_survives_damage
 from support import COMMAND, ENVIRONMENT
 from typer.testing import CliRunner
 
 from manystream import InputError
-from manystream.cli.main import app
-from manystream.rescoring import read_transcripts
+from manystream.cli import wer as command
+from manystream.rescoring import error_rate, read_transcripts
+from manystream.rescoring.pairing import paired
+from manystream.rescoring.transcripts import read_transcript
 
 CTM = ";; a comment\nt1 1 0.50 0.20 the 0.9\nt1 1 0.10 0.30 open 1.00\nt1 1 0.80 0.40 drawer 0.7\n"
 ALTERNATIVES = "t1 1 0.1 0.3 open\nt1 1 * * <ALT_BEGIN>\nt1 1 0.5 0.2 a\nt1 1 * * <ALT>\nt1 1 0.5 0.2 the\n"
@@ -24,11 +27,14 @@ WHISPER = json.dumps(
 MANIFEST = json.dumps({"audio_filepath": "a/u1.wav", "text": "open the door", "pred_text": "open the drawer"})
 ICEFALL = "u1:\tref=['open', 'the', 'door']\nu1:\thyp=['open', 'the', 'drawer']\n"
 
+app = typer.Typer()  # building every command takes longer than these tests
+app.command()(command.wer)
+
 
 def wer(tmp_path, reference, hypothesis, *flags):
     for name, text in (("ref", reference), ("hyp", hypothesis)):
         (tmp_path / name).write_bytes(text.encode())
-    arguments = ["wer", str(tmp_path / "ref"), str(tmp_path / "hyp"), "--json", *flags]
+    arguments = [str(tmp_path / "ref"), str(tmp_path / "hyp"), "--json", *flags]
     found = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
     return found["substitutions"] + found["deletions"] + found["insertions"], found["length"]
 
@@ -63,6 +69,7 @@ def wer(tmp_path, reference, hypothesis, *flags):
         ("r-A yes\nr-B no", "r A 0.1 0.2 yes\nr B 0.1 0.2 know", 1, 2),
         ("open the\ndoor", SRT, 1, 3),
         ("talk1 open the door", VTT, 1, 3),
+        ("1984 open the drawer", VTT, 1, 4),
         (SRT, VTT, 0, 3),
         ("open the door", WHISPER, 1, 3),
         (MANIFEST, MANIFEST, 1, 3),
@@ -88,7 +95,8 @@ def test_a_first_word_that_may_be_an_id_needs_a_flag(tmp_path):
         ("a b (u1)\nc (u2)\nd\n", "a (u1)", "line 3: lacks the id"),
         ("a { b / c (u1)", "a (u1)", "line 1: .* braces do not pair up"),
         ("the door\nthe end\nthe rest", "the door\nthe end", "has 3 lines and .* has 2"),
-        ("u1 the door\nu2 the end", "the door\nthe end", "do not start with the ids"),
+        ("u1 the door\nu2 the end", "the door\nthe end", "'u1' is an id or the first word"),
+        ("the door (u1)\nthe end (u2)", "the door\nthe end", "do not start with the ids"),
         ("u1 the door\nu2 the end", SRT, "no id is in both"),
         ("t1 A spk 0.10 2.03 open the door", CTM, "looks like STM"),
         ("u1,open the door\nu2,shut it", "u1,open the door\nu2,shut it", "looks like a table"),
@@ -115,11 +123,12 @@ def test_a_folder_holds_a_recording_in_each_file(tmp_path):
 )
 def test_damaged_files(tmp_path, text):
     def count(path):
-        damaged = path.read_bytes().decode(errors="replace")
-        assert wer(tmp_path, damaged, text, "--align")[1] > 0
-        assert wer(tmp_path, text, damaged)[1] > 0
+        damaged = read_transcript(path, "utf-8", "reference")
+        assert error_rate(*paired(damaged, whole)).length > 0
+        assert error_rate(*paired(whole, damaged)).length > 0
 
     (path := tmp_path / "transcripts").write_text(text)
+    whole = read_transcript(path, "utf-8", "reference")
     assert_survives_damage(path, count)
 
 

@@ -77,12 +77,7 @@ def train_lm(
         check_plot(given["plot"])
     with Progress(verbose) as progress, tempfile.TemporaryDirectory() as scratch, plain_errors():
         places, earlier = Places.open(path, NETWORK, ours, given.get("resume"), progress)
-        if earlier:
-            with resuming(places.durable.uri):
-                with understanding(places.durable / RECORD):
-                    shape = asdict(ModelConfig(**earlier["config"])) | asdict(checked_recipe(earlier["recipe"]))
-                    earlier_options = checked(earlier["options"])
-                given = trainer.resumed_options(given, earlier_options, shape)
+        given = earlier_run(places, earlier, given) if earlier else given
         encoding = given.get("encoding", "utf-8")
         source, valid_source = Text(text, encoding), None if valid is None else Text(valid, encoding)
         if path in source.files | (valid_source.files if valid_source else {}):
@@ -119,6 +114,15 @@ def train_lm(
         figures["waiting_seconds"] / rounds,
         figures["checkpoint_seconds"], figures["model_bytes"], figures["peak_bytes"],
     )  # fmt: skip
+
+
+def earlier_run(places: Places, record: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options with which the recorded run goes on."""
+    with resuming(places.durable.uri):
+        with understanding(places.durable / RECORD):
+            shape = asdict(ModelConfig(**record["config"])) | asdict(checked_recipe(record["recipe"]))
+            earlier_options = checked(record["options"])
+        return trainer.resumed_options(options, earlier_options, shape)
 
 
 def _kept(blocks: Any) -> Any:

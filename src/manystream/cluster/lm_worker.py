@@ -20,7 +20,7 @@ from manystream.cluster.text import TRAIN, VALID
 from manystream.cluster.tiers import Piece, Places, Tiers
 from manystream.kernels.backend import Backend
 from manystream.lm.rnn.config import ModelConfig
-from manystream.lm.rnn.learner import Recipe
+from manystream.lm.rnn.learner import FIRST_SQUARES, Recipe
 from manystream.lm.rnn.storage import StoredModel, tokenizer_in, with_tokenizer
 from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.text import data
@@ -32,6 +32,7 @@ from manystream.lm.training import planning, vocabularies
 from manystream.lm.training.checkpoint import Checkpoint, Position, checked_progress
 from manystream.lm.training.run import Run
 from manystream.lm.training.schedule import Schedule
+from manystream.runtime.checkpoints import check_arrays, check_numbers, resuming
 from manystream.runtime.devices import pick_device, watching_memory
 from manystream.runtime.errors import InputError
 from manystream.runtime.modelfile import ModelFile, understanding
@@ -188,18 +189,38 @@ def _final_vocabulary(member: Member, task: Task, tiers: Tiers, shard: Corpus) -
     return stored_vocabulary(task.places, tiers.folder, task.config.unit)[0]
 
 
+def stored_part(part: Part, paths: list[Path]) -> tuple[tuple[Schedule, Position, int] | None, dict[str, np.ndarray]]:
+    """Return a checkpoint's schedule, position and tokens a window, and this part's arrays. --init's has only these."""
+    header = ModelFile.load(paths[0], {PART: VERSIONS[PART]}, arrays=False).header
+    arrays = part.assemble(paths)
+    with understanding(paths[0]):
+        fresh = {name: np.broadcast_to(np.float32(0), shape) for name, shape in part.shapes().items()}
+        check_arrays(arrays, fresh)
+        if not header:
+            return None, arrays
+        schedule, position = checked_progress(header)
+        check_numbers(header["window_tokens"], 1, "its window")
+        tables = {"output.weights": fresh["embedding"]} | fresh
+        rows = {name: len(tables[name]) for name in FIRST_SQUARES if name in tables}
+        state = {f"sums/{name}": np.empty(count, np.float32) for name, count in rows.items()}
+        for name, array in fresh.items():
+            groups = ["mean", "square"] * ("layers." in name) + ["best"] * (schedule.best_loss < np.inf)
+            state |= {f"{group}/{name}": array for group in groups}
+        check_arrays(arrays, state)
+        return (schedule, position, header["window_tokens"]), arrays
+
+
 def _start(member: Member, task: Task, tiers: Tiers, vocabulary: Vocabulary) -> Checkpoint:
     part = Part(task.config, vocabulary, member.rank % task.division.parts, task.division.parts)
     paths, schedule, position = tiers.newest(), replace(task.schedule), Position()
-    header = ModelFile.load(paths[0], {PART: VERSIONS[PART]}, arrays=False).header if paths else {}
-    if "schedule" in header:
-        with understanding(paths[0]):
-            schedule, position = checked_progress(header)
+    with resuming(task.places.durable.uri):
+        progress, arrays = stored_part(part, paths) if paths else (None, part.first_weights(task.recipe.seed))
+    if progress:
+        schedule, position, window_tokens = progress
         if not task.schedule.may_stop_early:
             schedule.planned_tokens, schedule.may_stop_early = task.schedule.planned_tokens, False
-        position.window = round(position.window * header["window_tokens"] / _window_tokens(task))
+        position.window = round(position.window * window_tokens / _window_tokens(task))
         member.progress.say(f"resuming at epoch {schedule.tokens / task.tokens:.2f}, step {schedule.steps}")
-    arrays = part.assemble(paths) if paths else part.first_weights(task.recipe.seed)
     weights = {name: array for name, array in arrays.items() if "/" not in name}
     best = {name.removeprefix("best/"): array for name, array in arrays.items() if name.startswith("best/")}
     state = {name: array for name, array in arrays.items() if name.startswith(("mean/", "square/", "sums/"))}

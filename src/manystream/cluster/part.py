@@ -46,6 +46,14 @@ class Part:
         """Indices into the whole model's array: along the last axis in a layer, and the first in a table."""
         return self.neurons(name)[1] if "layers." in name else self.classes if "classes." in name else self.words
 
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each of this part's weights."""
+        shapes = self.config.shapes(len(self.vocabulary), self.vocabulary.class_count)
+        return {
+            name: (*shape[:-1], len(self.held(name))) if "layers." in name else (len(self.held(name)), *shape[1:])
+            for name, shape in shapes.items()
+        }
+
     def cut(self, name: str, whole: np.ndarray) -> np.ndarray:
         return whole.take(self.held(name), -1 if "layers." in name else 0)
 
@@ -62,6 +70,8 @@ class Part:
             other = Part(self.config, self.vocabulary, index, len(paths))
             verify(path)
             with understanding(path), safe_open(path, "np") as file:
+                if index and set(file.keys()) != arrays.keys():
+                    raise ValueError("it holds other arrays than the part before it")
                 for name in file.keys():  # noqa: SIM118
                     own, theirs, stored = self.held(name), other.held(name), file.get_slice(name)
                     _, targets, sources = np.intersect1d(own, theirs, assume_unique=True, return_indices=True)

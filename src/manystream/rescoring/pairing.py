@@ -77,20 +77,25 @@ def _by_line(references: Transcript, hypotheses: Transcript) -> tuple[Texts, Tex
 
 
 def _have_ids(references: Transcript, hypotheses: Transcript) -> bool:
-    verdicts = {_starts_with_ids(references), _starts_with_ids(hypotheses)}
-    if verdicts == {True}:
+    """Whether the lines of those sides that are plain start with ids."""
+    sides = references, hypotheses
+    verdicts, are_shared = set(map(_starts_with_ids, sides)), _share_ids(*sides)
+    if any(side.texts is not None for side in sides):
+        firsts = [row[0] for side in sides if side.texts is None for row in _rows(side)]
+        return are_shared or all(looks_like_id(first) and first[0].isalpha() and first.isascii() for first in firsts)
+    if verdicts == {True} or (True in verdicts and are_shared):
         return True
-    if not _share_ids(references, hypotheses):
-        return False
-    if verdicts != {None}:
-        return False not in verdicts or references.texts is not None or hypotheses.texts is not None
-    wanted, found = ([row[0] for row in _rows(side)] for side in (references, hypotheses))
-    if len(wanted) == len(found) and set(wanted) != set(found):  # a first word was misheard
-        return False
-    if wanted != found or len(wanted) >= _TOO_MANY_FOR_CHANCE:
-        return True
+    if True not in verdicts:
+        if False in verdicts or not are_shared:
+            return False
+        wanted, found = ([row[0] for row in _rows(side)] for side in sides)
+        if len(wanted) == len(found) and set(wanted) != set(found):  # a first word was misheard
+            return False
+        if wanted != found or len(wanted) >= _TOO_MANY_FOR_CHANCE or not wanted:
+            return True
+    doubtful = hypotheses if _starts_with_ids(hypotheses) else references
     raise InputError(
-        f"{references.name}: cannot tell whether {''.join(wanted[:1])!r:.40} is an id or the first word; "
+        f"{doubtful.name}: cannot tell whether {_rows(doubtful)[0][0]!r:.40} is an id or the first word; "
         "add --ids or --no-ids"
     )
 
@@ -98,21 +103,19 @@ def _have_ids(references: Transcript, hypotheses: Transcript) -> bool:
 def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = None) -> tuple[Texts, Texts]:
     """Return both sides by id. `ids` says whether plain lines start with one, and by default the files show it.
 
-    Lines without ids are matched in order. Opposite a whole recording, they are joined.
+    Lines without ids are matched in order. Opposite a single utterance, they are joined.
     """
-    sides = references, hypotheses
     has_ids = _have_ids(references, hypotheses) if ids is None else ids
-    counts = [len(side.keyed()) if has_ids or side.texts is not None else None for side in sides]
-    if any(side.is_one_recording for side in sides) and set(counts) <= {1, None}:
-        if has_ids:
-            references, hypotheses = (side._replace(texts=side.keyed()) for side in sides)
-    elif has_ids or None not in counts:
-        return references.keyed(), hypotheses.keyed()
-    elif counts == [None, None]:
+    wanted, found = (side.keyed() if has_ids else side.texts for side in (references, hypotheses))
+    if wanted is None and found is None:
         return _by_line(references, hypotheses)
-    elif 1 not in counts:
-        plain, other = sides if counts[0] is None else sides[::-1]
+    if wanted is not None and found is not None:
+        is_named_by_file = references.is_one_recording or hypotheses.is_one_recording
+        if is_named_by_file and len(wanted) == len(found) == 1:
+            found = dict(zip(wanted, found.values(), strict=True))
+        return wanted, found
+    plain, other = (references, hypotheses) if wanted is None else (hypotheses, references)
+    if len(other.keyed()) != 1:
         raise InputError(f"{plain.name}: its lines do not start with the ids of {other.name}; add those ids")
-    key = next(iter(references.texts or hypotheses.texts or ()))
-    wanted = {key: whole_text(references)} if references.texts is None else references.texts
-    return wanted, {key: whole_text(hypotheses)}
+    joined = dict.fromkeys(other.keyed(), whole_text(plain))
+    return wanted or joined, found or joined

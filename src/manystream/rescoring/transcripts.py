@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,14 +32,14 @@ _CTM_LINE = re.compile(
 )
 _CTM_MARKS = {"<ALT_BEGIN>": "{", "<ALT>": "/", "<ALT_END>": "}", "<eps>": ""}
 _HEADER = re.compile(r"(?i)(id|key|utt(erance)?([_-]?id)?)\s+(text|words|sentence|transcript(ion)?)")
-_OTHER_FORMATS = {
-    "STM": r"\S+\s+\S+\s+\S+\s+\d+\.\d+\s+\d+\.\d+(?:\s|$)",
-    "RTTM": rf"(?:SPEAKER|LEXEME|SPKR-INFO)\s+\S+\s+\d+\s+(?:{_NUMBER}|<NA>)",
-    "a TextGrid": r"File type = ",
-    "XML": r"<\?xml|<!DOCTYPE",
+# Formats that are not read, by their first line or else by most of their lines.
+_OTHER_HEADERS = {"a TextGrid": "File type = ", "XML": r"<\?xml|<!DOCTYPE", "a table with times": "start\tend\t"}
+_OTHER_LINES = {
+    "STM": r"\S+\s+\S+\s+\S+\s+\d+\.\d+\s+\d+\.\d+(\s|$)",
+    "RTTM": rf"(SPEAKER|LEXEME|SPKR-INFO)\s+\S+\s+\d+\s+({_NUMBER}|<NA>)",
     "a log with times": r"\[[\d:.]+ --> ",
-    "a table with times": r"start\tend\ttext|(?:\S+\s+){0,2}\d+\.\d+\s+\d+\.\d+\s",
-    "a table": r'(?a)"?(?=[\w./-]*[\d_])[\w./-]+"?[,;|][^\s\d]|(?=.* )[^\t]*\t[^\t]+\t',
+    "a table with times": r"(\S+\s+){0,2}\d+\.\d+\s+\d+\.\d+\s",
+    "a table": r'(?a)"?(?=[\w./-]*[\d_])[\w./-]+"?[,;|][^\s\d]|(?=.* )[^\t]*\t[^\t]+\t|(id|file\w*|path)[,;|]\w+',
 }
 
 
@@ -74,7 +74,7 @@ def _texts(entries: list[Keyed], name: str) -> dict[str, str]:
     return {key: entry.text for key, entry in by_key(entries, name).items()}
 
 
-def _is_most(count: int, lines: list[Line]) -> bool:
+def _is_most(count: int, lines: Sized) -> bool:
     return 2 * count > len(lines)
 
 
@@ -120,11 +120,13 @@ def _ctm_texts(lines: list[Line], name: str) -> dict[str, str] | None:
 
 
 def _refuse_other_formats(lines: list[Line], name: str) -> None:
-    first = lines[:20]
-    for kind, pattern in _OTHER_FORMATS.items():
-        matches = [re.match(pattern, line[:500]) is not None for _, line in first]
-        if _is_most(sum(matches), first) or (kind in ("a TextGrid", "XML") and any(matches[:1])):
-            raise InputError(f"{name}: looks like {kind}, which is not read; give {FORMATS}")
+    starts = [line[:500] for _, line in lines[:20]]
+    kinds = [kind for kind, pattern in _OTHER_HEADERS.items() if starts and re.match(pattern, starts[0])]
+    for kind, pattern in _OTHER_LINES.items():
+        if _is_most(sum(re.match(pattern, start) is not None for start in starts), starts):
+            kinds.append(kind)
+    if kinds:
+        raise InputError(f"{name}: looks like {kinds[0]}, which is not read; give {FORMATS}")
 
 
 def _folder_texts(folder: FilePath, encoding: str, side: Side) -> dict[str, str]:
@@ -133,10 +135,10 @@ def _folder_texts(folder: FilePath, encoding: str, side: Side) -> dict[str, str]
         return texts
     for ending in (".txt", ".srt", ".vtt"):
         if files := files_ending(folder, ending):
-            entries = [
-                Keyed(0, id_of_file(str(path)), whole_text(read_transcript(path, encoding, side))) for path in files
-            ]
-            return _texts(entries, display_name(folder))
+            texts = {id_of_file(str(path)): whole_text(read_transcript(path, encoding, side)) for path in files}
+            if len(texts) < len(files):
+                raise InputError(f"{display_name(folder)}: two {ending} files give the same id; rename or remove one")
+            return texts
     raise InputError(f"{display_name(folder)}: has no .json, .txt, .srt or .vtt files; give a file of {FORMATS}")
 
 

@@ -134,6 +134,6 @@ def read(path: FilePath, encoding: str) -> tuple[ModelConfig, Vocabulary, dict[s
         raise InputError(
             f"{os.fspath(path)}: its words' encoding is not {encoding}; name it with --model-encoding"
         ) from None
-    except (ValueError, LookupError) as error:
+    except (ValueError, LookupError, OverflowError) as error:
         detail = f"no line {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{os.fspath(path)}: a damaged rnnlm model ({detail}); copy or train it again") from None
