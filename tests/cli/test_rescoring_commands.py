@@ -141,6 +141,13 @@ def test_no_lattice_is_replaced_by_an_output(in_process, tmp_path, flags):
     assert {path.read_text() for path in tmp_path.rglob("*.slf")} == {lattice}
 
 
+@pytest.mark.parametrize("output", ["text", "ac_cost", "words"])
+def test_no_file_of_a_folder_of_lists_is_replaced(in_process, tmp_path, output):
+    files = {"kal/text": "u-1 a\n", "kal/words": "u-1 7\n", "kal/ac_cost": "u-1 1\n", "kal/lm_cost": "u-1 2\n"}
+    assert "already uses that file" in str(in_process(f"rescore nbest kal -o kal/{output}", files).exception)
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
 def test_lattices_on_standard_output_stand_alone_and_empty_files_are_named(in_process):
     files = {"decode/lat.1": "u1\n0 1 a 1,2,\n1\n", "decode/lat.2": ""}
     done = in_process("rescore lattice decode -o out --lattices-out -", files)

@@ -149,5 +149,7 @@ def test_a_folder_changes_only_when_every_lattice_has_been_read(save, tmp_path):
     with pytest.raises(InputError):
         write_lattices("out", read_lattices(["out", save("broken lattice")]), format="slf")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.slf", "b.slf"]
+    (tmp_path / "out/b.slf").chmod(0o600)
     write_lattices("out", read_lattices("out"), format="slf")
+    assert (tmp_path / "out/b.slf").stat().st_mode & 0o777 == 0o600
     assert list(paths(["out/b.slf", "out/c.slf"])) == ["b", "c"]

@@ -186,6 +186,13 @@ def test_unusual_words_are_still_words(read):
     assert read("u1 down to -5\n", format="rnnlm") == {"u1": {"down to -5": None}}
 
 
+def test_only_json_may_be_one_long_line(read, monkeypatch):
+    monkeypatch.setattr("manystream.rescoring.recognised.LONGEST_LINE", 9)
+    assert read('{"u1": ["the cat sat"]}') == {"u1": {"the cat sat": None}}
+    with pytest.raises(InputError, match="line 1: longer than the limit of 9"):
+        read("u1 the cat sat")
+
+
 @pytest.mark.parametrize("limit", ["MOST_LINES", "MOST_CHARACTERS"])
 def test_a_file_past_the_limit_is_refused(read, monkeypatch, limit):
     monkeypatch.setattr(f"manystream.rescoring.recognised.{limit}", 3)

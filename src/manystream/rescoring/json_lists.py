@@ -9,6 +9,7 @@ from manystream.rescoring.fields import RECOGNISED_KEYS, REFERENCE_KEYS, SCORE_K
 from manystream.rescoring.json_records import FORMS, LIST_KEYS, Record, field, file_records, records, whole_transcript
 from manystream.rescoring.nbest import Collector, Hypothesis, NBest, as_score
 from manystream.runtime.errors import InputError
+from manystream.runtime.files import LONGEST_LINE
 
 _RANKED_KEY = re.compile(r"hyp_(\d{1,9})")
 _ESPNET_MARK = re.compile("<(eos|sos/eos|blank)>")
@@ -53,6 +54,10 @@ def _as_text(text: Any, entry: Any, place: str) -> str:
         text = " ".join(text)
     if not isinstance(text, str) or "\0" in text:
         raise InputError(f"{place}: {entry!r:.60} is not a hypothesis; {FORMS}")
+    if len(text) > LONGEST_LINE:
+        raise InputError(
+            f"{place}: a text is longer than the limit of {LONGEST_LINE:,} characters; cut it into utterances"
+        )
     return text
 
 

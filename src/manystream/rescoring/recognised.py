@@ -1,8 +1,10 @@
 """Take one text for each utterance from a recogniser's own files: JSON of any form that we read, and icefall's."""
 
 import ast
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -12,7 +14,16 @@ from manystream.rescoring.json_lists import add_records, reference_of
 from manystream.rescoring.json_records import Record, field, file_records, opens_json
 from manystream.rescoring.nbest import Collector, Hypothesis
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, check_readable, display_name, read_text
+from manystream.runtime.files import (
+    LONGEST_LINE,
+    FilePath,
+    check_encoding,
+    check_readable,
+    codec_of,
+    decode,
+    display_name,
+    reading,
+)
 
 Side = Literal["reference", "hypothesis"]
 MOST_CHARACTERS, MOST_LINES = 500_000_000, 20_000_000  # of a file that is held in memory
@@ -24,11 +35,21 @@ _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _STRINGS = re.compile(rf"\[(?:(?:{_STRING})(?:, )?)*+\]")
 
 
+def _blocks(path: FilePath, encoding: str) -> Iterator[str]:
+    """JSON may be one line however much it holds, so only other text has a limit on its lines."""
+    check_encoding(encoding)
+    with reading(path) as file:
+        start = ""
+        with suppress(UnicodeError):  # `decode` names the line and the cause
+            start = file.peek().decode(codec_of(encoding), errors="ignore").lstrip("\ufeff")
+        yield from decode(file, display_name(path), encoding, math.inf if opens_json(start) else LONGEST_LINE)
+
+
 def held_text(path: FilePath, encoding: str) -> str:
     """Return the whole text of a file of lists or transcripts."""
     blocks, name = list[str](), display_name(path)
     characters = lines = 0
-    for block in read_text(path, encoding):
+    for block in _blocks(path, encoding):
         blocks.append(block)
         characters += len(block)
         lines += block.count("\n")

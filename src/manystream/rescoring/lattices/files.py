@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 import unicodedata
 import warnings
@@ -16,7 +17,7 @@ from manystream.runtime.errors import InputError, OptionError, require_choice
 from manystream.runtime.files import (
     FilePath,
     check_readable,
-    check_writable,
+    creating,
     decode,
     display_name,
     numbered_lines,
@@ -24,12 +25,14 @@ from manystream.runtime.files import (
     write_lines,
     writing,
 )
+from manystream.runtime.guard import note_output
 
 _COMPRESSED = r"(\.(gz|bz2|xz))?"
 _NAMES = re.compile(rf"(.*\.(slf|lat|htk|lattice)|lat\.\d+(\.txt)?){_COMPRESSED}", re.IGNORECASE)
 _ENDINGS = re.compile(rf"(\.(slf|lat|htk|lattice|txt))?{_COMPRESSED}$", re.IGNORECASE)
 _BINARY = re.compile(rb"\s*\S+ (\0B)?" + re.escape(kaldi.FST_MAGIC))
 _SPHINX = re.compile(r"Frames \d+\s*")
+_SCRATCH = ".lattices."
 _LONGEST_NAME = 200  # bytes
 
 
@@ -112,11 +115,14 @@ def _write_folder(folder: Path, lattices: Iterable[Lattice]) -> None:
     names, taken = [], set[str]()
     with writing(folder):
         folder.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", ".", folder) as scratch:
+        for leftover in folder.glob(f"{_SCRATCH}*.partial"):  # of a command that was killed
+            shutil.rmtree(leftover, ignore_errors=True)
+        with tempfile.TemporaryDirectory(".partial", _SCRATCH, folder) as scratch:
             for lattice in lattices:
-                names.append(_file_name(lattice.id, taken))
-                check_writable(folder / names[-1])
-                write_lines(Path(scratch, names[-1]), slf.lines(lattice))
+                names.append(name := _file_name(lattice.id, taken))
+                note_output(folder / name)
+                with creating(Path(scratch, name), like=folder / name) as file:
+                    file.writelines(f"{line}\n".encode(errors="replace") for line in slf.lines(lattice))
             for name in names:
                 Path(scratch, name).replace(folder / name)
 
