@@ -100,6 +100,8 @@ def test_the_first_column_of_numbers(text, column):
         ("x\n1,5\n2,5", "may be one number or two"),
         ("x,y\n1,5,2,5\n3,5,4,5", "line 2: has 4 values, not 2"),
         ("1,,,\n1,2,3,4\n2,3,4,5", "line 1, column 2: '' is a missing value"),
+        (",2,\n1,2,3\n2,3,4", "line 1, column 1: '' is a missing value"),
+        ("NaN,,\n1,2,3\n2,3,4", "line 1, column 1: 'NaN' is a missing value"),
         ("x,y\nn/a,NaN\n1,2\n3,4", "line 2, column 1: 'n/a' is a missing value"),
         ("x,y\nsome,more\n1,2\n3,4", "line 2, column 1: 'some' is not a number"),
         ("x,y\n1,$5\n2,$6", "line 2, column 2: '.5' is not a number"),

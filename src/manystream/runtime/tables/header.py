@@ -52,9 +52,9 @@ class _FirstRows:
     """The first rows of a table. Their lower half shows what its data looks like."""
 
     def __init__(self, rows: list[Row], is_heading: CellTest, is_own_value: CellTest, is_spaced: bool) -> None:
-        self._is_own_value = is_own_value
         self._rows = rows
         self._is_heading = is_heading
+        self._is_own_value = is_own_value
         self._is_spaced = is_spaced
         lower = rows[len(rows) // 2 :]
         self._width = usual_width(lower)
@@ -139,7 +139,8 @@ class _FirstRows:
         values, words = self._count_values_and_words(self._above_values(index))
         if words >= max(values, 1) and 2 * filled_width(cells) < self._width:
             return True
-        if self._is_value(cells[0]) or self._recurs(index, 0):
+        first_filled = next(filter(None, cells))
+        if self._is_value(first_filled) or is_missing(first_filled) or (cells[0] and self._recurs(index, 0)):
             return False
         if not self._value_places:
             return not self._is_spaced and sum(map(bool, cells)) == 1
@@ -160,8 +161,11 @@ class _FirstRows:
         if header is None:
             return Top(None, next((index for index in above if not self._is_title(index)), len(above)), [])
         doubts = [(index, "a title") for index in range(header) if self._is_whole(index)]
-        if all(map(is_number, self._rows[header][1])):
-            doubts.append((header, "a header, since it counts from 0"))
+        cells = self._rows[header][1]
+        values, words = self._count_values_and_words(self._above_values(header))
+        is_named_count = self._is_count(header) and not all(map(is_number, cells))
+        if (values and not words and not is_named_count) or all(map(is_number, cells)):
+            doubts.append((header, "a header, though it has numbers"))
         if header + 1 < len(self._rows) and self._is_units(header + 1):
             return Top(header, header + 2, [*doubts, (header + 1, "a row of units")])
         return Top(header, header + 1, doubts)

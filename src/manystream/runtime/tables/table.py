@@ -26,7 +26,8 @@ from manystream.runtime.tables.records import (
 )
 from manystream.runtime.tables.totals import RowFilter
 
-_SAMPLE_ROWS = range(24, 200)  # the fewer are taken of a wide table
+_SAMPLE_ROWS = 200
+_WIDE_SAMPLE_ROWS = 24  # enough, once the sample has this many characters:
 _SAMPLE_CHARACTERS = 20_000
 _MOST_EMPTY_LINES = 10_000  # that are held in memory
 _ROWS_AT_A_TIME = 2000
@@ -80,7 +81,7 @@ def _take_sample(lines: Iterator[Line]) -> list[Line]:
             sample.append(line)
         characters += len(line[1])
         filled += bool(line[1]) and not is_comment(line[1])
-        if filled >= (_SAMPLE_ROWS.start if characters > _SAMPLE_CHARACTERS else _SAMPLE_ROWS.stop):
+        if filled >= (_WIDE_SAMPLE_ROWS if characters > _SAMPLE_CHARACTERS else _SAMPLE_ROWS):
             break
     return sample
 
