@@ -15,7 +15,8 @@ _ANSWERS = {"true", "false", "yes", "no"}
 _TIME_OR_DATE = re.compile(r"\d+[-:./][-\d:.,/ TZ+]+")
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.{0,8}[°%/µ²³$€£¥].{0,8}|[kmcnuhdg]?(m|g|s|l|w|wh|v|a|pa|hz|n|j|b|bar|mol)|[cfkh]|deg ?[cf]?"
-    r"|sec(ond)?s?|min(ute)?s?|hours?|days?|years?|units?|counts?|pcs|rpm|ppm|bpm|psi|mph|rad|lbs?|ft|in|usd|eur",
+    r"|sec(ond)?s?|min(ute)?s?|hours?|days?|years?|units?|counts?|pcs|rpm|ppm|bpm|psi|mph|rad|lbs?|ft|in|usd|eur"
+    r"|degrees?|celsius|percent|(kilo)?(watt|gram|meter|metre)s?|volts?",
     re.IGNORECASE,
 )
 

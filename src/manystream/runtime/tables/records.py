@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from manystream.runtime.errors import InputError
@@ -49,6 +49,27 @@ def find_separator(lines: Iterable[Line]) -> str:
     if len(candidates) == 1:
         return " "
     return max(candidates, key=lambda mark: (sum(_length_of_numbers(text, mark) for text in texts), candidates[mark]))
+
+
+def is_one_column(lines: list[Line], separator: str, name: str, is_heading: Callable[[str], bool]) -> bool:
+    """Tell whether the commas or spaces in a file's first lines are parts of its values, and separate nothing."""
+    filled = [(number, text.strip()) for number, text in lines if text.strip() and not is_comment(text)]
+    if not filled or separator not in (",", " "):
+        return False
+    heading = filled[0][1] if separator not in filled[0][1] and not is_number(filled[0][1]) else None
+    rows = filled[1:] if heading else filled
+    texts = [text for _, text in rows]
+    if not all(map(is_number, texts)):  # symbols such as "light rain"
+        return separator == " " and bool(heading and is_heading(heading)) and not any(map(is_number, texts))
+    if separator == "," and any(" " in text for text in texts):  # 1 758,2
+        return True
+    pair = r"-?\d+,\d+" if heading else r"-?\d+\.\d{3},\d+"
+    if rows and all(re.fullmatch(pair, text) for text in texts):
+        raise InputError(
+            f"{name}, line {rows[0][0]}: values like {texts[0]} may be one number or two; "
+            "write decimal points and no thousands separators, or a heading for each column"
+        )
+    return bool(heading)
 
 
 def _parse_quoted(first: Line, following: Iterator[Line], separator: str, name: str) -> list[str]:

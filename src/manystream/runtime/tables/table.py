@@ -22,6 +22,7 @@ from manystream.runtime.tables.records import (
     declared_separator,
     find_separator,
     is_comment,
+    is_one_column,
     read_records,
 )
 from manystream.runtime.tables.totals import RowFilter
@@ -86,21 +87,6 @@ def _take_sample(lines: Iterator[Line]) -> list[Line]:
     return sample
 
 
-def _is_one_column(lines: list[Line], separator: str, name: str, is_heading: Callable[[str], bool]) -> bool:
-    """Under a single heading, a comma or a space may be a part of each value."""
-    filled = [(number, text.strip()) for number, text in lines if text.strip() and not is_comment(text)]
-    if len(filled) < 2 or separator not in ", " or separator in filled[0][1] or is_number(filled[0][1]):
-        return False
-    if not all(is_number(text) for _, text in filled[1:]):
-        return separator == " " and is_heading(filled[0][1]) and not any(is_number(text) for _, text in filled)
-    if all(re.fullmatch(r"-?\d+,\d+", text) for _, text in filled[1:]):
-        raise InputError(
-            f"{name}, line {filled[1][0]}: values like {filled[1][1]} may be one number or two; "
-            "write decimal points, or a heading for each column"
-        )
-    return True
-
-
 class Table:
     """The title, header and units are read at once. Then call either `rows` or `read`.
 
@@ -126,7 +112,7 @@ class Table:
             separator, start = separator or declared, start[1:]
         if separator is None:
             separator = find_separator(start)
-            separator = BOUNDARY if _is_one_column(start, separator, name, is_known) else separator
+            separator = BOUNDARY if is_one_column(start, separator, name, is_known) else separator
         self.name = name
         self.separator = separator
         self.format = NumberFormat(name, separator)
