@@ -1,3 +1,5 @@
+import json
+import os
 import signal
 import subprocess
 import sys
@@ -6,6 +8,9 @@ import pytest
 from drawing import picture
 from PIL import Image
 from support import COMMAND, ENVIRONMENT, assert_one_error, results, run
+from typer.testing import CliRunner
+
+from manystream.cli.dbn import app
 
 
 def test_from_training_to_export(tmp_path, letters_file):
@@ -37,6 +42,25 @@ def test_a_bad_picture_does_not_stop_the_others(tmp_path, recognizer_file):
     done = run("dbn", "recognize", recognizer_file, "blank.png", "t.png", "--top", 1, cwd=tmp_path)
     assert (done.returncode, done.stdout.split()[:2]) == (1, ["t.png", "T"])
     assert done.stderr.startswith("error: blank.png: the image is blank")
+
+
+def test_missing_pictures_and_names_that_are_not_utf_8(tmp_path, monkeypatch, recognizer_file):
+    monkeypatch.chdir(tmp_path)
+    picture("T").save(name := os.fsdecode(b"caf\xe9.png"))
+    done = CliRunner().invoke(app, ["recognize", str(recognizer_file), "missing.png", name, "--json"])
+    assert (done.exit_code, done.stderr.split(";")[0]) == (1, "error: missing.png: no such file")
+    assert [(found["image"], found["label"]) for found in json.loads(done.stdout)["results"]] == [("caf\\xe9.png", "T")]
+
+
+def test_eval_goes_on_past_a_bad_picture(tmp_path, recognizer_file):
+    for letter in "LTZ":
+        (tmp_path / letter).mkdir()
+        picture(letter).save(tmp_path / letter / "good.png")
+    (tmp_path / "L/bad.png").write_text("no picture")
+    done = CliRunner().invoke(app, ["eval", str(recognizer_file), str(tmp_path), "--json"])
+    assert (done.exit_code, done.stderr.count("\n")) == (1, 1)
+    assert "bad.png: not an image" in done.stderr
+    assert (json.loads(done.stdout)["images"], json.loads(done.stdout)["errors"]) == (3, 0)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import pytest
 from drawing import STROKES, picture, samples
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 
 from manystream import InputError, dbn
+from manystream.dbn.borders import bare_sheet
 from manystream.dbn.frame import Frame
 from manystream.dbn.ink import ink_of
 from manystream.dbn.lines import split
@@ -40,6 +41,18 @@ def specked(letter):
     return image
 
 
+def ruled(image):
+    for height in range(10, image.height, 40):
+        ImageDraw.Draw(image).line((0, height, image.width, height), 90, 2)
+    return image
+
+
+def bordered(image, *borders):
+    for width, colour in borders:
+        image = ImageOps.expand(image, width, colour)
+    return image
+
+
 FORMS = {
     "light on dark": lambda own: saved(picture(own, paper=0, ink=255)),
     "blue on cream": lambda own: saved(picture(own, paper=(250, 240, 210), ink=(30, 40, 160), mode="RGB"), "JPEG"),
@@ -55,6 +68,17 @@ FORMS = {
     "turned by EXIF": turned,
     "badly lit": badly_lit,
     "with a speck": specked,
+    "LAB": lambda own: saved(Image.merge("LAB", [picture(own), *[picture("", paper=128)] * 2]), "TIFF"),
+    "a border of one pixel": lambda own: saved(bordered(picture(own), (1, 0)), "JPEG"),
+    "a wide red border": lambda own: bordered(picture(own).convert("RGB"), (70, "red")),
+    "a border on two sides": lambda own: bordered(picture(own), ((4, 0, 0, 15), 40)),
+    "a white border on black": lambda own: bordered(picture(own, paper=0, ink=255), (6, 255)),
+    "two borders around pencil": lambda own: bordered(picture(own, paper=230, ink=170), (10, 150), (2, 0)),
+    "a border that it touches": lambda own: bordered(picture(own, corner=(80, 0)), (5, 0)),
+    "badly lit, with a border": lambda own: np.pad(badly_lit(own), 5),
+    "askew on a black lid": lambda own: picture(own).rotate(1.5, Image.Resampling.BICUBIC, expand=True),
+    "a frame": lambda own: bordered(picture(own), (2, 0), (6, 255)),
+    "ruled": lambda own: ruled(picture(own)),
 }
 
 
@@ -73,6 +97,27 @@ def test_place_size_and_pen_do_not_matter(model, letter, side, corner, pen):
     assert sum(candidate.probability for candidate in candidates) == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.parametrize("margin", [0, 1, 5, 30])
+@pytest.mark.parametrize("pen", [2, 9, 25])
+def test_no_stroke_is_taken_for_a_border(margin, pen):
+    (enclosed := picture("T", (100, 100), (30, 25), 50, min(pen, 9))).paste(0, (20, 85, 80, 90))
+    drawn = [picture(letter, (300, 300), (90, 90), pen=pen) for letter in STROKES]
+    for image in drawn + [bordered(enclosed, (max(pen, 7), 0))] * (margin > 0):  # as 国 has an outline
+        close = image.crop(ImageOps.invert(image).getbbox())
+        grey = np.asarray(bordered(close, (margin, 255))) / 255
+        np.testing.assert_array_equal(bare_sheet(grey), grey)
+
+
+def test_writing_in_a_shadow_is_kept(model):
+    shade = np.where(np.arange(760) < 200, 0.6, 1)
+    assert bare_sheet(np.asarray(picture("TOXZLL", (760, 140))) / 255 * shade).shape == (140, 760)
+
+
+def test_a_very_long_stroke(model):
+    (image := Image.new("L", (30_000, 60), 255)).paste(0, (3000, 25, 27_000, 35))
+    assert model.normalize(image).any(axis=0).sum() > 10
+
+
 def test_the_frame_is_measured_from_the_data():
     wanted = Frame(24, 30, 16, (11, 17), by_mass=True)
     found = Frame.of(np.stack([wanted.place(image) for image in samples(50)[0]]))
@@ -82,6 +127,11 @@ def test_the_frame_is_measured_from_the_data():
 
 def test_a_line_is_read_from_left_to_right(model):
     found = model.recognize_line(picture("TOXZLL", (760, 140)))
+    assert "".join(candidates[0].label for candidates in found) == "TOXZLL"
+
+
+def test_a_line_on_ruled_paper_with_a_border(model):
+    found = model.recognize_line(bordered(ruled(picture("TOXZLL", (760, 140))), (3, 0)))
     assert "".join(candidates[0].label for candidates in found) == "TOXZLL"
 
 
@@ -106,6 +156,8 @@ BAD = {
     "is blank": saved(Image.new("RGBA", (50, 50))).getvalue(),
     "too faint": saved(Image.fromarray(GRAIN)).getvalue(),
     "the image is blank": saved(Image.new("L", (1, 1))).getvalue(),
+    "blank, or": saved(bordered(picture(""), (1, 0))).getvalue(),
+    "several pages": saved(picture("L"), "TIFF", save_all=True, append_images=[picture("T")]).getvalue(),
     "not an image": b"hello",
     "cut short": saved(picture("L")).getvalue()[:200],
     "decompression bomb": bomb(),

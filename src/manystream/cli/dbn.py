@@ -1,7 +1,5 @@
 """`manystream dbn ...`"""
 
-import io
-import sys
 from typing import Annotated, Any, Literal
 
 import typer
@@ -22,8 +20,8 @@ from manystream.cli.shared import (
     with_options,
 )
 from manystream.dbn import options
-from manystream.runtime.errors import InputError
-from manystream.runtime.files import check_outputs, check_readable
+from manystream.runtime.batches import ErrorPrinter, name_as_text, skipping_bad_file
+from manystream.runtime.files import check_outputs
 from manystream.runtime.plots import check_plot
 
 app = command_group("Recognise handwritten characters with deep belief networks.")
@@ -86,13 +84,16 @@ def evaluate(
     for name, path in plots.items():
         check_plot(path, f"--{name}")
     check_outputs(plots.values(), [model, images, labels])
+    on_error = ErrorPrinter()
     with printing_warnings():
-        result = dbn.load(model, device=device, threads=threads).evaluate(images, labels, **flags)
+        result = dbn.load(model, device=device, threads=threads).evaluate(images, labels, on_error=on_error, **flags)
     for name, path in plots.items():
         getattr(result, f"draw_{name}")(path)
     shares = {"error_rate": result.error_rate, "accuracy": result.accuracy(), "top_10_accuracy": result.accuracy(10)}
     shown = {name: share if as_json else f"{share:.2%}" for name, share in shares.items()}
     report(shown | {"errors": result.errors, "images": result.images}, as_json)
+    if on_error.has_printed:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -106,21 +107,19 @@ def recognize(
     as_json: Json = False,
 ) -> None:
     """Print each picture's likeliest labels, with their probabilities. A bad picture does not stop the others."""
-    for image in images:
-        check_readable(image)
     recognizer, results = dbn.load(model, device=device, threads=threads), []
+    on_error = ErrorPrinter()
     for image in images:
-        try:
-            source = io.BytesIO(sys.stdin.buffer.read()) if image == "-" else image
-            found = recognizer.recognize_line(source, top) if line else [recognizer.recognize(source, top)]
-        except InputError as error:
-            print(f"error: {error}", file=sys.stderr)
+        found = []
+        with skipping_bad_file(on_error):
+            found = recognizer.recognize_line(image, top) if line else [recognizer.recognize(image, top)]
+        if not found:
             continue
         best = [candidates[0].label for candidates in found]
         text = ("" if max(map(len, best)) == 1 else " ").join(best)
         listed = [[candidate._asdict() for candidate in candidates] for candidates in found]
         results.append(
-            {"image": image}
+            {"image": name_as_text(image)}
             | ({"text": text, "characters": listed} if line else {"label": text, "candidates": listed[0]})
         )
         if not as_json:
@@ -128,7 +127,7 @@ def recognize(
             print(image, *[text] * line, *columns, sep="\t")
     if as_json and results:
         report({"results": results}, as_json)
-    if len(results) < len(images):
+    if on_error.has_printed:
         raise typer.Exit(1)
 
 

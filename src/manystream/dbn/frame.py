@@ -11,6 +11,7 @@ STRONG = 96  # ink from this value up is part of a stroke
 _FINE = 4  # strokes are thickened at this many times the frame's resolution
 _SPECK = 0.02  # of all the ink
 _MEASURED = 2000
+_LONGEST = 512  # pixels of a character, which is plenty for any frame
 
 
 def _bounds(mask: np.ndarray) -> np.ndarray:
@@ -98,6 +99,9 @@ class Frame:
     def place(self, ink: np.ndarray) -> np.ndarray:
         """Crop, scale and centre."""
         glyph = cropped(ink)
+        if (reduction := max(glyph.shape) // _LONGEST) > 1:  # the sheet below grows with the square of this side
+            glyph = np.asarray(Image.fromarray(glyph).reduce(reduction))
+            glyph = np.maximum(glyph, glyph.max() == 0)
         glyph, scale = self._thickened(glyph, min(self.box / max(glyph.shape), *np.divide(self.shape, glyph.shape)))
         extent = np.multiply(glyph.shape, scale)
         anchor = _centre_of_mass(glyph) * scale if self.by_mass else extent / 2

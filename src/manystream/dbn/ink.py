@@ -1,37 +1,56 @@
 """From a picture as people scan, photograph or draw it, to ink: bytes that are 0 on the paper and 255 on strokes."""
 
+import io
 import os
+import sys
 import warnings
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from manystream.dbn.borders import bare_sheet
 from manystream.runtime.errors import DataError, InputError
-from manystream.runtime.files import check_readable
+from manystream.runtime.files import check_readable, display_name
 
 MAX_PIXELS = 128_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pbm", ".pgm", ".ppm", ".pnm")
 _WORKING_PIXELS = 2_000_000  # larger pictures are reduced first
+_MOST_PIPED_BYTES = 8 * MAX_PIXELS
 _LEAST_CONTRAST = 0.06
+_TIFF_SUBFILE_TYPE = 254
 _COARSE = 48  # pixels along the longer side of the map of lighting
 
 
-def _opened(file: Any, name: str) -> Image.Image:
+def _has_more_pages(image: Any) -> bool:
+    """A camera's JPEG and a scanner's TIFF may hold a preview too, which is no page."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    image.seek(1)
+    is_preview = image.format == "TIFF" and image.tag_v2.get(_TIFF_SUBFILE_TYPE, 0) & 1
+    image.seek(0)
+    return not is_preview
+
+
+def _read_grey(file: Any, name: str) -> np.ndarray:
     too_large = InputError(f"{name}: over {MAX_PIXELS:,} pixels, perhaps a decompression bomb; scale it down")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
+            if _has_more_pages(image):
+                raise InputError(f"{name}: holds several pages or frames; save each as a picture of its own")
             reduction = max(1, int((image.width * image.height / _WORKING_PIXELS) ** 0.5))
             image.draft(None, (image.width // reduction, image.height // reduction))  # JPEG decodes at that size
-            return ImageOps.exif_transpose(image)
+            return _grey(ImageOps.exif_transpose(image))
+    except InputError:
+        raise
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise InputError(f"{name}: not an image that can be read; save it as PNG, JPEG, TIFF, BMP or WebP") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Exception as error:  # each of Pillow's decoders fails in ways of its own
         raise InputError(f"{name}: the image is damaged or cut short ({error}); save it again") from None
 
 
@@ -39,6 +58,8 @@ def _grey(image: Image.Image) -> np.ndarray:
     """From 0 to 1. What is transparent is paper."""
     if image.mode == "F" or image.mode.startswith("I"):
         return _from_numbers(np.asarray(image))
+    if image.mode == "LAB":  # which Pillow does not convert
+        image = image.getchannel("L")
     image = image.convert("RGBA").convert("LA") if image.has_transparency_data else image.convert("L")
     if (reduction := int((image.width * image.height / _WORKING_PIXELS) ** 0.5)) > 1:
         image = image.reduce(reduction)
@@ -84,7 +105,8 @@ def _standing_out(offsets: np.ndarray, least: float = 0) -> np.ndarray:
 
 
 def _separated(grey: np.ndarray, name: str) -> np.ndarray:
-    """The border is paper. Ink is on the side where pixels lie furthest from the paper around them."""
+    """The sheet's edge is paper. Ink is on the side where pixels lie furthest from the paper around them."""
+    grey = bare_sheet(grey)
     offsets, grain = grey - np.median(border_of(grey)), 4 * float(np.quantile(np.abs(np.diff(border_of(grey))), 0.5))
     small = np.asarray(Image.fromarray(offsets).reduce(max(1, min(grey.shape) // (2 * _COARSE))))
     offsets *= max((1, -1), key=lambda sign: np.square(np.square(_standing_out(sign * small))).sum())
@@ -96,7 +118,7 @@ def _separated(grey: np.ndarray, name: str) -> np.ndarray:
 
 
 def name_of(image: Any) -> str:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
+    return display_name(image) if isinstance(image, str | os.PathLike) else "the image"
 
 
 def ink_of(image: Any, name: str | None = None) -> np.ndarray:
@@ -104,8 +126,9 @@ def ink_of(image: Any, name: str | None = None) -> np.ndarray:
     name = name or name_of(image)
     if isinstance(image, str | os.PathLike):
         check_readable(image)
+        image = io.BytesIO(sys.stdin.buffer.read(_MOST_PIPED_BYTES)) if image == "-" else image
     if isinstance(image, str | os.PathLike) or hasattr(image, "read"):
-        image = _opened(image, name)
+        return _separated(_read_grey(image, name), name)
     if isinstance(image, Image.Image):
         return _separated(_grey(ImageOps.exif_transpose(image)), name)
     array = np.asarray(image)

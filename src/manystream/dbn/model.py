@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from manystream.dbn.data.sets import read_set
+from manystream.dbn.data.sets import ImageSet, read_set
 from manystream.dbn.decoder import Decoder, DeviceDecoder
 from manystream.dbn.evaluation import Evaluation
+from manystream.dbn.frame import Frame
 from manystream.dbn.ink import ink_of
 from manystream.dbn.layers import widened
 from manystream.dbn.lines import split
@@ -20,8 +21,9 @@ from manystream.kernels.backend import Backend
 from manystream.kernels.glyphs.cpu import directions
 from manystream.kernels.native.launch import empty
 from manystream.kernels.native.team import together
+from manystream.runtime.batches import OnError
 from manystream.runtime.devices import pick_device, pick_threads
-from manystream.runtime.errors import DataError, require_range
+from manystream.runtime.errors import DataError, InputError, require_range
 from manystream.runtime.files import FilePath
 from manystream.runtime.options import checked_against
 
@@ -92,25 +94,62 @@ class Recognizer:
             self._candidates(self._stored.frame.place(ink[:, left:right]), top) for left, right in split(ink, square)
         ]
 
-    def _framed(self, images: Any, labels: Any, options: Any) -> tuple[Any, np.ndarray]:
-        found = read_set(images, labels, "test", checked_against(READING, options), self._stored.frame)
-        return found, found.framed(self._stored.frame, self._threads)
+    def _read(self, images: Any, labels: Any, options: Any) -> ImageSet:
+        return read_set(images, labels, "test", checked_against(READING, options), self._stored.frame)
+
+    def _framed(self, images: Any, options: Any) -> np.ndarray:
+        return self._read(images, None, options).framed(self._stored.frame, self._threads)
 
     def predict_proba(self, images: Any, **options: Unpack[ReadOptions]) -> np.ndarray:
         """[image, label], for a set of images."""
-        return np.concatenate(list(self._blocks(self._framed(images, None, options)[1])))
+        return np.concatenate(list(self._blocks(self._framed(images, options))))
 
     def predict(self, images: Any, **options: Unpack[ReadOptions]) -> list[str]:
-        blocks = self._blocks(self._framed(images, None, options)[1])
+        blocks = self._blocks(self._framed(images, options))
         return [self._stored.labels[index] for block in blocks for index in block.argmax(axis=1).tolist()]
 
-    def evaluate(self, images: Any, labels: Any = None, **options: Unpack[ReadOptions]) -> Evaluation:
-        """A label that the model lacks counts as an error, with a warning."""
-        found, framed = self._framed(images, labels, options)
-        return self._evaluation(framed, label_numbers(self._stored.labels, found.labelled(), found.name))
+    def evaluate(
+        self, images: Any, labels: Any = None, *, on_error: OnError = None, **options: Unpack[ReadOptions]
+    ) -> Evaluation:
+        """A label that the model lacks counts as an error, with a warning.
+
+        With `on_error`, a picture that cannot be read is left out, and that function is given its error.
+        """
+        found = self._read(images, labels, options)
+        targets = label_numbers(self._stored.labels, found.labelled(), found.name)
+        framed, is_read = framed_where_readable(found, self._stored.frame, self._threads, on_error)
+        return self._evaluation(framed, targets[is_read])
 
     def _evaluation(self, framed: np.ndarray, targets: np.ndarray) -> Evaluation:
         return Evaluation.of(self._stored, framed, targets, self._blocks(framed))
+
+
+def framed_where_readable(
+    found: ImageSet, frame: Frame, threads: int, on_error: OnError
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the framed images without the bad pictures, and for each of the set's images whether it is among them."""
+    errors: dict[int, InputError] = {}
+
+    def to_ink(numbered: tuple[int, Any]) -> np.ndarray:
+        number, picture = numbered
+        try:
+            return found.to_ink(picture)
+        except InputError as error:
+            if on_error is None:
+                raise
+            errors[number] = error
+            return np.zeros((1, 1), np.uint8)
+
+    framed = found._replace(pictures=lambda: enumerate(found.pictures()), to_ink=to_ink).framed(frame, threads)
+    is_read = np.ones(len(framed), bool)
+    if on_error is None or not errors:
+        return framed, is_read
+    for number in sorted(errors):
+        on_error(errors[number])
+        is_read[number] = False
+    if not is_read.any():
+        raise InputError(f"{found.name}: none of its pictures can be read; mend those named above")
+    return framed[is_read], is_read
 
 
 def label_numbers(known: list[str], labels: list[str], name: str) -> np.ndarray:
