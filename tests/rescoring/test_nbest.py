@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -183,6 +184,15 @@ def test_tuning_finds_weights_nearly_as_good_as_a_grid_and_they_can_be_reused(tm
     assert again.rescore(lists).best() == rescorer.rescore(lists).best()
     kept = Rescorer(GRAMMAR, weights=Weights(word_penalty=0, acoustic_scale=0.02)).tune(lists, references).weights
     assert (kept.word_penalty, kept.acoustic_scale) == (0, 0.02)
+
+
+def test_a_tuned_rescorer_can_be_pickled():
+    lists = {"u": [("w2 w3 w4", -1), ("w2 w5", -2)], "v": [("w3", -1), ("w4 w2", -1.5)]}
+    rescorer = Rescorer([LanguageModel(random_model()), lm.estimate_ngram(zipf_sentences(50), order=2)])
+    rescorer.tune(lists, {"u": "w2 w5", "v": "w3"})
+    copy = pickle.loads(pickle.dumps(rescorer))
+    assert copy.weights == rescorer.weights
+    assert copy.rescore(lists).scores("u") == pytest.approx(rescorer.rescore(lists).scores("u"))
 
 
 def test_bad_weights(tmp_path):

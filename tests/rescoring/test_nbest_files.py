@@ -154,6 +154,8 @@ def test_ranks_alone_are_not_scores(read, separator):
         "u1,-10.1,-3.5,the cat\nu1,-10.5,-3.6,the hat\n",
         "u1 -10.1 -3.5 the cat\nu1 -10.5 -3.6 the hat\n",
         "u1\tann\tthe cat\nu1\tann\tthe hat\n",
+        "the cat;-1.5\nthe hat;-2.5\nhello;-0.25\nyellow;-7.5\n",
+        "the cat,-1.5,a\nthe hat,-2.5,a\nhello,-0.25,a\nyellow,-7.5,a\n",
         "u1,the cat\nu1,the hat\n",
         "| u1 | the cat |\n| u1 | the hat |\n",
         "the cat sat\nthe cat sad\n",

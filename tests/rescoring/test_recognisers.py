@@ -146,6 +146,7 @@ def test_vosk_results_at_pauses_are_joined_for_counting_and_apart_for_rescoring(
     ("entry", "scores"),
     [
         (vosk(("hat tee", 310), ("hot tea", 250)), [310, 250]),
+        (vosk(("hat tee", "310"), ("hot tea", "250")), [310, 250]),
         (vosk(("hat tee", 0.5), ("hot tea", 0.25)), [math.log(0.5), math.log(0.25)]),
         ({"alternatives": [{"transcript": "hat tee", "confidence": 0.9}, {"transcript": "hot tea"}]}, [None, None]),
         ({"hyps": [{"text": "hat tee", "Cost": 1}, {"text": "hot tea", "Cost": 2}]}, [-1, -2]),
@@ -156,3 +157,8 @@ def test_vosk_results_at_pauses_are_joined_for_counting_and_apart_for_rescoring(
 def test_scores_under_other_names_are_not_ignored(tmp_path, entry, scores):
     wanted = list(zip(["hat tee", "hot tea"], scores, strict=True))
     assert lists(tmp_path, json_lines({"id": "u9"} | entry)) == {"u9": wanted}
+
+
+def test_one_lost_confidence_does_not_discard_the_others(tmp_path):
+    with pytest.raises(InputError, match="a hypothesis of u1 has no score"):
+        lists(tmp_path, json_lines(vosk(("hat tee", None), ("hot tea", 250))))

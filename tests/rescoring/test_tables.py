@@ -61,7 +61,8 @@ def test_spoken_numbers_are_not_ranks_or_scores(tmp_path, text):
         (("u-2", "x", -4, "c"), "line 4: the rank 'x' is not a whole number"),
         (("u-2", 2, "nan", "c"), "line 4: the score 'nan'"),
         (("u-2", 2, "(4.5)", "c"), "line 4: the score '.4.5.'"),
-        (("Total", 4, -6.5, ""), "line 4: Total has no first choice"),
+        (("Total", 4, -6.5, ""), "line 4: a total is not a hypothesis"),
+        (("u-3", 4, -6.5, ""), "line 4: u-3 has no first choice"),
         (("u-2", 2), "line 4: the score ''"),
     ],
 )

@@ -118,12 +118,17 @@ class Scorers:
         return self._spellers[column, any_case]
 
     @property
-    def mixture(self) -> tuple[float, ...] | None:
-        """Each model's weight within its group, if any are mixed."""
+    def exact_mixture(self) -> list[float]:
+        """Each model's weight within its group."""
         weights = np.ones(len(self._predictors))
         for _, members, mixture in self._mixtures:
             weights[members] = mixture.weights
-        return tuple(weights.round(4).tolist()) if self._mixtures else None
+        return weights.tolist()
+
+    @property
+    def mixture(self) -> tuple[float, ...] | None:
+        """The same weights as they are shown and saved, if any models are mixed."""
+        return tuple(np.round(self.exact_mixture, 4).tolist()) if self._mixtures else None
 
     def set_mixture(self, weights: Sequence[float] | None) -> None:
         weights = [predictor.default_weight for predictor in self._predictors] if weights is None else weights

@@ -42,11 +42,11 @@ def _espnet_words(text: str, tokens: Any) -> str:
 
 def _other_score(entry: Mapping[Any, Any], place: str, collector: Collector) -> Any:
     """Return a score that has a less usual name, and tell the collector that name."""
-    numbers = {str(key).lower(): value for key, value in entry.items() if isinstance(value, int | float)}
-    if (name := score_name(numbers, place)) is None:
+    single = {str(key).lower(): value for key, value in entry.items() if isinstance(value, int | float | str)}
+    if (name := score_name(single, place)) is None:
         return None
     collector.score_name = name
-    return numbers[name]
+    return single[name]
 
 
 def _as_text(text: Any, entry: Any, place: str) -> str:

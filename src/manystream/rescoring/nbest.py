@@ -69,7 +69,8 @@ class Collector:
         if not self.lists:
             raise InputError(f"{name}: holds no hypotheses; give the recogniser's n-best lists")
         # Some services give a confidence for their first choice alone. The ranks then say more.
-        scores = self._column(1, is_optional=self.score_name == "confidence")
+        later = (item for items in self.lists.values() for item in items[1:])
+        scores = self._column(1, self.score_name == "confidence" and all(item.score is None for item in later))
         if scores is not None:
             scores = as_natural_logs(scores, self.score_name)
         texts = [item.text for items in self.lists.values() for item in items]

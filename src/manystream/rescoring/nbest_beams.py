@@ -13,7 +13,7 @@ from manystream.rescoring.recognised import held_text
 from manystream.runtime.errors import InputError, require_range
 from manystream.runtime.files import FilePath, display_name
 
-_BEAM_LINE = re.compile(r"[^\t]*\t *(-\d+|-?\d+\.\d+)(e[-+]?\d+)?\s*")
+_BEAM_LINE = re.compile(r"[^\t]*\t *(-\d+|-?\d+\.\d+)([eE][-+]?\d+)?\s*")
 _POCKETSPHINX_LINE = re.compile(r"(?:(.*)\s)?(-\d{1,12}|0)")
 # Pocketsphinx's scores are logs to base 1.0001, divided by 1024. They hold its language model with a weight of 9.5,
 # so dividing by that puts them on the scale of a language model's.

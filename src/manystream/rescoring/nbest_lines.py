@@ -12,7 +12,7 @@ FORMS = (
     "lists are read from JSON, tables of id, rank, score and text, lines of 'id words', "
     "and the files of ESPnet, icefall, Kaldi, NeMo, pocketsphinx, Vosk and Whisper"
 )
-SAMPLE_LINES = 200
+SAMPLE_LINES, _LONGEST_JUDGED = 200, 2000  # lines, and characters of each
 _RANKED_KEY = re.compile(r"(.+)-(0|[1-9]\d{0,8})")
 _TENSOR = re.compile(r"tensor\(([^,)]*).*\)")
 _NUMBER = r"[-+−]?\d++(?:[.,]\d++)?(?:e[-+]?\d++)?"
@@ -42,15 +42,20 @@ def holds_score(text: str) -> bool:
     return bool(_LEADING_SCORE.match(text) or _TRAILING_SCORE.search(text[-60:]))
 
 
+def _first_cause(patterns: Mapping[str, str], line: str) -> str | None:
+    return next((cause for cause, pattern in patterns.items() if re.match(pattern, line)), None)
+
+
 def refuse_other_formats(lines: Iterable[str], name: str) -> None:
     """Any text splits into a first word and a rest, so the first lines must show that they are nothing else."""
-    filled = ((number, text) for number, line in enumerate(lines, 1) if (text := line.strip()))
+    filled = ((number, text[:_LONGEST_JUDGED]) for number, line in enumerate(lines, 1) if (text := line.strip()))
     sample = list(islice(filled, SAMPLE_LINES))
-    for cause, pattern in (_NEVER_WORDS | _SELDOM_WORDS).items():
-        numbers = [number for number, text in sample if len(text) < 10_000 and re.match(pattern, text)]
-        if len(numbers) > (0 if cause in _NEVER_WORDS else len(sample) / 2):
+    for patterns, most_allowed in ((_NEVER_WORDS, 0), (_SELDOM_WORDS, len(sample) / 2)):
+        causes = [(number, cause) for number, line in sample if (cause := _first_cause(patterns, line))]
+        if len(causes) > most_allowed:
+            number, cause = causes[0]
             raise InputError(
-                f"{name}, line {numbers[0]}: {cause}, and is in no known format; {FORMS}. "
+                f"{name}, line {number}: {cause}, and is in no known format; {FORMS}. "
                 "If these are 'id words' lines, add --format rnnlm"
             )
 

@@ -19,6 +19,7 @@ _SCORE_LAST = ("id", "rank", "text", "score"), ("id", "text", "score")  # only t
 _RANK = re.compile(r"(\d{1,9})(?:\.0+)?")
 _SCORE = re.compile(r"\W*\d[\d.,]*(e[-+]?\d+)?\W*|[-+]?(nan|inf)", re.IGNORECASE)  # anything meant as a number
 _DECIMAL = re.compile(r"-\d+|-?\d+\.\d+")
+_NEGATIVE = re.compile(r"(?<!\w)[-−]\d")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _AS_PYTHON = str.maketrans(",−", ".-")
 _MOST_TITLE_LINES = 5
@@ -92,7 +93,7 @@ def _fits(layout: Layout, lines: list[str]) -> bool:
     is_title = first is not fitting[0] and (len(first) < len(layout.columns) or layout.separator == " ")
     if (is_title and first["id"] != sample[1]["id"]) or len(first["id"].split()) != 1:
         return False
-    if _DECIMAL.fullmatch(first["id"]) or _has_other_columns(sample):
+    if _DECIMAL.fullmatch(first["id"]) or _has_other_columns(sample) or not any("text" in row for row in sample):
         return False
     return _are_ranks_and_scores(layout, fitting)
 
@@ -104,7 +105,11 @@ def find_layout(lines: list[str], name: str) -> Layout | None:
     forms = [(separator, columns) for columns in _LAYOUTS for separator in _SEPARATORS]
     forms += [("\t", columns) for columns in _SCORE_LAST]
     forms = [form for form in forms if any(form[0] in lines[index] for index in starts)]
-    plain = (Layout(separator, columns, index) for index in starts for separator, columns in forms)
+    # A line that holds a score is a row, and is never passed over as a title.
+    last_start = next((index for index in starts if _NEGATIVE.search(lines[index])), len(lines))
+    plain = (
+        Layout(separator, columns, index) for index in starts if index <= last_start for separator, columns in forms
+    )
     try:
         return next(filter(None, headers), None) or next((own for own in plain if _fits(own, lines)), None)
     except csv.Error:
@@ -124,6 +129,10 @@ def read_table(lines: list[str], layout: Layout, name: str) -> NBest:
         rows = list(layout.rows(lines))
     except csv.Error as error:
         raise InputError(f"{name}: not a table ({error}); {remedy}") from None
+    if rows and not any("text" in row for _, row in rows):
+        raise InputError(f"{name}, line {rows[0][0]}: has no text, and nor has any row below; {remedy}")
+    if rows and rows[-1][1].get("id", "").lower() == "total" and not rows[-1][1].get("text"):
+        raise InputError(f"{name}, line {rows[-1][0]}: a total is not a hypothesis; remove the row")
     for number, row in rows:
         place, own = f"{name}, line {number}", lists.setdefault(row.get("id", ""), {})
         written_rank = row.get("rank", "") if "rank" in layout.columns else str(len(own))

@@ -60,12 +60,22 @@ class Rescorer:
     ) -> None:
         require_choice("--scores", scores, ("auto", "sum", "mean"))
         listed = [models] if isinstance(models, Model | TextScorer | str) else list(models)
+        self._models, self._old_lm = listed, old_lm
         self._scorers, self._kind_of_scores = Scorers(listed, old_lm, normalize), scores
         self._fixed = self._weights = weights or Weights()
         self._normalize, self._used = normalize, self._fixed
         self._scorers.set_mixture(self._fixed.mixture)
         as_vector(self._fixed, self._scorers.groups)
         self._units_seen = self._unknown_seen = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The scorers hold buffers and kernels of this process, so a copy makes its own from the models."""
+        return self.__dict__ | {"_scorers": self._scorers.exact_mixture}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._scorers = Scorers(self._models, self._old_lm, self._normalize)
+        self._scorers.set_mixture(state["_scorers"])
 
     @property
     def weights(self) -> Weights:
