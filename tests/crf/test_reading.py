@@ -81,8 +81,14 @@ TINY = "a D X\nb N Y\n"
 
 @pytest.mark.parametrize(
     ("heading", "text"),
-    [("Wort Art Phrase\n", TEXT), ("My own corpus\n\n", TEXT), ("Title\n", ATTRIBUTES), ("Word POS Label\n", TINY)],
-    ids=range(4),
+    [
+        ("Wort Art Phrase\n", TEXT),
+        ("My own corpus\n\n", TEXT),
+        ("Title\n", ATTRIBUTES),
+        ("# made today\n# by a script\n\nCorpus\n", ATTRIBUTES),
+        ("Word POS Label\n", TINY),
+    ],
+    ids=range(5),
 )
 def test_a_heading_that_looks_like_a_token_is_left_out(train, tmp_path, capsys, heading, text):
     clean = train(text, verbose=True).model
@@ -114,11 +120,13 @@ def test_labels_that_look_like_attributes_are_labels(train):
     assert train(tiny, format="columns").model.labels == ["Number=Sing", "Tense=Pres"]
 
 
-def test_a_file_with_the_label_first_is_not_read_backwards(train):
+def test_a_file_is_not_read_backwards(train):
     text = "".join(f"{'XY'[n % 2]}\tword{n}\n" for n in range(30))
     with pytest.raises(InputError, match="as if the label came first"):
         train(text)
     assert train(text, format="crfsuite").model.labels == ["X", "Y"]
+    with pytest.raises(InputError, match="give --format columns if the label is the last"):
+        train("".join(f"cap={n % 2}\tw={n}\tnext={n + 1}\t{'XY'[n % 2]}\n" for n in range(30)))
 
 
 def test_words_with_spaces_between_tabs(train):

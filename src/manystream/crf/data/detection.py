@@ -26,13 +26,19 @@ def _is_conllu(name: str, lines: list[str]) -> bool:
     return bool(tokens) and tokens[0].startswith(("1\t", "1-")) and all(map(_CONLLU_TOKEN.fullmatch, tokens))
 
 
+def _are_mostly_named(fields: list[str]) -> bool:
+    named = sum(len(field) > 2 and ("=" in field or ":" in field) for field in fields)
+    return 2 * named > len(fields)
+
+
 def _among_named_fields(name: str, rows: list[list[str]]) -> str:
     """Fields such as Number=Sing may be attributes or labels. There are fewer labels than words or attributes."""
     firsts = len({row[0] for row in rows})
     others = len({field for row in rows for field in row[1:]})
     if firsts > others:
         return "columns"
-    if max(map(len, rows)) > 2 and 2 * firsts <= min(len(rows), others):
+    ends_with_label = _are_mostly_named([row[0] for row in rows]) and not _are_mostly_named([row[-1] for row in rows])
+    if not ends_with_label and max(map(len, rows)) > 2 and 2 * firsts <= min(len(rows), others):
         return "crfsuite"
     raise InputError(f"{name}: its lines may be columns, or a label and then attributes; {_CHOICE}")
 
@@ -58,9 +64,7 @@ def format_of(name: str, text: str, attributes: bool | None) -> str:
     if any(line.startswith("@weight:") for line in lines):
         return "crfsuite"
     rows = [line.split("\t") for line in lines]
-    fields = [field for row in rows for field in row[1:] if field]
-    named = sum(len(field) > 2 and ("=" in field or ":" in field) for field in fields)
-    if 2 * named > len(fields):
+    if _are_mostly_named([field for row in rows for field in row[1:] if field]):
         return _among_named_fields(name, rows)
     _require_label_last(name, [line.split() for line in lines])
     return "columns"

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias, get_args
 
 from manystream.crf.data.block import Block, joined
 from manystream.crf.data.files import FileSource
-from manystream.crf.data.headings import without_heading
+from manystream.crf.data.headings import without_headings
 from manystream.crf.data.memory import MemorySource
 from manystream.crf.options import Format
 from manystream.kernels.strings.lexicon import Lexicon
@@ -32,7 +32,7 @@ def open_source(
 
 
 def read_labelled(source: Source, names: Lexicon, add: bool, known_labels: Collection[str]) -> Block:
-    """Read all the sequences. A first line with one of `known_labels` is never taken for a heading."""
+    """Read all the sequences. A line with one of `known_labels` is never taken for a heading."""
     blocks = list(source.blocks(names, add, labelled=True))
     if not blocks and isinstance(source, MemorySource):
         raise DataError("data: holds no tokens; give at least one sequence that is not empty")
@@ -46,5 +46,5 @@ def read_labelled(source: Source, names: Lexicon, add: bool, known_labels: Colle
             f"{whole.place(0)}: only one column; give the token and then its label, separated by a space or a tab"
         )
     if isinstance(source, FileSource) and source.may_have_heading:
-        return without_heading(whole, known_labels)
+        return without_headings(whole, known_labels)
     return whole
