@@ -11,6 +11,7 @@ from manystream.crf.templates import Templates
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import InputError
+from manystream.runtime.families import CRF
 from manystream.runtime.files import ANY_BYTES, FilePath, check_encoding, check_readable, creating, reading
 from manystream.runtime.modelfile import ModelFile, is_model_file, kind_of, understanding
 
@@ -105,5 +106,5 @@ def write_parameters(parameters: Parameters, path: FilePath, kind: str) -> None:
     if kind == "manystream":
         parameters.as_file().save(path)
         return
-    with creating(path) as file:
+    with creating(path, CRF) as file:
         file.writelines(_WRITERS[kind](parameters))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import (
+    LONGEST_LINE,
     FilePath,
     _check_text,
     _naming_failure,
@@ -45,7 +46,7 @@ def _bursts(path: FilePath) -> Iterator[bytes]:
 def read_arriving(path: FilePath, encoding: str) -> Iterator[str]:
     """Yield the text that `read_text` would, without waiting for a block to fill."""
     check_encoding(encoding)
-    name, line = display_name(path), 1
+    name, line, line_length = display_name(path), 1, 0
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec_of(encoding))("surrogateescape"), True)
     for burst in _bursts(path):
         try:
@@ -54,5 +55,11 @@ def read_arriving(path: FilePath, encoding: str) -> Iterator[str]:
             cause = f"not valid {encoding} text ({error})"
             raise InputError(f"{name}: {cause}; name its encoding with --encoding") from None
         _check_text(block, name, line, encoding)
+        if line_length + len(block.partition("\n")[0]) > LONGEST_LINE:
+            raise InputError(
+                f"{name}, line {line}: longer than the limit of {LONGEST_LINE:,} characters; cut it into lines"
+            )
+        _, line_break, rest = block.rpartition("\n")
+        line_length = len(rest) if line_break else line_length + len(rest)
         line += block.count("\n")
         yield block.replace("\ufeff", "")

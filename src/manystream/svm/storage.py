@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from manystream.runtime.errors import InputError, OptionError, require_choice
+from manystream.runtime.families import SVM
 from manystream.runtime.files import (
     FilePath,
     display_name,
@@ -72,7 +73,7 @@ def save(model: Model, path: FilePath, form: str) -> None:
         require_libsvm_can_hold(model.classes, model._scaling is not None)
         if model._kernel.name != "precomputed" and model._vectors.shape[1] >= 2**31:
             raise OptionError("a LIBSVM model needs feature indexes below 2³¹; save it in our own format")
-        write_lines(path, _libsvm_lines(model))
+        write_lines(path, _libsvm_lines(model), SVM)
         return
     arrays = {"counts": model._counts, "intercepts": model._intercepts}
     for name, matrix in (("vectors", model._vectors), ("weights", model._weights)):
@@ -92,7 +93,7 @@ def _load_ours(path: FilePath) -> Model:
 
         def matrix(name: str, width: int) -> Matrix:
             values, ids, starts = (arrays.pop(f"{name}.{part}") for part in _PARTS)
-            if (ids.dtype.kind, starts.dtype.kind) != ("i", "i") or starts[-1] != len(values) or not 0 <= width < 2**63:
+            if (ids.dtype.kind, starts.dtype.kind) != ("i", "i") or starts[-1] != len(values):
                 raise ValueError(f"the indexes of its {name} are damaged")
             return rows_of(values.astype(float), ids, starts, width)
 

@@ -15,6 +15,7 @@ from manystream.compat.pycrfsuite.tagger import ParsedDump
 from manystream.compat.sklearn_crfsuite.metrics import flat_accuracy_score
 from manystream.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 from manystream.crf.model import CRFModel
+from manystream.runtime import families
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import FilePath, check_writable, creating
 
@@ -98,7 +99,7 @@ class CRF(BaseEstimator):
             trainer.train(path, holdout=-1 if X_dev is None else 1)
             tagger.open(path)
             if self.model_filename is not None:
-                with open(path, "rb") as trained, creating(self.model_filename) as file:
+                with open(path, "rb") as trained, creating(self.model_filename, families.CRF) as file:
                     shutil.copyfileobj(trained, file)
         self.training_log_, self._tagger, self._info, self._temporary = trainer.logparser, tagger, None, None
         return self

@@ -62,7 +62,7 @@ class FileSource:
         else:
             texts = _texts(read_text(path, encoding), self.name, _BLOCK_CHARACTERS)
         first, self._line = next(texts), 1
-        while first.isspace():
+        while first and not first.strip(" \t\n"):
             self._line += first.count("\n")
             first = next(texts, "")
         self._is_detected, self._first_line = form == "auto", self._line

@@ -1,0 +1,43 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from manystream import InputError
+from manystream.runtime import pipes
+
+
+@pytest.fixture
+def through_a_pipe(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipes, "_BURST_BYTES", 1)
+    os.mkfifo(path := tmp_path / "pipe")
+
+    def write(content):
+        with suppress(BrokenPipeError):
+            path.write_bytes(content)
+
+    def read(content, encoding="utf-8"):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(write, content)
+            return "".join(pipes.read_arriving(path, encoding))
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gb18030"])
+def test_characters_and_line_ends_may_straddle_bursts(through_a_pipe, encoding):
+    assert (
+        through_a_pipe(("\ufeff" + "猫 N\r\n" * 50_000 + "\r").encode(encoding), encoding) == "猫 N\n" * 50_000 + "\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [(b"\xe7\x8c", "not valid utf-8"), (b"\0", "binary data"), (b"a" * 100_001, "longer than the limit of 100,000")],
+    ids=range(3),
+)
+def test_bad_text_is_named_with_its_line(through_a_pipe, monkeypatch, ending, message):
+    monkeypatch.setattr(pipes, "LONGEST_LINE", 100_000)
+    with pytest.raises(InputError, match=f"pipe, line 60001: {message}"):
+        through_a_pipe(b"a N\n" * 60_000 + ending)
