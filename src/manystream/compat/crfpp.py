@@ -11,6 +11,7 @@ from manystream import __version__
 from manystream.compat.arguments import Parser
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import InputError, require_range
+from manystream.runtime.families import CRF
 from manystream.runtime.files import ANY_BYTES, check_outputs, check_readable, creating, numbered_lines, read_text
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def learn(arguments: Sequence[str]) -> None:
     outputs = {model: "crf++"} | ({f"{model}.txt": "crf++-text"} if flags.textmodel and not flags.convert else {})
     for path in inputs:
         check_readable(path)
-    check_outputs(outputs, inputs)
+    check_outputs(outputs, inputs, CRF)
 
     from manystream.compat.crfpp_training import train
     from manystream.crf.loading import read_parameters, write_parameters

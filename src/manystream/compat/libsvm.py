@@ -13,6 +13,7 @@ import numpy as np
 
 from manystream.compat.arguments import Parser
 from manystream.runtime.errors import OptionError, require_range
+from manystream.runtime.families import SVM
 from manystream.runtime.files import check_outputs, write_lines
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
@@ -127,7 +128,7 @@ def train(arguments: list[str]) -> None:
     options = vars(flags) | {"folds": None, "tolerance": reachable_tolerance(flags.tolerance)}
     given = checked_against(TRAINING, {name: value for name, value in options.items() if name in TRAINING})
     output = None if flags.folds else flags.model or f"{os.path.basename(flags.data)}.model"
-    check_outputs([output], [flags.data, flags.weights])
+    check_outputs([output], [flags.data, flags.weights], SVM)
     with Progress(not flags.quiet and sys.stderr.isatty()) as progress:
         job = Job(flags.data, given | {"allow_one_class": True}, progress)
         job.task = _weighted(job.task, flags.factors)

@@ -34,7 +34,7 @@ class TrainOptions(TypedDict, total=False):
     tolerance: Annotated[float, "Stop when 5 iterations change the objective by less than this fraction.", 0, 1]
     memories: Annotated[int, "Steps that L-BFGS remembers. Default: 5, and up to 20 with few weights.", 1, 100]
     init: Annotated[FilePath, "Start from this model's weights and templates. New labels and attributes join it."]
-    resume: Annotated[bool, "Continue from the checkpoint beside the model, if there is one."]
+    resume: Annotated[bool, "Continue from the checkpoint, or start afresh. Default: the same command continues."]
     checkpoint_every: Annotated[float, "Seconds between checkpoints. Default: 30, more for big models.", 0, 10**9]
     seed: Annotated[int, "Orders the sequences for sgd and the perceptron family. Default: 0.", 0, 2**63 - 1]
 

@@ -49,7 +49,7 @@ def through_codec(raw: IO[bytes], kind: str | None, mode: str) -> IO[bytes]:
 
 
 @contextmanager
-def _naming_failure(name: str) -> Iterator[None]:
+def naming_read_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
@@ -68,7 +68,7 @@ class _Reader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _naming_failure(self._name):
+        with naming_read_errors(self._name):
             return self._file.readinto(buffer)  # type: ignore[attr-defined]
 
 
@@ -76,7 +76,7 @@ class _Reader(io.RawIOBase):
 def _unpacking(path: FilePath, opened: IO[bytes] | None = None) -> Iterator[io.BufferedReader]:
     name = display_name(path)
     with ExitStack() as stack:
-        with _naming_failure(name):
+        with naming_read_errors(name):
             raw: Any = opened or stack.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
             # Release 1 left a model uncompressed whatever its name.
             is_plain_model = not opened and os.path.isfile(path) and is_model_file(raw.peek(9))
@@ -100,7 +100,7 @@ def first_bytes(path: FilePath) -> bytes:
         return raw.read(BYTES_TO_TELL)
 
 
-def _check_text(block: str, name: str, first_line: int, encoding: str, flag: str = "--encoding") -> None:
+def _check_text(block: str, name: str, first_line: int, encoding: str, flag: str) -> None:
     def place(index: int) -> str:
         return f"{name}, line {first_line + block.count(chr(10), 0, index)}"
 
@@ -128,36 +128,47 @@ def check_encoding(encoding: str, flag: str = "--encoding") -> None:
         raise OptionError(f"{flag} {encoding} is unknown; try utf-8, gb18030, big5, utf-16 or latin-1") from None
 
 
-def decode(
-    binary: io.BufferedReader, name: str, encoding: str, longest_line: float = LONGEST_LINE, is_model: bool = False
+def checked_text(
+    blocks: Iterable[str], name: str, encoding: str, longest_line: float = LONGEST_LINE, is_model: bool = False
 ) -> Iterator[str]:
-    """Text in blocks of bounded size.
+    """Pass on a decoder's blocks, in which undecodable bytes are lone surrogates, so that an error can name their line.
 
-    Line ends arrive as "\\n". Byte-order marks are dropped, also those that joining files left inside. In a model,
-    those inside are part of its words, and stay.
+    Byte-order marks are dropped, also those that joining files left inside. In a model, those inside are part of its
+    words, and stay.
     """
     flag = "--model-encoding" if is_model else "--encoding"
     check_encoding(encoding, flag)
     line, line_length = 1, 0
     try:
-        # Undecodable bytes become lone surrogates, so that the error can name their line.
-        with io.TextIOWrapper(binary, codec_of(encoding), errors="surrogateescape") as file:
-            while block := file.read(_BLOCK_CHARACTERS):
-                _check_text(block, name, line, encoding, flag)
-                is_first = (line, line_length) == (1, 0)
-                line_breaks = block.count("\n")
-                line_length += block.index("\n") if line_breaks else len(block)
-                if line_length > longest_line:
-                    raise InputError(
-                        f"{name}, line {line}: longer than the limit of {longest_line:,} characters; "
-                        "check that it is the right file, or cut it into lines"
-                    )
-                if line_breaks:
-                    line += line_breaks
-                    line_length = len(block) - 1 - block.rindex("\n")
-                yield block.removeprefix("\ufeff" * is_first) if is_model else block.replace("\ufeff", "")
+        for block in blocks:
+            _check_text(block, name, line, encoding, flag)
+            is_first = (line, line_length) == (1, 0)
+            line_breaks = block.count("\n")
+            line_length += block.index("\n") if line_breaks else len(block)
+            if line_length > longest_line:
+                raise InputError(
+                    f"{name}, line {line}: longer than the limit of {longest_line:,} characters; "
+                    "check that it is the right file, or cut it into lines"
+                )
+            if line_breaks:
+                line += line_breaks
+                line_length = len(block) - 1 - block.rindex("\n")
+            yield block.removeprefix("\ufeff" * is_first) if is_model else block.replace("\ufeff", "")
     except UnicodeError as error:
         raise InputError(f"{name}: not valid {encoding} text ({error}); name its encoding with {flag}") from None
+
+
+def decode(
+    binary: io.BufferedReader, name: str, encoding: str, longest_line: float = LONGEST_LINE, is_model: bool = False
+) -> Iterator[str]:
+    """Yield text in blocks of bounded size, whose line ends are "\\n"."""
+
+    def blocks() -> Iterator[str]:
+        with io.TextIOWrapper(binary, codec_of(encoding), errors="surrogateescape") as file:
+            while block := file.read(_BLOCK_CHARACTERS):
+                yield block
+
+    return checked_text(blocks(), name, encoding, longest_line, is_model)
 
 
 def read_text(

@@ -16,6 +16,7 @@ from manystream.crf.preparation import prepare
 from manystream.crf.run import Run, Step
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import require_choice
+from manystream.runtime.families import CRF
 from manystream.runtime.files import FilePath, check_writable
 
 
@@ -80,7 +81,7 @@ class BaseTrainer:
     def train(self, model: FilePath, holdout: int = -1) -> None:
         """Write a model in CRFsuite's format. The group `holdout` is only scored."""
         path = os.fsdecode(model)
-        check_writable(path)
+        check_writable(path, family=CRF)
         parameters, started = self._fit(holdout), time.monotonic()
         write_parameters(parameters, path, "crfsuite")
         self.logparser.storing_seconds = time.monotonic() - started

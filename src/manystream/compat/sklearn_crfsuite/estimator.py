@@ -78,7 +78,7 @@ class CRF(BaseEstimator):
         if (X_dev is None) != (y_dev is None):
             raise DataError("only one of X_dev and y_dev is given; give both or neither")
         if self.model_filename is not None:
-            check_writable(self.model_filename)
+            check_writable(self.model_filename, family=families.CRF)
         params = {
             _RENAMED.get(name, name.replace("calibration_", "calibration.")): getattr(self, name)
             for name in CRF._get_param_names()
