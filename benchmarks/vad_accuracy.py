@@ -5,6 +5,7 @@ The music is Debian's drascula-music.
 
 import tarfile
 import time
+import wave
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
@@ -12,11 +13,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
-import soundfile
 import soxr
 from threadpoolctl import threadpool_limits
 
 from manystream import vad
+from manystream.runtime.audio import read_audio
 from manystream.vad.evaluation import compare
 from manystream.vad.labels.formats import read_labels
 from manystream.vad.labels.references import is_speech_at
@@ -36,16 +37,17 @@ for archive, name in (("vad/testset.tar.xz", "vad"), ("mandarin/audio.tar", "tal
 
 
 def samples(path: Path, seconds: int = 60) -> np.ndarray:
-    x, rate = soundfile.read(path, soundfile.info(path).samplerate * seconds, dtype="float32", always_2d=True)
-    return soxr.resample(x.mean(axis=1), rate, RATE)
+    x, rate = read_audio(path)
+    return soxr.resample(x[: rate * seconds].mean(axis=1), rate, RATE)
 
 
 def ten_hours(clean: list[np.ndarray]) -> None:
     rows, path, whole = [], options.work / "long.wav", np.concatenate(clean)
     for hours in (1, 10):
-        with soundfile.SoundFile(path, "w", RATE, 1, "PCM_16") as file:
+        with wave.open(str(path), "wb") as file:
+            file.setparams((1, 2, RATE, 0, "NONE", ""))
             for at in range(0, hours * 3600 * RATE, len(whole)):
-                file.write(whole[: hours * 3600 * RATE - at])
+                file.writeframes((32768 * whole[: hours * 3600 * RATE - at]).astype("<i2"))
         for method in ("network", "hmm"):
             done = manystream("vad", path, "--method", method, "--threads", 1)
             rows.append({"hours": hours, "method": f"`{method}`", "seconds": done.seconds, "peak MB": done.megabytes})

@@ -9,16 +9,17 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import soundfile
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from manystream import hmm
+from manystream.runtime.audio import read_audio
 
 
 def mfccs(path: Path) -> np.ndarray:
     """13 coefficients and their slopes, every 10 ms."""
-    x, rate = soundfile.read(path)
+    samples, rate = read_audio(path)
+    x = samples.mean(axis=1, dtype=float)
     frames = sliding_window_view(x[1:] - 0.97 * x[:-1], rate // 40)[:: rate // 100]
     power = np.abs(fft.rfft(frames * np.hamming(frames.shape[1]), 2 * frames.shape[1])) ** 2
     mels = np.log1p(np.linspace(0, rate / 2, power.shape[1]) / 700)

@@ -29,6 +29,7 @@ _DEMUXERS = (
     "wav,w64,aiff,au,caf,nistsphere,voc,ircam,flac,wv,ape,ogg,mp3,aac,ac3,eac3,amr,"
     "mov,matroska,avi,asf,flv,mpeg,mpegts,mxf"
 )
+_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _MOST_BLOCK_VALUES = 1 << 22
 
 
@@ -66,8 +67,11 @@ class AudioFile:
 
 
 def _as_floats(frame: Any, dtype: type) -> np.ndarray:
-    planes = frame.to_ndarray()
-    samples = planes.T if frame.format.is_planar else planes.reshape(frame.samples, -1)
+    if frame.format.is_planar:
+        samples = frame.to_ndarray().T
+    else:  # which needs no copy
+        count = frame.samples * frame.layout.nb_channels
+        samples = np.frombuffer(frame.planes[0], _DTYPES[frame.format.name], count).reshape(frame.samples, -1)
     if samples.dtype.kind == "f":
         with np.errstate(over="ignore"):
             return samples.astype(dtype, copy=False)

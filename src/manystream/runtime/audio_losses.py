@@ -50,12 +50,11 @@ def wav_outgrew_header(content: mmap.mmap) -> bool:
     end = chunk + 8 + size
     if is_stated and end > len(content) + _FRAMING_BYTES:  # some programs count the header in
         raise DataError(f"cut short: it has {len(content):,} of its {end:,} bytes; {_REPAIR}")
-    # What follows whole samples is a tag, or a chunk with a name and a size that fits.
+    # What follows whole samples is a tag, another file, or a chunk with a name and a size that fits.
     for after in (end, end + size % 2):
-        is_chunk = re.fullmatch(rb"[\w ]{4}", content[after : after + 4])
-        if (is_chunk and after + _size_at(content, after + 4) < len(content)) or _TAG.match(
-            content[after : after + 16]
-        ):
+        following = content[after : after + 32]
+        is_chunk = re.match(rb"[\w ]{4}", following) and after + _size_at(content, after + 4) < len(content)
+        if is_chunk or _TAG.match(following) or _FILE_START.match(following):
             return False
     return end + 8 < len(content)
 
@@ -100,17 +99,22 @@ class LossCheck:
             return False
         if size and self._format in _BARE_STREAMS and memoryview(packet)[0] != 0xFF:  # with which each frame begins
             self._tag_end = max([self._tag_end, *(end for end in _tag_ends(packet) if end <= len(self._content))])
+            if self._position >= self._tag_end:  # the decoder passes over zeros without a word
+                self._note_loss(size - len(bytes(packet).lstrip(b"\0")))
         if size and self._position < self._tag_end:
             return False
         self._sound_bytes += size
         self._ends_inside_packet |= packet.is_corrupt
         return True
 
-    def note_undecodable(self, packet: Any) -> None:
-        self._sound_bytes -= packet.size
-        self._pending_bytes += packet.size
+    def _note_loss(self, size: int) -> None:
+        self._sound_bytes -= size
+        self._pending_bytes += size
         if self._first_loss is None:
             self._first_loss = self._seconds
+
+    def note_undecodable(self, packet: Any) -> None:
+        self._note_loss(packet.size)
 
     def pause_before(self, frame: Any) -> float:
         """Return the seconds for which nothing was recorded before this frame."""

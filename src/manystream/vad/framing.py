@@ -83,10 +83,12 @@ class Framer:
         self.seconds = self._samples / self._rate
         if len(x):  # a DC offset would be a step at the start
             self._offset = x[0] if self._offset is None else self._offset
-            x = x - self._offset
+        offset = self._offset or np.float32(0)
         if self._resampler:
-            x = self._resampler.resample_chunk(x, last=is_last)
-        x = np.concatenate([self._pending, x])
+            x = np.concatenate([self._pending, self._resampler.resample_chunk(x - offset, last=is_last)])
+        else:  # with one copy, not two
+            x = np.concatenate([self._pending, x])
+            x[len(self._pending) :] -= offset
         if is_last:
             x = np.pad(x, (0, _MARGIN + (_MARGIN - len(x)) % HOP), "reflect")
         count = max(0, (len(x) - WINDOW) // HOP + 1)
