@@ -59,7 +59,8 @@ def test_a_tiny_machines_exact_likelihood_rises_towards_the_best(way, least):
     """The draws differ between CPUs, so many seeds are tried. At higher rates chains stick in one pattern."""
 
     def likelihood(epochs, seed):
-        machine = dbn.RBM(4, learning_rate=0.03, n_iter=epochs, random_state=seed, device="cpu", **way).fit(BARS)
+        machine = dbn.RBM(4, learning_rate=0.03, n_iter=epochs, random_state=seed, device="cpu", threads=1, **way)
+        machine.fit(BARS)
         everything = np.array(list(product([0, 1], repeat=6)))
         return logsumexp(energies(machine, BARS), axis=1).mean() - logsumexp(energies(machine, everything))
 
