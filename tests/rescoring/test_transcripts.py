@@ -51,6 +51,7 @@ def wer(tmp_path, reference, hypothesis, *flags):
         ("talk1 thank you all (applause)", "talk1 thank you all", 1, 4),
         ("\ufeffu1\topen the door\r\n\r\nu2\r\n", "u2\nu1 open the drawer", 1, 3),
         ("id\ttext\nu1\topen the door", "u1 open the drawer", 1, 3),
+        ("My test set\n# checked\nu1 open the door\nu2 so", "u1 open the drawer\nu2 so", 1, 4),
         ("u1 open the door", "u1", 3, 3),
         ("u1 open the door", "", 3, 3),
         ("a row level locks", "a Row-level locks", 0, 3),

@@ -13,7 +13,7 @@ _TOO_MANY_FOR_CHANCE = 20  # lines that all start with different words
 
 
 def _rows(transcript: Transcript) -> list[list[str]]:
-    return [line.split(None, 1) for line in transcript.lines if line.strip()]
+    return [line.split(None, 1) for line in transcript.lines if line.strip() and not line.startswith("# ")]
 
 
 def _is_label(row: list[str]) -> bool:
@@ -100,6 +100,12 @@ def _have_ids(references: Transcript, hypotheses: Transcript) -> bool:
     )
 
 
+def _has_title(references: Texts, hypotheses: Texts) -> bool:
+    """Whether the first line alone starts with no id, and has no hypothesis."""
+    first, *others = list(references) or [""]
+    return bool(others) and first not in hypotheses and not looks_like_id(first) and all(map(looks_like_id, others))
+
+
 def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = None) -> tuple[Texts, Texts]:
     """Return both sides by id. `ids` says whether plain lines start with one, and by default the files show it.
 
@@ -113,6 +119,8 @@ def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = No
         is_named_by_file = references.is_one_recording or hypotheses.is_one_recording
         if is_named_by_file and len(wanted) == len(found) == 1:
             found = dict(zip(wanted, found.values(), strict=True))
+        if references.texts is None and _has_title(wanted, found):
+            del wanted[next(iter(wanted))]
         return wanted, found
     plain, other = (references, hypotheses) if wanted is None else (hypotheses, references)
     if len(other.keyed()) != 1:

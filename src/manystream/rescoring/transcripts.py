@@ -54,7 +54,7 @@ class Transcript(NamedTuple):
     def keyed(self) -> dict[str, str]:
         if self.texts is not None:
             return self.texts
-        filled = _filled(self.lines)
+        filled = [(number, line) for number, line in _filled(self.lines) if not line.startswith("# ")]
         if filled and _HEADER.fullmatch(filled[0][1]):
             del filled[0]
         return _texts([keyed(number, line) for number, line in filled], self.name)
