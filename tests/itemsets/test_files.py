@@ -49,6 +49,7 @@ def test_layouts(text, options, tmp_path):
         ("\n \n", {}, "holds no baskets"),
         ("order,item\n1,a\n2\n", {}, "line 3: has no basket and item"),
         ("a,b\n1,0\n1,n/a\n", {}, "line 3: is not 2 values of 0 or 1"),
+        ("order,item\n1,a\n,b\n", {}, "line 3: names no basket"),
         ("order,item\n1,a\n1,b,c\n", {}, "line 3: has 3 values, not 2"),
         ("Member_number,Date,itemDescription\n11,01-03-2020,bread\n11,01-03-2020,milk\n", {}, "--basket-column"),
         ("who,what\n1,bread\n1,milk\n", {}, "--basket-column"),

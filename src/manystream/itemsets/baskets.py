@@ -52,10 +52,10 @@ def from_lists(baskets: Iterable[Iterable[Hashable]], description: str = "") -> 
 
 
 def from_pairs(pairs: Iterable[tuple[Hashable, Hashable]], description: str = "") -> Baskets:
-    grouped: dict[Hashable, list[Hashable]] = {}
+    grouped = defaultdict[Hashable, list[Hashable]](list)
     try:
         for basket, item in pairs:
-            grouped.setdefault(basket, []).append(item)
+            grouped[basket].append(item)
     except (TypeError, ValueError) as error:
         raise DataError(f"{error}; give pairs of a basket and an item") from None
     return from_lists(grouped.values(), description)

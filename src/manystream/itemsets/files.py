@@ -57,7 +57,7 @@ def _lines_of_items(blocks: Iterator[str], separator: str, name: str) -> Baskets
 
 
 def _cleaned(block: str) -> str:
-    return unicodedata.normalize("NFC", _FENCE.sub("", block) if "```" in block else block)
+    return unicodedata.normalize("NFC", _FENCE.sub("", block) if "`" in block else block)
 
 
 def _take_start(blocks: Iterator[str]) -> str:

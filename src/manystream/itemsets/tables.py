@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import compress
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -56,28 +55,39 @@ def long_columns(
     return (baskets, items[0]) if baskets and items else None
 
 
+def _pairs_in_columns(table: Table, baskets: list[int], item: int) -> Iterator[tuple[Any, str | None]]:
+    _, (items, *keys), lines = table.read([], [item, *baskets])
+    for key in keys:
+        if "" in key:
+            raise InputError(f"{table.name}, line {lines[key.index('')]}: names no basket; complete or remove it")
+    return zip(zip(*keys, strict=True) if len(keys) > 1 else keys[0], [cell or None for cell in items], strict=True)
+
+
+def _pairs_in_rows(table: Table, baskets: list[int], item: int, is_listed: bool) -> Iterator[tuple[Any, str | None]]:
+    """Read rows that may lack their last cells, or list several items."""
+    has_open_end = is_listed and item == table.width - 1
+    for number, cells in table.rows():
+        if len(cells) <= max(*baskets, item) or not all(key := tuple(cells[place] for place in baskets)):
+            raise InputError(f"{table.name}, line {number}: has no basket and item; complete or remove it")
+        if any(cells[table.width :]) and not has_open_end:
+            raise InputError(f"{table.name}, line {number}: has {len(cells)} values, not {table.width}; correct it")
+        if is_listed:
+            listed = re.split("[,;|]", ",".join(cells[item:]) if has_open_end else cells[item])
+            yield from ((key, text.strip(" []{}'") or None) for text in listed)
+        else:
+            yield key, cells[item] or None
+
+
 def _read_long(table: Table, baskets: list[int], item: int) -> Baskets:
     # Under a heading such as Items, a basket that has one row lists all its items there.
     keys = list(zip(*map(table.column, baskets), strict=False))
     is_listed = bool(_ITEM_LIST.fullmatch(plain_name(table.heading(item)))) and len(set(keys)) == len(keys)
-    has_open_end = is_listed and item == table.width - 1
-
-    key_of, last = itemgetter(*baskets), max(*baskets, item)
-
-    def pairs() -> Iterator[tuple[Any, str | None]]:
-        for number, cells in table.rows():
-            if len(cells) <= last or not (key := key_of(cells)) or (len(baskets) > 1 and not all(key)):
-                raise InputError(f"{table.name}, line {number}: has no basket and item; complete or remove it")
-            if len(cells) > table.width and any(cells[table.width :]) and not has_open_end:
-                raise InputError(f"{table.name}, line {number}: has {len(cells)} values, not {table.width}; correct it")
-            if is_listed:
-                listed = re.split("[,;|]", ",".join(cells[item:]) if has_open_end else cells[item])
-                yield from ((key, text.strip(" []{}'") or None) for text in listed)
-            else:
-                yield key, cells[item] or None
-
+    if is_listed or any(len(cells) < table.width for _, cells in table.sample):
+        pairs = _pairs_in_rows(table, baskets, item, is_listed)
+    else:
+        pairs = _pairs_in_columns(table, baskets, item)
     key_names = " and ".join(map(table.heading, baskets))
-    return from_pairs(pairs(), f"a long table, with baskets in column {key_names} and items in {table.heading(item)}")
+    return from_pairs(pairs, f"a long table, with baskets in column {key_names} and items in {table.heading(item)}")
 
 
 @lru_cache(64)

@@ -32,6 +32,7 @@ _WIDE_SAMPLE_ROWS = 24  # enough, once the sample has this many characters:
 _SAMPLE_CHARACTERS = 20_000
 _MOST_EMPTY_LINES = 10_000  # that are held in memory
 _ROWS_AT_A_TIME = 2000
+_NARROW = 4  # columns
 _ROW_NAMES = ("id", "index", "unnamed0")
 _ORNAMENTS = "$€£¥%()- "  # a column of such amounts is refused as numbers, and not left out as text
 # NumPy reads decimal points only. Marks that it must not take for those become commas, which it refuses.
@@ -202,7 +203,8 @@ class Table:
         text_columns: list[list[str]] = [[] for _ in texts]
         records = self._data()
         while block := list(islice(records, _ROWS_AT_A_TIME)):
-            block = [(number, self._fitted(number, record)) for number, record in block]
+            if {record.count(BOUNDARY) for _, record in block} != {self.width - 1}:
+                block = [(number, self._fitted(number, record)) for number, record in block]
             blocks.append(self._numbers_in(block, numbers, dtype) if numbers else np.zeros((len(block), 0), dtype))
             lines.append(np.array([number for number, _ in block]))
             for column, place in zip(text_columns, texts, strict=True):
@@ -221,13 +223,14 @@ class Table:
         return fitted
 
     def _texts_in(self, block: list[Line], place: int) -> list[str]:
-        # Splitting from the nearer end spares the strings of a wide row.
-        if place < self.width / 2:
+        if self.width <= _NARROW:
+            cells = BOUNDARY.join([record for _, record in block]).split(BOUNDARY)[place :: self.width]
+        elif place < self.width / 2:  # splitting from the nearer end spares the strings of a wide row
             cells = [record.split(BOUNDARY, place + 1)[place] for _, record in block]
         else:
             cells = [record.rsplit(BOUNDARY, self.width - place)[1] for _, record in block]
         normal = {cell: _normal(cell) for cell in set(cells)}
-        return [normal[cell] for cell in cells]
+        return list(map(normal.__getitem__, cells))
 
     def _plain_numbers_in(self, block: list[Line], places: Sequence[int], dtype: type) -> np.ndarray | None:
         """Parse a block quickly, if it has only finite numbers with no grouping."""
