@@ -6,7 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -201,14 +201,15 @@ class Table:
         blocks: list[np.ndarray] = [np.zeros((0, len(numbers)), dtype)]
         lines = [np.zeros(0, int)]
         text_columns: list[list[str]] = [[] for _ in texts]
-        records = self._data()
-        while block := list(islice(records, _ROWS_AT_A_TIME)):
-            if {record.count(BOUNDARY) for _, record in block} != {self.width - 1}:
-                block = [(number, self._fitted(number, record)) for number, record in block]
-            blocks.append(self._numbers_in(block, numbers, dtype) if numbers else np.zeros((len(block), 0), dtype))
-            lines.append(np.array([number for number, _ in block]))
-            for column, place in zip(text_columns, texts, strict=True):
-                column += self._texts_in(block, place)
+        data = self._data()
+        while block := list(islice(data, _ROWS_AT_A_TIME)):
+            line_numbers, records = zip(*block, strict=True)
+            if set(map(str.count, records, repeat(BOUNDARY))) != {self.width - 1}:
+                records = tuple(map(self._fitted, line_numbers, records))
+            lines.append(np.array(line_numbers))
+            blocks.append(self._numbers_in(line_numbers, records, numbers, dtype))
+            for column, cells in zip(text_columns, self._texts_in(records, texts), strict=True):
+                column += cells
         return Columns(np.concatenate(blocks), text_columns, np.concatenate(lines))
 
     def _fitted(self, number: int, record: str) -> str:
@@ -222,36 +223,41 @@ class Table:
             raise InputError(f"{self.name}, line {number}: has {count} values, not {self.width}; correct or remove it")
         return fitted
 
-    def _texts_in(self, block: list[Line], place: int) -> list[str]:
-        if self.width <= _NARROW:
-            cells = BOUNDARY.join([record for _, record in block]).split(BOUNDARY)[place :: self.width]
-        elif place < self.width / 2:  # splitting from the nearer end spares the strings of a wide row
-            cells = [record.split(BOUNDARY, place + 1)[place] for _, record in block]
-        else:
-            cells = [record.rsplit(BOUNDARY, self.width - place)[1] for _, record in block]
-        normal = {cell: _normal(cell) for cell in set(cells)}
-        return list(map(normal.__getitem__, cells))
+    def _texts_in(self, records: Sequence[str], places: Sequence[int]) -> Iterator[list[str]]:
+        all_cells = BOUNDARY.join(records).split(BOUNDARY) if places and self.width <= _NARROW else None
+        for place in places:
+            if all_cells:
+                cells = all_cells[place :: self.width]
+            elif place < self.width / 2:  # splitting from the nearer end spares the strings of a wide row
+                cells = [record.split(BOUNDARY, place + 1)[place] for record in records]
+            else:
+                cells = [record.rsplit(BOUNDARY, self.width - place)[1] for record in records]
+            yield list(map(str.strip if "".join(cells).isascii() else _normal, cells))
 
-    def _plain_numbers_in(self, block: list[Line], places: Sequence[int], dtype: type) -> np.ndarray | None:
+    def _plain_numbers_in(self, records: Sequence[str], places: Sequence[int], dtype: type) -> np.ndarray | None:
         """Parse a block quickly, if it has only finite numbers with no grouping."""
         marks = _FOR_NUMPY.get(self.format.decimal_mark)
-        records = [record.translate(marks) if marks else record for _, record in block]
+        records = [record.translate(marks) for record in records] if marks else records
         with suppress(ValueError):
             values: np.ndarray = np.loadtxt(records, dtype, delimiter=BOUNDARY, usecols=places, comments=None, ndmin=2)
-            if len(values) == len(block) and np.isfinite(values).all():
+            if len(values) == len(records) and np.isfinite(values).all():
                 return values
         return None
 
-    def _numbers_in(self, block: list[Line], places: Sequence[int], dtype: type) -> np.ndarray:
+    def _numbers_in(
+        self, lines: Sequence[int], records: Sequence[str], places: Sequence[int], dtype: type
+    ) -> np.ndarray:
         def rows() -> Iterator[Row]:
-            for number, record in block:
+            for number, record in zip(lines, records, strict=True):
                 cells = record.split(BOUNDARY)
                 yield number, [cells[place] for place in places]
 
-        values = self._plain_numbers_in(block, places, dtype)
+        if not places:
+            return np.zeros((len(records), 0), dtype)
+        values = self._plain_numbers_in(records, places, dtype)
         if values is None and not self.format.decimal_mark:
             self.format.settle(rows())
-            values = self._plain_numbers_in(block, places, dtype)
+            values = self._plain_numbers_in(records, places, dtype)
         if values is not None:
             return values
         known: dict[str, float] = {}

@@ -34,8 +34,8 @@ class RowFilter:
         """Yield the records that are data, and tell `on_total` the line of each row of totals."""
         previous = last = None
         for record in records:
-            text = record[1]
-            if self._starts_with_digits and text[:1].isalpha() and _is_total(text):
+            text = record[1]  # comparing it with A is the quickest test that it starts with no digit
+            if self._starts_with_digits and text >= "A" and _is_total(text):
                 on_total(record[0])
             elif text != self._header_record:
                 if last:
