@@ -1,12 +1,14 @@
-"""Baum-Welch and Viterbi against hmmlearn's two implementations, from the same parameters."""
+"""Baum-Welch, Viterbi and variational Bayes against hmmlearn's two implementations, from the same parameters."""
 
 import statistics
+import time
 from functools import partial
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 from hmmlearn import hmm as peer
+from hmmlearn import vhmm as peer_vhmm
 from threadpoolctl import threadpool_limits
 
 from manystream import hmm
@@ -22,6 +24,7 @@ CASES = [  # sequences, steps, states, features, covariance, topology
     (1, 1_000_000, 4, 1, "diag", "ergodic"),
     (1, 1_000_000, 4, 13, "diag", "ergodic"),
 ]
+VARIATIONAL_SEQUENCES, VARIATIONAL_STEPS, VARIATIONAL_STATES = 1000, 100, 16
 
 
 def model_of(module: Any, seed: int, states: int, features: int, covariance: str, topology: str, **more: Any) -> Any:
@@ -71,11 +74,50 @@ def race(sequences: int, steps: int, *shape: Any, rounds: int, **ours: dict[str,
     return row | {"other states": int((paths[first] != paths["log"]).sum())}
 
 
+def variational_model(module: Any, emission: str, **arguments: Any) -> Any:
+    """`emission` is "categorical" or a type of covariance."""
+    if emission == "categorical":
+        return module.VariationalCategoricalHMM(VARIATIONAL_STATES, tol=-np.inf, **arguments)
+    return module.VariationalGaussianHMM(VARIATIONAL_STATES, emission, tol=-np.inf, **arguments)
+
+
+def variational_race(emission: str) -> dict[str, Any]:
+    """Time ten iterations from the same priors and posteriors, in CPU seconds on one thread."""
+    source, lengths = (
+        model_of(hmm, 0, VARIATIONAL_STATES, 13, "diag", "ergodic"),
+        [VARIATIONAL_STEPS] * VARIATIONAL_SEQUENCES,
+    )
+    x = np.concatenate([source.sample(steps, seed)[0] for seed, steps in enumerate(lengths)])
+    if emission == "categorical":
+        x = (x[:, :5] > 0) @ 2 ** np.arange(5)[:, None]
+    start = variational_model(hmm.vhmm, emission, n_iter=1, random_state=0).fit(x, lengths)  # compiles the kernels
+    models = {way: variational_model(peer_vhmm, emission, implementation=way) for way in ("log", "scaling")}
+    models["ours"] = variational_model(hmm.vhmm, emission, threads=1, device="cpu")
+    names, seconds = [name for name in vars(start) if name.endswith(("_prior_", "_posterior_"))], {}
+    for way, model in models.items():
+        vars(model).update({name: getattr(start, name) for name in names})
+        model.set_params(init_params="", n_iter=10).monitor_.n_iter = 10
+        started = time.process_time()
+        model.fit(x, lengths)
+        seconds[way] = time.process_time() - started
+    shape = "32 symbols" if emission == "categorical" else f"13 features, {emission}"
+    row = {"data": f"{len(lengths):,} × {VARIATIONAL_STEPS}; {VARIATIONAL_STATES} states, {shape}"}
+    row |= {f"`{way}` seconds": seconds[way] for way in ("log", "scaling")} | {"our seconds": seconds["ours"]}
+    row["speed-up"] = min(seconds["log"], seconds["scaling"]) / seconds["ours"]
+    row["lower bound gap"] = abs(models["ours"].monitor_.history[-1] / models["log"].monitor_.history[-1] - 1)
+    return row
+
+
+parser = gpu_parser(__doc__)
+parser.add_argument("--variational", action="store_true", help="measure only the variational models")
+flags = parser.parse_args()
 with threadpool_limits(1):
     versions = {"hmmlearn": metadata.version("hmmlearn")}
-    if gpu_parser(__doc__).parse_args().gpu:
+    if flags.gpu:
         row = race(2000, 100, 64, 13, "diag", "ergodic", rounds=1, GPU={"device": "cuda"})
         save("hmm_gpu", [row], gpu_name(), **versions)
     else:
+        save("hmm_variational", [variational_race(own) for own in ("categorical", "diag", "full")], **versions)
+    if not flags.gpu and not flags.variational:
         ways = {"1 thread": {"threads": 1, "device": "cpu"}, "2 threads": {"threads": 2, "device": "cpu"}}
         save("hmm_training", [race(*case, rounds=ROUNDS, **ways) for case in CASES], **versions)

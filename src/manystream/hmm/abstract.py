@@ -130,8 +130,8 @@ class AbstractHMM(Hooks):
     def _fit_once(self, x: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
         self._init(x, lengths)
         self._check()
-        for name, shape in self._prior_shapes().items():
-            if getattr(self, name, None) is not None:
+        if not self._overrides("_do_mstep"):  # a subclass may give the priors other meanings
+            for name, shape in self._prior_shapes().items():
                 checks.broadcast(name, getattr(self, name), shape)
         self.monitor_._reset()
         return self._climb(x, lengths)

@@ -120,7 +120,10 @@ def shaped(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarray:
 
 
 def broadcast(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = floats(name, value)
+    """Check an argument that is one number or an array, such as a prior."""
+    array = floats(name, 0 if value is None else value)
+    if np.asarray(value).dtype.kind not in "biuf":
+        raise DataError(f"{name} cannot be {value!r}; give a float, or an array of them")
     try:
         return np.broadcast_to(array, shape)
     except ValueError:

@@ -103,6 +103,8 @@ class Floor(NamedTuple):
         return cls(max(share, LEAST_FLOOR) * variances, constant, share >= 0.01)
 
     def applied(self, covariances: np.ndarray, kind: str) -> np.ndarray:
+        if not np.isfinite(covariances).all():
+            raise DataError("the covariances became NaN or infinite; look for a huge mean or a negative prior weight")
         if not has_matrices(kind):
             return np.maximum(covariances, self.variances.mean() if kind == "spherical" else self.variances)
         units = squared(np.sqrt(self.variances), True)

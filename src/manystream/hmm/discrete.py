@@ -14,6 +14,7 @@ from manystream.hmm.starting import Start
 from manystream.runtime.errors import DataError, OptionError
 
 _MOST_SYMBOLS, _MOST_PROBABILITIES = 10**7, 10**9
+_MOST_EVENTS = 1e18  # in one sampled count, which is a 64-bit integer
 
 
 def normalised(weights: np.ndarray) -> np.ndarray:
@@ -199,7 +200,7 @@ class MultinomialHMM(_Tabled, _Counted, Estimated):
     def _draw(self, states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         given = getattr(self, "_trials", []) if self.n_trials is None else self.n_trials
         trials = np.unique(checks.floats("n_trials", given))
-        if len(trials) != 1 or not 0 <= trials[0] < 2**62:
+        if len(trials) != 1 or not 0 <= trials[0] <= _MOST_EVENTS:
             raise OptionError("sampling needs one number of trials, from 0 up; set n_trials")
         generator = np.random.default_rng(random.randint(2**31))
         return generator.multinomial(int(trials[0]), normalised(self.emissionprob_)[states])
@@ -261,6 +262,8 @@ class PoissonHMM(_Counted, Estimated):
             self.lambdas_ = np.where(emitted.counts > NO_DATA, rates, self.lambdas_)
 
     def _draw(self, states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+        if self.lambdas_.max() > _MOST_EVENTS:
+            raise DataError(f"lambdas_ holds a rate too large to sample; give rates up to {_MOST_EVENTS:g}")
         return random.poisson(self.lambdas_[states])
 
     def _free_emission_parameters(self) -> dict[str, int]:

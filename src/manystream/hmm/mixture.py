@@ -62,8 +62,10 @@ class GMMHMM(EstimatedNormal):
             "means_weight": components,
             "means_prior": (*components, self.n_features),
         }
-        shapes["covars_prior"] = spreads
-        shapes["covars_weight"] = spreads[:-2] if has_matrices(self.covariance_type) else spreads
+        if self.covars_prior is not None:
+            shapes["covars_prior"] = spreads
+        if self.covars_weight is not None:
+            shapes["covars_weight"] = spreads[:-2] if has_matrices(self.covariance_type) else spreads
         return super()._prior_shapes() | shapes
 
     def _initialise(self, start: Start) -> None:

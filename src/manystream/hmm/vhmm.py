@@ -32,6 +32,7 @@ class VariationalCategoricalHMM(Categorical, _Variational):
 
     _LEARNT: ClassVar = VariationalBaseHMM._LEARNT | {"e": "emissionprob_"}
     _DISTRIBUTIONS: ClassVar = VariationalBaseHMM._DISTRIBUTIONS | prior_and_posterior("emissionprob", "e")
+    _EVENNESS: ClassVar[float | None] = 0.3  # uneven transitions let it drop spare states sooner
     emissionprob_prior_: np.ndarray
     emissionprob_posterior_: np.ndarray
 
