@@ -238,6 +238,13 @@ def test_a_check_that_checks_nothing_does_not_expose_the_kernel():
         model.score([0])
 
 
+def test_states_that_change_between_passes_do_not_reach_the_kernel():
+    model = example("poisson")
+    model._estep_begin = lambda: vars(model).update(vars(example("poisson", states=2)))
+    with pytest.raises(DataError, match="changed in training"):
+        model.fit(np.ones((30, 4)))
+
+
 def test_an_update_that_loses_likelihood_is_logged(caplog):
     class Wrong(InLogarithms):
         def _do_mstep(self, stats):

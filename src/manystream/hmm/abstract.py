@@ -3,8 +3,9 @@
 import sys
 import warnings
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Container
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +24,16 @@ from manystream.runtime.files import FilePath
 ALGORITHMS = ("viterbi", "map")
 _WORK_WORTH_A_GPU = 3e10  # multiplications for each thread
 _ROUNDING = 1e-8  # as a share of the objective
+
+
+class _Outcome(NamedTuple):
+    """What training from one start led to."""
+
+    merit: float
+    attributes: dict[str, Any]
+    history: deque[float]
+    iterations: int
+    visits: np.ndarray | None
 
 
 class AbstractHMM(Hooks):
@@ -73,7 +84,7 @@ class AbstractHMM(Hooks):
     def _ready(self, data: Any, lengths: Any) -> tuple[Sequences, Parameters, np.ndarray]:
         """Return what the kernels need, and the part of each sequence's log-likelihood that they leave out."""
         self._check()
-        parameters = Parameters.of(*self._chain(), Given(self.n_components))
+        parameters = AbstractHMM._parameters(self)  # not those of built-in emissions
         x, lengths = self._observations(data, lengths)
         scores = [
             lattices.checked_scores(self._sequence_scores(sequence), self.n_components, first_row)
@@ -108,7 +119,8 @@ class AbstractHMM(Hooks):
 
     def _fit_best(self, x: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
         """Train from `n_init` starts, and keep the best."""
-        before, random, best = vars(self).copy(), checks.random_source(self.random_state), None
+        before, random = vars(self).copy(), checks.random_source(self.random_state)
+        best: _Outcome | None = None
         for attempt in range(self.n_init):
             # A subclass may update arrays in place.
             self._restore({name: own.copy() if isinstance(own, np.ndarray) else own for name, own in before.items()})
@@ -116,12 +128,12 @@ class AbstractHMM(Hooks):
             with notices.muted(self._is_restart):
                 visits = self._fit_once(x, lengths)
             merit = self._merit(x, lengths)
-            if best is None or merit > best[0]:
-                best = merit, vars(self).copy(), self.monitor_.history.copy(), self.monitor_.iter, visits
+            if best is None or merit > best.merit:
+                best = _Outcome(merit, vars(self).copy(), self.monitor_.history.copy(), self.monitor_.iter, visits)
         assert best
-        _, attributes, self.monitor_.history, self.monitor_.iter, visits = best
-        self._restore(attributes | {"random_state": before["random_state"], "_is_restart": False})
-        return visits
+        self._restore(best.attributes | {"random_state": before["random_state"], "_is_restart": False})
+        self.monitor_.history, self.monitor_.iter = best.history, best.iterations
+        return best.visits
 
     def _merit(self, x: np.ndarray, lengths: np.ndarray) -> float:
         """Return the figure by which starts are compared."""

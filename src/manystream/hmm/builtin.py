@@ -100,7 +100,7 @@ class BuiltIn(AbstractHMM):
         return Parameters.of(self.startprob_, self.transmat_, self._emission())
 
     def _kernel_rows(self, x: np.ndarray) -> np.ndarray:
-        """Call it after `_emission`, which sets the width."""
+        """Return rows that are safe for the kernels. Call `_emission` first, since it sets the width."""
         x = self._prepared(x)
         self._check_width(x)
         return x
@@ -129,12 +129,12 @@ class BuiltIn(AbstractHMM):
         constants = self._constants(x)
         return 0.0 if constants is None else float(constants.sum())
 
-    def _counts(self, sequences: Sequences, x: np.ndarray, features: int) -> tuple[float, Counts]:
-        """Make a pass over rows that were checked against `features`. The log-likelihood leaves out the constants."""
+    def _counts(self, sequences: Sequences, sizes: tuple[int, int]) -> tuple[float, Counts]:
+        """Make a pass, and leave the constants out. The rows were prepared for `sizes` states and features."""
         self._estep_begin()
         parameters = Parameters.of(*self._training_chain(), self._training_emission())
-        if self.n_features != features:  # a subclass or a monitor changed the parameters
-            self._check_width(x)
+        if (self.n_components, self.n_features) != sizes:
+            raise DataError("the number of states or features changed in training; change it only in _do_mstep")
         totals, counts = sequences.counts(parameters)
         sequences.require_possible(parameters, totals)
         return float(totals.sum()), counts
@@ -144,10 +144,11 @@ class BuiltIn(AbstractHMM):
             return super()._climb(x, lengths)
         if self._overrides("_check"):  # ours has set the width
             self._parameters()
-        x, features, visits = self._kernel_rows(x), self.n_features, np.ones(self.n_components)
+        x, visits = self._kernel_rows(x), np.ones(self.n_components)
+        sizes = self.n_components, self.n_features
         sequences, constant = self._sequences(x, lengths, self.n_iter * self.n_init), self._total_constant(x)
         for _ in range(self.n_iter):
-            total, counts = self._counts(sequences, x, features)
+            total, counts = self._counts(sequences, sizes)
             objective = self._compute_lower_bound(total + constant)
             self._update_chain(counts.starts, counts.transitions)
             self._maximise(counts.emitted)
@@ -155,7 +156,7 @@ class BuiltIn(AbstractHMM):
             self.monitor_.report(objective)
             if self.monitor_.converged:
                 break
-        self._parameters()
+        self._parameters()  # checks the last update
         return visits
 
     def _add_emitted(self, stats: Statistics, emitted: Any) -> None:
@@ -174,10 +175,10 @@ class BuiltIn(AbstractHMM):
     def _do_estep(self, X: Any, lengths: Any) -> tuple[Statistics, float]:
         if self._overrides(*SUMMING):
             return super()._do_estep(X, lengths)
-        self._emission()
+        self._emission()  # which sets the width
         x, lengths = self._observations(X, lengths)
         x, stats = self._kernel_rows(x), self._initialize_sufficient_statistics()
-        total, counts = self._counts(self._sequences(x, lengths), x, self.n_features)
+        total, counts = self._counts(self._sequences(x, lengths), (self.n_components, self.n_features))
         stats["nobs"] += len(lengths)
         stats["start"] += counts.starts
         stats["trans"] += counts.transitions
