@@ -240,7 +240,7 @@ class PoissonHMM(_Counted, Estimated):
         return Vectors.linear(-self.lambdas_.sum(axis=1), logarithm(self.lambdas_))
 
     def _constants(self, x: np.ndarray) -> np.ndarray:
-        return -gammaln(x + 1).sum(axis=1)
+        return -np.einsum("tf->t", gammaln(x + 1))  # faster than `sum` along a short axis
 
     def _no_sums(self) -> Statistics:
         return {"post": np.zeros(self.n_components), "obs": np.zeros((self.n_components, self.n_features))}
