@@ -107,7 +107,8 @@ def _as_count(support: float, baskets: int) -> int:
 
 def _baskets(data: Any, options: Mapping[str, Any]) -> Baskets:
     if isinstance(data, str | os.PathLike):
-        return read_baskets(data, options)
+        with no_collecting():
+            return read_baskets(data, options)
     layout = options.get("layout")
     if hasattr(data, "columns"):
         header = list(map(str, data.columns))
