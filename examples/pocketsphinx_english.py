@@ -47,7 +47,8 @@ def decode(recordings: Iterable[Path], folder: Path) -> None:
         first[audio.stem] = decoder.hyp().hypstr if decoder.hyp() else ""
         if lattice := decoder.get_lattice():
             lattice.write_htk(str(folder / f"{audio.stem}.slf"))
-        lists[audio.stem] = _distinct_hypotheses(decoder) if lattice else []
+        # Its lists never hold the empty text, so they would put words into a silent recording.
+        lists[audio.stem] = _distinct_hypotheses(decoder) if lattice and first[audio.stem] else []
     rescoring.NBest.from_data(lists).save(folder / "lists.jsonl")
     rescoring.write_transcripts(folder / "first.txt", first)
 

@@ -116,6 +116,8 @@ def test_espnet_is_not_scored_against_its_own_reference(in_process):
 def test_nemo_beams_take_their_ids_from_the_manifest(in_process):
     files = {"beams": "a b c\t-1.5\na\t-2.5\n", "manifest": '{"audio_filepath": "wav/u1.wav", "text": "a"}\n'}
     assert in_process("rescore nbest beams --manifest manifest --word-penalty 1", files).stdout == "u1 a\n"
+    done = in_process("rescore nbest beams --ref manifest --tune beams manifest -o out --json")
+    assert json.loads(done.stdout).items() >= {"first_choice_error_rate": 2, "oracle_error_rate": 0}.items()
 
 
 @pytest.mark.parametrize("command", ["nbest lists", "lattice lat.1", "lattice ark:lat.1 --tune lat.1 ref"])

@@ -161,6 +161,7 @@ def test_ranks_alone_are_not_scores(read, separator):
         "the cat sat\nthe cat sad\n",
         "今天天气\n今天天器\n",
         "the cat -30103\nthe hat -30120\n",
+        pytest.param(f"u1 {'the cat ' * 500}-1.5\n", id="a long line"),
         "u1 the cat 0.93\nu1 the hat 0.07\n",
         "-2150.3 -12.5 2 the cat\n-2160.1 -13.5 2 the hat\n",
         "NBestList1.0\n(-21503) the cat\n(-21601) the hat\n",

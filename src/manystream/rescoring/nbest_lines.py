@@ -12,9 +12,10 @@ FORMS = (
     "lists are read from JSON, tables of id, rank, score and text, lines of 'id words', "
     "and the files of ESPnet, icefall, Kaldi, NeMo, pocketsphinx, Vosk and Whisper"
 )
-SAMPLE_LINES, _LONGEST_JUDGED = 200, 2000  # lines, and characters of each
+SAMPLE_LINES = 200
+_JUDGED_CHARACTERS = 500  # at each end of a line
 _RANKED_KEY = re.compile(r"(.+)-(0|[1-9]\d{0,8})")
-_TENSOR = re.compile(r"tensor\(([^,)]*).*\)")
+_TENSOR = re.compile(r"tensor\(([^,)]*+).*\)")
 _NUMBER = r"[-+−]?\d++(?:[.,]\d++)?(?:e[-+]?\d++)?"
 _SCORE = r"(?:[-−]\d++(?:[.,]\d++)?|\d++\.\d++)(?:e[-+]?\d++)?"  # a number that is unlikely to be a spoken word
 # What a line is instead of `id words`. One line of these kinds is enough to tell.
@@ -42,13 +43,17 @@ def holds_score(text: str) -> bool:
     return bool(_LEADING_SCORE.match(text) or _TRAILING_SCORE.search(text[-60:]))
 
 
+def _both_ends(line: str) -> str:
+    return line[:_JUDGED_CHARACTERS] + line[_JUDGED_CHARACTERS:][-_JUDGED_CHARACTERS:]
+
+
 def _first_cause(patterns: Mapping[str, str], line: str) -> str | None:
     return next((cause for cause, pattern in patterns.items() if re.match(pattern, line)), None)
 
 
 def refuse_other_formats(lines: Iterable[str], name: str) -> None:
     """Any text splits into a first word and a rest, so the first lines must show that they are nothing else."""
-    filled = ((number, text[:_LONGEST_JUDGED]) for number, line in enumerate(lines, 1) if (text := line.strip()))
+    filled = ((number, _both_ends(text)) for number, line in enumerate(lines, 1) if (text := line.strip()))
     sample = list(islice(filled, SAMPLE_LINES))
     for patterns, most_allowed in ((_NEVER_WORDS, 0), (_SELDOM_WORDS, len(sample) / 2)):
         causes = [(number, cause) for number, line in sample if (cause := _first_cause(patterns, line))]
@@ -76,7 +81,8 @@ def parallel_scores(entries: Iterable[Keyed], scores: Mapping[str, Keyed], name:
         if entry.key not in scores:
             raise InputError(f"{name}: no score for {entry.key:.60}; give the file that was written with the words")
         line, _, text = scores[entry.key]
-        found.append(as_score(_TENSOR.sub(r"\1", text), f"{name}, line {line}"))
+        tensor = _TENSOR.fullmatch(text)  # ESPnet prints PyTorch's form of a number
+        found.append(as_score(tensor[1] if tensor else text, f"{name}, line {line}"))
     return found
 
 
