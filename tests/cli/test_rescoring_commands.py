@@ -1,6 +1,7 @@
 """From text to a measured gain, as users run it."""
 
 import json
+import re
 
 import pytest
 from support import assert_one_error, results, run
@@ -132,15 +133,17 @@ def test_word_numbers_are_refused_without_a_model_too(in_process, command):
         "test --lattices-out test --lattice-format slf",
         "test --tune dev ref --lattices-out dev --lattice-format slf",
         "test --tune dev ref -o dev/u1.slf",
+        "test --ref ark:ref -o ref",
+        "test --tune dev ref --save-weights ref",
         "ark:test/u1.slf --lattices-out ark,t:test/u1.slf",
         "test --lattices-out new --lattice-format slf -o new/u1.slf",
     ],
 )
-def test_no_lattice_is_replaced_by_an_output(in_process, tmp_path, flags):
+def test_no_input_of_lattice_rescoring_is_replaced(in_process, tmp_path, flags):
     lattice = "I=0\nI=1\nJ=0 S=0 E=1 W=a\n"
     files = {"test/u1.slf": lattice, "dev/u1.slf": lattice, "new/other": "", "ref": "u1 a\n"}
-    assert in_process(f"rescore lattice {flags}", files).exception
-    assert {path.read_text() for path in tmp_path.rglob("*.slf")} == {lattice}
+    assert re.search("choose another name|another folder", str(in_process(f"rescore lattice {flags}", files).exception))
+    assert {name: (tmp_path / name).read_text() for name in files} == files
 
 
 @pytest.mark.parametrize("output", ["text", "ac_cost", "words"])

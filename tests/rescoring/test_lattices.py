@@ -113,8 +113,9 @@ def test_kaldi_output_keeps_numbers_and_alignments(tmp_path):
         ("u1 some words\n", "line 1: not a Kaldi or HTK lattice"),
         (BINARY[:-9], "lattice u1: .*cut short"),
         ("\n", "holds no lattice"),
+        (NODES[: NODES.index("I=0")] + NODES[NODES.index("J=0") :], "line 2: .*neither nodes nor links with words"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_bad_lattices_are_named_with_their_line(tmp_path, text, message):
     (tmp_path / "words").write_text("a 1\nb 2\nc 3\n")

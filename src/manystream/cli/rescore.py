@@ -100,8 +100,7 @@ class _Job:
     def __init__(self, flags: dict[str, Any], inputs: Iterable[Any], outputs: Iterable[FilePath] = ()) -> None:
         self.flags, self.results, self._started = flags, dict[str, Any](), time.perf_counter()
         self._model_paths = [*(flags["models"] or ()), *(flags["ngram"] or ())]
-        named = [flags[name] for name in ("old_lm", "ref", "weights", "words")]
-        files = [*self._model_paths, *named, *(flags["tune"] or ())[1:]]
+        files = [*self._model_paths, *(flags[name] for name in ("old_lm", "weights", "words"))]
         for path in filter(None, files):
             check_readable(path)
         outputs = [flags["output"], flags["nbest_out"], flags["save_weights"], *outputs]
@@ -109,8 +108,9 @@ class _Job:
         if outputs.count("-") + flags["as_json"] > 1:
             raise OptionError("standard output can take only one result; name a file with -o")
         check_outputs([path for path in outputs if path != "-"], [*files, *inputs])
-        self.references = self._transcripts(flags["ref"]) if flags["ref"] else None
-        self.development_references = self._transcripts(flags["tune"][1]) if flags["tune"] else {}
+        read = partial(rescoring.read_transcripts, encoding=flags["encoding"])
+        self.references = read(flags["ref"]) if flags["ref"] else None
+        self.development_references = read(flags["tune"][1]) if flags["tune"] else {}
         self._weights = rescoring.Weights(
             **{name: flags[name] for name in asdict(rescoring.Weights()) if flags[name] not in (None, [])}
         )
@@ -129,9 +129,6 @@ class _Job:
         return rescoring.Rescorer(
             scorers, old_lm=old_lm, weights=self._weights, normalize=flags["normalize"], scores=scores
         )
-
-    def _transcripts(self, path: str) -> dict[str, str]:
-        return rescoring.read_transcripts(path, encoding=self.flags["encoding"])
 
     def note(self, tuning: "Tuning") -> None:
         warn_of_unpaired(tuning.after, self.flags["tune"][0])
@@ -191,7 +188,9 @@ def _readable(results: dict[str, Any]) -> dict[str, Any]:
 @app.command()
 @with_options(_FOR_LISTS | _SHARED)
 def nbest(
-    lists: Annotated[str, typer.Argument(help="JSON, a table, 'id words' lines, or a folder.", metavar="LIST")],
+    lists: Annotated[
+        str, typer.Argument(help="A recogniser's file or folder, JSON, a table, or 'id words' lines.", metavar="LIST")
+    ],
     costs: _option(tuple[str, str], "Kaldi's files of costs for LIST.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
     tune_costs: _option(tuple[str, str], "The same for the list of --tune.", "ACOUSTIC GRAPH") = None,  # type: ignore[valid-type]
     manifest: _option(str, "For NeMo's beams, the manifest that was decoded. Default: --ref.", "FILE") = None,  # type: ignore[valid-type]

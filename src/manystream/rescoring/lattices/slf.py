@@ -8,9 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from manystream.rescoring.lattices.arcs import Row, from_rows, require_size
-from manystream.rescoring.lattices.kaldi import ACOUSTIC_SCALE, Builder
+from manystream.rescoring.lattices.kaldi import Builder
 from manystream.rescoring.lattices.lattice import Lattice, new_lattice, two_scores
-from manystream.rescoring.weights import ACOUSTIC, GRAPH, WORDS, Weights
+from manystream.rescoring.lattices.slf_scores import NODE_SCORES, Scales
+from manystream.rescoring.weights import ACOUSTIC, GRAPH, WORDS
 from manystream.runtime.errors import InputError
 
 _FIELD = re.compile(r"""\b(\w++)=("(?:\\.|[^"\\])*"|\S*)""")
@@ -18,8 +19,7 @@ _SHORT_FIELDS = re.compile(r"""(?:[A-Za-z]=[^\s"]*+\s*+)++""")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _SHORT = {"node": "I", "time": "t", "word": "W", "link": "J", "start": "S", "end": "E", "acoustic": "a"}
-_SHORT |= {"language": "l", "nodes": "N", "links": "L", "utterance": "U", "version": "V", "sublat": "sublat"}
-_SHORT |= {"ngram": "n"}
+_SHORT |= {"language": "l", "nodes": "N", "links": "L", "utterance": "U", "version": "V", "ngram": "n"}
 _OPENING = re.compile(
     r"\s*([VUSNLIJ]|(?i:version|utterance|sublat|nodes|links|base|start|end|dir|vocab|hmms|wdpenalty|\w\wname"
     r"|\w{1,2}scale))=|\s*\w+=\S*\s+\w+="
@@ -29,70 +29,11 @@ _FEATURE_FILE = re.compile(
     r"(?:.*/)?([^/=]*[^/=\\])\.(?:mfcc?|plp|fbank|fb|fea|feat|htk|wav|sph|flac|raw)(?:=.*|\(duration=.*)?",
     re.IGNORECASE,
 )
-# Further scores that count as acoustic ones, each with the field that holds its scale, and that scale's default.
-_OTHER_SCORES = {"r": ("prscale", 1), "ds": ("duscale", 0)} | {f"x{n}": (f"x{n}scale", 0) for n in range(1, 10)}
-_RARE_SCORES = {"n", *_OTHER_SCORES}
 
 
 def opens_slf(line: str) -> bool:
     """Return whether a file that starts with this line is SLF. An id of Kaldi's may hold an equals sign too."""
     return _OPENING.match(line) is not None
-
-
-class _Scales:
-    """What a header says of scores. A link's total is acscale·a + lmscale·l + ngscale·n + prscale·r + wdpenalty."""
-
-    def __init__(self, header: dict[str, str]) -> None:
-        self._header = header
-        base = self._number("base", math.e)
-        if base < 0 or base == 1:
-            raise ValueError(f"no logarithm has the base {base:g}")
-        self._log_base = math.log(base) if base else None  # a base of 0 says that scores are plain probabilities
-        self._acoustic, self._ngram = self._number("acscale", 1), self._number("ngscale", 1)
-        self._language = self._number("lmscale", 1 / ACOUSTIC_SCALE if "acscale" not in header else 1)
-        # All is divided by this, which gives a language model's score the weight 1.
-        self._unit = self._language or self._number("ngscale", 0) or 1 / ACOUSTIC_SCALE
-
-    def _number(self, name: str, default: float) -> float:
-        if not math.isfinite(value := float(self._header.get(name, default))):
-            raise ValueError(f"{name} is not a finite number")
-        return value
-
-    def _log(self, text: str | None) -> float:
-        """Return a score as a natural log, which is −inf for a link that cannot be taken."""
-        if text is None:
-            return 0.0
-        value = float(text)
-        if not value < math.inf:
-            raise ValueError(f"the score {text:.40} is not a finite number")
-        if self._log_base is not None:
-            return value * self._log_base
-        if value < 0:
-            raise ValueError(f"the score {text:.40} is no probability, and the header says base=0")
-        return math.log(value) if value else -math.inf
-
-    def scores(self, fields: dict[str, str]) -> tuple[float, float]:
-        """Return the acoustic and the graph score of a link."""
-        acoustic = self._log(fields.get("a"))
-        graph = self._log(fields.get("l")) if self._language else 0.0
-        if not _RARE_SCORES.isdisjoint(fields):
-            if self._ngram:
-                graph += self._log(fields.get("n")) * self._ngram / self._unit
-            for name, (scale_name, default) in _OTHER_SCORES.items():
-                if name in fields and (scale := self._number(scale_name, default)):
-                    acoustic += self._log(fields[name]) * scale / (self._acoustic or 1)
-        return acoustic, graph
-
-    def weights(self, has_graph: bool) -> Weights:
-        """A scale of 1 says nothing where there are no language scores to weigh the acoustic ones against."""
-        unit = self._unit if has_graph or "lmscale" in self._header else 1 / ACOUSTIC_SCALE
-        penalty = self._number("wdpenalty", 0)
-        if self._log_base is not None or penalty > 0:  # beside plain probabilities, any other is a log already
-            penalty = self._log(str(penalty))
-        acoustic_scale, word_penalty = self._acoustic / unit, -penalty / unit
-        if not abs(acoustic_scale) + abs(word_penalty) < 1e9:
-            raise ValueError("its scales are too far apart")
-        return Weights(acoustic_scale=acoustic_scale, word_penalty=word_penalty)
 
 
 class _Parser:
@@ -109,8 +50,8 @@ class _Parser:
         self._is_kaldis = False
 
     @cached_property
-    def _scales(self) -> _Scales:
-        return _Scales(self.header)
+    def _scales(self) -> Scales:
+        return Scales(self.header)
 
     def _unquoted(self, text: str) -> str:
         """Return the text without quotes and escapes. A lone apostrophe is part of the word."""
@@ -154,8 +95,8 @@ class _Parser:
             self.words[node] = self.word(fields.get("W", ""))
             if "t" in fields:
                 self.times[node] = float(fields["t"])
-            if "a" in fields or not _RARE_SCORES.isdisjoint(fields):
-                self._node_scores[node] = {name: fields[name] for name in fields.keys() & {"a", *_OTHER_SCORES}}
+            if not NODE_SCORES.isdisjoint(fields):
+                self._node_scores[node] = {name: fields[name] for name in fields.keys() & NODE_SCORES}
         elif self.links and any(name == "base" or name.endswith("scale") for name in fields):
             raise ValueError("scales must stand above the links")
         else:
@@ -179,8 +120,8 @@ class _Parser:
             stated = self.header.get(name, found)
             if int(stated) != found and (self.words or name == "L"):
                 raise ValueError(f"it has {found} {kind}, and its header says {stated}: it may be cut short")
-        if not self.words and not self.links:
-            raise ValueError("it has neither nodes nor links: it may be cut short")
+        if not self.words and all(word is None for _, _, word, *_ in self.links):
+            raise ValueError("it has neither nodes nor links with words: it may be cut short")
 
     def finish(self, key: str, builder: Builder) -> Lattice:
         self._check_counts()
