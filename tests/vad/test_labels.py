@@ -105,6 +105,13 @@ def test_what_is_written_is_read_back(tmp_path, labels, form, names):
     assert references(files, labels("\n".join(output.lines(found, form, True)))) == wanted
 
 
+def test_names_are_matched_however_they_are_spelled(labels):
+    path = labels("file,start,end\nC:\\data\\TALK.wav,1,2\ncaf\u00e9,3,4\n")
+    assert references({"talk": "", "cafe\u0301": ""}, path) == {"talk": [(1, 2)], "cafe\u0301": [(3, 4)]}
+    with pytest.raises(InputError, match="spell it one way"):
+        references({"talk": ""}, labels("talk 1 2\nTalk 3 4\n"))
+
+
 def test_a_recording_that_the_labels_leave_out_must_be_silent(tmp_path, labels):
     soundfile.write(tmp_path / "a.wav", recording(), RATE)
     soundfile.write(tmp_path / "b.wav", recording([]), RATE)

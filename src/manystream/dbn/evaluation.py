@@ -11,9 +11,13 @@ import numpy as np
 from manystream.dbn.storage import StoredModel
 from manystream.kernels.glyphs import GRID
 from manystream.runtime.files import FilePath
-from manystream.runtime.plots import check_plot, drawing
+from manystream.runtime.plots import check_plot, drawing, plain_lettering
 
 _MOST_CLASSES_DRAWN, _MISTAKES_DRAWN, _FILTERS_DRAWN = 40, 40, 100
+
+
+def _lettering() -> dict[str, Any]:
+    return plain_lettering() | {"fontsize": 8}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +55,6 @@ class Evaluation:
         pairs = zip(self._targets[wrong].tolist(), self._guesses[wrong].tolist(), strict=True)
         return dict(Counter((labels[true], labels[guess]) for true, guess in pairs).most_common())
 
-    def _lettering(self) -> dict[str, Any]:
-        """Labels are plain text. Chinese ones need a font that Matplotlib does not bring."""
-        from matplotlib import font_manager
-
-        marks = ("CJK", "WenQuanYi", "YaHei", "SimHei", "PingFang", "Heiti", "AR PL", "Fallback")
-        fonts = sorted(
-            {font.name for font in font_manager.fontManager.ttflist if any(mark in font.name for mark in marks)}
-        )
-        return {"family": ["DejaVu Sans", *fonts[:4]], "parse_math": False, "fontsize": 8}
-
     def draw_confusion(self, path: FilePath) -> None:
         """Of the 40 classes that take part in most mistakes."""
         check_plot(path, "--confusion")
@@ -76,8 +70,8 @@ class Evaluation:
                 xlabel="recognised as", ylabel="true label", title=f"{self.error_rate:.2%} errors"
             )
             axes.imshow(shades, cmap="Blues")
-            axes.set_xticks(range(len(shown)), names, rotation=90 * (max(map(len, names)) > 2), **self._lettering())
-            axes.set_yticks(range(len(shown)), names, **self._lettering())
+            axes.set_xticks(range(len(shown)), names, rotation=90 * (max(map(len, names)) > 2), **_lettering())
+            axes.set_yticks(range(len(shown)), names, **_lettering())
             for y, x in np.argwhere(counts):
                 colour = "white" if shades[y, x] > 0.6 * shades.max() else "black"
                 axes.text(x, y, counts[y, x], ha="center", va="center", fontsize=7, color=colour)
@@ -88,7 +82,7 @@ class Evaluation:
         wrong, labels = np.flatnonzero(self._guesses != self._targets), [*self._model.labels, "?"]
         worst, lettering = (
             wrong[np.argsort(-self._confidence[wrong], kind="stable")][:_MISTAKES_DRAWN],
-            self._lettering(),
+            _lettering(),
         )
         rows = max(1, math.ceil(len(worst) / 8))
         with drawing(path, 9, 0.4 + 1.3 * rows) as figure:

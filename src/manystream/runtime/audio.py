@@ -8,7 +8,6 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from fractions import Fraction
 from itertools import chain, groupby
 from typing import IO, Any
 
@@ -55,10 +54,8 @@ class AudioFile:
 
         size = max(1, min(int(seconds * self.rate), _MOST_BLOCK_VALUES // self.channels))
         queue = av.AudioFifo()
-        time_base = Fraction(1, self.rate)
         for frame in self._frames:
             frame.pts = None  # or the queue insists on times without any jitter
-            frame.time_base = time_base
             queue.write(frame)
             while queue.samples >= size:
                 yield _as_floats(queue.read(size), dtype)
@@ -117,8 +114,8 @@ def _converted_like(first: Any, frames: Iterator[Any]) -> Iterator[Any]:
     """Joined files and broadcasts change their rate or their channels on the way."""
     import av
 
-    def form_of(frame: Any) -> tuple[int, str, str]:
-        return frame.sample_rate, frame.layout.name, frame.format.name
+    def form_of(frame: Any) -> tuple[int, Any, str]:
+        return frame.sample_rate, frame.layout, frame.format.name
 
     wanted = form_of(first)
     for form, run in groupby(frames, form_of):
@@ -127,7 +124,9 @@ def _converted_like(first: Any, frames: Iterator[Any]) -> Iterator[Any]:
             continue
         resampler = av.AudioResampler(first.format, first.layout, first.sample_rate)
         for frame in chain(run, [None]):
-            yield from resampler.resample(frame)
+            for converted in resampler.resample(frame):
+                converted.time_base = first.time_base or converted.time_base  # the queue wants them alike
+                yield converted
 
 
 @contextmanager

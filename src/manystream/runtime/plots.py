@@ -25,6 +25,15 @@ def check_plot(path: FilePath, flag: str = "--plot") -> None:
         raise OptionError(f'{flag} needs Matplotlib; run pip install matplotlib, or pip install ".[plots]" in a clone')
 
 
+def plain_lettering() -> dict[str, Any]:
+    """Return the properties that draw a user's text as it is. Chinese needs a font that Matplotlib does not bring."""
+    from matplotlib import font_manager
+
+    marks = ("CJK", "WenQuanYi", "YaHei", "SimHei", "PingFang", "Heiti", "AR PL", "Fallback")
+    fonts = sorted({font.name for font in font_manager.fontManager.ttflist if any(mark in font.name for mark in marks)})
+    return {"family": ["DejaVu Sans", *fonts[:4]], "parse_math": False}
+
+
 @contextmanager
 def drawing(path: FilePath, width: float, height: float) -> Iterator[Any]:
     """A figure of this many inches, saved at the end."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from itertools import chain, pairwise
 from typing import Any, Unpack
 
 import numpy as np
@@ -110,8 +111,8 @@ def detect(
     """`audio` is a file, or an array with a column for each channel and `rate` samples a second."""
     with in_blocks(audio, rate) as (blocks, own_rate):
         stream, segments, kept = Stream(own_rate, **options), [], []
-        for block in blocks:
-            segments += stream.push(block)
+        # The last block also finishes the stream, which spares a short recording a pass through every stage.
+        for block, following in pairwise(chain(blocks, [None])):
+            segments += stream._advance(stream._mixer.push(block), following is None)
             kept += [stream.scores] * scores
-        segments += stream.finish()
-    return Detection(segments, stream._framer.seconds, np.concatenate([*kept, stream.scores]) if scores else None)
+    return Detection(segments, stream._framer.seconds, np.concatenate(kept) if scores else None)

@@ -10,7 +10,7 @@ import numpy as np
 from manystream.runtime.audio import open_audio
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath
-from manystream.runtime.plots import drawing
+from manystream.runtime.plots import drawing, plain_lettering
 from manystream.runtime.tables import csv_cell
 from manystream.vad.channels import Mixer
 from manystream.vad.detection import Detection
@@ -83,7 +83,7 @@ def draw(name: str, audio: FilePath, detection: Detection, channel: int | None, 
     with drawing(path, 12, 4) as figure:
         wave, scores = figure.subplots(2, sharex=True, height_ratios=(2, 1))
         wave.fill_between(times, lows, highs, color="0.3", linewidth=0.5)
-        wave.set_title(name, parse_math=False)
+        wave.set_title(name, **plain_lettering())
         step = 1 + len(detection.scores) // (4 * _COLUMNS)
         scores.plot(
             (np.arange(len(detection.scores))[::step] + 0.5) * detection.frame_seconds, detection.scores[::step]

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
@@ -28,25 +29,30 @@ Reference = list[Segment] | None  # None for a recording that a file of labels l
 def _spellings(name: str) -> list[str]:
     """Return the forms in which a name is compared, from the most exact."""
     token = as_token(name.removeprefix("'"))  # a quote keeps a spreadsheet from taking a name for a formula
-    file_name = re.split(r"[/\\]", token.lower())[-1]
-    return [name, token, token.lower(), Path(file_name).stem if is_audio_name(file_name) else file_name]
+    folded = unicodedata.normalize("NFKC", token).casefold()  # macOS spells accents in file names its own way
+    file_name = re.split(r"[/\\]", folded)[-1]
+    return [name, token, folded, Path(file_name).stem if is_audio_name(file_name) else file_name]
 
 
 def _stem(name: str) -> str:
     return _spellings(name)[-1]
 
 
-def _matched(recordings: Collection[str], labels: Labels) -> dict[str, Reference]:
+def _matched(recordings: Collection[str], labels: Labels, source: str) -> dict[str, Reference]:
     """Pair the names that are spelled most alike. A spelling that two names on one side share pairs none."""
-    found: dict[str, Reference] = dict.fromkeys(recordings)
+    partners: dict[str, str] = {}  # each recording's name in the labels
     for spelled in zip(*map(_spellings, [*recordings, *labels]), strict=True):
         of_recordings, of_labels = spelled[: len(recordings)], spelled[len(recordings) :]
         recording_counts, label_counts = Counter(of_recordings), Counter(of_labels)
-        segments = dict(zip(of_labels, labels.values(), strict=True))
+        label_names = dict(zip(of_labels, labels, strict=True))
         for name, spelling in zip(recordings, of_recordings, strict=True):
-            if found[name] is None and recording_counts[spelling] == label_counts[spelling] == 1:
-                found[name] = segments[spelling]
-    return found
+            if recording_counts[spelling] == label_counts[spelling] == 1:
+                partners.setdefault(name, label_names[spelling])
+    strays = {_stem(name): name for name in sorted(labels.keys() - partners.values())}
+    for name, partner in partners.items():
+        if "/" not in name and (stray := strays.get(_stem(name))):
+            raise InputError(f"{source}: both {partner!r} and {stray!r} may be the same recording; spell it one way")
+    return {name: labels[partners[name]] if name in partners else None for name in recordings}
 
 
 def _stems_beside(path: FilePath) -> set[str]:
@@ -59,7 +65,7 @@ def _from_one_file(
     """A file that `is_shared` may hold the labels of other recordings than these."""
     stems = set(map(_stem, audio))
     labels = read(source, lambda name: _stem(name) in stems)
-    found = _matched(audio, labels)
+    found = _matched(audio, labels, display_name(source))
     if len(audio) == 1 and len(labels) <= 1 and None in found.values():
         # The recording has been renamed, unless the labels are those of another one that lies beside it.
         [(name, path)] = audio.items()
