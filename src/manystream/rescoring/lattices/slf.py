@@ -15,7 +15,6 @@ from manystream.rescoring.weights import ACOUSTIC, GRAPH, WORDS
 from manystream.runtime.errors import InputError
 
 _FIELD = re.compile(r"""\b(\w++)=("(?:\\.|[^"\\])*"|\S*)""")
-_SHORT_FIELDS = re.compile(r"""(?:[A-Za-z]=[^\s"]*+\s*+)++""")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _SHORT = {"node": "I", "time": "t", "word": "W", "link": "J", "start": "S", "end": "E", "acoustic": "a"}
@@ -34,6 +33,11 @@ _FEATURE_FILE = re.compile(
 def opens_slf(line: str) -> bool:
     """Return whether a file that starts with this line is SLF. An id of Kaldi's may hold an equals sign too."""
     return _OPENING.match(line) is not None
+
+
+def _invalid(place: str, error: ValueError | KeyError) -> InputError:
+    cause = f"no field {error}" if isinstance(error, KeyError) else error
+    return InputError(f"{place}: not a valid HTK lattice ({cause}); repair it, or leave it out")
 
 
 class _Parser:
@@ -124,6 +128,12 @@ class _Parser:
             raise ValueError("it has neither nodes nor links with words: it may be cut short")
 
     def finish(self, key: str, builder: Builder) -> Lattice:
+        try:
+            return self._lattice(key, builder)
+        except ValueError as error:
+            raise _invalid(self.place, error) from None
+
+    def _lattice(self, key: str, builder: Builder) -> Lattice:
         self._check_counts()
         if not self.words:  # nodes that have neither words nor times need no lines
             self.words = {node: "" for link in self.links for node in link[:2]}
@@ -142,9 +152,8 @@ class _Parser:
         return new_lattice(self._id() or key, arcs, self._scales.weights(bool(arcs.features[:, GRAPH].any())))
 
     def is_followed_by(self, fields: dict[str, str]) -> bool:
-        """Return whether a line with these fields starts the next lattice."""
-        is_header = "J" not in fields and "I" not in fields
-        return is_header and bool(self.words or self.links) and ("V" in fields or "U" in fields)
+        """Return whether a header line with these fields starts the next lattice."""
+        return bool(self.words or self.links) and ("V" in fields or "U" in fields)
 
 
 def _short_name(name: str) -> str:
@@ -152,8 +161,11 @@ def _short_name(name: str) -> str:
 
 
 def _fields(line: str) -> dict[str, str]:
-    if _SHORT_FIELDS.fullmatch(line):  # as nearly all lines are
-        return {field[0]: field[2:] for field in line.split()}
+    if '"' not in line:  # nearly all lines have only names of one letter, and no quotes
+        parts = line.split()
+        fields = {part[0]: part[2:] for part in parts if part[1:2] == "="}
+        if len(fields) == len(parts):
+            return fields
     if not (pairs := _FIELD.findall(line)):
         raise ValueError("expected fields such as J=0 S=0 E=1")
     return {_short_name(name): value for name, value in pairs}
@@ -163,24 +175,20 @@ def read(
     lines: Iterable[tuple[int, str]], name: str, key: str, builder: Builder, encoding: str
 ) -> Iterator[tuple[str, Lattice]]:
     """Lattices and their places. One without an UTTERANCE takes `key`."""
-    parser, place = None, name
+    parser, number = None, 0
     try:
         for number, line in lines:
             if (line := line.strip()) and not line.startswith("#"):
-                place = f"{name}, line {number}"
                 fields = _fields(line)
-                if parser and parser.is_followed_by(fields):
-                    place = parser.place
-                    yield place, parser.finish(key, builder)
-                    parser, place = None, f"{name}, line {number}"
-                parser = parser or _Parser(place, encoding)
+                if parser and "J" not in fields and "I" not in fields and parser.is_followed_by(fields):
+                    yield parser.place, parser.finish(key, builder)
+                    parser = None
+                parser = parser or _Parser(f"{name}, line {number}", encoding)
                 parser.add(fields)
-        if parser:
-            place = parser.place
-            yield place, parser.finish(key, builder)
     except (ValueError, KeyError) as error:
-        cause = f"no field {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{place}: not a valid HTK lattice ({cause}); repair it, or leave it out") from None
+        raise _invalid(f"{name}, line {number}", error) from None
+    if parser:
+        yield parser.place, parser.finish(key, builder)
 
 
 def _escaped(word: str) -> str:

@@ -30,10 +30,8 @@ class Scales:
             raise ValueError(f"{name} is not a finite number")
         return value
 
-    def _log(self, text: str | None) -> float:
+    def _log(self, text: str) -> float:
         """Return a score as a natural log, which is −inf for a link that cannot be taken."""
-        if text is None:
-            return 0.0
         value = float(text)
         if not value < math.inf:
             raise ValueError(f"the score {text:.40} is not a finite number")
@@ -45,11 +43,11 @@ class Scales:
 
     def scores(self, fields: dict[str, str]) -> tuple[float, float]:
         """Return the acoustic and the graph score of a link."""
-        acoustic = self._log(fields.get("a"))
-        graph = self._log(fields.get("l")) if self._language else 0.0
+        acoustic = self._log(fields["a"]) if "a" in fields else 0.0
+        graph = self._log(fields["l"]) if "l" in fields and self._language else 0.0
         if not _RARE_SCORES.isdisjoint(fields):
-            if self._ngram:
-                graph += self._log(fields.get("n")) * self._ngram / self._unit
+            if "n" in fields and self._ngram:
+                graph += self._log(fields["n"]) * self._ngram / self._unit
             for name, (scale_name, default) in _OTHER_SCORES.items():
                 if name in fields and (scale := self._number(scale_name, default)):
                     acoustic += self._log(fields[name]) * scale / (self._acoustic or 1)
