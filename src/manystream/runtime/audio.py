@@ -178,8 +178,10 @@ def open_audio(path: FilePath) -> Iterator[AudioFile]:
                 yield AudioFile(container, content)
     except DataError as error:
         raise InputError(f"{display_name(path)}: {error}") from None
-    except av.FFmpegError as error:
-        raise InputError(f"{display_name(path)}: damaged ({error.strerror}); fetch or convert it again") from None
+    except av.FFmpegError:
+        raise InputError(
+            f"{display_name(path)}: damaged, or joined from unlike files; fetch it again, or give each of its parts"
+        ) from None
 
 
 def read_audio(path: FilePath) -> tuple[np.ndarray, int]:

@@ -76,8 +76,7 @@ class LossCheck:
         self._container, self._stream, self._content = container, stream, content
         self._format = container.format.name.split(",")[0]
         self._tolerance = 0.001 if self._format == "flac" else _GLITCH_SECONDS  # FLAC counts its samples exactly
-        self._origin = (container.start_time or 0) / 1e6
-        self._sound_end = self._origin  # the time at which the last frame ended
+        self._sound_end = (container.start_time or 0) / 1e6  # the time at which the last frame ended
         self._packets_end = 0.0  # the latest time of any stream
         self._seconds = 0.0  # of sound so far
         self._position = self._next_position = self._tag_end = 0  # in bytes

@@ -91,8 +91,9 @@ def _without_header(rows: list[Row], name: str, is_recording: IsRecording, is_sp
                 "JSON, SRT, WebVTT or a TextGrid"
             )
     first = rows[0][1]
+    # A recording may be called 1. But in "1 2 1", with whole numbers all down the second column, 1 is likelier a time.
     is_named_by_number = len(first) > 2 and is_time(first[2]) and any(is_recording(cells[0]) for _, cells in rows)
-    has_whole_starts = all(cells[1].isdecimal() for _, cells in rows)  # then the first column is likelier a time too
+    has_whole_starts = all(cells[1].isdecimal() for _, cells in rows)
     if _is_kaldi(rows, is_recording, is_spaced):
         read = _kaldi_interval
     elif not is_time(first[0]) or (is_named_by_number and not has_whole_starts):
