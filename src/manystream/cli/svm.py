@@ -21,6 +21,7 @@ from manystream.cli.shared import (
     report,
     with_options,
 )
+from manystream.runtime.families import SVM
 from manystream.runtime.files import check_outputs, write_lines
 from manystream.svm.options import READING, TRAINING
 
@@ -91,7 +92,7 @@ def export(
     model: Model, output: Annotated[str, file_option("The file to write.", "--output", "-o")], as_json: Json = False
 ) -> None:
     """Write a model in LIBSVM's format."""
-    check_outputs([output], [model])
+    check_outputs([output], [model], SVM)
     svm.load(model).save(output, "libsvm")
     report({"model": output, "format": "libsvm"}, as_json)
 

@@ -1,6 +1,5 @@
 """The public methods that all the models share: training, scoring, decoding and sampling."""
 
-import sys
 import warnings
 from bisect import bisect_right
 from collections import deque
@@ -97,12 +96,9 @@ class AbstractHMM(Hooks):
         """`X` has the rows of all sequences, one after another, and `lengths` says how many each has."""
         self._check_settings()
         x, lengths = self._observations(X, lengths)
-        # Our own commands fit many candidates, and tell their users of the chosen one themselves.
-        is_for_a_command = sys._getframe(1).f_globals.get("__name__", "").startswith("manystream.")
         before = vars(self).copy()
         try:
-            with notices.muted(is_for_a_command):
-                visits = self._fit_best(x, lengths) if self._has_restarts() else self._fit_once(x, lengths)
+            visits = self._fit_best(x, lengths) if self._has_restarts() else self._fit_once(x, lengths)
         except Exception:
             self._restore(before)
             raise

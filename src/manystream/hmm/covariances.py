@@ -122,4 +122,4 @@ class Floor(NamedTuple):
             self.applied(0.999 * covariances, kind), 0.999 * covariances
         ):
             message = "a variance fell to its floor: a state holds rows that are alike, or features repeat each other"
-            warnings.warn(f"{message}; use fewer states, components or features", stacklevel=4)
+            warnings.warn(f"{message}; unless that is expected, use fewer states or features", stacklevel=4)

@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from manystream.hmm import notices
 from manystream.hmm.base import BaseHMM
 from manystream.hmm.checks import observations
 from manystream.hmm.discrete import CategoricalHMM, MultinomialHMM, PoissonHMM
@@ -17,6 +18,7 @@ from manystream.hmm.options import TRAINING, TrainOptions
 from manystream.hmm.selection import bounded_bic, resolution
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import OptionError
+from manystream.runtime.families import HMM
 from manystream.runtime.files import FilePath, check_outputs
 from manystream.runtime.options import checked_against, flag
 from manystream.runtime.progress import Progress
@@ -66,7 +68,8 @@ def _model(emission: str, states: int, steps: int, options: dict[str, Any]) -> B
 def _fitted(data: Observations, emission: str, states: int, options: dict[str, Any], progress: Progress) -> BaseHMM:
     model = _model(emission, states, len(data.X), options)
     model.monitor_ = _Shown(model, progress)
-    return model.fit(data.X, data.lengths)
+    with notices.muted(True):  # they speak of hmmlearn's arguments
+        return model.fit(data.X, data.lengths)
 
 
 def _best(data: Observations, emission: str, options: dict[str, Any], progress: Progress) -> BaseHMM:
@@ -92,7 +95,7 @@ def train(
     started, given = time.monotonic(), checked_against(TRAINING, options)
     if given.get("device") == "cuda":
         pick_device("cuda")
-    check_outputs([path], [*listed(data), given.get("lengths")])
+    check_outputs([path], [*listed(data), given.get("lengths")], HMM)
     emission = given.get("emission") or ("mixture" if "components" in given else None)
     read = read_files(data, given | ({"as_text": emission == "categorical"} if emission else {}), None)
     emission = emission or ("categorical" if read.symbols else "gaussian")

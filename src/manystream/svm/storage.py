@@ -41,7 +41,7 @@ _FILLED_LINE = re.compile(r"\S.*\n")
 
 def require_libsvm_can_hold(classes: np.ndarray, is_scaled: bool) -> None:
     if is_scaled:
-        raise OptionError("a LIBSVM model cannot hold the scaling; scale the data itself, and train without --scale")
+        raise OptionError("a LIBSVM model cannot hold the scaling; scale the data itself, and train with --no-scale")
     if classes.dtype.kind not in "biuf" or (classes % 1).any() or np.abs(classes.astype(float)).max() >= 2**31:
         raise OptionError("a LIBSVM model needs labels that are whole numbers below 2³¹; number the classes")
 

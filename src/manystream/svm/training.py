@@ -11,6 +11,7 @@ from scipy import sparse
 
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import DataError, InputError, OptionError
+from manystream.runtime.families import SVM
 from manystream.runtime.files import FilePath, check_outputs, display_name, numbered_lines, read_text
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
@@ -155,7 +156,7 @@ def train(
     started, given = time.monotonic(), checked_against(TRAINING, options)
     if given.get("device") == "cuda":
         pick_device("cuda")
-    check_outputs([path], [data, given.get("weights")])
+    check_outputs([path], [data, given.get("weights")], SVM)
     with Progress(verbose) as progress:
         job, scores = Job(data, given, progress), {}
         if given.get("format") == "libsvm":
