@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from manystream.runtime.errors import (
     ClusterError,
+    DataError,
     DeviceError,
     DivergenceError,
     InputError,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ClusterError",
+    "DataError",
     "DeviceError",
     "DivergenceError",
     "InputError",

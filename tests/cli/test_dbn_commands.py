@@ -86,6 +86,6 @@ def test_an_interrupted_run_leaves_a_checkpoint(tmp_path, letters_file):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=ENVIRONMENT, cwd=tmp_path) as process:
         next(line for line in process.stderr if "validation error" in line)
         process.send_signal(signal.SIGINT)
-        assert "--resume" in process.stderr.read()
+        assert "repeat the command" in process.stderr.read()
     assert process.returncode == 130
     assert results("info", tmp_path / "m.checkpoint")["kind"] == "dbn-checkpoint"

@@ -10,8 +10,9 @@ from support import ENVIRONMENT
 
 from manystream import DeviceError, InputError, OutputError
 from manystream.runtime.devices import watching_memory
-from manystream.runtime.files import check_outputs, check_writable, filled_lines, read_text, replacing, write_lines
+from manystream.runtime.files import filled_lines, read_text
 from manystream.runtime.guard import guarding_inputs
+from manystream.runtime.outputs import check_outputs, check_writable, replacing, write_lines
 
 
 def test_replacing_keeps_permissions_and_links(tmp_path):
@@ -40,7 +41,7 @@ def test_running_out_of_memory_names_the_remedy():
 
 def test_a_file_is_private_while_it_is_written_and_its_scratch_is_removed_after_a_kill(tmp_path):
     script = (
-        "import os, sys; from manystream.runtime.files import replacing\n"
+        "import os, sys; from manystream.runtime.outputs import replacing\n"
         "with replacing(sys.argv[1]) as temporary: temporary.with_name('.tmpABCDEF').touch(); os.kill(os.getpid(), 9)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "model"], env=ENVIRONMENT)

@@ -25,7 +25,8 @@ from manystream.cluster.options import JOB_DECLARED
 from manystream.crf import options
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import CRF
-from manystream.runtime.files import check_outputs, check_readable
+from manystream.runtime.files import check_readable
+from manystream.runtime.outputs import check_outputs
 
 app = command_group("Train and use conditional random fields, which label each token of a sequence.")
 

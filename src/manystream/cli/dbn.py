@@ -14,14 +14,14 @@ from manystream.cli.shared import (
     command_group,
     declared_flags,
     file_option,
-    printing_warnings,
     report,
     reporting_interruption,
     with_options,
 )
 from manystream.dbn import options
 from manystream.runtime.batches import ErrorPrinter, name_as_text, skipping_bad_file
-from manystream.runtime.files import check_outputs
+from manystream.runtime.families import ONNX
+from manystream.runtime.outputs import check_outputs
 from manystream.runtime.plots import check_plot
 
 app = command_group("Recognise handwritten characters with deep belief networks.")
@@ -56,7 +56,7 @@ def train(
 ) -> None:
     """Pre-train a stack of Boltzmann machines, and fine-tune it as a classifier."""
     data: Any = {"labels": labels, "valid": valid, "valid_labels": valid_labels, "unlabelled": unlabelled}
-    with reporting_interruption(), printing_warnings():
+    with reporting_interruption():
         result = dbn.train(images, output, verbose=not quiet, **data, **flags)
     figures = {"error_rate": result.error_rate if as_json else f"{result.error_rate:.2%}"}
     names = ["epochs", "seconds"] + ["history"] * as_json
@@ -85,8 +85,7 @@ def evaluate(
         check_plot(path, f"--{name}")
     check_outputs(plots.values(), [model, images, labels])
     on_error = ErrorPrinter()
-    with printing_warnings():
-        result = dbn.load(model, device=device, threads=threads).evaluate(images, labels, on_error=on_error, **flags)
+    result = dbn.load(model, device=device, threads=threads).evaluate(images, labels, on_error=on_error, **flags)
     for name, path in plots.items():
         getattr(result, f"draw_{name}")(path)
     shares = {"error_rate": result.error_rate, "accuracy": result.accuracy(), "top_10_accuracy": result.accuracy(10)}
@@ -148,7 +147,7 @@ def compress(
 ) -> None:
     """Prune, factor and quantise a model. Prints its size, speed and error before and after."""
     data: Any = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
-    with reporting_interruption(), printing_warnings():
+    with reporting_interruption():
         result = dbn.compress(model, output, verbose=not quiet, **data, **flags)
     both = {"before": result.before, "after": result.after}
     if as_json:
@@ -165,7 +164,7 @@ def export(
     model: Model, output: Annotated[str, file_option("The file to write.", "--output", "-o")], as_json: Json = False
 ) -> None:
     """Write a model as ONNX."""
-    check_outputs([output], [model])
+    check_outputs([output], [model], ONNX)
     dbn.load(model).export_onnx(output)
     report({"model": output, "format": "onnx"}, as_json)
 

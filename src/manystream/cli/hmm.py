@@ -17,12 +17,11 @@ from manystream.cli.shared import (
     command_group,
     declared_flags,
     file_option,
-    printing_warnings,
     report,
     with_options,
 )
 from manystream.hmm import options
-from manystream.runtime.files import check_outputs, write_lines
+from manystream.runtime.outputs import check_outputs, write_lines
 
 app = command_group("Train hidden Markov models, and decode and score sequences.")
 Data = Annotated[list[str], typer.Argument(help="CSV or NumPy files, or folders of them.", metavar="DATA...")]
@@ -32,8 +31,7 @@ Data = Annotated[list[str], typer.Argument(help="CSV or NumPy files, or folders 
 @with_options(declared_flags(options.TRAINING))
 def train(data: Data, output: Output, quiet: Quiet = False, as_json: Json = False, **flags: Any) -> None:
     """Fit a model by Baum-Welch."""
-    with printing_warnings():
-        result = hmm.train(data, output, verbose=not quiet, **flags)
+    result = hmm.train(data, output, verbose=not quiet, **flags)
     figures = {name: value for name, value in vars(result).items() if name != "model"}
     report({"states": result.model.n_components} | figures | {"model": output}, as_json)
 

@@ -8,7 +8,7 @@ import typer
 from manystream.cli.shared import Json, Quiet, declared_flags, file_option, with_options
 from manystream.itemsets.options import MINING
 from manystream.runtime.errors import OptionError
-from manystream.runtime.files import check_outputs, write_lines
+from manystream.runtime.outputs import check_outputs, write_lines
 
 
 def _support(text: str) -> float:

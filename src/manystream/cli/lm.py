@@ -27,7 +27,7 @@ from manystream.cli.spark import spark_flags, trained
 from manystream.cluster.options import DECLARED as CLUSTER_DECLARED
 from manystream.lm.options import DECLARED
 from manystream.runtime.errors import OptionError
-from manystream.runtime.files import check_outputs
+from manystream.runtime.outputs import check_outputs
 
 if TYPE_CHECKING:
     from manystream.lm.text.reading import Text

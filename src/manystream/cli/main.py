@@ -14,8 +14,8 @@ from manystream.cli import crf, dbn, hmm, itemsets, lm, profile, rescore, svm, t
 from manystream.cli.shared import command_group, printing_warnings, reporting_interruption
 from manystream.runtime.devices import watching_memory
 from manystream.runtime.errors import ManystreamError, OptionError
-from manystream.runtime.files import writing
 from manystream.runtime.guard import guarding_inputs
+from manystream.runtime.outputs import writing
 
 app = command_group("Train the models of speech and text recognition many streams at a time.")
 app.add_typer(lm.app, name="lm")
@@ -117,4 +117,5 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or a failed write is reported again at exit
         sys.exit(2 if isinstance(error, OptionError) else 1)
     finally:
-        gc.freeze()  # or Python's exit walks every object of every import, several times
+        if "triton" not in sys.modules:  # it would report its frozen objects as leaks
+            gc.freeze()  # or Python's exit walks every object of every import, several times

@@ -12,7 +12,7 @@ import typer
 from manystream.cli.shared import Json, Quiet, file_option, report
 from manystream.runtime import machine, settings
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.files import check_outputs, write_lines
+from manystream.runtime.outputs import check_outputs, write_lines
 from manystream.runtime.progress import Progress
 
 _SHOWN, _LEAST_SHARE = 12, 0.005

@@ -21,13 +21,13 @@ from manystream.cli.shared import (
     Threads,
     Unit,
     command_group,
-    printing_warnings,
     report,
     with_options,
 )
 from manystream.cli.wer import NORMALIZED_NOTE, describe_comparison, warn_of_unpaired
 from manystream.runtime.errors import OptionError
-from manystream.runtime.files import FilePath, check_outputs, check_readable, check_writable
+from manystream.runtime.files import FilePath, check_readable
+from manystream.runtime.outputs import check_outputs, check_writable
 
 if TYPE_CHECKING:
     from manystream.rescoring import Lattice, NBest, Rescorer, Tuning
@@ -275,16 +275,13 @@ def lattice(
             job.results["tightened"] += item.tightened
             yield item
 
-    with printing_warnings():
-        if development:
-            tuning = job.rescorer.tune_lattices(
-                read(development), job.development_references, unit=flags["unit"], **limits
-            )
-            job.note(tuning)
-        if lattices_out:
-            rescoring.write_lattices(lattices_out, rescored(), format=lattice_format)
-        else:
-            deque(rescored(), maxlen=0)
+    if development:
+        tuning = job.rescorer.tune_lattices(read(development), job.development_references, unit=flags["unit"], **limits)
+        job.note(tuning)
+    if lattices_out:
+        rescoring.write_lattices(lattices_out, rescored(), format=lattice_format)
+    else:
+        deque(rescored(), maxlen=0)
     best = rescoring.NBest.from_data([{"id": key, "hypotheses": pairs} for key, pairs in lists.items()])
     if flags["nbest_out"]:
         best.save(flags["nbest_out"])

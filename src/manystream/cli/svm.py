@@ -17,12 +17,11 @@ from manystream.cli.shared import (
     command_group,
     declared_flags,
     file_option,
-    printing_warnings,
     report,
     with_options,
 )
 from manystream.runtime.families import SVM
-from manystream.runtime.files import check_outputs, write_lines
+from manystream.runtime.outputs import check_outputs, write_lines
 from manystream.svm.options import READING, TRAINING
 
 app = command_group("Train support vector machines, and classify with them.")
@@ -37,8 +36,7 @@ def train(
 ) -> None:
     """Fit a classifier. With several values of -c or --gamma, cross-validation picks the best."""
     flags["c"] = c
-    with printing_warnings():
-        result = svm.train(data, output, verbose=not quiet, **flags)
+    result = svm.train(data, output, verbose=not quiet, **flags)
     figures = {name: value for name, value in vars(result).items() if name not in ("model", "cross_validation")}
     if scores := result.cross_validation:
         figures["accuracy"] = max(scores.values())

@@ -18,14 +18,13 @@ from manystream.cli.shared import (
     command_group,
     declared_flags,
     file_option,
-    printing_warnings,
     report,
     with_options,
 )
 from manystream.runtime.batches import ErrorPrinter, skipping_bad_file
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import OptionError
-from manystream.runtime.files import check_outputs, write_lines
+from manystream.runtime.outputs import check_outputs, write_lines
 from manystream.runtime.plots import check_plot
 from manystream.vad import options
 
@@ -130,8 +129,7 @@ def evaluate(
     """Frame F1 and the area under the ROC curve, against reference labels."""
     _require_host(device)
     on_error = ErrorPrinter()
-    with printing_warnings():
-        figures = vars(vad.evaluate(audio, labels, threads=threads, on_error=on_error, **flags))
+    figures = vars(vad.evaluate(audio, labels, threads=threads, on_error=on_error, **flags))
     shown = {name: "undefined" if own is None else f"{own:.4f}" for name, own in figures.items()}
     report(figures if as_json else shown | {"audio_seconds": figures["audio_seconds"]}, as_json)
     if on_error.has_printed:
@@ -145,8 +143,7 @@ def train(
 ) -> None:
     """Fit the network to your labelled recordings. Use it with --model."""
     on_error = ErrorPrinter()
-    with printing_warnings():
-        result = vad.train(audio, output, labels=labels, verbose=not quiet, on_error=on_error, **flags)
+    result = vad.train(audio, output, labels=labels, verbose=not quiet, on_error=on_error, **flags)
     report(vars(result) | {"model": output}, as_json)
     if on_error.has_printed:
         raise typer.Exit(1)

@@ -13,17 +13,8 @@ import fsspec
 
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.families import BYTES_TO_TELL, family_of
-from manystream.runtime.files import (
-    FilePath,
-    check_replaceable,
-    check_writable,
-    compression_of,
-    creating,
-    first_bytes,
-    is_stream,
-    reading,
-    writing,
-)
+from manystream.runtime.files import FilePath, compression_of, first_bytes, reading
+from manystream.runtime.outputs import check_replaceable, check_writable, creating, is_stream, writing
 
 SHARED = "give a URI that the driver and every executor reach"
 _BLOCK_BYTES = 1 << 22

@@ -24,8 +24,8 @@ from manystream.cluster.member import SAVED, Member
 from manystream.runtime.checkpoints import resuming
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.families import NETWORK
-from manystream.runtime.files import replacing, writing
 from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.outputs import replacing, writing
 from manystream.runtime.progress import Progress
 
 RECORD = "run.json"

@@ -12,7 +12,8 @@ from manystream.compat.arguments import Parser
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import InputError, require_range
 from manystream.runtime.families import CRF
-from manystream.runtime.files import ANY_BYTES, check_outputs, check_readable, creating, numbered_lines, read_text
+from manystream.runtime.files import ANY_BYTES, check_readable, numbered_lines, read_text
+from manystream.runtime.outputs import check_outputs, creating
 
 if TYPE_CHECKING:
     from manystream.crf.recipe import Recipe

@@ -14,8 +14,8 @@ import numpy as np
 from manystream.compat.arguments import Parser
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.families import SVM
-from manystream.runtime.files import check_outputs, write_lines
 from manystream.runtime.options import checked_against
+from manystream.runtime.outputs import check_outputs, write_lines
 from manystream.runtime.progress import Progress
 from manystream.svm.options import CACHE_SIZE, TRAINING, KernelName
 

@@ -12,7 +12,8 @@ from manystream import lm
 from manystream.compat.arguments import Parser
 from manystream.runtime.errors import OutputError, require_range
 from manystream.runtime.families import NETWORK
-from manystream.runtime.files import check_readable, replacing, write_lines
+from manystream.runtime.files import check_readable
+from manystream.runtime.outputs import replacing, write_lines
 
 _ALPHA = 0.1  # rnnlm's usual rate, which stands for our own
 _SHORTEST_WINDOW = 8

@@ -12,8 +12,9 @@ from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import InputError
 from manystream.runtime.families import CRF
-from manystream.runtime.files import ANY_BYTES, FilePath, check_encoding, check_readable, creating, reading
+from manystream.runtime.files import ANY_BYTES, FilePath, check_encoding, check_readable, reading
 from manystream.runtime.modelfile import ModelFile, is_model_file, kind_of, understanding
+from manystream.runtime.outputs import creating
 
 _READERS = {
     b"lCRF": ("crfsuite", crfsuite.read),

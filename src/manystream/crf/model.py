@@ -25,7 +25,8 @@ from manystream.kernels.crew import Each
 from manystream.kernels.device import Device
 from manystream.runtime.devices import DEVICES, pick_threads
 from manystream.runtime.errors import DataError, require_choice, require_range
-from manystream.runtime.files import FilePath, check_outputs, creating
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import check_outputs, creating
 
 MAX_NBEST = 100_000
 

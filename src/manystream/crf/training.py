@@ -22,8 +22,9 @@ from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume
 from manystream.runtime.devices import host_memory, pick_threads, watching_memory
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import CRF
-from manystream.runtime.files import FilePath, check_outputs, check_readable, check_writable
+from manystream.runtime.files import FilePath, check_readable
 from manystream.runtime.options import checked_against
+from manystream.runtime.outputs import check_outputs, check_writable
 from manystream.runtime.progress import Progress
 
 _SHARE_OF_MEMORY = 0.6

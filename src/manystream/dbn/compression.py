@@ -29,8 +29,9 @@ from manystream.kernels import LANES, padded
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.families import DBN
-from manystream.runtime.files import FilePath, check_outputs
+from manystream.runtime.files import FilePath
 from manystream.runtime.options import checked_against
+from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
 _DEFAULT_SPARSITY = 0.9

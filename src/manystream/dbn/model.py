@@ -1,6 +1,7 @@
 """A trained recogniser."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Unpack
@@ -153,8 +154,10 @@ def framed_where_readable(
 
 
 def label_numbers(known: list[str], labels: list[str], name: str) -> np.ndarray:
-    """−1 for a label that is not known."""
-    numbers = {label: number for number, label in enumerate(known)}
+    """−1 for a label that is not known. An accent is the same however it is encoded, as macOS's folders need."""
+    forms = ("NFC", "NFD")
+    numbers = {unicodedata.normalize(form, label): number for number, label in enumerate(known) for form in forms}
+    numbers |= {label: number for number, label in enumerate(known)}
     targets = np.array([numbers.get(label, -1) for label in labels])
     if targets.max() < 0:
         raise DataError(

@@ -10,7 +10,8 @@ from manystream.dbn.storage import StoredModel
 from manystream.kernels import LANES, glyphs
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import ONNX
-from manystream.runtime.files import FilePath, creating
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import creating
 
 try:
     from onnx import TensorProto, helper, numpy_helper

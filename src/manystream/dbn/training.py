@@ -30,9 +30,10 @@ from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
 from manystream.runtime.errors import DeviceError, InputError
 from manystream.runtime.families import DBN
-from manystream.runtime.files import FilePath, check_outputs
+from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, understanding
 from manystream.runtime.options import checked_against
+from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
 SMALLER = "lower --hidden, --batch or --size"

@@ -10,7 +10,7 @@ _is_muted = ContextVar("is_muted", default=False)
 
 
 @contextmanager
-def muted(is_muted: bool) -> Iterator[None]:
+def muted(is_muted: bool = True) -> Iterator[None]:
     token = _is_muted.set(is_muted or _is_muted.get())
     try:
         yield

@@ -19,8 +19,9 @@ from manystream.hmm.selection import bounded_bic, resolution
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import HMM
-from manystream.runtime.files import FilePath, check_outputs
+from manystream.runtime.files import FilePath
 from manystream.runtime.options import checked_against, flag
+from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
 _STATES_TRIED, _PATIENCE = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20), 2
@@ -68,7 +69,7 @@ def _model(emission: str, states: int, steps: int, options: dict[str, Any]) -> B
 def _fitted(data: Observations, emission: str, states: int, options: dict[str, Any], progress: Progress) -> BaseHMM:
     model = _model(emission, states, len(data.X), options)
     model.monitor_ = _Shown(model, progress)
-    with notices.muted(True):  # they speak of hmmlearn's arguments
+    with notices.muted():  # they speak of hmmlearn's arguments
         return model.fit(data.X, data.lengths)
 
 

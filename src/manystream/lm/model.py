@@ -17,7 +17,8 @@ from manystream.lm.text.corpus import as_known
 from manystream.lm.text.reading import UNKNOWN, Source, split_words
 from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, as_lines
 from manystream.runtime.errors import InputError, OptionError, require_range
-from manystream.runtime.files import FilePath, write_lines
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import write_lines
 
 _SAMPLING_SCORES = 1 << 22  # sentences are drawn in batches with about this many word scores a step
 Words = str | Sequence[str] | Sequence[int] | np.ndarray

@@ -14,7 +14,8 @@ from manystream.lm.text.reading import Source, Text
 from manystream.runtime.devices import host_memory, watching_memory
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.families import NGRAM
-from manystream.runtime.files import FilePath, check_outputs, check_readable
+from manystream.runtime.files import FilePath, check_readable
+from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
 _BYTES_A_TOKEN, _BYTES_A_TOKEN_AND_ORDER = 60, 24  # at the peak of estimation

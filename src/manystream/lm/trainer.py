@@ -29,8 +29,9 @@ from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.families import NETWORK
-from manystream.runtime.files import FilePath, check_outputs, check_writable
+from manystream.runtime.files import FilePath
 from manystream.runtime.options import flag
+from manystream.runtime.outputs import check_outputs, check_writable
 from manystream.runtime.plots import check_plot
 from manystream.runtime.progress import Progress
 

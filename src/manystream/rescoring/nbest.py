@@ -11,7 +11,8 @@ import numpy as np
 from manystream.rescoring.fields import as_natural_logs
 from manystream.rescoring.weights import Weights
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, write_lines
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import write_lines
 
 # A single score has a language model in it already, which knows at least how common each word is. These did best over
 # ESPnet's and Whisper's development lists, in English and Mandarin, with their scores and with their ranks alone.

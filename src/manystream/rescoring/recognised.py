@@ -14,7 +14,7 @@ from manystream.rescoring.json_lists import add_records, reference_of
 from manystream.rescoring.json_records import Record, field, file_records, opens_json
 from manystream.rescoring.nbest import Collector, Hypothesis
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import (
+from manystream.runtime.files import read_text, (
     LONGEST_LINE,
     FilePath,
     check_encoding,
@@ -35,21 +35,11 @@ _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _STRINGS = re.compile(rf"\[(?:(?:{_STRING})(?:, )?)*+\]")
 
 
-def _blocks(path: FilePath, encoding: str) -> Iterator[str]:
-    """JSON may be one line however much it holds, so only other text has a limit on its lines."""
-    check_encoding(encoding)
-    with reading(path) as file:
-        start = ""
-        with suppress(UnicodeError):  # `decode` names the line and the cause
-            start = file.peek().decode(codec_of(encoding), errors="ignore").lstrip("\ufeff")
-        yield from decode(file, display_name(path), encoding, math.inf if opens_json(start) else LONGEST_LINE)
-
-
 def held_text(path: FilePath, encoding: str) -> str:
     """Return the whole text of a file of lists or transcripts."""
     blocks, name = list[str](), display_name(path)
     characters = lines = 0
-    for block in _blocks(path, encoding):
+    for block in read_text(path, encoding, longest_json=MOST_CHARACTERS):
         blocks.append(block)
         characters += len(block)
         lines += block.count("\n")

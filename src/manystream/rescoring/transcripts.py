@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from manystream.rescoring.fields import id_of_file
 from manystream.rescoring.kaldi_tables import Keyed, archive_path, by_key, keyed
+from manystream.rescoring.nbest_files import read_nbest
 from manystream.rescoring.recognised import (
     Side,
     files_ending,
@@ -17,7 +18,8 @@ from manystream.rescoring.recognised import (
 )
 from manystream.rescoring.sclite import TrnTranscripts, check_marks
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, display_name, write_lines
+from manystream.runtime.files import FilePath, display_name
+from manystream.runtime.outputs import write_lines
 from manystream.runtime.subtitles import cues, is_subtitles
 
 FORMATS = "lines of 'id words...' or of words alone, trn, CTM, SRT, VTT, or a recogniser's JSON"
@@ -139,6 +141,8 @@ def _folder_texts(folder: FilePath, encoding: str, side: Side) -> dict[str, str]
             if len(texts) < len(files):
                 raise InputError(f"{display_name(folder)}: two {ending} files give the same id; rename or remove one")
             return texts
+    if side == "hypothesis":
+        return read_nbest(folder, encoding=encoding).best()
     raise InputError(f"{display_name(folder)}: has no .json, .txt, .srt or .vtt files; give a file of {FORMATS}")
 
 

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.files import FilePath, display_name, read_text, write_lines
+from manystream.runtime.files import FilePath, display_name, read_text
 from manystream.runtime.options import flag
+from manystream.runtime.outputs import write_lines
 
 # The columns of a feature matrix. There is one from FIRST_LM on for each group of models.
 ACOUSTIC, GRAPH, OLD_LM, WORDS, OOV, UNIGRAM, FIRST_LM = range(7)

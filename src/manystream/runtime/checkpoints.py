@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.files import FilePath, check_writable, is_stream, remove_leftovers
+from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile
+from manystream.runtime.outputs import check_writable, is_stream, remove_leftovers
 from manystream.runtime.progress import Progress
 
 HOW_TO_CONTINUE = "repeat the command to continue"

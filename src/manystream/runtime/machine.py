@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from manystream.runtime.devices import usable_cores
-from manystream.runtime.files import replacing, writing
+from manystream.runtime.outputs import replacing, writing
 
 HOME_VARIABLE = "MANYSTREAM_HOME"
 

@@ -20,15 +20,8 @@ from safetensors.numpy import save_file
 
 from manystream.runtime.errors import InputError
 from manystream.runtime.families import family_of_kind, is_model_file, kind_in
-from manystream.runtime.files import (
-    FilePath,
-    check_readable,
-    compression_of,
-    creating,
-    first_bytes,
-    reading,
-    replacing,
-)
+from manystream.runtime.files import FilePath, check_readable, compression_of, first_bytes, reading
+from manystream.runtime.outputs import creating, replacing
 
 _KEY, _CHECKSUM = "manystream", "checksum"
 

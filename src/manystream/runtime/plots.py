@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from manystream.runtime.errors import OptionError
-from manystream.runtime.files import FilePath, replacing
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import replacing
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 

@@ -11,14 +11,9 @@ from scipy import sparse
 
 from manystream.runtime.errors import InputError, OptionError, require_choice
 from manystream.runtime.families import SVM
-from manystream.runtime.files import (
-    FilePath,
-    display_name,
-    read_text,
-    whole_lines,
-    write_lines,
-)
+from manystream.runtime.files import FilePath, display_name, read_text, whole_lines
 from manystream.runtime.modelfile import ModelFile, is_model_file, understanding
+from manystream.runtime.outputs import write_lines
 from manystream.svm.features import Matrix, Scaling, rows_of
 from manystream.svm.files import from_index, sparse_lines
 from manystream.svm.formats import start_of

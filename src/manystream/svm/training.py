@@ -12,8 +12,9 @@ from scipy import sparse
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import DataError, InputError, OptionError
 from manystream.runtime.families import SVM
-from manystream.runtime.files import FilePath, check_outputs, display_name, numbered_lines, read_text
+from manystream.runtime.files import FilePath, display_name, numbered_lines, read_text
 from manystream.runtime.options import checked_against
+from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 from manystream.runtime.tables import Table
 from manystream.svm.autoscale import scaling_helps

@@ -10,7 +10,8 @@ import numpy as np
 
 from manystream.runtime.audio import AudioFile, open_audio
 from manystream.runtime.errors import InputError, OptionError, OutputError
-from manystream.runtime.files import FilePath, replacing, writing
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import replacing, writing
 from manystream.vad.recordings import is_audio_name
 from manystream.vad.smoothing import Segment
 

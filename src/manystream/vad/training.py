@@ -10,9 +10,11 @@ import numpy as np
 from manystream.runtime.batches import OnError, skipping_bad_file
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.files import FilePath, check_outputs
+from manystream.runtime.families import VAD
+from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile
 from manystream.runtime.options import checked_against
+from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 from manystream.vad.channels import Mixer
 from manystream.vad.detection import in_blocks
@@ -79,7 +81,7 @@ def train(
     started, given, files = time.monotonic(), checked_against(TRAINING, options), recordings(audio)
     if given.get("from_scratch") and "start_from" in given:
         raise OptionError("--from-scratch cannot go with --start-from; drop one of them")
-    check_outputs([path], [*files.values(), labels])
+    check_outputs([path], [*files.values(), labels], VAD)
     device = pick_device(given.get("device", "auto"))
     on_error = on_error if len(files) > 1 else None
     wanted = references(files, labels, given.get("speech_labels"), given.get("encoding", "utf-8"), on_error)

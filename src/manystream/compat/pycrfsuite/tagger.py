@@ -13,7 +13,8 @@ from manystream.crf.loading import read_foreign, read_parameters
 from manystream.crf.model import CRFModel
 from manystream.crf.parameters import Parameters
 from manystream.runtime.errors import DataError, InputError
-from manystream.runtime.files import ANY_BYTES, FilePath, creating
+from manystream.runtime.files import ANY_BYTES, FilePath
+from manystream.runtime.outputs import creating
 
 
 class ParsedDump(NamedTuple):

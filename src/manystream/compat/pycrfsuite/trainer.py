@@ -17,7 +17,8 @@ from manystream.crf.run import Run, Step
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import require_choice
 from manystream.runtime.families import CRF
-from manystream.runtime.files import FilePath, check_writable
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import check_writable
 
 
 class BaseTrainer:

@@ -17,7 +17,8 @@ from manystream.compat.sklearn_crfsuite.trainer import LinePerIterationTrainer
 from manystream.crf.model import CRFModel
 from manystream.runtime import families
 from manystream.runtime.errors import DataError
-from manystream.runtime.files import FilePath, check_writable, creating
+from manystream.runtime.files import FilePath
+from manystream.runtime.outputs import check_writable, creating
 
 _NOT_FOR_THE_TRAINER = ("algorithm", "verbose", "model_filename", "keep_tempfiles", "trainer_cls")
 _RENAMED = {

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -14,6 +15,7 @@ from manystream.dbn.data import arrays, tables
 from manystream.dbn.data.gnt import read_gnt
 from manystream.dbn.frame import Frame
 from manystream.dbn.ink import SUFFIXES, ink_of
+from manystream.runtime.batches import name_as_text
 from manystream.runtime.errors import DataError, InputError
 from manystream.runtime.files import (
     FilePath,
@@ -121,7 +123,8 @@ def _from_folder(folder: Path) -> ImageSet:
         raise InputError(f"{folder / loose[0]}: is in no class's folder; move it into one, or away")
     if {"train", "training"} & set(map(str.lower, classes)) and all(len(parts) > 2 for parts in places):
         raise InputError(f"{folder}: holds whole sets, not classes; give one of {', '.join(sorted(classes))} in it")
-    return ImageSet(str(folder), [parts[0] for parts in places] if classes else None, None, lambda: pictures)
+    labels = [unicodedata.normalize("NFC", name_as_text(parts[0])) for parts in places] if classes else None
+    return ImageSet(str(folder), labels, None, lambda: pictures)
 
 
 def _texts(labels: Any, name: str) -> list[str]:

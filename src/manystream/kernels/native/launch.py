@@ -9,7 +9,6 @@ never touching Python or its lock.
 import ctypes
 import inspect
 import math
-import os
 import threading
 import time
 import typing
@@ -27,18 +26,15 @@ from numba import types
 from manystream.kernels.native.compiling import c_function
 from manystream.kernels.native.digest import source_digest
 from manystream.runtime import trace
+from manystream.runtime.forking import ForkSafeLock
 from manystream.runtime.settings import setting
 from manystream.runtime.trace import Cost
 
 MAX_ARGUMENTS = 20
 MOST_PARTS_EACH = 8
 _CACHE_LINE = 64
-_compiling = threading.Lock()
+_compiling = ForkSafeLock(is_inner=True)  # the compiler's own lock is held only inside it
 _recording: ContextVar["Tape | None"] = ContextVar("recording", default=None)
-if hasattr(os, "register_at_fork"):  # a child would inherit this lock and the compiler's, with no thread to free them
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
 
 
 class _Arena(threading.local):

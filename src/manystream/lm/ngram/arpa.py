@@ -14,7 +14,8 @@ from manystream.lm.text.reading import END, SPELLINGS, START, UNKNOWN
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.errors import InputError
 from manystream.runtime.families import NGRAM
-from manystream.runtime.files import FilePath, creating, decode, display_name, reading, whole_lines
+from manystream.runtime.files import FilePath, decode, display_name, reading, whole_lines
+from manystream.runtime.outputs import creating
 
 MAX_ORDER = 20
 _WRITTEN_AT_ONCE = 1 << 14

@@ -13,7 +13,7 @@ from manystream.lm.text.reading import END, UNKNOWN, Source
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, Vocabulary, as_sentences, mark_codes
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import writing
+from manystream.runtime.outputs import writing
 
 _BLOCK_TOKENS = 1 << 17
 _MOST_SHUFFLED_TOKENS = 1 << 26  # so that the table of sentences stays small

@@ -14,18 +14,9 @@ from manystream.rescoring.kaldi_tables import WordTable, archive_path, job_count
 from manystream.rescoring.lattices import kaldi, slf
 from manystream.rescoring.lattices.lattice import Lattice
 from manystream.runtime.errors import InputError, OptionError, require_choice
-from manystream.runtime.files import (
-    FilePath,
-    check_readable,
-    creating,
-    decode,
-    display_name,
-    numbered_lines,
-    reading,
-    write_lines,
-    writing,
-)
+from manystream.runtime.files import FilePath, check_readable, decode, display_name, numbered_lines, reading
 from manystream.runtime.guard import note_output
+from manystream.runtime.outputs import creating, write_lines, writing
 
 _COMPRESSED = r"(\.(gz|bz2|xz))?"
 _NAMES = re.compile(rf"(.*\.(slf|lat|htk|lattice)|lat\.\d+(\.txt)?){_COMPRESSED}", re.IGNORECASE)

@@ -99,7 +99,7 @@ def _textgrid_intervals(text: str, name: str) -> Iterator[Interval]:
 
 def _whole_text(path: FilePath, encoding: str) -> str:
     blocks, size = [], 0
-    for block in read_text(path, encoding):
+    for block in read_text(path, encoding, longest_json=MOST_CHARACTERS):
         blocks.append(block)
         size += len(block)
         if size > MOST_CHARACTERS:

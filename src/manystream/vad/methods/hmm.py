@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from manystream.hmm import GaussianHMM
+from manystream.hmm import GaussianHMM, notices
 from manystream.vad.framing import Frames, decibels
 
 _STRETCH = 7500  # frames. The last stretch is up to twice as long
@@ -21,7 +21,7 @@ def _scores(rows: np.ndarray) -> np.ndarray:
     model.transmat_ = np.where(np.eye(2), _STAYING, 1 - _STAYING)
     model.means_ = np.array([by_level[: 1 + len(x) // 10].mean(axis=0), by_level[len(x) // 2 :].mean(axis=0)])
     model.covars_ = [np.diag(x.var(axis=0) / 4 + 1)] * 2
-    with warnings.catch_warnings(action="ignore"):  # of silence, or of a state that is not needed
+    with warnings.catch_warnings(action="ignore"), notices.muted():  # of silence, or of a state that is not needed
         model.fit(x)
     contrast = model.means_[1] - model.means_[0]
     if np.abs(contrast).max() < _LEAST_CONTRAST:  # both describe the noise
