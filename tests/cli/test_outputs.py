@@ -58,10 +58,8 @@ def models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("data", "template", "talk.wav"):
         Path(name).write_text("1 2\n")
-    return {
-        family: shutil.copy(ROOT / "tests" / path, family + ".xz" * (family == "arpa"))
-        for family, path in STORED.items()
-    }
+    names = {family: "arpa.xz" if family == "arpa" else family for family in STORED}
+    return {family: shutil.copy(ROOT / "tests" / path, names[family]) for family, path in STORED.items()}
 
 
 @pytest.mark.parametrize(("family", "line"), WRITERS, ids=[line for _, line in WRITERS])

@@ -1,10 +1,8 @@
 """Take one text for each utterance from a recogniser's own files: JSON of any form that we read, and icefall's."""
 
 import ast
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -14,15 +12,11 @@ from manystream.rescoring.json_lists import add_records, reference_of
 from manystream.rescoring.json_records import Record, field, file_records, opens_json
 from manystream.rescoring.nbest import Collector, Hypothesis
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import read_text, (
-    LONGEST_LINE,
+from manystream.runtime.files import (
     FilePath,
-    check_encoding,
     check_readable,
-    codec_of,
-    decode,
     display_name,
-    reading,
+    read_text,
 )
 
 Side = Literal["reference", "hypothesis"]
