@@ -80,7 +80,7 @@ def test_a_stopped_run_resumes_to_the_same_model(text_file, unbroken_model, tmp_
     assert process.returncode == (-stop if stop == signal.SIGKILL else 128 + stop)
     assert ("repeat the command" in messages) == (stop != signal.SIGKILL)
     assert 0 < Checkpoint.load(checkpoint).schedule.progress < 1  # the model is wide, so an epoch is several blocks
-    assert "resuming at" in run(*train, tmp_path / "broken", "--device", "cpu", "--threads", 1).stderr
+    assert "resuming at" in run(*train, tmp_path / "broken", *WIDE, "--threads", 1).stderr
     assert (tmp_path / "broken").read_bytes() == unbroken_model
     assert [path.name for path in tmp_path.iterdir()] == ["broken"]
 
@@ -108,13 +108,13 @@ def test_bad_paths_and_flags(text_file, tmp_path):
 
 @pytest.mark.parametrize("room", [1000, 100_000], ids=["for the text", "for the model"])
 def test_a_full_disk_leaves_the_old_model(model_file, text_file, tmp_path, room):
-    (tmp_path / "model").write_text("old")
+    (tmp_path / "model").write_bytes(old := model_file.read_bytes())
     flags = "-o", tmp_path / "model", "--hidden", 128, "--epochs", 1, "--quiet", "--device", "cpu"
     done = run(
         "lm", "train", text_file, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     )
     assert_one_error(done, "the disk is full")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
 
 
 def test_closed_and_full_output(model_file, text_file):

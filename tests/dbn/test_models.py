@@ -18,6 +18,7 @@ from manystream.dbn.compression import factored
 from manystream.dbn.decoder import Decoder, DeviceDecoder
 from manystream.dbn.frame import Frame
 from manystream.dbn.layers import Layer
+from manystream.dbn.model import label_numbers
 from manystream.dbn.storage import StoredModel
 from manystream.runtime.modelfile import ModelFile
 
@@ -181,3 +182,10 @@ def test_a_stored_checkpoint_resumes(tmp_path, capsys):
     done = dbn.train(STORED / "letters.npz", tmp_path / "v1.model", resume=True, verbose=True, **options)
     assert "layer 1" not in capsys.readouterr().err
     assert done.error_rate == 0
+
+
+def test_an_accent_matches_however_it_is_encoded():
+    composed, decomposed = "\u00e9", "e\u0301"
+    assert (
+        label_numbers(["a", composed], [decomposed], "set") == label_numbers(["a", decomposed], [composed], "set") == 1
+    )

@@ -7,6 +7,7 @@ import pytest
 
 from manystream import InputError, OptionError
 from manystream.rescoring import read_nbest
+from manystream.runtime.files import LONGEST_LINE
 
 BEAMS = "the cat sat\t-1.5\nthe cat sad\t-2.5\nhello\t-0.25\n\t-7.0\n"
 MANIFEST = "".join(json.dumps({"audio_filepath": f"wav/{key}.wav", "text": "x"}) + "\n" for key in ("u1", "u2"))
@@ -189,11 +190,11 @@ def test_unusual_words_are_still_words(read):
     assert read("u1 down to -5\n", format="rnnlm") == {"u1": {"down to -5": None}}
 
 
-def test_only_json_may_be_one_long_line(read, monkeypatch):
-    monkeypatch.setattr("manystream.rescoring.recognised.LONGEST_LINE", 9)
-    assert read('{"u1": ["the cat sat"]}') == {"u1": {"the cat sat": None}}
-    with pytest.raises(InputError, match="line 1: longer than the limit of 9"):
-        read("u1 the cat sat")
+def test_only_json_may_be_one_long_line(read):
+    gap = " " * LONGEST_LINE
+    assert read(f'{{"u1": {gap}["the cat sat"]}}') == {"u1": {"the cat sat": None}}
+    with pytest.raises(InputError, match="line 1: longer than the limit"):
+        read(f"u1 {gap}the cat sat")
 
 
 @pytest.mark.parametrize("limit", ["MOST_LINES", "MOST_CHARACTERS"])

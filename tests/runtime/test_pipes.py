@@ -6,6 +6,7 @@ import pytest
 
 from manystream import InputError
 from manystream.runtime import pipes
+from manystream.runtime.files import LONGEST_LINE
 
 
 @pytest.fixture
@@ -34,10 +35,9 @@ def test_characters_and_line_ends_may_straddle_bursts(through_a_pipe, encoding):
 
 @pytest.mark.parametrize(
     ("ending", "message"),
-    [(b"\xe7\x8c", "not valid utf-8"), (b"\0", "binary data"), (b"a" * 100_001, "longer than the limit of 100,000")],
+    [(b"\xe7\x8c", "not valid utf-8"), (b"\0", "binary data"), (b"a" * (LONGEST_LINE + 1), "longer than the limit")],
     ids=range(3),
 )
-def test_bad_text_is_named_with_its_line(through_a_pipe, monkeypatch, ending, message):
-    monkeypatch.setattr(pipes, "LONGEST_LINE", 100_000)
+def test_bad_text_is_named_with_its_line(through_a_pipe, ending, message):
     with pytest.raises(InputError, match=f"pipe, line 60001: {message}"):
         through_a_pipe(b"a N\n" * 60_000 + ending)

@@ -155,10 +155,9 @@ def framed_where_readable(
 
 def label_numbers(known: list[str], labels: list[str], name: str) -> np.ndarray:
     """−1 for a label that is not known. An accent is the same however it is encoded, as macOS's folders need."""
-    forms = ("NFC", "NFD")
-    numbers = {unicodedata.normalize(form, label): number for number, label in enumerate(known) for form in forms}
+    numbers = {unicodedata.normalize("NFC", label): number for number, label in enumerate(known)}
     numbers |= {label: number for number, label in enumerate(known)}
-    targets = np.array([numbers.get(label, -1) for label in labels])
+    targets = np.array([numbers.get(label, numbers.get(unicodedata.normalize("NFC", label), -1)) for label in labels])
     if targets.max() < 0:
         raise DataError(
             f"{name}: its labels, such as {labels[0]!r}, are none of the model's, such as {known[0]!r}; use those"
