@@ -193,3 +193,10 @@ def test_recorded_scores(command, name):
     np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=2e-10)
     perplexity = lm.load(model).evaluate(text).perplexity_without_oov
     assert perplexity == pytest.approx(figure(recorded, "PPL net"), rel=1e-5)
+
+
+@pytest.mark.parametrize("word", [b"\0", b"</s>"])
+def test_a_word_that_would_pass_for_a_line_end_is_refused(tmp_path, word):
+    (tmp_path / "model").write_bytes(Plain().file(0).replace(b"\tb\t", b"\t" + word + b"\t"))
+    with pytest.raises(InputError, match="vocabulary is inconsistent"):
+        lm.load(tmp_path / "model")

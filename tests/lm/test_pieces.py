@@ -92,3 +92,10 @@ def test_models_with_other_pieces_do_not_mix_and_damage_is_found(tmp_path):
     (tmp_path / "model").write_text("\n".join(lines[:2] + lines[3:]))
     with pytest.raises(InputError, match="the tokenizer in its first lines is damaged"):
         lm.load(tmp_path / "model")
+
+
+def test_a_tokenizer_that_makes_its_library_panic_is_refused(tmp_path):
+    model = {"type": "BPE", "continuing_subword_prefix": "####", "vocab": {"a": 0, "b": 1}, "merges": [["a", "b"]]}
+    (path := tmp_path / "tokenizer.json").write_text(json.dumps({"model": model}))
+    with pytest.raises(InputError, match="not a tokenizer that can be read"):
+        lm.estimate_ngram(LINES, tokenizer=path)

@@ -51,6 +51,8 @@ class LBFGS(Optimiser):
         check_numbers(pairs, [0] * len(pairs), "the optimiser's pairs")
         if not len(set(pairs)) == len(pairs) <= self._memories or max(pairs, default=0) > self._memories:
             raise ValueError("the optimiser's pairs are not those of its history")
+        if pairs and not np.isfinite(self._direction()[0]).all():
+            raise ValueError("the optimiser's products give no direction")
 
     def weights(self) -> Array:
         return self._vectors.anchor

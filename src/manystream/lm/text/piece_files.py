@@ -78,5 +78,5 @@ def load_pieces(place: FilePath) -> Pieces:
             raise ValueError(f"it has over {MOST_BYTES >> 20} MB")
         return _parsed(data, name)
     except (ValueError, RecursionError, StopIteration, InputError) as error:
-        cause = "it is not UTF-8 text" if isinstance(error, InputError) else str(error).partition("\n")[0]
+        cause = "it is not UTF-8 text" if type(error) is InputError else re.split("[\n;]", str(error))[0]
         raise InputError(f"{name}: not a tokenizer that can be read ({cause:.100}); {_REMEDY}") from None

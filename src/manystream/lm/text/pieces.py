@@ -4,13 +4,15 @@ import json
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
 from manystream.lm.text.reading import SPELLINGS
 from manystream.lm.text.scripts import UNSPACED
 from manystream.lm.text.styles import Case, in_case
+from manystream.runtime.errors import DataError
 
 NO_PIECE = "<no-piece>"  # stands for text that a tokenizer cannot spell; it is in no vocabulary
 WORD_START = "▁"
@@ -66,6 +68,17 @@ class Pieces(ABC):
         return " ".join(self._decode([self.ids[piece] for piece in pieces if piece in self.ids]).split())
 
 
+@contextmanager
+def _library_errors() -> Iterator[None]:
+    """`tokenizers` raises plain Exceptions, and where its Rust code panics a BaseException with no public name."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, MemoryError):
+        raise
+    except BaseException as error:
+        raise DataError(f"the tokenizer fails ({error!s:.80}); give a whole tokenizer.json") from None
+
+
 class JsonPieces(Pieces):
     """A `tokenizer.json` of the `tokenizers` library. Learnt pieces are of this kind."""
 
@@ -74,14 +87,12 @@ class JsonPieces(Pieces):
     def _parse(self) -> dict[str, int]:
         from tokenizers import Tokenizer
 
-        try:
+        with _library_errors():
             self._tokenizer = tokenizer = Tokenizer.from_str(self.data.decode("utf-8-sig"))
             tokenizer.no_truncation()
             tokenizer.no_padding()
             tokenizer.encode_special_tokens = True  # text that spells a control token stays text
             one, two = (tokenizer.encode(text, add_special_tokens=False).ids for text in ("a", "a a"))
-        except Exception as error:  # the library raises plain Exceptions
-            raise ValueError(error) from None
         self._needs_space = two != one + one  # GPT-2's and Whisper's pieces begin with the space before a word
         controls = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
         controls.add(getattr(tokenizer.model, "unk_token", ""))
@@ -91,7 +102,8 @@ class JsonPieces(Pieces):
     def _encode(self, words: list[str]) -> list[list[int]]:
         if self._needs_space:
             words = [word if UNSPACED.match(word) else f" {word}" for word in words]
-        return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(words, add_special_tokens=False)]
+        with _library_errors():
+            return [encoding.ids for encoding in self._tokenizer.encode_batch_fast(words, add_special_tokens=False)]
 
     def _decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids)

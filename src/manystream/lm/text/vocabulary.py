@@ -61,7 +61,8 @@ class Vocabulary:
         self.unknown_id = UNSEEN_CODE if closed else self.words.index(UNKNOWN)
         sizes = np.diff(self.class_bounds)
         covered = self.class_bounds[0] == 0 and self.class_bounds[-1] == len(words) and sizes.min() >= 0
-        if self.words[END_ID] != END or self.counts.shape != (len(words),) or not covered:
+        has_marks_right = self.words[END_ID] == END and self.words.count(END) == 1 and LINE_END not in self.words
+        if not has_marks_right or self.counts.shape != (len(words),) or not covered:
             raise ValueError("its vocabulary is inconsistent")
         self.class_count, self.largest_class = len(sizes), int(sizes.max())
         self.class_of = np.repeat(np.arange(self.class_count, dtype=np.int32), sizes)
