@@ -81,9 +81,34 @@ def test_accents_count_alike_however_they_are_encoded(tmp_path):
         "the order of the item\nis not known\n",
         "a,b\nf,g\nt,a\n",
         "tea,milk\nTotal,12\n",
+        "item1,item2\nitem3,item4\nitem5\n",
+        "SKU17,SKU52\nSKU31,SKU48,SKU17\nSKU52,SKU95\n",
+        "SKU17,SKU52\nSKU31,SKU48\nSKU77,SKU95\n",
+        "product_17 product_52\ntea milk\nmilk\n",
     ],
 )
 def test_baskets_that_resemble_a_table(text, tmp_path):
     (path := tmp_path / "baskets").write_text(text)
     baskets = [line.split("," if "," in text else " ") for line in text.splitlines()]
     assert list(itemsets.mine(path, 1)) == list(itemsets.mine(baskets, 1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "101,102\n1,1\n1,0\n0,0\n",
+        ",101,102\n0,True,True\n1,True,False\n2,False,False\n",
+        "customer,101,102\n7,1,1\n8,1,0\n9,0,0\n",
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"layout": "one-hot"}])
+def test_a_one_hot_table_whose_items_are_numbers(text, options, tmp_path):
+    (path := tmp_path / "baskets").write_text(text)
+    found = itemsets.mine(path, 1, **options)
+    assert (list(found), found.baskets) == ([(("101",), 2), (("102",), 1), (("101", "102"), 1)], 3)
+
+
+def test_a_long_table_that_is_sorted_by_its_items_keeps_their_commas(tmp_path):
+    rows = [f'{order},"salt, fine"\n' for order in range(300)]
+    (path := tmp_path / "baskets").write_text("".join(["order,products\n", *rows, "1,tea\n"]))
+    assert list(itemsets.mine(path, 1, max_length=1)) == [(("salt, fine",), 300), (("tea",), 1)]

@@ -1,8 +1,9 @@
 """Baskets from a table with a header: long, one-hot, or with numbered columns of items."""
 
 import re
+import string
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import compress
 from typing import Any
@@ -11,13 +12,14 @@ import numpy as np
 
 from manystream.itemsets.baskets import Baskets, from_lists, from_pairs
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import Table, is_missing, is_number, number_of, place_of, plain_name
+from manystream.runtime.tables import Row, Table, is_missing, is_number, number_of, place_of, plain_name
 
 _BASKET = re.compile(r"(transaction|trans|basket|order|invoice|receipt|cart|bill)(id|no|number)?|tid")
 _OWNER = re.compile(r"(customer|user|member|session)(id|no|number)?|id")  # one may have several baskets
 _ITEM = re.compile(r"(item|product|article|sku|stockcode|description)(s|id|name|code|description)?")
 _ITEM_LIST = re.compile(r"(item|product|article)s")
 _NUMBERED_ITEM = re.compile(r"(item|product|article|sku|v|col|column|unnamed)\d+")
+_FIRST_ITEM = re.compile(r"(item|product|article|sku|v|col|column|unnamed)0*1")  # SKU4711 is an item, not a heading
 _MARKS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n", "", "?"), False)
 _COLUMN_OPTIONS = ("basket_column", "item_column")
 _MOST_WRONG_MARKS = 0.3  # a wrong cell is then reported, and does not make the table a list of baskets
@@ -26,7 +28,7 @@ _MOST_WRONG_MARKS = 0.3  # a wrong cell is then reported, and does not make the 
 def is_heading(cell: str, options: Mapping[str, Any]) -> bool:
     name = plain_name(cell)
     asked = [plain_name(column) for option in _COLUMN_OPTIONS for column in str(options.get(option, "")).split(",")]
-    return any(kind.fullmatch(name) for kind in (_BASKET, _ITEM, _NUMBERED_ITEM)) or (bool(name) and name in asked)
+    return any(kind.fullmatch(name) for kind in (_BASKET, _ITEM, _FIRST_ITEM)) or (bool(name) and name in asked)
 
 
 def _named(header: list[str] | None, kind: re.Pattern[str]) -> list[int]:
@@ -63,10 +65,19 @@ def _pairs_in_columns(table: Table, baskets: list[int], item: int) -> Iterator[t
     return zip(zip(*keys, strict=True) if len(keys) > 1 else keys[0], [cell or None for cell in items], strict=True)
 
 
+def _has_a_row_each(rows: list[Row], baskets: list[int]) -> bool:
+    keys = [tuple(cells[place] for place in baskets if place < len(cells)) for _, cells in rows]
+    return len(set(keys)) == len(keys)
+
+
 def _pairs_in_rows(table: Table, baskets: list[int], item: int, is_listed: bool) -> Iterator[tuple[Any, str | None]]:
     """Read rows that may lack their last cells, or list several items."""
+    rows: Iterable[Row] = table.rows()
+    if is_listed:  # the sample cannot tell, for a table may be sorted by its items
+        rows = list(rows)
+        is_listed = _has_a_row_each(rows, baskets)
     has_open_end = is_listed and item == table.width - 1
-    for number, cells in table.rows():
+    for number, cells in rows:
         if len(cells) <= max(*baskets, item) or not all(key := tuple(cells[place] for place in baskets)):
             raise InputError(f"{table.name}, line {number}: has no basket and item; complete or remove it")
         if any(cells[table.width :]) and not has_open_end:
@@ -80,8 +91,7 @@ def _pairs_in_rows(table: Table, baskets: list[int], item: int, is_listed: bool)
 
 def _read_long(table: Table, baskets: list[int], item: int) -> Baskets:
     # Under a heading such as Items, a basket that has one row lists all its items there.
-    keys = list(zip(*map(table.column, baskets), strict=False))
-    is_listed = bool(_ITEM_LIST.fullmatch(plain_name(table.heading(item)))) and len(set(keys)) == len(keys)
+    is_listed = bool(_ITEM_LIST.fullmatch(plain_name(table.heading(item)))) and _has_a_row_each(table.sample, baskets)
     if is_listed or any(len(cells) < table.width for _, cells in table.sample):
         pairs = _pairs_in_rows(table, baskets, item, is_listed)
     else:
@@ -124,7 +134,18 @@ def _is_one_hot(table: Table) -> bool:
     return has_most_columns and True in marks and marks.count(None) < _MOST_WRONG_MARKS * len(marks)
 
 
+def _has_numbers_for_items(table: Table) -> bool:
+    """Recognise a one-hot table whose headings are product numbers, and so look like a row of data."""
+    if table.header or len(table.sample) < 2:
+        return False
+    first, *others = (cells for _, cells in table.sample)
+    is_marked = all(len(cells) == len(first) and None not in map(_mark, cells[1:]) for cells in others)
+    return is_marked and None in map(_mark, first[1:])
+
+
 def _read_one_hot(table: Table) -> Baskets:
+    if _has_numbers_for_items(table):
+        table.take_first_row_for_header()
     if not table.header:
         raise InputError(f"{table.name}: has no header; name the item of each column above it")
     places = _one_hot_places(table)
@@ -153,11 +174,15 @@ def _read_numbered(table: Table, places: list[int]) -> Baskets:
 def _numbered_places(table: Table) -> list[int]:
     """Return the columns that are headed Item1, Item2 and so on, or 0, 1 and so on as pandas writes."""
     header = table.header or []
-    places = _named(header, _NUMBERED_ITEM) or [place for place, heading in enumerate(header) if heading.isdecimal()]
+    named = _named(header, _NUMBERED_ITEM)
+    places = named or [place for place, heading in enumerate(header) if heading.isdecimal()]
     below = {cell for place in places for cell in table.column(place)} - {""}
-    are_items = any(header[place] in below for place in places)
-    is_all_numbers = all(map(is_number, below)) and not _named(header, _NUMBERED_ITEM)
-    return places if len(places) > 1 and not are_items and not is_all_numbers else []
+    if named:  # item1 above item7 is an item too
+        stems = {header[place].rstrip(string.digits) for place in named}
+        are_items = any(cell.rstrip(string.digits) in stems for cell in below)
+    else:
+        are_items = all(map(is_number, below)) or any(header[place] in below for place in places)
+    return places if len(places) > 1 and not are_items else []
 
 
 def _refuse_unknown_table(table: Table) -> None:
@@ -190,6 +215,8 @@ def find_reader(table: Table, options: Mapping[str, Any]) -> Callable[[Table], B
         is_asked = bool(options.keys() & {"layout", *_COLUMN_OPTIONS})
         if is_asked or _fits_header(table):
             return partial(_read_long, baskets=columns[0], item=columns[1])
+    if table.separator != " " and _has_numbers_for_items(table):
+        return _read_one_hot
     if layout == "one-hot" or (table.header and _is_one_hot(table)):
         return _read_one_hot
     if places := _numbered_places(table):

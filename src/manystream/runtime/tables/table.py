@@ -149,6 +149,12 @@ class Table:
             self._warn(doubt)
         return self._filter.data(self._records, lambda line: self._warn(f"line {line} is left out as a row of totals"))
 
+    def take_first_row_for_header(self) -> None:
+        """Use this where only the caller can tell a header of numbers from the data."""
+        self.header = self.sample.pop(0)[1]
+        self.width = self._find_width()
+        next(self._records)
+
     def heading(self, place: int) -> str:
         """Return a column's name, or else its number from 1."""
         return self.header[place] if self.header and self.header[place] else str(place + 1)
