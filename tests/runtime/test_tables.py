@@ -85,6 +85,7 @@ def test_what_is_left_out_is_said(text, said):
         ('"x" "y"\n"1" 5 6\n"2" 7 8', [5, 7]),
         ("0,1,2\n3,4,5\n6,7,8", [0, 3, 6]),
         ("total,1\nnone,2\ntotal,3", [1, 2, 3]),
+        ("1st,1\ntotal loss,2\n2nd,3", [1, 2, 3]),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -103,6 +104,7 @@ def test_the_first_column_of_numbers(text, column):
         ("x,y\n1,5,2,5\n3,5,4,5", "line 2: has 4 values, not 2"),
         ("1,,,\n1,2,3,4\n2,3,4,5", "line 1, column 2: '' is a missing value"),
         (",2,\n1,2,3\n2,3,4", "line 1, column 1: '' is a missing value"),
+        ("-inf\n3\n5", "line 1, column 1: '-inf'"),
         ("NaN,,\n1,2,3\n2,3,4", "line 1, column 1: 'NaN' is a missing value"),
         ("x,y\nn/a,NaN\n1,2\n3,4", "line 2, column 1: 'n/a' is a missing value"),
         ("x,y\nsome,more\n1,2\n3,4", "line 2, column 1: 'some' is not a number"),

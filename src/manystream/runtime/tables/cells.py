@@ -9,7 +9,7 @@ from functools import lru_cache
 from manystream.runtime.errors import InputError
 
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
-_MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "--", "."}
+_MISSING = {"", "nan", "-nan", "inf", "-inf", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "--", "."}
 _NO_LABEL = ("", "nan", "n/a", "#n/a")
 _LONGEST_NUMBER = 400  # characters; the largest float has 309 digits
 

@@ -21,7 +21,9 @@ class RowFilter:
         self._header_record = header_record
         self._sample = sample
         # Below numbers or dates, a word such as Total cannot be data. Below words it may be a class or an item.
-        self._starts_with_digits = 2 * sum(cells[0][:1].isdecimal() for _, cells in sample) > len(sample)
+        first_cells = [cells[0] for _, cells in sample]
+        numbered = sum(cell[:1].isdecimal() and cell[-1].isdecimal() for cell in first_cells)  # not 1st or 7up
+        self._starts_with_digits = 2 * numbered > len(sample)
 
     def _is_last_total(self, last: Line, previous: Line) -> bool:
         if not _is_total(last[1]):
