@@ -72,6 +72,8 @@ def test_files_as_users_have_them(text, tmp_path):
         ("x,label\n1,0\n2,1\n3,#DIV/0!\n4,1\n", "line 4: has no label, but '#DIV/0!'"),
         ("1 1:1\nnan 1:2\n", "line 2: starts with 'nan'"),
         ("0,0.5,1\n1,0.7,0\n", "give --label-column"),
+        ("size,class,is_red\n1.5,0,1\n2.5,1,0\n1.1,0,0\n2.2,1,1\n", "such as class or is_red"),
+        ("size,class,sex\n1.5,0,m\n2.5,1,f\n1.1,0,f\n2.2,1,m\n", "such as class or sex"),
     ],
 )
 def test_bad_files(text, message, tmp_path):
@@ -146,7 +148,6 @@ def test_a_stored_model_of_version_1_opens():
     ("header", "row"),
     [
         ("age,category,spend,churned", "{age},{other},{spend},{label}"),
-        ("age,class,spend,churned", "{age},{other},{spend},{label}"),
         ("name,age,category,spend,churned", "person {age},{age},{other},{spend},{label}"),
         ("churned,w,x,y", "{label},{age},{other},{spend}"),
         ("", "{label},{age},said {age},{other},{spend}"),

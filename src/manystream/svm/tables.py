@@ -14,7 +14,8 @@ from manystream.svm.features import LARGEST
 
 _LABEL_NAMES = ("label", "labels", "target")
 # Features have these names too, so they mark the labels only at an end of the table.
-_FIRST_NAMES = ("class", "y", "species", "outcome")
+_INNER_NAMES = ("class", "species", "outcome")  # elsewhere these make a column a candidate
+_FIRST_NAMES = (*_INNER_NAMES, "y")
 _LAST_NAMES = (*_FIRST_NAMES, "category")
 _WHOLE_NUMBER = re.compile(r"[-+−]?\d+([.,]0*([eE]\+\d+)?)?")
 
@@ -28,8 +29,12 @@ def _named_label(table: Table, places: list[int], known: Mapping[str, Any]) -> i
     return None if is_coordinate else label
 
 
+def _is_named_as_classes(table: Table, place: int) -> bool:
+    return plain_name(table.heading(place)) in _INNER_NAMES
+
+
 def _guess_label(table: Table, places: list[int], cells: dict[int, list[str]]) -> int:
-    """Return the only column that looks like classes: a few words, or at an end a few whole numbers."""
+    """Return the only column that looks like classes: a few words, or a few whole numbers."""
     distinct = {place: set(column) for place, column in cells.items()}
     rows, first, last = len(cells[places[0]]), places[0], places[-1]
     words = [place for place in cells if table.is_text(place)]
@@ -38,7 +43,8 @@ def _guess_label(table: Table, places: list[int], cells: dict[int, list[str]]) -
     few_numbers = [place for place in few_numbers if all(map(_WHOLE_NUMBER.fullmatch, distinct[place]))]
     fitting = sorted(few_words + few_numbers)
     fitting = [place for place in fitting if len(distinct[place]) > 1] or fitting or words
-    if few_words == [last] and len(distinct[first]) > 2:  # words at the end outweigh a first column of counts
+    is_any_named = any(_is_named_as_classes(table, place) for place in fitting)
+    if few_words == [last] and len(distinct[first]) > 2 and not is_any_named:  # they outweigh a first column of counts
         fitting = [last]
     if len(fitting) != 1:
         choices = f", such as {' or '.join(map(table.heading, fitting[:5]))}" if fitting else ""
@@ -98,7 +104,8 @@ def read_table(
 
     candidates = [] if label is None else [label]
     if label is None and (not known or len(numeric) == known["features"] + 1):
-        candidates = sorted({places[0], places[-1], *filter(table.is_text, places)})
+        inner = (place for place in places if table.is_text(place) or _is_named_as_classes(table, place))
+        candidates = sorted({places[0], places[-1], *inner})
     x, texts, line_numbers = table.read(numeric, candidates)
     cells = dict(zip(candidates, texts, strict=True))
     if label is None and candidates:
