@@ -56,6 +56,12 @@ def test_samples_are_libsndfiles(tmp_path, form, subtype, channels):
     np.testing.assert_allclose(samples, soundfile.read(path, always_2d=True)[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_a_big_endian_wav(tmp_path, subtype):
+    soundfile.write(path := tmp_path / "a.wav", SPEECH[:, None] / [1, 2], RATE, subtype, endian="BIG")
+    np.testing.assert_allclose(read_audio(path)[0], soundfile.read(path)[0], atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["a.m4a", "a.mp4", "a.webm"])
 def test_aac_and_video(tmp_path, name):
     written(tmp_path / name)

@@ -88,18 +88,30 @@ def _silence_like(frame: Any, seconds: float) -> Iterator[Any]:
         yield silence
 
 
+def _decoder_of(stream: Any, content: mmap.mmap) -> Any:
+    import av
+
+    decoder = stream.codec_context
+    if decoder.name == "flac":
+        decoder.options = {"err_detect": "crccheck+explode"}
+    if content[:4] == b"RIFX" and decoder.name.endswith("le"):  # FFmpeg overlooks that such a WAV is big-endian
+        swapped: Any = av.CodecContext.create(decoder.name.removesuffix("le") + "be", "r")
+        swapped.sample_rate, swapped.layout = decoder.sample_rate, decoder.layout
+        return swapped
+    return decoder
+
+
 def _decoded(container: Any, stream: Any, content: mmap.mmap) -> Iterator[Any]:
     """Yield a stream's frames. Where a recorder paused, silence keeps the later times as a player shows them."""
     import av
 
     losses = LossCheck(container, stream, content)
-    if stream.codec_context.name == "flac":
-        stream.codec_context.options = {"err_detect": "crccheck+explode"}
+    decoder = _decoder_of(stream, content)
     for packet in container.demux():
         if not losses.admit(packet):
             continue
         try:
-            frames = packet.decode()
+            frames = decoder.decode(packet)
         except av.FFmpegError:
             losses.note_undecodable(packet)
             continue
