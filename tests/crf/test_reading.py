@@ -1,5 +1,6 @@
 import gzip
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -90,12 +91,12 @@ TINY = "a D X\nb N Y\n"
     ],
     ids=range(5),
 )
-def test_a_heading_that_looks_like_a_token_is_left_out(train, tmp_path, capsys, heading, text):
-    clean = train(text, verbose=True).model
-    wanted = clean.evaluate(tmp_path / "data.txt")
-    assert "warning" not in capsys.readouterr().err
-    assert weights_of(train(heading + text, verbose=True).model) == weights_of(clean)
-    assert "line 1: left out as a heading" in capsys.readouterr().err
+def test_a_heading_that_looks_like_a_token_is_left_out(train, tmp_path, heading, text):
+    with warnings.catch_warnings(action="error"):
+        clean = train(text).model
+        wanted = clean.evaluate(tmp_path / "data.txt")
+    with pytest.warns(UserWarning, match="line 1: left out as a heading"):
+        assert weights_of(train(heading + text).model) == weights_of(clean)
     with pytest.warns(UserWarning, match="line 1: left out as a heading"):
         assert clean.evaluate(tmp_path / "data.txt") == wanted
 

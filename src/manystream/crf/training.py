@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -108,7 +109,7 @@ def set_up(
         held_out = HeldOut(open_source(valid, valid_labels, *how, source.has_attributes), layout.parameters, threads)
     progress.say(f"{source.name}: read as {source.format}{built_in}")
     if prepared.warning:
-        progress.say(f"warning: {prepared.warning}")
+        warnings.warn(prepared.warning, stacklevel=3)
     return layout, recipe, held_out
 
 
@@ -148,7 +149,7 @@ def announce(
         f"{recipe.algorithm}{penalty}; placement {where.placement}, threads {1 if recipe.is_online else threads}"
     )
     if valid and valid.warning:
-        progress.say(f"warning: {valid.warning}")
+        warnings.warn(valid.warning, stacklevel=3)
 
 
 def tell(progress: Progress, step: Step, scores: dict[int, dict[str, float]]) -> None:
