@@ -168,6 +168,15 @@ def test_a_cut_model_is_refused(tmp_path, name):
             crf.load(path)
 
 
+def test_a_crfpp_text_model_that_is_cut_in_its_last_weight_is_refused(tmp_path):
+    raw = (STORED / "crfpp.model.txt").read_bytes()
+    (path := tmp_path / "model").write_bytes(raw.rstrip())
+    assert weights_of(crf.load(path)) == weights_of(crf.load(STORED / "crfpp.model.txt"))
+    path.write_bytes(raw[:-17])
+    with pytest.raises(InputError, match="ends inside a line"):
+        crf.load(path)
+
+
 def test_files_of_version_1_open_whole(tmp_path, tagged):
     model = crf.load(STORED / "version-1.model")
     assert len(weights_of(model)) == 130

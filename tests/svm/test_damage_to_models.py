@@ -111,3 +111,14 @@ def test_a_libsvm_model_with_a_wrong_header_is_refused(tmp_path, old, new, messa
     (tmp_path / "model").write_text(f"{header.replace(old, new)}SV\n1 1:1 \n-1 1:2 \n")
     with pytest.raises(InputError, match=message):
         svm.load(tmp_path / "model")
+
+
+def test_a_libsvm_model_that_is_cut_in_its_last_line_is_refused(tmp_path):
+    header = "svm_type c_svc\nkernel_type linear\nnr_class 2\ntotal_sv 2\nrho 0\nlabel 1 2\nnr_sv 1 1\n"
+    text = f"{header}SV\n1 1:1 \n-1 1:25 2:3 \n"
+    (path := tmp_path / "model").write_text(text)
+    assert svm.load(path).classes.tolist() == [1, 2]
+    for lost in range(1, 11):
+        path.write_text(text[:-lost])
+        with pytest.raises(InputError, match="cut short"):
+            svm.load(path)

@@ -140,8 +140,18 @@ def _libsvm_kernel(header: dict[str, list[str]]) -> KernelFunction:
     return KernelFunction(kind, float(gamma), float(coef0), int(degree))
 
 
+def _up_to_a_line_break(path: FilePath) -> Iterator[str]:
+    """Yield a model's text. Nothing counts a vector's features, so only the line break shows that the last is whole."""
+    last = ""
+    for block in read_text(path):
+        last = block.rstrip(" \t") or last
+        yield block
+    if last and not last.endswith("\n"):
+        raise InputError(f"{display_name(path)}: ends inside a line, so it is cut short; give a whole LIBSVM model")
+
+
 def _load_libsvm(path: FilePath) -> Model:
-    name, blocks = display_name(path), whole_lines(read_text(path))
+    name, blocks = display_name(path), whole_lines(_up_to_a_line_break(path))
     header, rest, line = _libsvm_header(blocks, name)
     if header["svm_type"] not in (["c_svc"], ["nu_svc"]):
         raise InputError(f"{name}: its type is {' '.join(header['svm_type'])}; give a classifier, c_svc or nu_svc")

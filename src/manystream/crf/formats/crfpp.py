@@ -56,6 +56,8 @@ def read_binary(raw: bytes) -> Parameters:
 
 
 def read_text(raw: bytes) -> Parameters:
+    if not re.search(rb"(\n|\.\d{16})\s*\Z", raw[-100:]):  # CRF++ writes 16 decimals
+        raise ValueError("it ends inside a line")
     if not re.match(rb"version: \d+\n", raw):  # an editor has changed the ends of its lines
         raw = b"\n".join(line.rstrip() for line in raw.splitlines())
     _, labels, lines, rest = raw.split(b"\n\n", 3)
