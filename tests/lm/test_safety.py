@@ -4,7 +4,9 @@ import gzip
 import multiprocessing
 import pickle
 import shutil
+import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from support import SMALL, grammar_sentences, random_model
 from manystream import InputError, OptionError, OutputError, lm
 from manystream.compat import rnnlm
 from manystream.lm.training.run import Run
+from manystream.runtime.exports import on_first_use
 from manystream.runtime.signals import Interrupted
 
 SENTENCES = grammar_sentences(200)
@@ -45,6 +48,8 @@ def test_only_the_same_run_continues_from_a_checkpoint(tmp_path, monkeypatch, ca
         with pytest.raises((InputError, OptionError), match="To start afresh, add --no-resume or delete"):
             lm.train(text, path, **options)
         assert checkpoint.read_bytes() == saved
+    with pytest.raises(OptionError, match="--hidden 8 conflicts with the checkpoint"):  # --resume would not help
+        lm.train(SENTENCES, path, **SMALL | {"hidden": 8})
     lm.train(SENTENCES, path, verbose=True, **SMALL)
     assert "resuming at epoch" in capsys.readouterr().err
     assert ([file.name for file in tmp_path.iterdir()], path.stat().st_mode & 0o777) == (["model"], 0o600)
@@ -106,6 +111,21 @@ def test_a_child_scores_though_another_thread_was_scoring_at_the_fork(model_file
     finally:
         is_over.set()
         thread.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_gets_a_module_that_another_thread_was_importing_at_the_fork(tmp_path, monkeypatch):
+    (tmp_path / "heavy").mkdir()
+    (tmp_path / "heavy/library.py").write_text("import time\ntime.sleep(0.3)\nvalue = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    use = {"target": on_first_use("heavy", library="value"), "args": ["value"], "daemon": True}
+    threading.Thread(**use).start()
+    while "heavy.library" not in sys.modules:
+        time.sleep(0.001)
+    child = multiprocessing.get_context("fork").Process(**use)
+    child.start()
+    child.join(10)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("use", ["score", "evaluate", "train"])

@@ -124,14 +124,14 @@ def resumed_options(options: Mapping[str, Any], earlier: Mapping[str, Any], shap
     Without `resume`, only the same options continue a run. With it, those left out are the checkpoint's.
     """
     now = storable(options)
+    fixed = dict.fromkeys((*_TEXT_OPTIONS, "init")) | {"preset": "balanced", **shape, **earlier}
+    planning.refuse_conflicts(now, _without(fixed, _FREE_OPTIONS), "the checkpoint")
     changed = sorted(name for name in {*now, *earlier} - {"checkpoint_every"} if now.get(name) != earlier.get(name))
     if changed and not options.get("resume"):
         raise OptionError(
             f"the checkpoint is of an unfinished run with {flag(changed[0])} {earlier.get(changed[0], 'not given')}; "
             "repeat that command, or add --resume to continue it"
         )
-    fixed = dict.fromkeys((*_TEXT_OPTIONS, "init")) | {"preset": "balanced", **shape, **earlier}
-    planning.refuse_conflicts(now, _without(fixed, _FREE_OPTIONS), "the checkpoint")
     return {**earlier, **options}
 
 
