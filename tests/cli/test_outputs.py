@@ -100,7 +100,10 @@ def test_a_line_past_the_limit_is_refused(models):
 
 
 def test_standard_output_may_be_named_or_closed(model_file):
-    assert run("lm", "vectors", model_file, "-o", "/dev/stdout").stdout.startswith("15 24\n")
+    done = run("lm", "ngram", "-", "-o", "/dev/stdout", "-q", input="a b\nb a\n")
+    assert done.stdout.endswith("\\end\\\n")
+    assert "ngrams" in done.stderr
+    assert run("rescore", "nbest", "-", "--lm", model_file, "-o", "/dev/stdout", input="u1 the\n").stdout == "u1 the\n"
     command = [*COMMAND, "info", model_file]
     done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, preexec_fn=lambda: os.close(1))
     assert_one_error(done, "standard output is closed")

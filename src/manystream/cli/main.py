@@ -30,6 +30,7 @@ for command in (itemsets.itemsets, wer.wer, tools.demo, tools.info, tools.doctor
 app.command(context_settings={"allow_interspersed_args": False})(profile.profile)
 
 
+_STAND_INS = "rnnlm", "crf_learn", "crf_test", "svm-train", "svm-predict"
 _PASSING_FLAGS_ON: Any = {
     "add_help_option": False,
     "context_settings": {"ignore_unknown_options": True, "allow_extra_args": True},
@@ -90,7 +91,7 @@ def _options(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
     """Train the models of speech and text recognition many streams at a time."""
-    context.with_resource(guarding_inputs())
+    context.with_resource(guarding_inputs(context.invoked_subcommand in _STAND_INS))
     context.with_resource(printing_warnings())
 
 

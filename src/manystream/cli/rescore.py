@@ -27,7 +27,7 @@ from manystream.cli.shared import (
 from manystream.cli.wer import NORMALIZED_NOTE, describe_comparison, warn_of_unpaired
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath, check_readable
-from manystream.runtime.outputs import check_outputs, check_writable
+from manystream.runtime.outputs import check_outputs, check_writable, is_standard_output
 
 if TYPE_CHECKING:
     from manystream.rescoring import Lattice, NBest, Rescorer, Tuning
@@ -104,8 +104,9 @@ class _Job:
         for path in filter(None, files):
             check_readable(path)
         outputs = [flags["output"], flags["nbest_out"], flags["save_weights"], *outputs]
-        self._report_file = sys.stderr if "-" in outputs else sys.stdout
-        if outputs.count("-") + flags["as_json"] > 1:
+        printed_outputs = sum(map(is_standard_output, filter(None, outputs)))
+        self._report_file = sys.stderr if printed_outputs else sys.stdout
+        if printed_outputs + flags["as_json"] > 1:
             raise OptionError("standard output can take only one result; name a file with -o")
         check_outputs([path for path in outputs if path != "-"], [*files, *inputs])
         read = partial(rescoring.read_transcripts, encoding=flags["encoding"])

@@ -1,13 +1,14 @@
 """Keep a command from writing over a file that it reads, however it came to that file.
 
 A command finds some inputs late: in a folder, or beside another file. So every read and every planned output is
-noted here, and whichever comes second is refused.
+noted here, and whichever comes second is refused. Nor may what a command prints be mixed into an output.
 """
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import NamedTuple
 
 from manystream.runtime.errors import OutputError
@@ -18,19 +19,28 @@ Identity = tuple[int, int]  # device and inode
 class _Files(NamedTuple):
     inputs: set[Identity]
     outputs: set[Identity]
+    redirections: ExitStack | None
 
 
 _commands: list[_Files] = []  # not a context variable, since a command's threads read files too
 
 
 @contextmanager
-def guarding_inputs() -> Iterator[None]:
-    """Wrap one command. Outside it, a program may read a file and later save over it."""
-    _commands.append(_Files(set(), set()))
-    try:
+def guarding_inputs(is_stand_in: bool = False) -> Iterator[None]:
+    """Wrap one command. Outside it, a program may read a file and later save over it.
+
+    A stand-in prints where the original does, whatever its output is.
+    """
+    with ExitStack() as stack:
+        _commands.append(_Files(set(), set(), None if is_stand_in else stack))
+        stack.callback(_commands.pop)
         yield
-    finally:
-        _commands.pop()
+
+
+def note_standard_output() -> None:
+    """It is named as an output, so the rest of what the command prints goes to standard error."""
+    if _commands and (redirections := _commands[-1].redirections):
+        redirections.enter_context(redirect_stdout(sys.stderr))
 
 
 def identity_of(path: str | os.PathLike[str]) -> Identity | None:

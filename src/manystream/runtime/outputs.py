@@ -39,6 +39,10 @@ def _descriptor_of(path: FilePath) -> int | None:
     return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
+def is_standard_output(path: FilePath) -> bool:
+    return path == "-" or _descriptor_of(path) == 1
+
+
 def is_stream(path: FilePath) -> bool:
     """Whether an output is a pipe, a terminal or the like, which is written to and never replaced."""
     return _descriptor_of(path) is not None or Path(path).is_char_device() or Path(path).is_fifo()
@@ -50,6 +54,8 @@ def _open_stream(path: FilePath) -> IO[bytes]:
     if descriptor is None:
         return open(path, "wb")
     sys.stdout.flush()
+    if descriptor == 1:
+        guard.note_standard_output()
     return open(descriptor, "wb", closefd=False)
 
 
