@@ -57,6 +57,9 @@ def wer(tmp_path, reference, hypothesis, *flags):
         ("a row level locks", "a Row-level locks", 0, 3),
         ("a 안녕하세요 여러분\nb 美 대통령", "a 안녕하세오 여러분\nb 美 대통령", 1, 4),
         ("intro open the door\noutro shut it", "outro shut it\nintro open the drawer", 1, 5),
+        ("ann open the door\nbob shut it\ncy so", "bob shut it\ncy so\ndan well", 3, 6),
+        ("Ann open the door.\nBob shut it.", "Bob shut it.\nAnn open the drawer.", 1, 5),
+        ("u1 1 2 3 4.", "u1 1 2 3 5.", 1, 4),
         ("intro OPEN THE DOOR", "intro OPEN THE DRAWER", 1, 3),
         ("the door\nthe end\nso long\n", "the drawer\n\nso long\n", 3, 6),
         ("the door\n\nthe end\n\n\n", "the drawer\nthe end", 1, 4),
@@ -81,6 +84,11 @@ def test_files_are_paired_with_no_flags(tmp_path, reference, hypothesis, errors,
     assert wer(tmp_path, reference, hypothesis) == (errors, length)
 
 
+def test_braces_are_letters_without_sclites_rules(tmp_path):
+    """Buckwalter's spelling of Arabic uses them so."""
+    assert wer(tmp_path, "qAl ra}iys Alywm (u1)", "qAl ra}iys Aly (u1)", "--no-sclite") == (1, 3)
+
+
 def test_a_first_word_that_may_be_an_id_needs_a_flag(tmp_path):
     with pytest.raises(InputError, match="'open' is an id or the first word; add --ids or --no-ids"):
         wer(tmp_path, "open the door", "open the drawer")
@@ -94,9 +102,12 @@ def test_a_first_word_that_may_be_an_id_needs_a_flag(tmp_path):
         ("u1 a\n\nu1 b\n", "u1 a", "line 3: the id u1 is also on line 1"),
         ("a b (u1)\nc (u1)\n", "a (u1)", "line 2: the id u1 is also on line 1"),
         ("a b (u1)\nc (u2)\nd\n", "a (u1)", "line 3: lacks the id"),
-        ("a { b / c (u1)", "a (u1)", "line 1: .* braces do not pair up"),
+        ("a { b / c (u1)", "a (u1)", "reference u1: .* braces do not pair up.* --no-sclite"),
         ("the door\nthe end\nthe rest", "the door\nthe end", "has 3 lines and .* has 2"),
-        ("u1 the door\nu2 the end", "the door\nthe end", "'u1' is an id or the first word"),
+        ("u1 the door\nu2 the end", "the door\nthe end", "hyp: its lines do not start with the ids .* 'u1'"),
+        ("open the door\nshut it\nso long", "open the door\n\nso long", "'open' is an id or the first word"),
+        ("i went home", "i want home", "'i' is an id or the first word"),
+        ("open the door\nshut it\nso long", "shut it\nso long", "'open' is an id or the first word"),
         ("the door (u1)\nthe end (u2)", "the door\nthe end", "do not start with the ids"),
         ("u1 the door\nu2 the end", SRT, "no id is in both"),
         ("t1 A spk 0.10 2.03 open the door", CTM, "looks like STM"),

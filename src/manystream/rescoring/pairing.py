@@ -48,13 +48,22 @@ def _starts_with_ids(transcript: Transcript) -> bool | None:
     if len(firsts) < len(rows) or all(len(row) == 1 for row in rows) or any(map(_is_prose, rows)):
         return False
     are_letters = all(len(first) == 1 and first.isascii() and first.islower() for first in firsts)
-    return True if has_tabs or are_letters else None
+    is_pronoun = firsts - {"a"} == {"i"}
+    return True if has_tabs or (are_letters and not is_pronoun) else None
 
 
 def _share_ids(first: Transcript, second: Transcript) -> bool:
     """Whether most ids or first words of the shorter file are also those of the other."""
     one, other = ({key.casefold() for key in side.texts or (row[0] for row in _rows(side))} for side in (first, second))
     return 2 * len(one & other) > min(len(one), len(other)) or not (one and other)
+
+
+def _are_reordered(wanted: list[str], found: list[str]) -> bool:
+    """Whether first fields that never repeat stand on other lines, so that matching in order would be wrong."""
+    known = set(wanted)
+    if not len(known) == len(wanted) == len(found) == len(set(found)):
+        return False
+    return any(first != other and other in known for first, other in zip(wanted, found, strict=True))
 
 
 def _by_line(references: Transcript, hypotheses: Transcript) -> tuple[Texts, Texts]:
@@ -70,7 +79,7 @@ def _by_line(references: Transcript, hypotheses: Transcript) -> tuple[Texts, Tex
     if len(sides[0]) != len(sides[1]):
         raise InputError(
             f"{references.name} has {len(sides[0]):,} lines and {hypotheses.name} has {len(sides[1]):,}; "
-            "give each utterance one line in both, or start the lines with ids"
+            "give each utterance one line in both, or start the lines with ids and add --ids"
         )
     wanted, found = ({str(number): text for number, text in enumerate(side, 1)} for side in sides)
     return wanted, found
@@ -85,18 +94,25 @@ def _have_ids(references: Transcript, hypotheses: Transcript) -> bool:
         return are_shared or all(looks_like_id(first) and first[0].isalpha() and first.isascii() for first in firsts)
     if verdicts == {True} or (True in verdicts and are_shared):
         return True
-    if True not in verdicts:
-        if False in verdicts or not are_shared:
-            return False
-        wanted, found = ([row[0] for row in _rows(side)] for side in sides)
-        if len(wanted) == len(found) and set(wanted) != set(found):  # a first word was misheard
-            return False
-        if wanted != found or len(wanted) >= _TOO_MANY_FOR_CHANCE or not wanted:
-            return True
-    doubtful = hypotheses if _starts_with_ids(hypotheses) else references
+    if True in verdicts:
+        keyed, plain = sides if _starts_with_ids(references) else sides[::-1]
+        raise InputError(
+            f"{plain.name}: its lines do not start with the ids of {keyed.name}, such as {_rows(keyed)[0][0]!r:.40}; "
+            "add those ids, or --no-ids if they are words"
+        )
+    if not are_shared:
+        return False
+    wanted, found = ([row[0] for row in _rows(side)] for side in sides)
+    if _are_reordered(wanted, found):
+        return True
+    if False in verdicts:
+        return False
+    if len(wanted) == len(found) and wanted != found:  # a first word was misheard
+        return False
+    if len(wanted) >= _TOO_MANY_FOR_CHANCE or not (wanted and found):
+        return True
     raise InputError(
-        f"{doubtful.name}: cannot tell whether {_rows(doubtful)[0][0]!r:.40} is an id or the first word; "
-        "add --ids or --no-ids"
+        f"{references.name}: cannot tell whether {wanted[0]!r:.40} is an id or the first word; add --ids or --no-ids"
     )
 
 

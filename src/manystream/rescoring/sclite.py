@@ -1,7 +1,7 @@
 """sclite's transcripts, with alternatives as in `{ um / uh / @ }` and optional words as in `(farmer)`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import accumulate, chain, groupby
 
 import numpy as np
@@ -31,15 +31,19 @@ def _tokens(text: str) -> list[str]:
             break
         tokens += re.findall("/|[^/]+", token) if depth else [token]
     if depth:
-        raise InputError(f"{text:.60}: its braces do not pair up; write alternatives as {{ um / uh / @ }}")
+        raise InputError(
+            f"{text:.60}: its braces do not pair up; write alternatives as {{ um / uh / @ }}, or add --no-sclite"
+        )
     return tokens
 
 
-def check_marks(text: str, place: str) -> None:
-    try:
-        _tokens(text)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+def check_marks(references: Mapping[str, str]) -> None:
+    for key, text in references.items():
+        if "{" in text or "}" in text:
+            try:
+                _tokens(text)
+            except InputError as error:
+                raise InputError(f"the reference {key:.60}: {error}") from None
 
 
 def without_marks(text: str) -> str:

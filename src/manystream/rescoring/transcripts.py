@@ -16,7 +16,7 @@ from manystream.rescoring.recognised import (
     recognised_folder,
     recognised_texts,
 )
-from manystream.rescoring.sclite import TrnTranscripts, check_marks
+from manystream.rescoring.sclite import TrnTranscripts
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name
 from manystream.runtime.outputs import write_lines
@@ -95,14 +95,14 @@ def _trn_texts(lines: list[Line], name: str) -> TrnTranscripts | None:
         if match is None:
             raise InputError(f"{name}, line {number}: lacks the id that ends the other lines; add it in brackets")
         entries.append(Keyed(number, match[1], line[: match.start()].rstrip()))
-        check_marks(entries[-1].text, f"{name}, line {number}")
     return TrnTranscripts(_texts(entries, name))
 
 
 def _ctm_texts(lines: list[Line], name: str) -> dict[str, str] | None:
     """A recording's words go in order of time. With several channels, each is an utterance, named as in `7654-A`."""
     matches = [_CTM_LINE.fullmatch(line) for _, line in lines]
-    if not _is_most(sum(match is not None and "." in match[0][match.start(3) :] for match in matches), lines):
+    times = [match[0][match.start(3) : match.start(4)] for match in matches if match]
+    if not _is_most(sum("." in start_and_duration for start_and_duration in times), lines):
         return None
     recordings: dict[str, dict[str, list[tuple[float | None, str]]]] = {}
     for (number, _), match in zip(lines, matches, strict=True):

@@ -84,6 +84,8 @@ class Units(NamedTuple):
         if as_sclite is None:
             is_trn = isinstance(references, sclite.TrnTranscripts)
             as_sclite = is_trn or any(map(sclite.ALTERNATION.search, references.values()))
+        if as_sclite:
+            sclite.check_marks(references)
         wanted, *found = sides = [_sample(texts, as_sclite) for texts in (references.values(), *others)]
         unit = how.get("unit") or _default_unit(sides)
         require_choice("--unit", unit, ("word", "char", "mixed"))
