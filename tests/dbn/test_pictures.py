@@ -7,7 +7,7 @@ import pytest
 from drawing import STROKES, picture, samples
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from manystream import InputError, dbn
 from manystream.dbn.borders import bare_sheet
@@ -106,6 +106,15 @@ def test_no_stroke_is_taken_for_a_border(margin, pen):
         close = image.crop(ImageOps.invert(image).getbbox())
         grey = np.asarray(bordered(close, (margin, 255))) / 255
         np.testing.assert_array_equal(bare_sheet(grey), grey)
+
+
+@pytest.mark.parametrize("character", "B8")
+def test_a_bold_character_is_not_taken_for_a_dark_sheet(character):
+    fonts = pytest.importorskip("matplotlib").get_data_path()
+    font = ImageFont.truetype(f"{fonts}/fonts/ttf/DejaVuSans-Bold.ttf", 48)
+    ImageDraw.Draw(image := Image.new("L", (70, 76), 255)).text((35, 38), character, 0, font, "mm")
+    grey = np.asarray(image) / 255
+    np.testing.assert_array_equal(bare_sheet(grey), grey)
 
 
 def test_writing_in_a_shadow_is_kept(model):

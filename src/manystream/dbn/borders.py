@@ -11,7 +11,7 @@ _SAMPLES = 64  # along a line, to judge it
 # These are shares of a side of the picture.
 _WIDEST = 0.35
 _PAPER_DEPTHS = (0.02, 0.05, 0.09, 0.14, 0.2, 0.27, 0.36)  # at which the paper's shade is looked for
-_SKEW = 0.08  # by this much a border's inner edge may wander
+_SKEW = 0.08  # by this much a border's inner edge may wander; this share is of the sheet's side
 _FRAME_MARGIN = 0.1
 _THIN = 0.03
 # These are shares of the pixels of a line or a sheet.
@@ -60,7 +60,7 @@ def _clean_depths(is_foreign: np.ndarray, solid: Depths, movable: list[bool]) ->
             return depths
         worst = int(np.argmax(shares))
         depths[worst] += 1
-        if not movable[worst] or depths[worst] - solid[worst] > _SKEW * _facing(is_foreign, worst).shape[1]:
+        if not movable[worst] or depths[worst] - solid[worst] > _SKEW * _facing(inner, worst).shape[1]:
             break
     return None
 
