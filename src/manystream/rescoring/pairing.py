@@ -1,6 +1,7 @@
 """Match the utterances of a file of references with those of a file of hypotheses."""
 
 import re
+import warnings
 
 from manystream.lm.text.scripts import UNSPACED
 from manystream.rescoring.transcripts import Transcript, looks_like_id, whole_text
@@ -136,7 +137,9 @@ def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = No
         if is_named_by_file and len(wanted) == len(found) == 1:
             found = dict(zip(wanted, found.values(), strict=True))
         if references.texts is None and _has_title(wanted, found):
-            del wanted[next(iter(wanted))]
+            title = next(iter(wanted))
+            warnings.warn(f"{references.name}: the line of {title!r:.40} is left out as a title", stacklevel=2)
+            del wanted[title]
         return wanted, found
     plain, other = (references, hypotheses) if wanted is None else (hypotheses, references)
     if len(other.keyed()) != 1:
