@@ -10,6 +10,7 @@ from support import ENVIRONMENT
 
 from manystream import DeviceError, InputError, OutputError
 from manystream.runtime.devices import watching_memory
+from manystream.runtime.families import VAD
 from manystream.runtime.files import filled_lines, read_text
 from manystream.runtime.guard import guarding_inputs
 from manystream.runtime.outputs import check_outputs, check_writable, replacing, write_lines
@@ -88,6 +89,14 @@ def test_a_command_never_replaces_a_file_that_it_found_itself(tmp_path, is_read_
             second()
     write_lines(found, ["outside a command"])
     assert found.read_text() == "outside a command\n"
+
+
+def test_a_model_does_not_replace_an_empty_input(tmp_path):
+    (labels := tmp_path / "silence.txt").touch()
+    with guarding_inputs():
+        assert list(filled_lines(labels)) == []
+        with pytest.raises(OutputError, match="already uses that file"):
+            check_writable(labels, family=VAD)
 
 
 def test_the_limit_on_a_line_is_exact_and_names_the_line(tmp_path):

@@ -73,11 +73,12 @@ def check_replaceable(name: FilePath, start: bytes, family: str | None) -> None:
 def _check_target(path: FilePath, family: str | None) -> None:
     if os.path.lexists(os.path.realpath(path)) and not os.path.isfile(path):
         raise OutputError(f"{os.fspath(path)}: not a regular file; give the name of a file to write")
-    if family is None:  # a model may replace the one that it was trained from
-        guard.note_output(path)
     if os.path.isfile(path):
         with writing(path):
-            check_replaceable(path, first_bytes(path), family)
+            start = first_bytes(path)
+        if family is None or not start:  # a model may replace the one that it was trained from
+            guard.note_output(path)
+        check_replaceable(path, start, family)
 
 
 def check_writable(path: FilePath, size: int = 0, family: str | None = None) -> None:
