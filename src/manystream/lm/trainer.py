@@ -142,7 +142,7 @@ def _resume(
 
     def held_out(tokens: int, words: int) -> int:
         """A size that this text could not have given shows as a wrong checksum below."""
-        return inputs["held_out"] if data.LEAST_HELD_OUT <= inputs["held_out"] <= tokens // 20 else 0
+        return inputs["held_out"] if data.can_hold_out(inputs["held_out"], tokens) else 0
 
     counted = data.count_words(text, model.tokenizer, held_out)
     corpora = data.assemble(counted, valid, model.tokenizer, model.vocabulary).arranged(

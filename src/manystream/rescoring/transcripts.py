@@ -21,9 +21,9 @@ from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name
 from manystream.runtime.outputs import write_lines
 from manystream.runtime.subtitles import cues, is_subtitles
+from manystream.runtime.tables import Line
 
 FORMATS = "lines of 'id words...' or of words alone, trn, CTM, SRT, VTT, or a recogniser's JSON"
-Line = tuple[int, str]
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _ID_MARK = re.compile(r"[\d_/]|\.[a-zA-Z]{3,4}$")

@@ -10,6 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from manystream.lm.text import chinese
 from manystream.lm.text.normalizer import Normalizer
+from manystream.lm.text.reading import SENTENCE_MARK
 from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED, has_unsegmented_runs, looks_unsegmented
 from manystream.lm.text.styles import differ_in_style, language_of, only_one_has
 from manystream.rescoring import sclite
@@ -18,7 +19,6 @@ from manystream.runtime.errors import OptionError, require_choice
 
 _SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 1000, 20_000
 _LONG_UTTERANCE = 10_000  # units
-_SENTENCE_MARK = re.compile(r"</?[sS]>")
 _LATIN_WORD_OR_CHARACTER = re.compile(r"[!-~À-ɏ]+|\S")
 _CHARACTER = re.compile(r"\S")
 
@@ -34,7 +34,7 @@ class Counting(TypedDict, total=False):
 
 def _tidied(text: str) -> str:
     """Sentence marks are no words, and an accent is the same however it is encoded."""
-    text = _SENTENCE_MARK.sub(" ", text) if "<" in text else text
+    text = SENTENCE_MARK.sub(" ", text) if "<" in text else text
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 

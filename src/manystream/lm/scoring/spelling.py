@@ -12,14 +12,13 @@ from manystream.lm.scoring.respelling import Respeller
 from manystream.lm.text.choosing import STYLE_CHARACTERS
 from manystream.lm.text.corpus import Corpus, spans
 from manystream.lm.text.numbered import Numbered
-from manystream.lm.text.reading import LINE_END, SPELLINGS, UNKNOWN, Source, check_word_lengths
+from manystream.lm.text.reading import LINE_END, SENTENCE_MARK, SPELLINGS, UNKNOWN, Source, check_word_lengths
 from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED
 from manystream.lm.text.styles import looks_raw
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, as_sentences
 from manystream.runtime.files import whole_lines
 
 _FILLER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\+\+.+\+\+|![A-Z_]+|#\d+|sil|SIL")
-_SENTENCE_MARK = re.compile("</?[sS]>")
 _MOST_REMEMBERED = 1 << 18
 
 
@@ -134,7 +133,7 @@ class TextSpeller:
         def counted(text: str) -> str:
             nonlocal words
             words += len(text.split() if text.isascii() else MIXED_UNIT.findall(text))
-            words -= len(_SENTENCE_MARK.findall(text))
+            words -= len(SENTENCE_MARK.findall(text))
             return text
 
         blocks = (source if tokens_are_words else source.rewritten(counted)).tokens(tokenizer.splitting)

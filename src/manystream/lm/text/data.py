@@ -16,7 +16,8 @@ Spans = list[tuple[int, int]]
 DEFAULT_MAX_VOCABULARY = 1_000_000
 _MARKS = 2  # </s> and <unk> come first in a freshly numbered corpus
 _SHORTEST_SPLIT = 400  # tokens; a shorter text is validated on itself
-LEAST_HELD_OUT = _SHORTEST_SPLIT // 20
+_TOKENS_PER_HELD_OUT = 20
+_LEAST_HELD_OUT = _SHORTEST_SPLIT // _TOKENS_PER_HELD_OUT
 
 
 class Data(NamedTuple):
@@ -47,7 +48,13 @@ class Counted(NamedTuple):
 
 def held_out_size(tokens: int, exact_columns: int) -> int:
     """5% of the text, but no more than is quick to score with a softmax this wide."""
-    return 0 if tokens < _SHORTEST_SPLIT else min(tokens // 20, 50_000, max(2000, 10**9 // exact_columns))
+    if tokens < _SHORTEST_SPLIT:
+        return 0
+    return min(tokens // _TOKENS_PER_HELD_OUT, 50_000, max(2000, 10**9 // exact_columns))
+
+
+def can_hold_out(size: int, tokens: int) -> bool:
+    return _LEAST_HELD_OUT <= size <= tokens // _TOKENS_PER_HELD_OUT
 
 
 def split(corpus: Corpus, held_out: int) -> tuple[Spans, Spans]:

@@ -18,6 +18,7 @@ END, START, UNKNOWN = "</s>", "<s>", "<unk>"
 LINE_END = "\0"  # stands for a line break among tokens; no text holds it
 SPELLINGS = {spelling: mark for mark in (END, START, UNKNOWN) for spelling in (mark, mark.upper())}
 SPELLINGS |= {"<Unk>": UNKNOWN}
+SENTENCE_MARK = re.compile("</?[sS]>")
 MAX_WORD_LENGTH = 100_000
 
 CHARACTER = re.compile("|".join([*SPELLINGS, r"\S"]))

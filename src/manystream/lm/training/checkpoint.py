@@ -14,7 +14,7 @@ from manystream.lm.training.schedule import Schedule
 from manystream.runtime.checkpoints import check_arrays, check_numbers, save_checkpoint
 from manystream.runtime.modelfile import ModelFile, understanding
 
-_HIGHEST_LOSS = 40  # nats a token; a run stops as diverged before that
+HIGHEST_LOSS = 40  # nats a token; a run stops as diverged before that
 
 
 @dataclass
@@ -46,8 +46,8 @@ def checked_progress(header: dict[str, Any]) -> tuple[Schedule, Position]:
         schedule.warm_up_steps > 0
         and 0 <= schedule.progress <= 1
         and position.validated_at <= schedule.tokens
-        and 0 <= position.train_loss <= _HIGHEST_LOSS * (schedule.tokens - position.validated_at)
-        and (0 <= schedule.best_loss <= _HIGHEST_LOSS or not position.history)
+        and 0 <= position.train_loss <= HIGHEST_LOSS * (schedule.tokens - position.validated_at)
+        and (0 <= schedule.best_loss <= HIGHEST_LOSS or not position.history)
         and position.learning_seconds > 0
     ):
         raise ValueError("its schedule and position do not fit together")

@@ -17,7 +17,7 @@ from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.data import Data
 from manystream.lm.text.streams import Streams
-from manystream.lm.training.checkpoint import Checkpoint
+from manystream.lm.training.checkpoint import HIGHEST_LOSS, Checkpoint
 from manystream.lm.training.planning import scoring_cost, training_cost
 from manystream.runtime.checkpoints import HOW_TO_CONTINUE, check_arrays, resuming
 from manystream.runtime.errors import DivergenceError
@@ -174,7 +174,7 @@ class Run:
     def _validate(self) -> None:
         schedule, position, began = self.schedule, self.position, time.monotonic()
         loss = self._valid_loss()
-        if not loss < 40:  # NaN too
+        if not loss < HIGHEST_LOSS:  # NaN too
             raise self._divergence(loss)
         if schedule.record(loss):
             self._best = {}  # let go of the old copy first

@@ -200,7 +200,7 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """Yield the rows of data, with stripped cells. They may differ in width."""
         for number, record in self._data():
-            yield number, list(map(str.strip, record.split(BOUNDARY)))
+            yield number, cells_of(record)
 
     def read(self, numbers: Sequence[int], texts: Sequence[int] = (), dtype: type = np.float64) -> Columns:
         """Read the columns at these places. Each row must be as wide as the table, and each number finite."""
