@@ -28,8 +28,8 @@ from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Learner, Recipe
 from manystream.lm.rnn.weights import DeviceWeights, initial_weights
-from manystream.lm.scoring.histories import NetworkHistories
 from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.scoring.states import NetworkStates
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.streams import Streams
 from manystream.lm.text.vocabulary import Vocabulary
@@ -77,7 +77,7 @@ for precision, cell, activation, hidden, output in [
     learner = Learner(weights, Recipe(2, 2, 1, 1, 1, 0.4, 0, 16, 0), corpus)
     learner.learn(Streams(corpus, 2, 2).windows(0, 1, config.history), 0, 0, np.ones(1))
     Scorer(weights).sentences(np.array([3, 0]), np.array([2]))
-    NetworkHistories(weights, Scorer(weights).output, 0).sentences(np.array([3, 0]), np.array([2]))
+    NetworkStates(weights, Scorer(weights).output, 0).sentences(np.array([3, 0]), np.array([2]))
 
 gpu = GpuDevice("cpu")
 for labels, token, all_states in [(4, "word", True), (22, "word", True), (44, {"x": 0.5}, False), (500, "word", False)]:

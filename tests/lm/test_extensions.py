@@ -10,7 +10,7 @@ from manystream import InputError, LanguageModel, OptionError, lm
 from manystream.kernels.prefixes import cpu, reference
 from manystream.lm.base import predictor_of
 from manystream.lm.rnn.weights import DeviceWeights
-from manystream.lm.scoring import histories
+from manystream.lm.scoring import states
 from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.text.corpus import Corpus
 
@@ -44,7 +44,7 @@ def test_sharing_prefixes_changes_no_score(sentences, model):
 
 
 def test_sharing_in_large_batches_and_a_growing_pool(monkeypatch):
-    monkeypatch.setattr(histories, "_FIRST_CAPACITY", 16)
+    monkeypatch.setattr(states, "POOL_SLOTS", 16)
     predictor, random = predictor_of(LanguageModel(random_model(**SHAPES[0]))), np.random.default_rng(0)
     for count in (5, 1500):
         text = flat([random.integers(1, 23, random.integers(12)) for _ in range(count)])
@@ -52,10 +52,10 @@ def test_sharing_in_large_batches_and_a_growing_pool(monkeypatch):
 
 
 def test_sharing_on_the_gpu(make_backend, monkeypatch):
-    monkeypatch.setitem(histories._BATCHES, "gpu", (2,))
+    monkeypatch.setitem(states._BATCHES, "gpu", (2,))
     stored, text = random_model(**SHAPES[0]), flat([[5, 7], [5, 9], []])
     weights = DeviceWeights(make_backend("gpu"), stored.config, stored.vocabulary, stored.weights)
-    found = histories.NetworkHistories(weights, Scorer(weights).output, 0).sentences(*text)
+    found = states.NetworkStates(weights, Scorer(weights).output, 0).sentences(*text)
     np.testing.assert_allclose(found, predictor_of(MODELS[0]).sentences(*text), atol=2e-5)
 
 

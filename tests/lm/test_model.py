@@ -15,9 +15,10 @@ from support import random_model, torch_losses, torch_weights
 
 from manystream import InputError, LanguageModel, OptionError, lm
 from manystream.lm import State
+from manystream.lm.histories import Histories
 from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.scoring import scorer
-from manystream.lm.scoring.stepper import Stepper
+from manystream.lm.scoring.states import NetworkStates
 from manystream.runtime.modelfile import ModelFile
 
 SHAPES = [
@@ -79,10 +80,12 @@ class TestEveryShape:
         weights = DeviceWeights(make_backend("gpu"), stored.config, stored.vocabulary, stored.weights)
         scoring, wanted = scorer.Scorer(weights), plain_scores(stored, [["w5", "w20"]]) * math.log(10)
         np.testing.assert_allclose(-scoring.sentences(np.array([5, 20, 0]), np.array([3])), wanted, atol=2e-5)
-        stepper = Stepper(weights, scoring.output)
-        state = stepper.advance(stepper.start(3), np.array([7, 5, 7]))
-        assert stepper.distributions(state)[1, 20] == pytest.approx(wanted[1], abs=2e-5)
-        assert stepper.log_probabilities(state, np.array([3, 20, 3]))[1] == pytest.approx(wanted[1], abs=2e-5)
+        pool = Histories(NetworkStates(weights, scoring.output, 0))
+        histories = pool.restore(pool.export(pool.extend(np.zeros(3, int), np.array([7, 5, 7]))))
+        losses = pool.all_losses(histories)
+        assert -losses[1, 20] == pytest.approx(wanted[1], abs=2e-5)
+        rows, ids = np.array([0, 1, 1, 1]), np.array([3, 21, 20, 19])
+        np.testing.assert_allclose(pool.losses(histories[rows], ids), losses[rows, ids], atol=2e-5)
 
 
 @given(st.lists(st.lists(st.sampled_from(WORDS), max_size=40), min_size=1, max_size=60))

@@ -26,7 +26,7 @@ from manystream.cli.shared import (
 from manystream.cli.spark import spark_flags, trained
 from manystream.cluster.options import DECLARED as CLUSTER_DECLARED
 from manystream.lm.options import DECLARED
-from manystream.runtime.errors import OptionError
+from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.outputs import check_outputs
 
 if TYPE_CHECKING:
@@ -58,18 +58,15 @@ _MIXING = {
 } | _LOADING
 
 
-def _recurrent(path: str, flags: dict[str, Any]) -> "lm.LanguageModel":
-    return lm.LanguageModel.load(
-        path, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"]
-    )
+def _loaded(path: str, flags: dict[str, Any]) -> "lm.Model":
+    return lm.load(path, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])
 
 
 def _mixed(path: str, flags: dict[str, Any]) -> "lm.Model":
     paths = [path, *(flags["mix"] or ()), *(flags["ngram"] or ())]
     if (flags["tune"] and flags["mixture"]) or (len(paths) == 1 and (flags["tune"] or flags["mixture"])):
         raise OptionError("give either --tune or --mixture, and only with --ngram or --mix")
-    how = {"device": flags["device"], "threads": flags["threads"], "encoding": flags["model_encoding"]}
-    models = [lm.load(name, **how) for name in paths]
+    models = [_loaded(name, flags) for name in paths]
     if len(models) == 1:
         return models[0]
     mixture = lm.Mixture(models, flags["mixture"] or None)
@@ -88,20 +85,27 @@ def train(
     valid: Annotated[
         str | None, typer.Option(help="Validation text. Default: some is held out.", metavar="FILE")
     ] = None,
+    with_ngram: Annotated[
+        bool, typer.Option("--with-ngram", help="Also estimate an n-gram model, and save their best mixture.")
+    ] = False,
     quiet: Quiet = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Train a model. Whatever is left out is picked to suit the text and the device."""
+    if with_ngram and options.get("spark"):
+        raise OptionError("--with-ngram cannot go with --spark; make the n-gram model with lm ngram")
+    valid_files = _files([valid]) if valid else None
     with reporting_interruption():
         result = trained(
             CLUSTER_DECLARED,
             options | {"verbose": not quiet},
-            lambda **flags: lm.train(_files(text), model, valid=_files([valid]) if valid else None, **flags),
+            lambda **flags: lm.train(_files(text), model, valid=valid_files, with_ngram=with_ngram, **flags),
             lambda spark, **flags: cluster.train_lm(spark, text, model, valid=valid, **flags),
         )
-    names = [field.name for field in fields(result) if field.name != "model" and (as_json or field.name != "history")]
-    report({name: getattr(result, name) for name in names} | {"model": model}, as_json)
+    left_out = ("model", "mixture") if as_json else ("model", "mixture", "history")
+    figures = {field.name: getattr(result, field.name) for field in fields(result) if field.name not in left_out}
+    report(figures | ({"mixture": result.mixture.weights} if with_ngram else {}) | {"model": model}, as_json)
 
 
 @app.command()
@@ -109,12 +113,14 @@ def train(
 def ngram(
     text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
     model: Annotated[
-        str, typer.Option("--model", "-o", help="The ARPA file; .gz, .bz2 or .xz compress it.", metavar="ARPA")
+        str,
+        typer.Option("--model", "-o", help="The ARPA or binary file; .gz, .bz2 or .xz compress it.", metavar="FILE"),
     ],
     order: Annotated[int, typer.Option(help="The longest n-gram.", metavar="N")] = 3,
     cutoffs: Annotated[
         str, typer.Option(help="For each order, drop n-grams seen this often or less: 0,0,1.", metavar="COUNTS")
     ] = "0",
+    binary: Annotated[bool, typer.Option("--binary", help="Write a model file that loads at once, not ARPA.")] = False,
     encoding: Encoding = "utf-8",
     device: Annotated[str, typer.Option(hidden=True)] = "auto",  # sorting needs neither, but scripts pass both
     threads: Annotated[int, typer.Option(hidden=True)] = 1,
@@ -131,6 +137,7 @@ def ngram(
         model,
         order=order,
         cutoffs=list(map(int, counts)),
+        binary=binary,
         encoding=encoding,
         verbose=not quiet,
         **options,
@@ -194,8 +201,13 @@ def vectors(
     **flags: Any,
 ) -> None:
     """Write a model's word vectors in word2vec's text format."""
+    from manystream.lm.mixture import single_models
+
     check_outputs([None if output == "-" else output], [model])
-    _recurrent(model, flags).save_vectors(output)
+    network = next((part for part in single_models(_loaded(model, flags)) if isinstance(part, lm.LanguageModel)), None)
+    if network is None:
+        raise InputError(f"{model}: an n-gram model has no word vectors; give a model from lm train")
+    network.save_vectors(output)
 
 
 @app.command()
@@ -241,7 +253,7 @@ def sample(
     **flags: Any,
 ) -> None:
     """Draw sentences from a model."""
-    sentences = _recurrent(model, flags).sample(
+    sentences = _loaded(model, flags).sample(
         count, prefix=prefix, temperature=temperature, seed=seed, max_length=max_length, allow_unknown=unknown
     )
     if as_json:

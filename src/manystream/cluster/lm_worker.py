@@ -21,10 +21,11 @@ from manystream.cluster.tiers import Piece, Places, Tiers
 from manystream.kernels.backend import Backend
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import FIRST_SQUARES, Recipe
-from manystream.lm.rnn.storage import StoredModel, tokenizer_in, with_tokenizer
+from manystream.lm.rnn.storage import StoredModel
 from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.text import data
 from manystream.lm.text.corpus import Corpus
+from manystream.lm.text.stored import tokenizer_in, with_tokenizer
 from manystream.lm.text.streams import Streams, Windows
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from manystream.lm.model import LanguageModel
     from manystream.lm.ngram_model import NgramModel, estimate_ngram
     from manystream.lm.options import TrainOptions
-    from manystream.lm.scoring.stepper import State
+    from manystream.lm.scoring.steps import State
     from manystream.lm.text.normalizer import Normalizer
     from manystream.lm.text.tokenizer import Tokenizer
     from manystream.lm.trainer import TrainingResult, train
@@ -31,5 +31,5 @@ __getattr__ = on_first_use(
     ngram_model="NgramModel estimate_ngram",
     options="TrainOptions",
     trainer="TrainingResult train",
-    **{"scoring.stepper": "State", "text.normalizer": "Normalizer", "text.tokenizer": "Tokenizer"},
+    **{"scoring.steps": "State", "text.normalizer": "Normalizer", "text.tokenizer": "Tokenizer"},
 )

@@ -1,11 +1,21 @@
 """Open a language model of any kind, known by its first bytes."""
 
+import os
 from pathlib import Path
 
+from manystream.lm import mixture
 from manystream.lm.base import Model
+from manystream.lm.model import LanguageModel
+from manystream.lm.ngram import storage as ngram_storage
+from manystream.lm.ngram_model import NgramModel
 from manystream.lm.rnn import rnnlm_file
+from manystream.lm.rnn import storage as network_storage
+from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.families import is_model_file
 from manystream.runtime.files import FilePath, check_readable, reading
+from manystream.runtime.modelfile import ModelFile, kind_if_ours, understanding
+
+VERSIONS = network_storage.VERSIONS | {ngram_storage.KIND: ngram_storage.VERSION, mixture.KIND: mixture.VERSION}
 
 
 def is_recurrent(path: FilePath) -> bool:
@@ -14,15 +24,26 @@ def is_recurrent(path: FilePath) -> bool:
         return False
     with reading(path) as file:
         start = file.read(9)
-    return is_model_file(start) or rnnlm_file.recognises(path)
+    if is_model_file(start):
+        return kind_if_ours(path) not in (ngram_storage.KIND, mixture.KIND)
+    return rnnlm_file.recognises(path)
+
+
+def _from_file(file: ModelFile, name: str, device: str, threads: int | None) -> Model:
+    if file.kind == ngram_storage.KIND:
+        return NgramModel(ngram_storage.from_file(file))
+    if file.kind != mixture.KIND:
+        return LanguageModel(network_storage.StoredModel.from_file(file), device, threads)
+    parts = file.parts(VERSIONS, network_storage.VERSIONS, name)
+    return mixture.Mixture([_from_file(part, name, device, threads) for part in parts], file.header["weights"])
 
 
 def load(path: FilePath, *, device: str = "auto", threads: int | None = None, encoding: str = "utf-8") -> Model:
     """A model of manystream's or rnnlm's, or an ARPA file. `encoding` is that of the words in the last two."""
     if is_recurrent(path):
-        from manystream.lm.model import LanguageModel
-
         return LanguageModel.load(path, device=device, threads=threads, encoding=encoding)
-    from manystream.lm.ngram_model import NgramModel
-
-    return NgramModel.load(path, encoding=encoding)
+    if kind_if_ours(path) != mixture.KIND:
+        return NgramModel.load(path, encoding=encoding)
+    pick_device(device)  # or its refusal would be taken for damage
+    with understanding(path):
+        return _from_file(ModelFile.load(path, VERSIONS, mapped=True), os.fspath(path), device, pick_threads(threads))

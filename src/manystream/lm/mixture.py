@@ -4,20 +4,24 @@ A model shares its probability of <unk> among the words that it lacks and <unk> 
 shares follow the words' frequencies in the other models. A model with a closed vocabulary gives them nothing.
 """
 
+import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 
 from manystream.lm.base import Model, predictor_of
-from manystream.lm.predictor import LN_10, Histories, Predictor
+from manystream.lm.histories import States
+from manystream.lm.predictor import LN_10, Predictor
 from manystream.lm.text.corpus import Corpus, as_known
 from manystream.lm.text.reading import SPELLINGS, Source, Text
 from manystream.lm.text.styles import Case, case_of, in_case
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 from manystream.runtime.errors import OptionError
+from manystream.runtime.modelfile import ModelFile
 
+KIND, VERSION = "language-model-mixture", 1
 _IMPOSSIBLE, _RAREST = 99 * LN_10, 20 * LN_10
 _MOST_ROUNDS, _TOLERANCE = 1000, 1e-6
 _CASE_WORDS = 20_000  # of a vocabulary, from which its case is told
@@ -146,31 +150,57 @@ class MixturePredictor(Predictor):
             yield done + np.arange(len(codes)), self.mixed(codes, losses)
             done += len(codes)
 
-    def histories(self) -> Histories:
-        return _MixtureHistories(self)
+    def fit(self, corpus: Corpus) -> float:
+        """Set the weights that give a text the lowest mean loss, and return that loss."""
+        blocks = [losses[:, (codes >= 0) | (not self.vocabulary.closed)] for codes, losses in self.each_running(corpus)]
+        losses = np.hstack(blocks)
+        self.set_weights(fit_weights(losses))
+        return float(self.mixed(np.zeros(losses.shape[1], int), losses).mean())
+
+    def states(self) -> States:
+        return _MixtureStates(self)
+
+    @property
+    def fingerprint(self) -> int:
+        return zlib.crc32(repr([part.fingerprint for part in self.parts]).encode())
 
     def word_losses(self) -> np.ndarray:
         return -np.log(self._frequencies[: len(self.vocabulary)])
 
 
-class _MixtureHistories(Histories):
+class _MixtureStates(States):
+    """A history has the same slot in every part."""
+
     def __init__(self, mixture: MixturePredictor) -> None:
-        self._mixture, self._parts = mixture, [part.histories() for part in mixture.parts]
+        self._mixture, self._parts = mixture, [part.states() for part in mixture.parts]
 
-    def reset(self) -> None:
+    def reserve(self, slots: int) -> None:
         for part in self._parts:
-            part.reset()
+            part.reserve(slots)
 
-    def extend(self, states: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    def advance(self, parents: np.ndarray, codes: np.ndarray, slots: np.ndarray) -> None:
         for part, own in zip(self._parts, self._mixture.own_codes(codes), strict=True):
-            numbers = part.extend(states, own)  # the same for every part
-        return numbers
+            part.advance(parents, own, slots)
 
-    def losses(self, states: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    def losses(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
         pairs = zip(self._parts, self._mixture.own_codes(codes), strict=True)
-        return self._mixture.mixed(
-            codes, self._mixture.shared(codes, (part.losses(states, own) for part, own in pairs))
-        )
+        return self._mixture.mixed(codes, self._mixture.shared(codes, (part.losses(slots, own) for part, own in pairs)))
+
+    def all_losses(self, slots: np.ndarray) -> np.ndarray:
+        mixture, codes = self._mixture, np.arange(len(self._mixture.vocabulary))
+        each = [
+            states.all_losses(slots).take(as_known(own, part.vocabulary), axis=1, mode="clip")
+            for states, part, own in zip(self._parts, mixture.parts, mixture.own_codes(codes), strict=True)
+        ]
+        rows = [mixture.mixed(codes, mixture.shared(codes, losses)) for losses in zip(*each, strict=True)]
+        return np.reshape(rows, (len(slots), len(codes)))
+
+    def export(self, slots: np.ndarray) -> list[np.ndarray]:
+        return [array for part in self._parts for array in part.export(slots)]
+
+    def restore(self, slots: np.ndarray, arrays: Iterator[np.ndarray]) -> None:
+        for part in self._parts:
+            part.restore(slots, arrays)
 
 
 class Mixture(Model):
@@ -186,6 +216,13 @@ class Mixture(Model):
     def __repr__(self) -> str:
         return f"<Mixture: {', '.join(f'{w:.3f} {m!r}' for w, m in zip(self.weights, self._models, strict=True))}>"
 
+    def _as_file(self) -> ModelFile:
+        return ModelFile.holding(KIND, VERSION, {"weights": self.weights}, [part._as_file() for part in self._models])
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return self._models
+
     @property
     def weights(self) -> tuple[float, ...]:
         return tuple(self._mixture.weights.tolist())
@@ -193,7 +230,12 @@ class Mixture(Model):
     def fit(self, text: Text, *, encoding: str = "utf-8") -> "Mixture":
         """Set the weights to those that give held-out `text` the lowest perplexity. Returns this mixture."""
         corpus, _ = self._spellers[True].running_text(Source(text, encoding))
-        closed = self._mixture.vocabulary.closed
-        blocks = [losses[:, (codes >= 0) | (not closed)] for codes, losses in self._mixture.each_running(corpus)]
-        self._mixture.set_weights(fit_weights(np.hstack(blocks)))
+        self._mixture.fit(corpus)
         return self
+
+
+def single_models(model: Model) -> list[Model]:
+    """Return the networks and n-gram models in a mixture, or the model itself."""
+    return (
+        [single for part in model.models for single in single_models(part)] if isinstance(model, Mixture) else [model]
+    )

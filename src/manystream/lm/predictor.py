@@ -6,27 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from manystream.lm.histories import Histories, States
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 
 LN_10 = math.log(10)
-
-
-class Histories(ABC):
-    """A growing set of states, named by number. State 0 is the start of a sentence."""
-
-    @abstractmethod
-    def reset(self) -> None:
-        """Forget all states but the first."""
-
-    @abstractmethod
-    def extend(self, states: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """Add the states reached by reading a word in each of `states`. They get the next free numbers."""
-
-    @abstractmethod
-    def losses(self, states: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """The loss of each word in its state."""
 
 
 class Predictor(ABC):
@@ -51,11 +36,19 @@ class Predictor(ABC):
         """Blocks of positions and their losses. With `adaptation`, a network learns from the text at that rate."""
 
     @abstractmethod
-    def histories(self) -> Histories: ...
+    def states(self) -> States: ...
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> int:
+        """A checksum that tells this model's states from those of others."""
 
     @abstractmethod
     def word_losses(self) -> np.ndarray:
         """Roughly each word's loss with no context."""
+
+    def histories(self) -> Histories:
+        return Histories(self.states())
 
     def with_unseen(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
         return np.where(codes == UNSEEN_CODE, self.unseen_loss, losses) if self.vocabulary.closed else losses
@@ -65,12 +58,3 @@ class Predictor(ABC):
         for positions, losses in self.running(corpus, adaptation):
             ordered[positions] = losses
         return ordered
-
-
-def with_room(array: np.ndarray, rows: int) -> np.ndarray:
-    """The array, or a longer copy if it has fewer rows. Doubling keeps the copying linear."""
-    if len(array) >= rows:
-        return array
-    longer = np.empty((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
-    return longer

@@ -4,10 +4,12 @@ import math
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Unpack
 
 from manystream.kernels.backend import Backend
+from manystream.lm import ngram_model
+from manystream.lm.mixture import Mixture
 from manystream.lm.model import LanguageModel
 from manystream.lm.options import TrainOptions, checked
 from manystream.lm.rnn.config import ModelConfig
@@ -51,6 +53,8 @@ class TrainingResult:
     epochs: float
     seconds: float  # for the whole call
     history: list[dict[str, float]]  # epoch, seconds, train_perplexity and valid_perplexity at each validation
+    # From `with_ngram`: the model mixed with an n-gram model. `valid_perplexity` is then the mixture's.
+    mixture: Mixture | None = field(default=None, kw_only=True)
 
 
 def train(
@@ -58,6 +62,7 @@ def train(
     path: FilePath | None = None,
     *,
     valid: Text | Source | None = None,
+    with_ngram: bool = False,
     verbose: bool = False,
     **options: Unpack[TrainOptions],
 ) -> TrainingResult:
@@ -65,6 +70,7 @@ def train(
 
     Text is a path, a list of `pathlib.Path`s, or a list of sentences. With no `valid` text, some is held out.
     With a `path`, a checkpoint is kept beside it until training ends, and the same call continues from it.
+    `with_ngram` also estimates an n-gram model of the text, and saves their best mixture.
     `verbose` reports on standard error.
     """
     started, given = time.monotonic(), planning.implied(checked(options))
@@ -96,6 +102,8 @@ def train(
             _check_room(start.model.config, start.model.vocabulary, start.recipe, device, None)
         else:
             corpora, start = _begin(source, valid_source, given, device, threads, path)
+        if with_ngram:
+            _check_ngram_fits(start.model, corpora)
         backend.threads = min(threads, max(1, start.recipe.streams * start.recipe.bptt // 16))
         _announce(progress, corpora, start, backend, valid_source)
         run = Run(start, corpora, backend, progress, checkpoint_path(path), given, started)
@@ -104,14 +112,32 @@ def train(
         position, epochs = run.position, run.schedule.tokens / len(corpora.train)
         speed = run.schedule.tokens / position.learning_seconds
         del run
+        model, perplexity = LanguageModel(best, device, threads), best.summary["valid_perplexity"]
+        mixture, perplexity = _with_ngram(model, best, corpora, progress) if with_ngram else (None, perplexity)
         if path is not None:
-            save_final(best.as_file(), path)
+            save_final(mixture._as_file() if mixture else best.as_file(), path)
         if "plot" in given:
             draw_learning_curve(position.history, best.config.describe(), given["plot"])
-        model = LanguageModel(best, device, threads)
-    seconds = time.monotonic() - started
-    perplexity, oov_rate = best.summary["valid_perplexity"], best.summary["valid_oov_rate"]
-    return TrainingResult(model, perplexity, oov_rate, speed, epochs, seconds, position.history)
+    seconds, oov_rate = time.monotonic() - started, best.summary["valid_oov_rate"]
+    return TrainingResult(model, perplexity, oov_rate, speed, epochs, seconds, position.history, mixture=mixture)
+
+
+def _check_ngram_fits(network: StoredModel, corpora: data.Data) -> None:
+    if network.config.reverse or network.vocabulary.closed:
+        raise OptionError("--with-ngram cannot go with a right-to-left model or one of rnnlm's; leave it out")
+    ngram_model.check_room(len(corpora.train), ngram_model.suitable_order(network.tokenizer))
+
+
+def _with_ngram(
+    network: LanguageModel, stored: StoredModel, corpora: data.Data, progress: Progress
+) -> tuple[Mixture, float]:
+    """Return the mixture that suits the validation text best, and its perplexity there."""
+    cutoffs = [0] * ngram_model.suitable_order(stored.tokenizer)
+    ngram = ngram_model.estimated_from(corpora.train, stored.vocabulary, stored.tokenizer, cutoffs, progress)
+    mixture = Mixture([network, ngram])
+    mean_loss = mixture._mixture.fit(corpora.valid)
+    progress.say(f"mixture:  {mixture.weights[0]:.0%} the network, {mixture.weights[1]:.0%} a {len(cutoffs)}-gram")
+    return mixture, math.exp(stored.vocabulary.charged_mean(mean_loss, stored.summary["valid_oov_rate"]))
 
 
 def _shape_options(model: StoredModel) -> dict[str, Any]:

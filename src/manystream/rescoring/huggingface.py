@@ -60,7 +60,7 @@ class _PrefixTree:
 
 
 @contextmanager
-def _quiet(transformers: Any) -> Iterator[None]:
+def quietly(transformers: Any) -> Iterator[None]:
     logging = transformers.utils.logging
     level, has_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -73,17 +73,22 @@ def _quiet(transformers: Any) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _load(name: str) -> tuple[Any, Any]:
-    """Only safetensors are read, and never a model's own code."""
+def import_transformers(user: str) -> Any:
     try:
         import transformers
     except ImportError:
         raise OptionError(
-            '--hf-lm needs Transformers; run pip install transformers, or pip install ".[speech]" in a clone'
+            f'{user} needs Transformers; run pip install transformers, or pip install ".[speech]" in a clone'
         ) from None
+    return transformers
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    """Only safetensors are read, and never a model's own code."""
+    transformers = import_transformers("--hf-lm")
     remedy = "give a causal language model with safetensors weights, by its folder or its name on the Hugging Face hub"
     try:
-        with _quiet(transformers):
+        with quietly(transformers):
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
             kinds = config.architectures or ["CausalLM"]
             if config.is_encoder_decoder or not any(kind.endswith(("CausalLM", "LMHeadModel")) for kind in kinds):

@@ -44,6 +44,7 @@ class AudioFile:
             raise DataError("holds no samples; record or convert it again")
         self.rate: int = first.sample_rate
         self.channels: int = first.layout.nb_channels
+        self.stated_seconds: float | None = container.duration and container.duration / 1e6
         self.codec: str = stream.codec_context.name
         self.sample_format: str = first.format.packed.name  # in which it is decoded, such as "s16" or "flt"
         self._frames = _converted_like(first, chain([first], frames))

@@ -2,13 +2,13 @@
 
 import re
 
-NETWORK, NGRAM, CRF, DBN = "recurrent language model", "ARPA model", "CRF model", "DBN model"
+NETWORK, NGRAM, CRF, DBN = "recurrent language model", "n-gram model", "CRF model", "DBN model"
 HMM, SVM, VAD, ONNX = "HMM", "SVM model", "voice detector", "ONNX model"
 BYTES_TO_TELL = 1 << 16
 
 # Ours name their kind at the start of the header, in JSON within JSON. A checkpoint's kind extends its model's.
 _OUR_KIND = re.compile(rb'\\"kind\\": ?\\"([\w-]+)\\"')
-_OURS = {"language-model": NETWORK, "crf": CRF, "dbn": DBN, "hmm": HMM, "svm": SVM, "vad": VAD}
+_OURS = {"language-model": NETWORK, "ngram": NGRAM, "crf": CRF, "dbn": DBN, "hmm": HMM, "svm": SVM, "vad": VAD}
 _OTHERS = {
     NETWORK: rb"version: \d+\s+file format: ",
     CRF: rb"lCRF|d\0{7}|version: \d+\s+cost-factor: |#mdl#",

@@ -26,9 +26,13 @@ def _identity() -> str:
     return f"{zlib.crc32(' '.join(facts).encode()):08x}-{usable_cores()}-cores"
 
 
-def place_of(topic: str) -> Path:
+def home() -> Path:
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get(HOME_VARIABLE) or Path(caches, "manystream"), _identity(), f"{topic}.json")
+    return Path(os.environ.get(HOME_VARIABLE) or Path(caches, "manystream"))
+
+
+def place_of(topic: str) -> Path:
+    return home() / _identity() / f"{topic}.json"
 
 
 def recalled(topic: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -52,16 +52,41 @@ def verify(path: FilePath) -> None:
         _verify(_header(file), ((name, file.get_tensor(name)) for name in sorted(file.keys())))
 
 
+def _check_kind(header: dict[str, Any], newest_versions: dict[str, int], name: str) -> None:
+    kind, version = header["kind"], header["format_version"]
+    if kind not in newest_versions:
+        raise InputError(f"{name}: holds a {kind!r} model; give one of kind {' or '.join(newest_versions)}")
+    if version > newest_versions[kind]:
+        raise InputError(f"{name}: format version {version} is newer than this program; upgrade manystream")
+
+
+def _is_plain(path: FilePath) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as raw:
+        return is_model_file(raw.read(9))
+
+
+def _mapped_arrays(path: FilePath) -> dict[str, np.ndarray]:
+    """safetensors has checked the offsets against the file's size, but it only gives copies."""
+    content = np.asarray(np.memmap(path, mode="r"))
+    start = 8 + int(content[:8].view("<u8")[0])
+    entries = json.loads(content[8:start].tobytes())
+    del entries["__metadata__"]
+    arrays = {}
+    for name, entry in entries.items():
+        dtype = f"<{entry['dtype'][0].lower()}{int(entry['dtype'][1:]) // 8}"
+        arrays[name] = content[start:][slice(*entry["data_offsets"])].view(dtype).reshape(entry["shape"])
+    return arrays
+
+
 @contextmanager
 def _opened(path: FilePath) -> Iterator[Any]:
     """safetensors maps its file, so a compressed one or a pipe is first copied."""
-    if os.path.isfile(path):
-        with open(path, "rb") as raw:
-            is_plain = is_model_file(raw.read(9))
-        if is_plain:
-            with safe_open(os.fspath(path), "np") as file:
-                yield file
-            return
+    if _is_plain(path):
+        with safe_open(os.fspath(path), "np") as file:
+            yield file
+        return
     with reading(path) as packed, tempfile.TemporaryDirectory() as folder:
         if not is_model_file(start := packed.read(9)):
             raise ValueError("it starts like no model")
@@ -79,11 +104,37 @@ class ModelFile:
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
-    def _metadata(self) -> dict[str, str]:
+    @classmethod
+    def holding(cls, kind: str, version: int, header: dict[str, Any], parts: Sequence["ModelFile"]) -> "ModelFile":
+        """Return a file with other models inside it, each with its own checksum."""
+        arrays = {f"{index}/{name}": array for index, part in enumerate(parts) for name, array in part.arrays.items()}
+        return cls(kind, version, header | {"parts": [part._whole_header() for part in parts]}, arrays)
+
+    def parts(self, newest_versions: dict[str, int], verified_kinds: Container[str], name: str) -> list["ModelFile"]:
+        """Return the models inside a file that `holding` made."""
+        parts = []
+        for index, header in enumerate(self.header["parts"]):
+            prefix = f"{index}/"
+            arrays = {key.removeprefix(prefix): array for key, array in self.arrays.items() if key.startswith(prefix)}
+            _check_kind(header, newest_versions, name)
+            if header["kind"] in verified_kinds:
+                _verify(header, sorted(arrays.items()))
+            parts.append(self._with_header(header, arrays))
+        return parts
+
+    @classmethod
+    def _with_header(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> "ModelFile":
+        content = {key: value for key, value in header.items() if key not in ("kind", "format_version", _CHECKSUM)}
+        return cls(header["kind"], header["format_version"], content, arrays)
+
+    def _whole_header(self) -> dict[str, Any]:
         # Through JSON first, as a reader will see it.
         header = json.loads(json.dumps({"kind": self.kind, "format_version": self.version, **self.header}))
         checksum = _checksum(header, ((name, self.arrays[name]) for name in sorted(self.arrays)))
-        return {_KEY: json.dumps(header | {_CHECKSUM: checksum})}
+        return header | {_CHECKSUM: checksum}
+
+    def _metadata(self) -> dict[str, str]:
+        return {_KEY: json.dumps(self._whole_header())}
 
     def save(self, path: FilePath, like: FilePath | None = None) -> None:
         """Write the file, compressed if its name says so, with the permissions of the file `like` if that exists."""
@@ -129,22 +180,23 @@ class ModelFile:
                 np.memmap(path, array.dtype, "r+", start + first, array.shape)[...] = array
 
     @classmethod
-    def load(cls, path: FilePath, newest_versions: dict[str, int], arrays: bool = True) -> "ModelFile":
-        """Read a file of one of the kinds in `newest_versions`."""
+    def load(
+        cls, path: FilePath, newest_versions: dict[str, int], arrays: bool = True, mapped: bool = False
+    ) -> "ModelFile":
+        """Read a file of one of the kinds in `newest_versions`.
+
+        `mapped` arrays are read when they are used, and shared between processes. Their checksum is left to `verify`.
+        """
         check_readable(path)
-        name = os.fspath(path)
         with understanding(path), _opened(path) as file:
             header = _header(file)
-            kind, version = header["kind"], header["format_version"]
-            if kind not in newest_versions:
-                raise InputError(f"{name}: holds a {kind!r} model; give one of kind {' or '.join(newest_versions)}")
-            if version > newest_versions[kind]:
-                raise InputError(f"{name}: format version {version} is newer than this program; upgrade manystream")
+            _check_kind(header, newest_versions, os.fspath(path))
+            if mapped and _is_plain(path):
+                return cls._with_header(header, _mapped_arrays(path))
             found = {key: file.get_tensor(key) for key in sorted(file.keys()) if arrays}
             if arrays:
                 _verify(header, found.items())
-            content = {key: value for key, value in header.items() if key not in ("kind", "format_version", _CHECKSUM)}
-            return cls(kind, version, content, found)
+            return cls._with_header(header, found)
 
 
 def kind_of(path: FilePath) -> str:

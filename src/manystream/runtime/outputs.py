@@ -10,7 +10,7 @@ import stat
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
@@ -175,15 +175,27 @@ def creating(path: FilePath, family: str | None = None, like: FilePath | None = 
         yield stack.enter_context(through_codec(raw, compression_of(path), "wb"))
 
 
-def write_lines(path: FilePath, lines: Iterable[str], family: str | None = None) -> None:
+def _check_is_text(path: FilePath) -> None:
     """Text that is no model replaces only text, so that a forgotten name does not cost a recording or a picture."""
-    if family is None and path != "-" and not is_stream(path) and os.path.isfile(path):
+    if path != "-" and not is_stream(path) and os.path.isfile(path):
         with writing(path):
             start = first_bytes(path)
         if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise OutputError(
                 f"{os.fspath(path)}: exists, and is not text; choose another name for the output, or remove that file"
             )
+
+
+def check_text_outputs(outputs: Sequence[FilePath], inputs: Iterable[FilePath | None]) -> None:
+    """As `check_outputs`, for files that `write_lines` will write."""
+    check_outputs(outputs, inputs)
+    for output in outputs:
+        _check_is_text(output)
+
+
+def write_lines(path: FilePath, lines: Iterable[str], family: str | None = None) -> None:
+    if family is None:
+        _check_is_text(path)
     with creating(path, family) as file:
         for line in lines:
             file.write(f"{line}\n".encode(errors="replace"))

@@ -20,7 +20,7 @@ class Progress:
     """A context manager. When not `enabled` it prints nothing."""
 
     def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
+        self.is_enabled = enabled
         self._bar: Any = None
         self._last_line = time.monotonic()
 
@@ -35,7 +35,7 @@ class Progress:
         self._last_line = time.monotonic()
         if self._bar is not None:
             self._bar.console.out(message, highlight=False)
-        elif self._enabled:
+        elif self.is_enabled:
             print(message, file=sys.stderr, flush=True)
 
     @contextmanager
@@ -49,7 +49,7 @@ class Progress:
             timer.cancel()
 
     def update(self, fraction: float, status: str) -> None:
-        if self._enabled and sys.stderr.isatty():
+        if self.is_enabled and sys.stderr.isatty():
             self._bar = self._bar or _start_bar()
             self._bar.update(self._bar.task_ids[0], completed=fraction, description=status)
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:

@@ -51,7 +51,7 @@ class Packed(NamedTuple):
 
 
 @inlined
-def _narrow_row(form: int, row: Floats, width: int, out: Floats) -> float:
+def narrow_row(form: int, row: Floats, width: int, out: Floats) -> float:
     """Write a row in a 16-bit format and return its scale."""
     squares = splat(0.0)
     for k in range(0, width, LANES):
@@ -116,7 +116,7 @@ def _pack_rows(
         words = shifted(matrix, top * width)
         if form != FP32:
             for i in range(LANES):
-                scales[top + i] = _narrow_row(form, shifted(words, i * width), width, shifted(narrowed, i * depth))
+                scales[top + i] = narrow_row(form, shifted(words, i * width), width, shifted(narrowed, i * depth))
             words = narrowed
         for k in range(0, depth - LANES + 1, LANES):
             transpose_block(shifted(words, k), depth, shifted(panels, top * depth + k * LANES), LANES)
@@ -143,7 +143,7 @@ def _multiply(
         if form != FP32:
             a = shifted(scales, block_rows)
             for i in range(count):
-                scales[i] = _narrow_row(form, shifted(left, (top + i) * 2 * depth), 2 * depth, shifted(a, i * depth))
+                scales[i] = narrow_row(form, shifted(left, (top + i) * 2 * depth), 2 * depth, shifted(a, i * depth))
         for panel in range(first_panel, last_panel, TILE_PANELS):
             panels, column = min(TILE_PANELS, last_panel - panel), panel * LANES
             done = 0
@@ -209,12 +209,18 @@ def pack(matrix: Array, precision: str, transpose: bool = False, reuse: Packed |
     depth, columns = matrix.shape[::-1] if transpose else matrix.shape
     shape = (columns // LANES, depth if form == FP32 else (depth + 1) // 2, LANES)
     panels = empty(shape) if reuse is None else reuse.panels.ravel()[: math.prod(shape)].reshape(shape)
-    scales = empty(columns)
+    packed = Packed(panels, empty(columns), form)
+    pack_into(matrix, packed, transpose)
+    return packed
+
+
+def pack_into(matrix: Array, packed: Packed, transpose: bool = False) -> None:
+    panels, scales, form = packed
     if transpose:
-        _pack_rows(form, matrix, *matrix.shape, panels, scales, Scratch(LANES * depth), pieces=columns // _ROWS_A_PIECE)
+        room = Scratch(LANES * matrix.shape[1])
+        _pack_rows(form, matrix, *matrix.shape, panels, scales, room, pieces=len(matrix) // _ROWS_A_PIECE)
     else:
         _pack_columns(form, matrix, *matrix.shape, panels, scales)
-    return Packed(panels, scales, form)
 
 
 def _cost(left: Array, right: Packed, out: Array, accumulate: bool) -> Cost:

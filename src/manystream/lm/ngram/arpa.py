@@ -8,8 +8,9 @@ import numpy as np
 
 from manystream.kernels.arpa import BAD_FIELDS, BAD_NUMBER, HEADING, IMPOSSIBLE, TEXT_END, UNLISTED_WORD, Entries
 from manystream.kernels.arpa.cpu import Lines
+from manystream.lm.ngram.levels import Level, as_trie, find
 from manystream.lm.ngram.notes import PREFIXES, notes_of, tokenizer_of
-from manystream.lm.ngram.table import Level, NgramPredictor, find
+from manystream.lm.ngram.table import NgramPredictor
 from manystream.lm.text.reading import END, SPELLINGS, START, UNKNOWN
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.errors import InputError
@@ -169,8 +170,9 @@ def _parse(cursor: _Cursor) -> NgramPredictor:
         wanted = f"\\{order + 1}-grams:" if order < len(counts) else "\\end\\"
         if heading.lower() != wanted.encode():
             raise cursor.error(f"expected {wanted}")
+    trie = as_trie(levels)
     try:
-        return NgramPredictor(vocabulary, tokenizer_of(notes, vocabulary.words), levels)
+        return NgramPredictor(vocabulary, tokenizer_of(notes, vocabulary.words), trie)
     except ValueError as error:
         raise InputError(
             f"{cursor.name}: the tokenizer in its first lines is damaged ({error!s:.80}); fetch the file again"
@@ -194,14 +196,10 @@ def write(table: NgramPredictor, path: FilePath) -> None:
     lines = Lines([word.encode() for word in (*table.vocabulary.words, START)])
     with creating(path, NGRAM) as file:
         file.write(b"\n".join([*notes_of(table.tokenizer), b"\\data\\\n"]))
-        for order, level in enumerate(table.levels, 1):
-            file.write(b"ngram %d=%d\n" % (order, np.count_nonzero(~np.isnan(level.scores))))
-        for order, level in enumerate(table.levels, 1):
+        for order, count in enumerate(table.counts, 1):
+            file.write(b"ngram %d=%d\n" % (order, count))
+        for order, span in enumerate(table.spans, 1):
             file.write(b"\n\\%d-grams:\n" % order)
-            for start in range(0, len(level.keys), _WRITTEN_AT_ONCE):
-                span = slice(start, start + _WRITTEN_AT_ONCE)
-                entries = Entries(table.spelled(order, span), level.scores[span], level.backoffs[span])
-                if (absent := np.isnan(entries.scores)).any():
-                    entries = Entries(*(array[~absent] for array in entries))
-                file.write(lines.format(entries))
+            for start in range(0, len(span), _WRITTEN_AT_ONCE):
+                file.write(lines.format(table.entries(order, span[start : start + _WRITTEN_AT_ONCE])))
         file.write(b"\n\\end\\\n")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels.arpa import IMPOSSIBLE
-from manystream.lm.ngram.table import Level
+from manystream.lm.ngram.levels import Level
 from manystream.lm.text.vocabulary import END_ID
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)

@@ -7,6 +7,7 @@ import numpy as np
 
 from manystream.lm.rnn import rnnlm_file
 from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.text.stored import tokenizer_in, with_tokenizer
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.files import FilePath
@@ -14,24 +15,6 @@ from manystream.runtime.modelfile import ModelFile, understanding
 
 MODEL, CHECKPOINT = "language-model", "language-model-checkpoint"
 VERSIONS = {MODEL: 2, CHECKPOINT: 2}
-
-
-def with_tokenizer(file: ModelFile, tokenizer: Tokenizer) -> ModelFile:
-    file.header["tokenizer"], pieces = tokenizer.to_stored()
-    if pieces:
-        file.arrays["tokenizer.pieces"] = np.frombuffer(pieces, np.uint8)
-    return file
-
-
-def tokenizer_in(file: ModelFile, unit: str) -> Tokenizer:
-    """Format version 1 stored no tokenizer, and took text as it was written."""
-    if file.version == 1:
-        return Tokenizer(unit)
-    pieces = file.arrays.get("tokenizer.pieces", np.empty(0, np.uint8))
-    tokenizer = Tokenizer.from_stored(file.header["tokenizer"], pieces.tobytes())
-    if tokenizer.unit != unit:
-        raise ValueError("its tokenizer is of another unit")
-    return tokenizer
 
 
 class StoredModel(NamedTuple):

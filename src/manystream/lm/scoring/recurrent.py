@@ -1,5 +1,6 @@
 """A recurrent network as a predictor."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -12,8 +13,8 @@ from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.storage import StoredModel
 from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.scoring.dynamic import score_and_learn
-from manystream.lm.scoring.histories import NetworkHistories
 from manystream.lm.scoring.scorer import Scorer
+from manystream.lm.scoring.states import NetworkStates
 from manystream.lm.text.corpus import Corpus, as_known
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.forking import ForkSafeLock
@@ -41,8 +42,8 @@ class _Replica:
         return Scorer(self.weights)
 
     @cached_property
-    def prefixes(self) -> NetworkHistories:
-        return NetworkHistories(self.weights, self.scorer.output, self._unseen_loss)
+    def prefixes(self) -> NetworkStates:
+        return NetworkStates(self.weights, self.scorer.output, self._unseen_loss)
 
 
 class RecurrentPredictor(Predictor):
@@ -68,9 +69,14 @@ class RecurrentPredictor(Predictor):
     def scorer(self) -> Scorer:
         return self._replicas[0].scorer
 
-    def histories(self) -> NetworkHistories:
+    @cached_property
+    def fingerprint(self) -> int:
+        shape = repr((self.weights.config, len(self.vocabulary))).encode()
+        return zlib.crc32(self.weights.backend.memory.download(self.weights.flat).data, zlib.crc32(shape))
+
+    def states(self) -> NetworkStates:
         with self.lock:
-            return NetworkHistories(self.weights, self.scorer.output, self.unseen_loss)
+            return NetworkStates(self.weights, self.scorer.output, self.unseen_loss)
 
     def _split(self, ids: np.ndarray, ends: np.ndarray, share: bool) -> np.ndarray:
         starts = np.concatenate([[0], ends])

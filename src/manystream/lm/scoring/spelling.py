@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, filterfalse
 
 import numpy as np
 
 from manystream.lm.predictor import Predictor
 from manystream.lm.scoring.respelling import Respeller
 from manystream.lm.text.choosing import STYLE_CHARACTERS
-from manystream.lm.text.corpus import Corpus, spans
+from manystream.lm.text.corpus import Corpus, Spelled
+from manystream.lm.text.normalizer import Normalizer
 from manystream.lm.text.numbered import Numbered
 from manystream.lm.text.reading import LINE_END, SENTENCE_MARK, SPELLINGS, UNKNOWN, Source, check_word_lengths
 from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED
@@ -25,24 +25,6 @@ _MOST_REMEMBERED = 1 << 18
 def is_filler(word: str) -> bool:
     """Silence, noise and sentence marks, as recognisers write them."""
     return SPELLINGS.get(word) != UNKNOWN and _FILLER.fullmatch(word) is not None
-
-
-class Spelled(NamedTuple):
-    """Word i is codes[starts[i] : starts[i] + lengths[i]]."""
-
-    codes: np.ndarray
-    starts: np.ndarray
-    lengths: np.ndarray
-
-    def of(self, numbers: np.ndarray | slice) -> np.ndarray:
-        """Return the codes of these words, one word after another."""
-        if (self.lengths == 1).all():
-            return self.codes[self.starts][numbers]
-        return self.codes[spans(self.starts[numbers], self.lengths[numbers])]
-
-    def mirrored(self) -> "Spelled":
-        """Return the words with their tokens from last to first, as a right-to-left model reads them."""
-        return Spelled(self.codes[::-1], len(self.codes) - self.starts - self.lengths, self.lengths)
 
 
 class TextSpeller:
@@ -63,14 +45,15 @@ class TextSpeller:
         if len(self._known) > _MOST_REMEMBERED:
             self._known = {}  # a new table, since another thread may be reading the old one
         known, code, new = self._known, self.predictor.vocabulary.code, []
-        for word in dict.fromkeys(words).keys() - known.keys():
+        for word in filterfalse(known.__contains__, dict.fromkeys(words)):
             if (fixed := self._fixed_tokens(word)) is not None:
                 known[word] = fixed
             elif self._respeller.keeps_known_words and code(word) > END_ID:
                 known[word] = [word]
             else:
                 new.append(word)
-        known.update(zip(new, self._respeller.tokens(new), strict=False))
+        if new:
+            known.update(zip(new, self._respeller.tokens(new), strict=False))
         return list(map(known.__getitem__, words))
 
     def _listed_codes(self, words: Sequence[str]) -> np.ndarray:
@@ -88,6 +71,16 @@ class TextSpeller:
             starts[others] = len(words) + own.cumsum() - own
             codes = np.append(codes, self.predictor.vocabulary.codes(list(chain.from_iterable(spellings))))
         return Spelled(codes, starts, lengths)
+
+    @property
+    def normalizer(self) -> Normalizer:
+        return self._respeller.normalizer
+
+    def codes_of(self, text: str) -> tuple[int, ...]:
+        """Return the codes of a few words, without any sentence marks."""
+        tokens = chain.from_iterable(self.tokens(self._respeller.across_words(text).split()))
+        codes = map(self.predictor.vocabulary.code, tokens)
+        return tuple(code for code in codes if code > END_ID or code == UNSEEN_CODE)
 
     def _joined(self, source: Source) -> Source:
         joined = source.rewritten(self._respeller.across_words)

@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,27 @@ _MOST_SHUFFLED_TOKENS = 1 << 26  # so that the table of sentences stays small
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """All the indices of these ranges, one range after another."""
     return np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+
+
+class Spelled(NamedTuple):
+    """Word i is codes[starts[i] : starts[i] + lengths[i]]."""
+
+    codes: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def of(self, numbers: np.ndarray | slice) -> np.ndarray:
+        """Return the codes of these words, one word after another."""
+        if (self.lengths == 1).all():
+            return self.codes[self.starts][numbers]
+        return self.codes[spans(self.starts[numbers], self.lengths[numbers])]
+
+    def pick(self, numbers: np.ndarray) -> "Spelled":
+        return Spelled(self.codes, self.starts[numbers], self.lengths[numbers])
+
+    def mirrored(self) -> "Spelled":
+        """Return the words with their tokens from last to first, as a right-to-left model reads them."""
+        return Spelled(self.codes[::-1], len(self.codes) - self.starts - self.lengths, self.lengths)
 
 
 class Corpus:

@@ -92,6 +92,14 @@ class Normalizer:
         parts[1::2] = [SPELLINGS.get(tag, "") for tag in parts[1::2]]
         return " ".join(parts)
 
+    def fold_letters(self, text: str) -> str:
+        """Return the text without case, and with spaces for its punctuation. It may be any part of a word."""
+        return unicodedata.normalize("NFKC", text).translate(self._letters).replace(".", " ").replace(",", " ")
+
+    def settled_length(self, text: str) -> int:
+        """Return how many characters at the start no later text can give another reading."""
+        return len(text) - (self._rules or english).pending_length(text)
+
     def spell_out(self, text: str) -> str:
         """Return the text with its numerals spelt out, and with its case and punctuation."""
         return self._rules.spell_out(text) if self._rules else text
@@ -124,5 +132,5 @@ class Normalizer:
 
         No later text can change that start. Put the rest before the next piece, and `normalize` it at the end.
         """
-        cut = len(text) - (self._rules or english).pending_length(text)
+        cut = self.settled_length(text)
         return self.normalize(text[:cut]), text[cut:]

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels.graph.cpu import levels
-from manystream.lm.predictor import Histories, with_room
+from manystream.lm.histories import Histories, with_room
 from manystream.lm.scoring.spelling import Speller
 from manystream.lm.text.corpus import spans
 from manystream.lm.text.reading import LINE_END
-from manystream.lm.text.vocabulary import UNSEEN_CODE
 from manystream.rescoring.lattices.arcs import SENTENCE_END, Arcs
 
 _EMPTY_HISTORY, _HISTORY_FACTOR = 0, np.uint64(0x9E3779B97F4A7C15)
@@ -27,7 +26,8 @@ class Reader:
         self._vocabulary, self._histories = speller.predictor.vocabulary, histories
         # The two extra labels are reached by the indices SENTENCE_END and NO_WORD.
         spelled = speller.spell([*labels, LINE_END, "<s>"])
-        self.codes, self._starts, self.lengths = spelled.mirrored() if speller.predictor.reverse else spelled
+        self._words = spelled.mirrored() if speller.predictor.reverse else spelled
+        self.codes, self._starts, self.lengths = self._words
         self.afresh()
 
     def word_sums(self, values: np.ndarray) -> np.ndarray:
@@ -37,40 +37,15 @@ class Reader:
 
     def afresh(self) -> "Reader":
         """Forget the states so far."""
-        self._children: dict[int, int] = {}
         self._histories.reset()
         return self
 
-    @staticmethod
-    def _pairs(states: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return np.unique(states.astype(np.int64) << 32 | codes - UNSEEN_CODE, return_index=True, return_inverse=True)
-
-    def _step(self, states: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        keys, firsts, inverse = self._pairs(states, codes)
-        children = np.array([self._children.get(key, -1) for key in keys.tolist()], np.int64)
-        if len(new := np.flatnonzero(children < 0)):
-            children[new] = self._histories.extend(states[firsts[new]], codes[firsts[new]])
-            self._children.update(zip(keys[new].tolist(), children[new].tolist(), strict=True))
-        return children[inverse]
-
     def losses(self, states: np.ndarray, words: np.ndarray) -> np.ndarray:
-        states, lengths, losses = states.copy(), self.lengths[words], np.zeros(len(words))
-        for place in range(lengths.max(initial=0)):
-            rows = np.flatnonzero(lengths > place)
-            codes = self.codes[self._starts[words[rows]] + place]
-            if place:
-                states[rows] = self._step(states[rows], self.codes[self._starts[words[rows]] + place - 1])
-            _, firsts, inverse = self._pairs(states[rows], codes)
-            own = self._histories.losses(states[rows[firsts]], codes[firsts])
-            losses[rows] += self._vocabulary.charged(codes[firsts], own)[inverse]
-        return losses
+        return self._histories.word_losses(states, self._words.pick(words), self._vocabulary.charged)
 
     def advance(self, states: np.ndarray, words: np.ndarray) -> np.ndarray:
-        states, lengths = states.copy(), np.where(words >= 0, self.lengths[words], 0)
-        for place in range(lengths.max(initial=0)):
-            rows = np.flatnonzero(lengths > place)
-            states[rows] = self._step(states[rows], self.codes[self._starts[words[rows]] + place])
-        return states
+        spelled = self._words.pick(words)
+        return self._histories.after_words(states, spelled._replace(lengths=spelled.lengths * (words >= 0)))
 
 
 class Job(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from manystream.lm.predictor import Histories
+from manystream.lm.histories import Histories
 from manystream.lm.scoring.spelling import Speller
 from manystream.lm.text.styles import case_of
 from manystream.lm.text.vocabulary import UNSEEN_CODE

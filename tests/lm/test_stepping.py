@@ -1,0 +1,149 @@
+"""The pool of histories, and the files of n-gram models and mixtures."""
+
+import gzip
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import SMALL, grammar_sentences, random_model, zipf_sentences
+
+from manystream import InputError, OptionError, lm
+from manystream.kernels.ngram import cpu, reference
+from manystream.lm import histories
+from manystream.lm.base import predictor_of
+from manystream.lm.scoring import states
+from manystream.runtime.modelfile import verify
+
+STORED = Path(__file__).with_name("stored")
+TEXT = zipf_sentences(300)
+
+
+def network(**shape):
+    return lm.LanguageModel(random_model(**shape), "cpu")
+
+
+KINDS = {
+    "classes": lambda: network(layers=2),
+    "full softmax": lambda: network(cell="gru", output="full"),
+    "direct": lambda: network(cell="sigmoid", direct=0.001),
+    "1-gram": lambda: lm.estimate_ngram(TEXT, order=1),
+    "4-gram": lambda: lm.estimate_ngram(TEXT, order=4, cutoffs=[0, 0, 1]),
+    "characters": lambda: lm.estimate_ngram(TEXT, unit="char"),
+    "pieces": lambda: lm.estimate_ngram(TEXT, unit="subword", max_vocab=300),
+    "mixture": lambda: lm.Mixture([network(), lm.estimate_ngram(TEXT), network(imported=True, words=9)]),
+}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def model(request):
+    return KINDS[request.param]()
+
+
+def test_stepping_through_a_sentence_gives_its_score(model):
+    sentences = [["w2", "w7", "w30", "w2"], ["w2", "w7", "unheard", "w3"], ["w1", "w1", "w22", "w5"]]
+    state, totals = model.start(3), np.zeros(3)
+    for words in zip(*sentences, strict=True):
+        totals += model.word_scores(state, words)
+        state = pickle.loads(pickle.dumps(model.advance(state, words)))
+    np.testing.assert_allclose(totals + model.word_scores(state, "</s>"), model.score(sentences), atol=1e-4)
+
+
+def test_all_next_scores_are_those_of_single_words_and_sum_to_one(model):
+    state, count = model.advance(model.start(2), ["w2", "w3"]), len(model.words)
+    singly = model.word_scores(state[np.arange(2).repeat(count)], np.tile(np.arange(count), 2))
+    np.testing.assert_allclose(model.next_scores(state).ravel(), singly, atol=1e-4)
+    np.testing.assert_allclose((10 ** model.next_scores(state)).sum(axis=1), 1, atol=1e-3)
+    assert len(model.sample(3, seed=0)) == 3
+    with pytest.raises(OptionError, match="no state of this model"):
+        model.advance(network(seed=5).start(), "w2")
+
+
+def test_a_long_search_stays_in_a_small_pool_and_scores_right(monkeypatch):
+    for module in (histories, states):
+        monkeypatch.setattr(module, "POOL_SLOTS", 64)
+    predictor, random = predictor_of(KINDS["mixture"]()), np.random.default_rng(0)
+    pool, slots, texts, totals = predictor.histories(), np.zeros(8, int), np.zeros((8, 0), np.int32), np.zeros(8)
+    for _ in range(100):
+        parents, codes = random.integers(8, size=8), random.integers(2, 5, 8).astype(np.int32)
+        totals = totals[parents] + pool.losses(slots[parents], codes)
+        slots, texts = pool.extend(slots[parents], codes), np.column_stack([texts[parents], codes])
+        assert len(set(slots)) == len(np.unique(texts, axis=0))  # equal histories share a slot
+        if pool.is_crowded:
+            pool.keep(slots)
+    assert pool.capacity == 64
+    wanted = [predictor.sentences(np.append(text, 0).astype(np.int32), np.array([101]))[:-1].sum() for text in texts]
+    np.testing.assert_allclose(totals, wanted, rtol=1e-5)
+    assert len(set(pool.extend(slots[0].repeat(150), np.arange(150) % 20).tolist())) == 20
+
+
+def test_the_look_up_kernel_matches_its_reference():
+    table = predictor_of(KINDS["4-gram"]())
+    ids = np.random.default_rng(0).choice([-3, 0, 2, 2, 2, 3, 3, 4, 9], 300).astype(np.int32)
+    arguments = table.trie, table.start_context, ids, 0
+    np.testing.assert_allclose(cpu.sentences(*arguments), reference.sentences(*arguments), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["model", "model.gz"])
+def test_every_kind_comes_back_from_its_file(model, name, tmp_path):
+    model.save(tmp_path / name, **({"binary": True} if isinstance(model, lm.NgramModel) else {}))
+    loaded = lm.load(tmp_path / name)
+    assert type(loaded) is type(model)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(loaded)).score(TEXT[:20]), model.score(TEXT[:20]), atol=1e-6)
+
+
+def test_a_binary_model_gives_the_same_arpa_file(tmp_path):
+    lm.estimate_ngram(TEXT, tmp_path / "first.arpa", order=4)
+    lm.estimate_ngram(TEXT, tmp_path / "binary", order=4, binary=True)
+    lm.load(tmp_path / "binary").save(tmp_path / "second.arpa")
+    assert (tmp_path / "first.arpa").read_bytes() == (tmp_path / "second.arpa").read_bytes()
+
+
+def test_a_cut_file_is_refused_and_an_altered_one_is_read_within_bounds(tmp_path):
+    lm.estimate_ngram(TEXT, path := tmp_path / "model", order=4, binary=True)
+    whole, random, opened = path.read_bytes(), np.random.default_rng(0), 0
+    start = 8 + int.from_bytes(whole[:8], "little")
+    first, stop = json.loads(whole[8:start])["trie.children"]["data_offsets"]
+    for number in range(30):
+        altered = np.frombuffer(whole, np.uint8).copy()
+        altered[start + random.integers(first, stop, 20)] = random.integers(256, size=20)
+        (path := tmp_path / str(number)).write_bytes(altered)
+        with pytest.raises(InputError, match="checksum"):
+            verify(path)
+        try:
+            opened += len(lm.load(path).score(TEXT)) > 0
+        except InputError:
+            continue
+    assert opened > 10
+    for content in (whole[:-1], gzip.compress(whole[:-1])):
+        (tmp_path / "cut.gz").write_bytes(content)
+        with pytest.raises(InputError):
+            lm.load(tmp_path / "cut.gz")
+
+
+def test_a_mixture_checks_its_network(tmp_path):
+    KINDS["mixture"]().save(path := tmp_path / "model")
+    content = bytearray(path.read_bytes())
+    start = 8 + int.from_bytes(content[:8], "little")
+    content[start + json.loads(content[8:start])["0/embedding"]["data_offsets"][0]] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="checksum"):
+        lm.load(path)
+
+
+def test_training_with_an_ngram_saves_their_best_mixture(tmp_path):
+    valid = grammar_sentences(50, 1)
+    result = lm.train(grammar_sentences(200), path := tmp_path / "model", valid=valid, with_ngram=True, **SMALL)
+    mixture = lm.load(path)
+    assert mixture.perplexity(valid) == pytest.approx(result.valid_perplexity, rel=1e-3)
+    assert mixture.perplexity(valid) <= min(part.perplexity(valid) for part in mixture.models) * 1.001
+    with pytest.raises(OptionError, match="right-to-left"):
+        lm.train(valid, with_ngram=True, reverse=True, **SMALL)
+
+
+@pytest.mark.parametrize("name", ["ngram-1.model", "mixture-1.model"])
+def test_stored_files_still_open(name):
+    wanted = json.loads((STORED / "step-scores.json").read_text())
+    verify(STORED / name)
+    np.testing.assert_allclose(lm.load(STORED / name).score(wanted["sentences"]), wanted[name], atol=1e-4)
