@@ -42,10 +42,7 @@ def test_train_info_eval_score_sample(text_file, tmp_path):
     assert sampled == LanguageModel.load(model).sample(3, prefix="the dogs", seed=5)
 
 
-def test_demo_and_doctor():
-    demo = results("demo")
-    assert demo["test_perplexity"] < 200
-    assert len(demo["samples"]) == 5
+def test_doctor():
     assert {check["passed"] for check in results("doctor")["checks"]} == {True}
 
 

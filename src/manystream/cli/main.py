@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from manystream import __version__
-from manystream.cli import crf, dbn, hmm, itemsets, lm, profile, rescore, svm, tools, vad, wer
+from manystream.cli import crf, dbn, decode, demo, hmm, itemsets, lm, profile, rescore, svm, tools, transcribe, vad, wer
 from manystream.cli.shared import command_group, printing_warnings, reporting_interruption
 from manystream.runtime.devices import watching_memory
 from manystream.runtime.errors import ManystreamError, OptionError
@@ -25,7 +25,15 @@ app.add_typer(dbn.app, name="dbn")
 app.add_typer(hmm.app, name="hmm")
 app.add_typer(vad.app, name="vad")
 app.add_typer(svm.app, name="svm")
-for command in (itemsets.itemsets, wer.wer, tools.demo, tools.info, tools.doctor):
+for command in (
+    transcribe.transcribe,
+    decode.decode,
+    itemsets.itemsets,
+    wer.wer,
+    demo.demo,
+    tools.info,
+    tools.doctor,
+):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(profile.profile)
 

@@ -1,7 +1,6 @@
-"""`demo`, `info` and `doctor`."""
+"""`info` and `doctor`."""
 
 import platform
-import re
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -15,47 +14,6 @@ from manystream.runtime import settings
 from manystream.runtime.devices import pick_device, pick_threads, why_no_gpu
 from manystream.runtime.errors import DeviceError
 from manystream.runtime.progress import Progress
-
-
-def _python_manual() -> list[list[str]]:
-    """The distinct prose sentences of the help topics that ship with Python."""
-    from pydoc_data.topics import topics
-
-    paragraphs = (
-        part for topic in topics.values() for part in topic.lower().split("\n\n") if not part.startswith("   ")
-    )
-    sentences = (
-        re.findall(r"[a-z_]+(?:['’][a-z]+)?", text) for part in paragraphs for text in re.split(r"[.:]\s", part)
-    )
-    return [list(words) for words in dict.fromkeys(map(tuple, sentences)) if len(words) >= 4]
-
-
-def demo(
-    model: Annotated[str | None, typer.Option("--model", "-o", help="Keep the model here.", metavar="MODEL")] = None,
-    seed: int = 0,
-    device: Device = "auto",
-    threads: Threads = None,
-    as_json: Json = False,
-) -> None:
-    """Train, evaluate and sample a small model of Python's own manual."""
-    sentences = _python_manual()
-    test, text = sentences[::20], [words for index, words in enumerate(sentences) if index % 20]
-    options: Any = {"seed": seed, "device": device, "threads": threads}
-    result = lm.train(text, model, verbose=True, context="independent", **options)
-    tested = result.model.evaluate(test)
-    figures = {
-        "valid_perplexity": result.valid_perplexity,
-        "valid_oov_rate": result.valid_oov_rate,
-        "test_perplexity": tested.perplexity,
-        "test_oov_rate": tested.oov_rate,
-        "words_per_second": result.words_per_second,
-        "seconds": result.seconds,
-    }
-    samples = result.model.sample(5, temperature=0.8, seed=seed, max_length=25, allow_unknown=False)
-    report(figures | {"samples": samples} if as_json else figures, as_json)
-    if not as_json:
-        print("\nSamples:", *samples, sep="\n  ")
-        print("\nNow try your own text:  manystream lm train TEXT -o MODEL")
 
 
 def info(
@@ -80,6 +38,23 @@ def info(
         _describe_language_model(model, model_encoding, as_json)
 
 
+def _describe_ngram_or_mixture(path: str, model_encoding: str, as_json: bool) -> None:
+    from manystream.lm.loading import VERSIONS
+    from manystream.runtime.modelfile import ModelFile, kind_if_ours, verify
+
+    facts: dict[str, Any] = {"kind": "arpa"}
+    if kind_if_ours(path):
+        verify(path)  # loading only maps such a file
+        file = ModelFile.load(path, VERSIONS, arrays=False)
+        facts = {"kind": file.kind, "format_version": file.version}
+    model = lm.load(path, device="cpu", encoding=model_encoding)
+    if isinstance(model, lm.Mixture):
+        facts |= {"models": [repr(part).strip("<>") for part in model.models], "weights": model.weights}
+    if isinstance(model, lm.NgramModel):
+        facts |= {"order": len(counts := model.counts), "ngrams": list(counts)}
+    report(facts | {"unit": model.tokenizer.unit, "text": model.tokenizer.describe()}, as_json)
+
+
 def _describe_language_model(model: str, model_encoding: str, as_json: bool) -> None:
     from manystream.lm.loading import is_recurrent
     from manystream.lm.rnn import rnnlm_file
@@ -87,9 +62,7 @@ def _describe_language_model(model: str, model_encoding: str, as_json: bool) -> 
     from manystream.runtime.modelfile import ModelFile, understanding
 
     if not is_recurrent(model):
-        ngram = lm.NgramModel.load(model, encoding=model_encoding)
-        sizes: dict[str, Any] = {"order": len(ngram.counts), "ngrams": list(ngram.counts)}
-        report({"kind": "arpa", **sizes, "unit": ngram.tokenizer.unit, "text": ngram.tokenizer.describe()}, as_json)
+        _describe_ngram_or_mixture(model, model_encoding, as_json)
         return
     if rnnlm_file.recognises(model):
         stored, kind = StoredModel.load(model, model_encoding), {"kind": "rnnlm", "format_version": 10}
