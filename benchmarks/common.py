@@ -80,6 +80,13 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
+def cpu_timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """For work on one thread. Other processes hardly change its processor time."""
+    started = time.process_time()
+    result = work()
+    return time.process_time() - started, result
+
+
 def median_run(runs: list[Finished]) -> Finished:
     return sorted(runs)[len(runs) // 2]
 
