@@ -133,7 +133,7 @@ class Comparison:
         flashlight_weights = self._tuned(flashlight_with(50, 8, 15), {"lm_scale": 0.55, "word_bonus": -1.0})
         systems = {
             "pyctcdecode": (peer, self._tuned(peer, {"lm_scale": 0.5, "word_bonus": 0.5, "letter_penalty": 1.0})),
-            "no model": (ours(labels, [])[0], dict.fromkeys(self._tuning, {})),
+            "no model": (ours(labels, [])[0], {condition: {} for condition in self._tuning}),
             "4-gram, untuned": (with_ngram, dict.fromkeys(self._tuning, defaults)),
             "4-gram": (with_ngram, ngram_weights),
             "4-gram, beam 16": (ours(labels, [ngram], 16)[0], ngram_weights),

@@ -22,8 +22,10 @@ TIMED = "srt", "vtt", "json"
 _LINE_WIDTH, _CUE_SECONDS, _CUE_PAUSE, _SHORTEST_CUE = 42, 7.0, 1.0, 0.7  # a cue has up to two lines
 _SENTENCE_END, _CLAUSE_END = re.compile(r"""[.!?。！？]["'”’)]*$"""), re.compile(r"[,;:，；：、]$")
 _TITLE = re.compile(r"(?:Mrs?|Ms|Dr|St|Prof|[A-Z])\.")
-# SRT has no escapes, and players take <b> and {\an8} for markup. A word joiner, which has no width, breaks those up.
+_WORD_JOINER = "\u2060"  # has no width
+# SRT has no escapes, and players take <b> and {\an8} for markup. A word joiner breaks those up.
 _SRT_MARKUP = re.compile(r"(?<=<)(?=\S)|(?<=\{)|(?<=\\)(?=[Nnh])|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")
+_BEFORE_CLOCK = re.compile(r"^(?=\d+:\d+:\d+[.,]\d)", re.MULTILINE)  # readers take such a line for a cue's times
 
 
 def format_of(path: FilePath | None, is_one: bool, given: str | None = None) -> str:
@@ -83,7 +85,8 @@ def _subtitles(transcript: Transcript, is_vtt: bool) -> Iterator[str]:
         point = "." if is_vtt else ","
         yield from [str(number)] * (not is_vtt)
         yield f"{_clock(start, point)} --> {_clock(end, point)}"
-        yield html.escape(text, quote=False) if is_vtt else _SRT_MARKUP.sub("\u2060", text)
+        escaped = html.escape(text, quote=False) if is_vtt else _SRT_MARKUP.sub(_WORD_JOINER, text)
+        yield _BEFORE_CLOCK.sub(_WORD_JOINER, escaped)
         yield ""
 
 
