@@ -28,8 +28,8 @@ gpu: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-# Only Silero's ONNX file is used, so its own requirements are left out.
+# Only Silero's ONNX file is used, and pyctcdecode asks for NumPy 1 but runs on 2. So their requirements are left out.
 .venv/peers: .venv/installed benchmarks/requirements.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --requirement benchmarks/requirements.txt
-	$(BIN)/pip install --quiet --no-deps silero-vad
+	$(BIN)/pip install --quiet --no-deps pyctcdecode silero-vad
 	touch $@

@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 from drawing import idx, picture, samples
 from PIL import Image
-from speaking import RATE, SPANS, recording
+from speaking import RATE, SPANS, encode, recording
 from support import ENVIRONMENT, ROOT, grammar_sentences
 from tagging import TEMPLATE, columns_text, corpus
 
@@ -126,6 +126,28 @@ def audio():
     for name in "ab":
         write(f"recordings/{name}.txt", (f"{start}\t{end}\tspeech" for start, end in SPANS))
     return {"microphone": np.split(recording().repeat(3), 50)}
+
+
+def speech():
+    """The first words of the demo's recording."""
+    samples, rate = soundfile.read(ROOT / "src/manystream/transcription/demo.ogg", dtype="float32")
+    samples, said = samples[: 2 * rate], "a tuple is an immutable sequence"
+    encode("talk.m4a", samples, "aac", "ipod", rate)
+    Path("recordings").mkdir(exist_ok=True)
+    soundfile.write("recordings/a.wav", samples, rate)
+    write("notes.txt", [said, *grammar_sentences(300)])
+    write("names.txt", ["tuple"])
+    write("talk.ref", [said])
+    write("recordings.ref", [f"a {said}"])
+
+
+def posteriors():
+    language_models()
+    labels = ["<pad>", *"|ACEHST"]
+    Path("vocab.json").write_text(json.dumps({label: number for number, label in enumerate(labels)}))
+    logits = 6 * np.eye(len(labels))[[labels.index(label) for label in "THE|CAT|SAT"]].repeat(3, axis=0)
+    np.savez("posteriors.npz", u1=logits)
+    return {"labels": labels, "logits": logits}
 
 
 def tables():

@@ -9,10 +9,11 @@ from support import ENVIRONMENT, ROOT
 from manystream.cli.main import app
 
 NEEDS = {
-    "README": "recogniser_output columns pictures readings audio tables baskets",
+    "README": "recogniser_output columns pictures readings audio speech tables baskets",
     "crf": "columns",
     "crf-peers": "columns",
     "dbn": "pictures",
+    "decoding": "posteriors",
     "hmm": "readings",
     "itemsets": "baskets",
     "ngrams": "texts",
@@ -25,10 +26,16 @@ NEEDS = {
     "svm": "tables sparse_rows",
     "text": "texts",
     "training": "texts",
+    "transcribe": "speech",
     "vad": "audio",
     "wer": "recogniser_output",
 }
-SMALLER = {"-direct 100": "-direct 1", "--minutes 5": "--minutes 0"}
+SMALLER = {
+    "-direct 100": "-direct 1",
+    "--minutes 5": "--minutes 0",
+    "manystream transcribe": "manystream transcribe --asr openai/whisper-tiny",
+    "Transcriber(text": "Transcriber(asr='openai/whisper-tiny', text",
+}
 
 
 @pytest.mark.parametrize("page", [page for page in manual.PAGES if page != "spark" and manual.blocks(page)])
