@@ -15,10 +15,10 @@ HERE = Path(__file__).parent
 GPU_SECONDS = 580
 # A script may need the models of those before it.
 ON_CPU = """lm_default lm_peers lm_rounds lm_threads lm_streams lm_scale lm_ngram transcription_whisper
-transcription_ctc main_job rescoring_errors rescoring_speed rescoring_pocketsphinx formats_peers
-crf_training crf_tagging crf_chinese dbn_accuracy dbn_compression
-dbn_rbm dbn_trainers dbn_chinese hmm_training vad_accuracy audio_formats svm_training itemsets_mining spark_training
-spark_failures spark_scale spark_traffic split_policies machine_shares machine_tuning"""
+transcription_ctc main_job rescoring_errors rescoring_speed rescoring_pocketsphinx formats_peers crf_training
+crf_tagging crf_chinese dbn_accuracy dbn_compression dbn_rbm dbn_trainers dbn_chinese hmm_training vad_accuracy
+audio_formats svm_training itemsets_mining spark_training spark_failures spark_scale spark_traffic split_policies
+machine_shares machine_tuning"""
 ON_GPU = """split_gpu, lm_gpu --share 0.05, itemsets_mining --gpu,
 hmm_training --gpu, crf_gpu, svm_training --gpu, dbn_gpu"""
 

@@ -37,6 +37,16 @@ def test_scores_follow_its_formula(arpa, boundary):
             assert lm_score - logit_score == pytest.approx(0.4 * log10 * math.log(10) + len(words) + hot, abs=1e-4)
 
 
+def test_a_word_outside_the_unigrams_keeps_its_own_score_and_gets_the_offset(arpa):
+    plain, narrow = (build_ctcdecoder(LABELS, arpa, unigrams, alpha=0.5) for unigrams in (None, ["a", "ab"]))
+    frames = np.eye(4)[[2, 0, 1, 0, 2]]
+    for offset in (-2.0, 0.0):
+        narrow.reset_params(unk_score_offset=offset)
+        first, second = (decoder.decode_beams(frames)[0] for decoder in (plain, narrow))
+        assert first.text == second.text == "b a b"
+        assert second.lm_score - first.lm_score == pytest.approx(0.5 * 2 * offset * math.log(10), abs=1e-4)
+
+
 def test_a_state_carries_over_and_batches_equal_single_calls(arpa):
     decoder = build_ctcdecoder(LABELS, arpa, lm_score_boundary=False, beta=0.0)
     a, b = np.eye(4)[[1]], np.eye(4)[[2]]

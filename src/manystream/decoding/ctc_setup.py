@@ -5,7 +5,7 @@ goes on with an estimate, and every few frames that model reads the words that a
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
@@ -73,9 +73,7 @@ def default_weights(guide: Guide) -> dict[str, float]:
 class Setup:
     """Holds every array that its records point at. With `is_literal`, case and punctuation tell words apart."""
 
-    def __init__(
-        self, alphabet: Alphabet, guide: Guide, is_literal: bool = False, only_words: Collection[str] | None = None
-    ) -> None:
+    def __init__(self, alphabet: Alphabet, guide: Guide, is_literal: bool = False) -> None:
         self.alphabet, self.guide = alphabet, guide
         fold = str if is_literal or not guide else guide.normalizer.fold_letters
         runs = [as_symbols(fold(own) if own.isprintable() else own) for own in alphabet.spellings]
@@ -90,7 +88,7 @@ class Setup:
         if of_words:
             predictor = (inner or of_words[0]).predictor
             self.ngram = _ngram_in(predictor) or _unigram_model(predictor)
-            self._spellings = Lexicon(self.ngram, fold, only_words).spellings(guide.hotwords.words)
+            self._spellings = Lexicon(self.ngram, fold).spellings(guide.hotwords.words)
             self._table = as_record(self.ngram.trie)
 
     def forked(self) -> "Setup":

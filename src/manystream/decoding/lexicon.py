@@ -21,12 +21,12 @@ def unknown_loss(predictor: Predictor) -> float:
 
 
 class Lexicon:
-    def __init__(self, predictor: Predictor, fold: Callable[[str], str], only: Collection[str] | None = None) -> None:
+    def __init__(self, predictor: Predictor, fold: Callable[[str], str]) -> None:
         vocabulary, losses = predictor.vocabulary, predictor.word_losses().astype(float)
         words = vocabulary.words
         forms = fold("\n".join(words)).encode().split(b"\n")
         rarest_first = np.argsort(-losses, kind="stable").tolist()
-        usable = (code for code in rarest_first if words[code] not in SPELLINGS and (not only or words[code] in only))
+        usable = (code for code in rarest_first if words[code] not in SPELLINGS)
         self._codes = {forms[code].strip(): code for code in usable}  # of words that fold alike, the likeliest
         self._codes.pop(b"", None)
         self._forms = sorted(self._codes)

@@ -22,10 +22,11 @@ TIMED = "srt", "vtt", "json"
 _LINE_WIDTH, _CUE_SECONDS, _CUE_PAUSE, _SHORTEST_CUE = 42, 7.0, 1.0, 0.7  # a cue has up to two lines
 _SENTENCE_END, _CLAUSE_END = re.compile(r"""[.!?。！？]["'”’)]*$"""), re.compile(r"[,;:，；：、]$")
 _TITLE = re.compile(r"(?:Mrs?|Ms|Dr|St|Prof|[A-Z])\.")
-_WORD_JOINER = "\u2060"  # has no width
-# SRT has no escapes, and players take <b> and {\an8} for markup. A word joiner breaks those up.
-_SRT_MARKUP = re.compile(r"(?<=<)(?=\S)|(?<=\{)|(?<=\\)(?=[Nnh])|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")
-_BEFORE_CLOCK = re.compile(r"^(?=\d+:\d+:\d+[.,]\d)", re.MULTILINE)  # readers take such a line for a cue's times
+# A word joiner, which has no width, breaks up what has no escape. Players take {\an8} and \N for markup, and a line
+# that begins with a clock for a cue's times. SRT has no escapes for HTML either.
+_WORD_JOINER = "\u2060"
+_PLAYERS_MARKUP = re.compile(r"(?<=\{)|(?<=\\)(?=[Nnh])|^(?=\d+:\d+:\d+[.,]\d)", re.MULTILINE)
+_HTML_MARKUP = re.compile(r"(?<=<)(?=\S)|(?<=--)(?=>)|(?<=&)(?=#?\w+;)")
 
 
 def format_of(path: FilePath | None, is_one: bool, given: str | None = None) -> str:
@@ -85,8 +86,8 @@ def _subtitles(transcript: Transcript, is_vtt: bool) -> Iterator[str]:
         point = "." if is_vtt else ","
         yield from [str(number)] * (not is_vtt)
         yield f"{_clock(start, point)} --> {_clock(end, point)}"
-        escaped = html.escape(text, quote=False) if is_vtt else _SRT_MARKUP.sub(_WORD_JOINER, text)
-        yield _BEFORE_CLOCK.sub(_WORD_JOINER, escaped)
+        escaped = html.escape(text, quote=False) if is_vtt else _HTML_MARKUP.sub(_WORD_JOINER, text)
+        yield _PLAYERS_MARKUP.sub(_WORD_JOINER, escaped)
         yield ""
 
 

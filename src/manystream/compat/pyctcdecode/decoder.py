@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -62,16 +62,19 @@ class BeamSearchDecoderCTC:
     def __init__(self, alphabet: Alphabet, language_model: LanguageModel | None = None) -> None:
         self._alphabet, self._language_model, self._model_key = alphabet, language_model, os.urandom(16)
         self.model_container[self._model_key] = language_model
+        self._setups: dict[float | None, Setup] = {}  # the latest, by the offset that its n-grams hold
 
     def __reduce__(self) -> tuple[type, tuple[Alphabet, LanguageModel | None]]:
         return type(self), (self._alphabet, self._language_model)
 
-    @cached_property
+    @property
     def _setup(self) -> Setup:
         own = self._language_model
-        return Setup(
-            self._alphabet.for_search(), Guide([own.model] if own else []), True, own.unigrams if own else None
-        )
+        offset = own.unk_score_offset if own and own.unigrams else None
+        if offset not in (setups := self._setups):
+            guide = Guide([own.with_unigrams_favoured()] if own else [])
+            self._setups = setups = {offset: Setup(self._alphabet.for_search(), guide, is_literal=True)}
+        return setups[offset]
 
     def reset_params(
         self,

@@ -7,9 +7,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from manystream.compat.pyctcdecode import constants
 from manystream.lm import loading
 from manystream.lm.base import Model, predictor_of
+from manystream.lm.ngram.table import NgramPredictor
+from manystream.lm.ngram_model import NgramModel
+from manystream.lm.text.reading import SPELLINGS
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.files import FilePath, filled_lines, read_text
 from manystream.runtime.outputs import write_lines
@@ -60,6 +65,17 @@ class LanguageModel:
                     raise OptionError(f"{name} cannot be {value!r}; give a {kind.__name__}")
                 setattr(self, name, value)
 
+    def with_unigrams_favoured(self) -> Model:
+        """Return the model with `unk_score_offset` added to each n-gram that ends in a word outside `unigrams`."""
+        table = predictor_of(self.model)
+        left_out = set(self.model.words) - self.unigrams - set(SPELLINGS)
+        if not (self.unigrams and left_out and isinstance(table, NgramPredictor)):
+            return self.model
+        offsets = np.zeros(len(self.model.words) + 1, np.float32)  # the last is the start mark's
+        offsets[list(map(table.vocabulary.code, left_out))] = self.unk_score_offset
+        trie = table.trie._replace(scores=table.trie.scores + offsets[table.trie.words])
+        return NgramModel(NgramPredictor(table.vocabulary, table.tokenizer, trie))
+
     def save_to_dir(self, filepath: FilePath) -> None:
         write_lines(Path(filepath, _SETTINGS), [json.dumps(self.serializable_attrs)])
         write_lines(Path(filepath, _UNIGRAMS), sorted(self.unigrams or self.model.words))
@@ -68,13 +84,19 @@ class LanguageModel:
         else:
             self.model._as_file().save(Path(filepath, "model.bin"))
 
-    @classmethod
-    def load_from_dir(cls, filepath: FilePath, unigram_encoding: str | None = None) -> Self:
+    @staticmethod
+    def parse_directory_contents(filepath: FilePath) -> dict[str, str]:
         names = visible_files(filepath)
         if len(models := names - {_SETTINGS, _UNIGRAMS}) != 1 or len(names) != 3:
             raise DataError(f"{filepath}: holds {sorted(names)}; it needs {_SETTINGS}, {_UNIGRAMS} and one model")
-        settings = json.loads("".join(read_text(Path(filepath, _SETTINGS))))
+        parts = {"json_attrs": _SETTINGS, "unigrams": _UNIGRAMS, "kenlm": models.pop()}
+        return {part: os.path.join(filepath, name) for part, name in parts.items()}
+
+    @classmethod
+    def load_from_dir(cls, filepath: FilePath, unigram_encoding: str | None = None) -> Self:
+        settings_file, unigram_file, model_file = cls.parse_directory_contents(filepath).values()
+        settings = json.loads("".join(read_text(settings_file)))
         if settings.keys() != _TYPES.keys():
-            raise DataError(f"{Path(filepath, _SETTINGS)}: needs just the keys {', '.join(_TYPES)}; save it again")
-        unigrams = [line.strip() for _, line in filled_lines(Path(filepath, _UNIGRAMS), unigram_encoding or "utf-8")]
-        return cls(Path(filepath, models.pop()), unigrams, **settings)
+            raise DataError(f"{settings_file}: needs just the keys {', '.join(_TYPES)}; save it again")
+        unigrams = [line.strip() for _, line in filled_lines(unigram_file, unigram_encoding or "utf-8")]
+        return cls(model_file, unigrams, **settings)
