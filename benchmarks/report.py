@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 RESULTS, DOCS = Path(__file__).with_name("results"), Path(__file__).parent.parent / "docs"
 
 HEADLINES = {  # the table, row and column of each ratio
+    "CTC search in babble: pyctcdecode": ("transcription_ctc", 19, "times pyctcdecode"),
     "LM training: rnnlm": ("lm_rounds", 0, "median ratio"),
     "LM scoring: rnnlm": ("lm_rounds", 1, "median ratio"),
     "CRF training: CRF++": ("crf_crfpp", 1, "speed-up"),

@@ -1,10 +1,9 @@
-"""Whisper with our models inside its search: errors in Mandarin and English, hot words, long files, and speed."""
+"""Whisper with our models inside its search: errors in Mandarin and English, hot words, one long file, and speed."""
 
 import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -19,7 +18,7 @@ from manystream.transcription.results import joined
 from manystream.transcription.whisper.recogniser import Encoded
 from manystream.transcription.windows import windows_of
 
-from common import cpu_timed, manystream, parser, save, timed
+from common import cpu_timed, parser, save, timed
 from recordings import (
     RATE,
     Speech,
@@ -32,7 +31,7 @@ from recordings import (
     speech_set,
 )
 
-TINY, BASE, SMALL = "openai/whisper-tiny", "openai/whisper-base", "openai/whisper-small"
+BASE, SMALL = "openai/whisper-base", "openai/whisper-small"
 SPEAKERS = "BAC009S0150", "BAC009S0252"
 LIST_SIZE, BEAM, TIMED_RECORDINGS = 32, 5, 20
 Texts = dict[str, str]
@@ -218,21 +217,6 @@ class Benchmark:
         rows = [{"speech": "760 recordings"} | apart, {"speech": "joined into one"} | together | {"seconds": seconds}]
         save("transcription_joined", rows)
 
-    def memory(self) -> None:
-        """Run it before the others, because on Linux a child's peak memory starts from its parent's."""
-        path, rows = self._work / "long.wav", []
-        flags = "--asr", TINY, "--beam", 2, "--threads", 1, "--ngram", model_file(self._data, self._work, "books.ngram")
-        for hours in (1, 10):
-            with soundfile.SoundFile(path, "w", RATE, 1) as file:
-                for recording in cycle(self._speech("test").files.values()):
-                    if file.frames >= hours * 3600 * RATE:
-                        break
-                    file.write(samples_of(recording))
-            finished = manystream("transcribe", path, *flags, "-o", path.with_suffix(".srt"))
-            rows.append({"hours": hours, "peak memory, MB": finished.megabytes, "seconds": finished.cpu_seconds})
-        path.unlink()
-        save("transcription_memory", rows)
-
     def speed(self) -> None:
         rows = []
         for language, name, text in (("en", "test", "books"), ("zh", "mandarin", "news")):
@@ -290,7 +274,7 @@ def _transformers() -> Callable[[Speech, str], Texts]:
 
 
 if __name__ == "__main__":
-    PARTS = ["memory", "rescored", "mandarin", "small", "english", "joined", "speed"]
+    PARTS = ["rescored", "mandarin", "small", "english", "joined", "speed"]
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=PARTS)
     options = arguments.parse_args()

@@ -83,6 +83,15 @@ def test_words_that_the_model_hates_are_not_cut_off(model):
     assert len(fused[0].split()) == len(plain[0].split()) > 2
 
 
+def test_an_early_end_does_not_push_out_a_long_text():
+    def unsure(window, text):
+        count = len(text.split())
+        word = PIECES[2 + count % 7].decode()
+        return {None: 1} if count == 18 else {word: 0.6, None: 0.3 if count == 1 else 1e-9}
+
+    assert [len(texts[0].split()) for texts in transcripts(unsure)] == [18, 18]
+
+
 def test_a_large_bonus_makes_no_loop(model):
     def willing(window, text):
         return {" the": 0.2, " cat": 0.2, None: 0.6} if len(text.split()) > 1 else {" cat" if text else " the": 1}

@@ -179,13 +179,22 @@ class _Search:
             texts=texts,
         )
 
+    def _is_outrun(self, new: _Beams, is_end: np.ndarray) -> np.ndarray:
+        """Return which texts are too far below a finished one to go on."""
+        length = 1
+        if not self._anchors:
+            # Nothing is refunded, so a short text would outrun every long one. Only the leader's mean score counts.
+            length = new.tokens.shape[1]
+            is_end = is_end & (new.totals == _group_best(new.totals, new.windows, self._count))
+        np.maximum.at(self._best_finished, new.windows[is_end], new.totals[is_end] / length)
+        return new.totals < self._best_finished[new.windows] * length - _FINISHED_MARGIN
+
     def _finish(self, ended: _Beams) -> None:
-        np.maximum.at(self._best_finished, ended.windows, ended.totals)
         rows = zip(ended.windows, ended.tokens[:, :-1].tolist(), ended.acoustic, ended.texts.features, strict=True)
         for window, tokens, acoustic, features in rows:
             self.finished[window].append(Written(tuple(tokens), float(acoustic), features))
 
-    def _survivors(self, new: _Beams, rows: np.ndarray) -> np.ndarray:
+    def _survivors(self, new: _Beams, rows: np.ndarray, is_outrun: np.ndarray) -> np.ndarray:
         """Choose among these rows. Texts that normalise alike share one place."""
         rows = rows[np.lexsort((-new.totals[rows], new.windows[rows]))]
         windows, totals = new.windows[rows], new.totals[rows]
@@ -193,7 +202,7 @@ class _Search:
         is_kept[np.unique(new.texts.keys[rows] ^ windows, return_index=True)[1]] = True
         is_kept[is_kept] = _ranks(windows[is_kept]) < self._beam
         is_kept &= totals >= _group_best(totals, windows, self._count) - _MARGIN
-        is_kept &= totals >= self._best_finished[windows] - _FINISHED_MARGIN
+        is_kept &= ~is_outrun[rows]
         return rows[is_kept | new.is_anchor[rows]]
 
     def step(self) -> None:
@@ -201,7 +210,7 @@ class _Search:
         new, is_end = self._extended(parents, tokens, scores, is_anchor), tokens == self._source.end
         is_sound = new.totals > -np.inf
         self._finish(new.take(np.flatnonzero(is_end & is_sound)))
-        kept = self._survivors(new, np.flatnonzero(~is_end & is_sound))
+        kept = self._survivors(new, np.flatnonzero(~is_end & is_sound), self._is_outrun(new, is_end))
         self.beams = new.take(kept)
         self._fusion.release_all_but(self.beams.texts)
         if len(kept):
