@@ -147,8 +147,9 @@ class Reader:
         if len(codes):
             rows = np.flatnonzero(completions.lengths)
             losses = self._histories.losses(histories.repeat(completions.lengths), codes)
-            both = self.predictor.vocabulary.charged(codes, losses), list(map(self._unigram_losses.__getitem__, codes))
-            totals[:, rows] = -np.logaddexp.reduceat(np.negative(both), completions.starts[rows], axis=1)
+            unigram_losses = list(map(self._unigram_losses.__getitem__, codes))
+            both = np.array([self.predictor.vocabulary.charged(codes, losses), unigram_losses])
+            totals[:, rows] = -np.logaddexp.reduceat(-both, completions.starts[rows], axis=1)
         return totals
 
     def read(self, before: np.ndarray, pieces: Sequence[Piece]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
