@@ -18,7 +18,7 @@ from manystream.transcription.results import joined
 from manystream.transcription.whisper.recogniser import Encoded
 from manystream.transcription.windows import windows_of
 
-from common import cpu_timed, parser, save, timed
+from common import cpu_timed, parser, save
 from recordings import (
     RATE,
     Speech,
@@ -226,7 +226,7 @@ class Benchmark:
             systems |= {"ours, no model": _ours([]), "ours, n-gram and network": _ours(models)}
             for system, transcribe in systems.items():
                 transcribe(speech.every(len(speech.files)), language)
-                seconds, texts = timed(lambda: transcribe(speech, language))  # noqa: B023
+                seconds, texts = cpu_timed(lambda: transcribe(speech, language))  # noqa: B023
                 times = {"seconds": seconds, "of faster-whisper's": seconds / (fastest := fastest or seconds)}
                 rows.append({"language": language, "system": system} | times | error_columns(speech.said, texts))
         save("transcription_speed", rows)
