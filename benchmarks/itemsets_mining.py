@@ -13,7 +13,7 @@ import numpy as np
 
 from manystream import itemsets
 from manystream.kernels.bitsets import Candidates, blank
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device, open_device
 from manystream.kernels.sparse import starts_of
 
 from common import Treebank, gpu_name, gpu_parser, save, timed
@@ -40,11 +40,11 @@ def counting(device: Device, baskets: int = 10**7, items: int = 256) -> float:
     bitmaps.words[:] = np.random.default_rng(0).integers(2**63, size=len(bitmaps.words))
     candidates = Candidates(np.arange(items, dtype=np.int32)[:, None], offsets, int(bitmaps.starts[1]))
     arguments = device.put((bitmaps, candidates, np.zeros(offsets[-1], np.int32)))
-    return median(lambda: (device.operation("bitsets").count(*arguments), device.get(arguments[2])), 5)
+    return median(lambda: (device.bitsets.count(*arguments), device.get(arguments[2])), 5)
 
 
 if options.gpu:
-    cpu, gpu = (counting(Device.named(name, 1)) for name in ("cpu", "cuda"))
+    cpu, gpu = (counting(open_device(name, 1)) for name in ("cpu", "cuda"))
     row = {"CPU ms": 1000 * cpu, "GPU ms": 1000 * gpu, "speed-up": cpu / gpu}
     save("itemsets_gpu", [row], gpu_name())
     sys.exit()

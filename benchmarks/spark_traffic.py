@@ -17,7 +17,7 @@ from manystream.cluster.job import Job
 from manystream.cluster.learner import Division, SharedLearner, WholeText
 from manystream.cluster.part import Part, PartWeights
 from manystream.cluster.session import open_session
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import open_device
 from manystream.lm.rnn.classes import class_bounds, class_count
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Learner, Recipe
@@ -67,7 +67,7 @@ def rounds(enough: float, apart: bool, wire: str, count: int, member: Any, _: An
     """Seconds, bytes and seconds of waiting in each."""
     (vocabulary, corpus), merging._ENOUGH = made_up(member.rank), enough
     part, division = Part(CONFIG, vocabulary, 0, 1), Division(member.size, 1, STEPS, 0.5, wire)
-    weights = PartWeights(Backend.for_device("cpu", None, 1), part, part.first_weights(0))
+    weights = PartWeights(open_device("cpu", 1, None), part, part.first_weights(0))
     learner = SharedLearner(
         member, division, weights, recipe(member.size), WholeText(20 * TOKENS, vocabulary.counts), {}
     )
@@ -90,7 +90,7 @@ def rounds(enough: float, apart: bool, wire: str, count: int, member: Any, _: An
 
 def plain_round(weights: Any, number: int, worker: int) -> dict[str, np.ndarray]:
     vocabulary, corpus = made_up(worker)
-    own = DeviceWeights(Backend.for_device("cpu", None, 1), CONFIG, vocabulary, weights.value)
+    own = DeviceWeights(open_device("cpu", 1, None), CONFIG, vocabulary, weights.value)
     take_round(Learner(own, recipe(1), corpus), corpus, number)
     return own.export()
 
@@ -113,9 +113,7 @@ def plain_loop(context: Any) -> dict[str, Any]:
 def message_bytes(most: int) -> list[float]:
     """For 1 to `most` workers. The rows that one learner moves in n rounds stand for those that n move in one."""
     vocabulary, corpus = made_up(0)
-    weights = DeviceWeights(
-        Backend.for_device("cpu", None, 1), CONFIG, vocabulary, initial_weights(CONFIG, vocabulary, 0)
-    )
+    weights = DeviceWeights(open_device("cpu", 1, None), CONFIG, vocabulary, initial_weights(CONFIG, vocabulary, 0))
     learner, moved, sizes = Learner(weights, recipe(1), corpus), np.zeros(WIDE_WORDS, bool), []
     sums = [learner._squares[name] for name in ("embedding", "output.weights", "output.bias")]
     for number in range(most):

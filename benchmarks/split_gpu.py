@@ -11,8 +11,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from manystream import crf, hmm, itemsets, lm, svm
-from manystream.kernels.crew import Crew
-from manystream.kernels.device import Device
+from manystream.kernels.devices import devices_for_job
+from manystream.kernels.pool import DevicePool
 from manystream.profiling import peaks, running, summary, workloads
 from manystream.runtime.devices import pick_threads
 
@@ -64,8 +64,8 @@ def sentence_scoring(device: str) -> Job:
 
 def workload(which: workloads.Workload, device: str) -> Job:
     stack = workloads.problems(which, 64 if options.cpu_only else 384)
-    crew = Crew(which.name, Device.for_job(device, pick_threads(None), is_small=False))
-    return partial(workloads.run, which, crew, stack, np.zeros_like(stack))
+    pool = DevicePool(which.name, devices_for_job(device, pick_threads(None), is_small=False))
+    return partial(workloads.run, which, pool, stack, np.zeros_like(stack))
 
 
 def race(name: str, make: Callable[[str], Job]) -> dict[str, Any]:

@@ -5,14 +5,14 @@ import tempfile
 
 import numpy as np
 import pytest
+from devices import make_device
 from drawing import QUICK, samples
 from hypothesis import settings
 from support import SMALL, grammar_sentences
 
 from manystream import dbn, lm
-from manystream.kernels.backend import Backend
 from manystream.runtime.devices import why_no_gpu
-from manystream.runtime.splitting import Curve, batch, gauges, splitter
+from manystream.runtime.splitting import Curve, batch, estimates, splitter
 
 HAS_GPU = why_no_gpu() is None
 if not HAS_GPU:
@@ -21,7 +21,7 @@ if not HAS_GPU:
 _HOME = tempfile.TemporaryDirectory(prefix="manystream-home-")  # so tests neither read nor change what was tuned
 os.environ["MANYSTREAM_HOME"] = _HOME.name
 os.environ.pop("MANYSTREAM_SETTINGS", None)
-atexit.register(gauges._gauges.clear)
+atexit.register(estimates._estimates.clear)
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -37,34 +37,19 @@ def _fresh_c_random():
 def equal_workers(monkeypatch):
     """Every worker seems as slow as every other, so all take part in even the smallest batch."""
 
-    def gauge_of(*_):
-        gauge = gauges.Gauge(Curve(0, 1))
-        gauge.largest = np.inf
-        return gauge
+    def estimate_for(*_):
+        estimate = estimates.SpeedEstimate(Curve(0, 1))
+        estimate.largest = np.inf
+        return estimate
 
-    monkeypatch.setattr(splitter, "gauge_of", gauge_of)
-    monkeypatch.setattr(gauges.Gauge, "observe", lambda *_: None)
+    monkeypatch.setattr(splitter, "estimate_for", estimate_for)
+    monkeypatch.setattr(estimates.SpeedEstimate, "observe", lambda *_: None)
     monkeypatch.setattr(batch.Batch, "_take_over", lambda *_: None)
 
 
-@pytest.fixture(scope="session")
-def make_backend():
-    """GPU kernels run on the GPU if there is one, and in Triton's interpreter otherwise."""
-
-    def make(kind, precision="fp32", threads=2):
-        if kind != "gpu":
-            return Backend(kind, precision, threads)
-        pytest.importorskip("triton")
-        if precision == "bf16" and not HAS_GPU:
-            pytest.skip("the interpreter does not round to bf16 as a GPU does")
-        return Backend(kind, precision, device="cuda" if HAS_GPU else "cpu")
-
-    return make
-
-
 @pytest.fixture(params=["cpu", "gpu"])
-def backend(request, make_backend):
-    return make_backend(request.param)
+def device(request):
+    return make_device(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 
 from manystream.cluster.learner import SharedLearner, WholeText
 from manystream.cluster.part import Part, PartWeights
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import CpuDevice
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Learner, Recipe
@@ -36,8 +36,10 @@ class Case(NamedTuple):
         bounds = class_bounds(counts, 7) if self.output == "class" else None
         vocabulary = Vocabulary(["</s>", "<unk>", *map(str, range(WORDS - 2))], counts, bounds)
         recipe = Recipe(STREAMS, BPTT, 1, 0.3, 0.3, self.dropout, 0.5, 16, 0)  # its clip binds
-        backend = Backend("gpu", device="cpu") if self.kind == "gpu" else Backend("cpu")
-        return corpus, config, vocabulary, recipe, backend
+        from manystream.kernels.devices.gpu import GpuDevice
+
+        device = GpuDevice("cpu") if self.kind == "gpu" else CpuDevice()
+        return corpus, config, vocabulary, recipe, device
 
     def learn(self, learner, corpus, copy=0, copies=1):
         windows = Streams(corpus, STREAMS, BPTT).windows(0, self.steps)
@@ -49,14 +51,14 @@ class Case(NamedTuple):
         return Scorer(weights).mean_loss(Corpus([np.arange(16)[::-1] * 4], "valid"))
 
     def alone(self):
-        corpus, config, vocabulary, recipe, backend = self._replace(kind="cpu").build()
-        weights = DeviceWeights(backend, config, vocabulary, initial_weights(config, vocabulary, 0))
+        corpus, config, vocabulary, recipe, device = self._replace(kind="cpu").build()
+        weights = DeviceWeights(device, config, vocabulary, initial_weights(config, vocabulary, 0))
         return self.learn(Learner(weights, recipe, corpus), corpus), self.valid_loss(weights), weights.export()
 
     def together(self, division, member, records=()):
-        corpus, config, vocabulary, recipe, backend = self.build()
+        corpus, config, vocabulary, recipe, device = self.build()
         part = Part(config, vocabulary, member.rank % division.parts, division.parts)
-        weights, text = PartWeights(backend, part, part.first_weights(0)), WholeText(len(corpus), vocabulary.counts)
+        weights, text = PartWeights(device, part, part.first_weights(0)), WholeText(len(corpus), vocabulary.counts)
         learner = SharedLearner(member, division, weights, recipe, text, {})
         loss = self.learn(learner, corpus, member.rank // division.parts, division.copies)
         learner.agree()

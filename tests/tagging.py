@@ -5,10 +5,6 @@ import math
 import re
 
 import numpy as np
-import pytest
-
-from manystream.kernels.device import Device
-from manystream.runtime.devices import why_no_gpu
 
 TEMPLATE = ["U0:%x[0,0]", "U1:%x[-1,1]/%x[0,1]", "U2:%x[2,0]", "B"]
 EDGE_TEMPLATE = [*TEMPLATE, "B1:%x[0,1]"]
@@ -98,16 +94,6 @@ def all_paths(template, weights, labels, sequence, allowed=lambda path: True):
     scores = {path: sum(weights.get(key, 0) for key in path_features(template, sequence, path)) for path in paths}
     total = np.logaddexp.reduce(list(scores.values()))
     return {path: math.exp(score - total) for path, score in scores.items()}
-
-
-def make_device(kind):
-    """GPU kernels run on the GPU if there is one, and in Triton's interpreter otherwise."""
-    if kind != "gpu":
-        return Device(kind, 2 if kind == "cpu" else 1)
-    pytest.importorskip("triton")
-    from manystream.kernels.gpu_device import GpuDevice
-
-    return GpuDevice("cpu" if why_no_gpu() else "cuda")
 
 
 def assert_same_output(found, wanted, tolerance=1e-5):

@@ -4,7 +4,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from tagging import EDGE_TEMPLATE, TEMPLATE, all_paths, as_dicts, corpus, make_device, path_features, weights_of
+from devices import make_device
+from tagging import EDGE_TEMPLATE, TEMPLATE, all_paths, as_dicts, corpus, path_features, weights_of
 
 from manystream import DeviceError, InputError, OptionError, crf
 from manystream.crf import run, selfcheck

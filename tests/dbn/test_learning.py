@@ -22,13 +22,13 @@ UNSEEN = samples(100, seed=1)
 BARS = np.repeat([[1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1], [1, 0, 0, 0, 0, 1]], 60, axis=0).astype(float)
 
 
-def test_gradients_are_those_of_autograd(backend):
+def test_gradients_are_those_of_autograd(device):
     random, kinds = np.random.default_rng(0), ["sigmoid", "linear", "relu", "softmax"]
     sizes, inputs, targets = [19, 21, 3, 17, 5], random.normal(size=(7, 19)), random.integers(5, size=7)
     arrays = [random.normal(0, 0.5, shape) for a, b in pairwise(sizes) for shape in ((a, b), b)]
-    network = Network(backend, list(map(Layer.of, kinds, arrays[::2], arrays[1::2])))
-    examples = Examples.of(backend, inputs, targets)
-    losses = Steps(backend, examples, 4, lambda steps: network.differentiate(steps, 0, 0, True), 4).in_order()
+    network = Network(device, list(map(Layer.of, kinds, arrays[::2], arrays[1::2])))
+    examples = Examples.of(device, inputs, targets)
+    losses = Steps(device, examples, 4, lambda steps: network.differentiate(steps, 0, 0, True), 4).in_order()
 
     tensors, x = [torch.tensor(array, requires_grad=True) for array in arrays], torch.tensor(inputs)
     for kind, weights, bias in zip(kinds, tensors[::2], tensors[1::2], strict=True):
@@ -40,8 +40,8 @@ def test_gradients_are_those_of_autograd(backend):
         np.testing.assert_allclose(found, wanted.grad, atol=1e-4)
 
 
-def test_whole_steps_match_the_reference(backend):
-    assert all(found.error < 1e-3 for found in selfcheck.compare(backend))
+def test_whole_steps_match_the_reference(device):
+    assert all(found.error < 1e-3 for found in selfcheck.compare(device))
 
 
 def energies(machine, visible):
@@ -139,9 +139,9 @@ def test_each_epoch_is_a_permutation_wherever_it_is_cut():
 def stop_after_a_checkpoint(monkeypatch, layers_done):
     save = Run._save
 
-    def save_and_stop(self, stage, position, snapshot, path):
-        save(self, stage, position, snapshot, path)
-        if len(snapshot().header["layers"]) == layers_done:
+    def save_and_stop(self, stage, position, path):
+        save(self, stage, position, path)
+        if len(self._snapshot().header["layers"]) == layers_done:
             monkeypatch.undo()
             raise KeyboardInterrupt
 

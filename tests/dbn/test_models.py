@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from devices import make_device
 from drawing import QUICK, samples
 from scipy.special import expit, softmax
 from sklearn.metrics import confusion_matrix, top_k_accuracy_score
@@ -60,10 +61,10 @@ def test_decoding_is_the_plain_product(kept, bits):
     np.testing.assert_allclose([decoder.one(row) for row in inputs], wanted, atol=2e-5)
 
 
-def test_decoding_on_a_gpu(make_backend):
+def test_decoding_on_a_gpu():
     layers, inputs = random_layers(45, 0.3, 8), np.random.default_rng(1).normal(size=(5, 45))
     np.testing.assert_allclose(
-        DeviceDecoder(make_backend("gpu"), layers).many(inputs, 1), plainly(layers, inputs), atol=1e-3
+        DeviceDecoder(make_device("gpu"), layers).many(inputs, 1), plainly(layers, inputs), atol=1e-3
     )
 
 

@@ -4,17 +4,17 @@ import itertools
 
 import numpy as np
 import pytest
+from devices import make_device
 from hypothesis import given
 from hypothesis import strategies as st
 from markov import example
 from scipy import stats
 from scipy.special import logsumexp
-from tagging import make_device
 
 from manystream import hmm
 from manystream.hmm import inference, selfcheck
 from manystream.hmm.inference import Sequences
-from manystream.kernels.device import Device
+from manystream.kernels.devices import CpuDevice, ReferenceDevice
 
 
 def all_paths(model, densities):
@@ -42,7 +42,7 @@ def test_all_paths_with_zeros_and_far_observations(seed, states, steps, spread, 
     np.testing.assert_array_equal(model.predict(x), paths[totals.argmax()])
     pairs = np.zeros((states, states))
     np.add.at(pairs, (paths[:, :-1], paths[:, 1:]), chances[:, None])
-    counts = Sequences([Device()], x, np.array([steps]), states).counts(model._parameters())[1]
+    counts = Sequences([CpuDevice()], x, np.array([steps]), states).counts(model._parameters())[1]
     np.testing.assert_allclose(counts.transitions, pairs, atol=1e-9)
 
 
@@ -57,7 +57,7 @@ def test_every_kernel_against_the_reference(kind):
 def test_awkward_shapes_on_several_threads(states, features):
     model, lengths = example("mixture full", 0, states, features=features), np.array([30, 1, 29, 31, 2, 60, 7, 25] * 4)
     x = model.sample(lengths.sum(), 0)[0]
-    found, wanted = (Sequences([own], x, lengths, states) for own in (Device("cpu", 3), Device("reference")))
+    found, wanted = (Sequences([own], x, lengths, states) for own in (CpuDevice(3), ReferenceDevice()))
     assert_same(found, wanted, model._parameters(), 1e-9)
 
 
@@ -82,10 +82,10 @@ def test_a_long_sequence_in_blocks_gives_the_same(monkeypatch, forgets, threads,
     model = model if forgets else never_forgetting(model)
     x = np.concatenate([model.sample(length, seed)[0] for seed, length in enumerate(lengths)])
     x[2000:2003] *= 30
-    whole = Sequences([Device("reference")], x, lengths, 3)
+    whole = Sequences([ReferenceDevice()], x, lengths, 3)
     monkeypatch.setattr(inference, "_BLOCK", 256)
     monkeypatch.setattr(inference, "_BLOCK_PER_STATE", 0)
-    blocks = Sequences([Device("cpu", threads)], x, lengths, 3)
+    blocks = Sequences([CpuDevice(threads)], x, lengths, 3)
     assert whole._cuts(model._parameters(), False) is None
     assert (len(blocks._cuts(model._parameters(), False).places) > 20) == is_cut
     assert_same(blocks, whole, model._parameters(), 1e-7)
@@ -95,7 +95,7 @@ def test_the_scan_on_a_gpu(monkeypatch):
     monkeypatch.setattr(inference, "_GPU_BLOCK", 3)
     model, lengths = never_forgetting(example("gaussian diag")), np.array([38])
     x = example("gaussian diag").sample(38, 0)[0]
-    found, wanted = (Sequences([own], x, lengths, 3) for own in (make_device("gpu"), Device("reference")))
+    found, wanted = (Sequences([own], x, lengths, 3) for own in (make_device("gpu"), ReferenceDevice()))
     assert len(found._long) == 1
     assert_same(found, wanted, model._parameters(), 2e-4)
 
@@ -106,7 +106,7 @@ def test_blocks_agree_on_one_of_equally_good_paths(monkeypatch, threads):
     monkeypatch.setattr(inference, "_BLOCK_PER_STATE", 0)
     model = hmm.CategoricalHMM(2)
     model.startprob_, model.transmat_, model.emissionprob_ = [0.5, 0.5], [[0.1, 0.9], [0.9, 0.1]], [[1.0], [1.0]]
-    sequences = Sequences([Device("cpu", threads)], np.zeros((2000, 1), np.int32), np.array([2000]), 2)
+    sequences = Sequences([CpuDevice(threads)], np.zeros((2000, 1), np.int32), np.array([2000]), 2)
     total, path = sequences.best_paths(model._parameters())
     assert (np.diff(path) != 0).all()
     assert total[0] == pytest.approx(np.log(0.5) + 1999 * np.log(0.9))

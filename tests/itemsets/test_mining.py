@@ -5,11 +5,11 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from devices import make_device
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from support import DATA, needs_data
-from tagging import make_device
 
 from manystream import itemsets
 from manystream.cli.itemsets import _support

@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.devices.compiler import GPUTarget
 
 from manystream import DivergenceError
 from manystream.crf.batches import Scorer as ChainScorer
@@ -21,9 +21,8 @@ from manystream.dbn.network import Network
 from manystream.dbn.steps import Examples
 from manystream.hmm.emissions import Symbols
 from manystream.hmm.inference import Parameters, Sequences
-from manystream.kernels.backend import Backend
 from manystream.kernels.bitsets import Candidates, blank
-from manystream.kernels.gpu_device import GpuDevice
+from manystream.kernels.devices.gpu import GpuDevice
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Learner, Recipe
@@ -72,8 +71,8 @@ for precision, cell, activation, hidden, output in [
     config = ModelConfig(cell, activation, hidden, 1, output, False, "word", "carry", direct=0.01 * (cell == "gru"))
     bounds = class_bounds(counts, 80) if output == "class" else None
     vocabulary = Vocabulary(["</s>", "<unk>", *map(str, range(4998))], counts, bounds)
-    backend = Backend("gpu", precision, device="cpu")
-    weights = DeviceWeights(backend, config, vocabulary, initial_weights(config, vocabulary, 0))
+    device = GpuDevice("cpu", precision)
+    weights = DeviceWeights(device, config, vocabulary, initial_weights(config, vocabulary, 0))
     learner = Learner(weights, Recipe(2, 2, 1, 1, 1, 0.4, 0, 16, 0), corpus)
     learner.learn(Streams(corpus, 2, 2).windows(0, 1, config.history), 0, 0, np.ones(1))
     Scorer(weights).sentences(np.array([3, 0]), np.array([2]))
@@ -101,23 +100,23 @@ for precision in ("fp32", "fp64"):
     svm_outcome(gpu, precision)
 for size in (1024, 2048):
     doubles = (gpu.zeros(shape, np.float64) for shape in ((1, 4, size), 1))
-    gpu.operation("smo").solve(gpu.zeros((size, size)), *doubles, gpu.zeros(1, np.int64))
+    gpu.smo.solve(gpu.zeros((size, size)), *doubles, gpu.zeros(1, np.int64))
 for baskets, k in ((100, 1), (10**6, 3)):
     bitmaps = blank(np.full(2, baskets))
     candidates = Candidates(np.zeros((2, k), np.int32), np.arange(2), int(bitmaps.starts[1]))
-    gpu.operation("bitsets").count(*gpu.put((bitmaps, candidates, np.zeros(1, np.int32))))
-passes, vectors = gpu.operation("descent"), LBFGS(problem, 5)._vectors
+    gpu.bitsets.count(*gpu.put((bitmaps, candidates, np.zeros(1, np.int32))))
+passes, vectors = gpu.descent, LBFGS(problem, 5)._vectors
 passes.advance(vectors, [], np.zeros(0), 1.0, 0, problem.penalty, 1)
 passes.accept(vectors, [], 1, problem.penalty, 1)
 passes.rprop(vectors, problem.penalty, 1)
 
-backend = Backend("gpu", "fp16", device="cpu")
+device = GpuDevice("cpu", "fp16")
 for case in selfcheck.CASES.values():
     with contextlib.suppress(DivergenceError):  # nothing is computed, so the loss may be anything
-        selfcheck.outcome(backend, *case)
-wide = Network(backend, [Layer.of("softmax", np.zeros((512, 3755)), np.zeros(3755))])
-wide.judge(Examples.of(backend, np.zeros((2, 48, 48), np.uint8), np.arange(2), (48, 48), True))()
-passes = gpu.operation("vectors")
+        selfcheck.outcome(device, *case)
+wide = Network(device, [Layer.of("softmax", np.zeros((512, 3755)), np.zeros(3755))])
+wide.judge(Examples.of(device, np.zeros((2, 48, 48), np.uint8), np.arange(2), (48, 48), True))()
+passes = gpu.vectors
 passes.combine(problem.x, 1.0, problem.x, 1.0, problem.x, problem.x)
 passes.precondition(problem.x, problem.x, problem.x, 0.1, 0.1)
 passes.dot(problem.x, problem.x, problem.x, 1)

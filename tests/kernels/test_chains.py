@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from devices import make_device
 from hypothesis import given
 from hypothesis import strategies as st
-from tagging import make_device
 
 from manystream.kernels import padded
 from manystream.kernels.chain import Chains
@@ -39,9 +39,11 @@ def run_chains(kind, chains, scores, transitions, gold=None, weights=None):
     device, labels = make_device(kind), chains.labels
     pairs, losses = np.full_like(transitions, np.nan), np.full(len(chains.order), np.nan)
     own = device.put((chains, scores.copy(), transitions, pairs, gold, weights, losses))
-    device.once(device.operation("chain").posteriors, *own)
+    with device.parallel():
+        device.chain.posteriors(*own)
     other = device.put((chains, scores.copy(), transitions, np.full(len(scores), -1, np.int32)))
-    device.once(device.operation("chain").viterbi, *other)
+    with device.parallel():
+        device.chain.viterbi(*other)
     return device.get(own[1])[:, :labels], device.get(own[3])[..., :labels], device.get(own[6]), device.get(other[3])
 
 
@@ -107,10 +109,13 @@ def test_gather_and_scatter(kind, labels, depth, singles, valued):
     weights = random.normal(size=table.size + 16).astype(np.float32)
     results = []
     for device in map(make_device, (kind, "reference")):
-        sparse, own_table = device.operation("sparse"), device.put(table)
+        sparse, own_table = device.sparse, device.put(table)
         scores, gradient = device.put((np.full((5, depth, padded(labels)), np.nan, np.float32), weights.copy()))
-        device.once(sparse.gather, device.put(rows), own_table, device.put(weights), scores)
-        device.once(sparse.scatter, device.put(sparse.indexer(table)(rows)), own_table, scores, gradient)
+        with device.parallel():
+            sparse.gather(device.put(rows), own_table, device.put(weights), scores)
+        index = device.put(sparse.indexer(table)(rows))
+        with device.parallel():
+            sparse.scatter(index, own_table, scores, gradient)
         results.append((device.get(scores), device.get(gradient)))
     for found, wanted in zip(*results, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
@@ -121,7 +126,7 @@ def test_gather_and_scatter(kind, labels, depth, singles, valued):
 def test_passes_of_the_optimisers(kind, l1):
     results, penalty = [], Penalty(l1, 0.3)
     for device in map(make_device, (kind, "reference")):
-        random, passes = np.random.default_rng(0), device.operation("descent")
+        random, passes = np.random.default_rng(0), device.descent
         x, gradient, anchor, slope = random.normal(size=(4, 3 * BLOCK)).astype(np.float32) * (
             random.random(3 * BLOCK) > 0.3
         )

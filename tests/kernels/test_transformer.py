@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from devices import make_device
 
 from manystream.kernels.transformer import reference
 
@@ -7,25 +8,23 @@ WIDTH, HEADS = 96, 2
 
 
 @pytest.fixture(params=["cpu fp32", "cpu int16", "gpu fp32"])
-def backend(request, make_backend):
-    return make_backend(*request.param.split())
+def device(request):
+    return make_device(*request.param.split())
 
 
-def both(backend, call):
+def both(device, call):
     """`call` takes the operations and a function that puts an array on their device, and returns some arrays."""
-    found = call(backend.operation("transformer"), backend.memory.upload)
+    found = call(device.transformer, device.array)
     wanted = call(reference, np.array)
     for own, right in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(
-            backend.memory.download(own), right, atol=1e-4 if backend.precision == "fp32" else 3e-3
-        )
+        np.testing.assert_allclose(device.get(own), right, atol=1e-4 if device.precision == "fp32" else 3e-3)
 
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape)
 
 
-def test_norm_and_gelu(backend):
+def test_norm_and_gelu(device):
     def call(operations, put):
         stream, out, values = put(normal(5, WIDTH) + 30), put(np.zeros((5, WIDTH))), put(5 * normal(7, WIDTH))
         bias, gain, shift = map(put, normal(3, WIDTH, seed=1))
@@ -33,24 +32,24 @@ def test_norm_and_gelu(backend):
         operations.gelu(values, bias)
         return stream, out, values
 
-    both(backend, call)
+    both(device, call)
 
 
 @pytest.mark.parametrize("length", [7, 50])
-def test_attention_for_ragged_groups(backend, length):
+def test_attention_for_ragged_groups(device, length):
     def call(operations, put):
         out = put(np.zeros((26, WIDTH)))
-        memory = operations.new_memory(4, length, WIDTH, HEADS, backend.precision, out)
+        memory = operations.new_memory(4, length, WIDTH, HEADS, device.precision, out)
         for sequence in (0, 2):
             keys, values = map(put, normal(2, length, WIDTH, seed=sequence) / 2)
             operations.remember(memory, sequence, keys, values, put(np.zeros((length + 16, WIDTH))))
         operations.attend(put(normal(26, WIDTH)), put(normal(WIDTH) / 4), memory, np.array([0, 21, 21, 26]), out)
         return [out]
 
-    both(backend, call)
+    both(device, call)
 
 
-def test_attention_to_each_rows_own_past(backend):
+def test_attention_to_each_rows_own_past(device):
     ancestry = np.array([[4, -1, -1] + [-1] * 15, [4, 2, 9] + [-1] * 15, list(range(20, 2, -1))])
 
     def call(operations, put):
@@ -59,13 +58,13 @@ def test_attention_to_each_rows_own_past(backend):
         operations.attend_to_past(put(normal(3, WIDTH)), put(normal(WIDTH)), put(cache), put(ancestry), HEADS, out)
         return [out]
 
-    both(backend, call)
+    both(device, call)
 
 
-def test_best_tokens(backend):
+def test_best_tokens(device):
     def call(operations, put):
         ids, scores, bias = put(np.zeros((3, 6), int)), put(np.zeros((3, 6))), np.arange(208) % 3 // 2 * -1e4
         operations.best_tokens(put(3 * normal(3, 208)), put(bias), put(np.array([0, 100, 207])), ids, scores)
         return ids, scores
 
-    both(backend, call)
+    both(device, call)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from devices import make_device
 from hypothesis import given
 from hypothesis import strategies as st
 from support import GRAMMAR_PERPLEXITY, SMALL, grammar_sentences, random_model
@@ -51,10 +52,10 @@ def test_sharing_in_large_batches_and_a_growing_pool(monkeypatch):
         np.testing.assert_allclose(predictor.sentences(*text, True), predictor.sentences(*text), atol=1e-5)
 
 
-def test_sharing_on_the_gpu(make_backend, monkeypatch):
+def test_sharing_on_the_gpu(monkeypatch):
     monkeypatch.setitem(states._BATCHES, "gpu", (2,))
     stored, text = random_model(**SHAPES[0]), flat([[5, 7], [5, 9], []])
-    weights = DeviceWeights(make_backend("gpu"), stored.config, stored.vocabulary, stored.weights)
+    weights = DeviceWeights(make_device("gpu"), stored.config, stored.vocabulary, stored.weights)
     found = states.NetworkStates(weights, Scorer(weights).output, 0).sentences(*text)
     np.testing.assert_allclose(found, predictor_of(MODELS[0]).sentences(*text), atol=2e-5)
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from devices import make_device
 from support import random_model, torch_losses, torch_weights
 
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import ReferenceDevice
 from manystream.kernels.feed import Feed
+from manystream.kernels.native import copying
 from manystream.lm import selfcheck
 from manystream.lm.rnn import outputs
 from manystream.lm.rnn.direct import Direct
@@ -17,15 +19,15 @@ TARGETS = np.array([[5, 0, 22, 7, 7, 1], [3, 9, 9, 0, 0, 14], [20, 2, 5, 11, -1,
 STREAMS, STEPS = TARGETS.shape
 
 
-def loss_and_gradients(model, backend, dropout=(0, 0, 0)):
-    memory, size = backend.memory, TARGETS.size
-    weights = DeviceWeights(backend, model.config, model.vocabulary, model.weights)
+def loss_and_gradients(model, device, dropout=(0, 0, 0)):
+    size = TARGETS.size
+    weights = DeviceWeights(device, model.config, model.vocabulary, model.weights)
     integers = {"inputs": size, "targets": size, "columns": size, "candidates": 32, "seed": 1}
     integers |= Direct(weights).fields(size) if model.config.direct else {}
-    feed = Feed(backend, integers, {"keep": size, "offsets": 32, "output_rates": 2, "direct_rate": 1})
+    feed = Feed(device, integers, {"keep": size, "offsets": 32, "output_rates": 2, "direct_rate": 1})
     # With enormous sums and a rate of their root, an Adagrad step subtracts exactly the gradient.
     tables = weights.arrays | {"output.weights": weights.output_table}
-    squares = {name: memory.full(len(array), value=2.0**60) for name, array in tables.items()}
+    squares = {name: device.full(len(array), value=2.0**60) for name, array in tables.items()}
     sampled = model.config.output == "sampled"
     output = SampledOutput(weights, squares, feed) if sampled else LearningOutput(weights, squares)
     rows = feed.blank(1)
@@ -36,21 +38,21 @@ def loss_and_gradients(model, backend, dropout=(0, 0, 0)):
     if sampled:
         output.sample(rows, np.random.default_rng(0))
     network = Network(weights, STEPS, STREAMS, Dropout(*dropout, feed["seed"]))
-    losses, flat = memory.empty(size, exact=True), memory.full(len(weights.flat), value=0)
-    d_vectors = memory.empty(size, weights.width)
+    losses, flat = device.empty(size, exact=True), device.full(len(weights.flat), value=0)
+    d_vectors = device.empty(size, weights.width)
 
     def step():
         network.pack()
         d_hidden = output.learn(network.forward(feed["inputs"], feed["keep"]), feed, losses)
-        memory.copy(network.backward(feed["keep"], d_hidden, weights.layer_views(flat)), d_vectors)
+        device.copy(network.backward(feed["keep"], d_hidden, weights.layer_views(flat)), d_vectors)
 
-    loss = backend.loop(step, feed.words, losses).run(Feed.as_words(rows)).sum()
-    memory.copy(flat, weights.flat)  # so that `export` strips the gradient's padding
+    loss = device.record_loop(step, feed.buffer, losses)(Feed.as_matrix(rows)).sum()
+    device.copy(flat, weights.flat)  # so that `export` strips the gradient's padding
     gradients = {
         name: array.copy() if name.startswith("layers") else model.weights[name] - array
         for name, array in weights.export().items()
     }
-    np.add.at(gradients["embedding"], rows["inputs"][0], memory.download(d_vectors)[:, : model.config.hidden])
+    np.add.at(gradients["embedding"], rows["inputs"][0], device.get(d_vectors)[:, : model.config.hidden])
     return loss, gradients
 
 
@@ -59,12 +61,12 @@ def loss_and_gradients(model, backend, dropout=(0, 0, 0)):
 @pytest.mark.parametrize(
     "shape", [{"output": "class"}, {"output": "full", "layers": 2, "tied": True, "context": "independent"}], ids=str
 )
-def test_gradients_match_autograd(make_backend, kind, cell, shape):
+def test_gradients_match_autograd(kind, cell, shape):
     model = random_model(cell, **shape)
     weights = torch_weights(model)
     wanted = sum(torch_losses(model, weights, row[row >= 0].tolist()).sum() for row in TARGETS)
     wanted.backward()
-    loss, gradients = loss_and_gradients(model, make_backend(kind))
+    loss, gradients = loss_and_gradients(model, make_device(kind))
     assert loss == pytest.approx(wanted.item(), rel=1e-5)
     for name, gradient in gradients.items():
         np.testing.assert_allclose(gradient, weights[name].grad, atol=5e-5, err_msg=name)
@@ -73,31 +75,31 @@ def test_gradients_match_autograd(make_backend, kind, cell, shape):
 @pytest.mark.parametrize(("cell", "output"), [("lstm", "sampled"), ("gru", "class"), ("sigmoid", "full")])
 def test_gradients_with_dropout_match_finite_differences(cell, output):
     model = random_model(cell, output, layers=2, direct=0.0001 * (output == "class"))
-    backend, dropout = Backend("reference"), (0.2, 0.3, 0.4)
-    _, gradients = loss_and_gradients(model, backend, dropout)
+    device, dropout = ReferenceDevice(), (0.2, 0.3, 0.4)
+    _, gradients = loss_and_gradients(model, device, dropout)
     for name, array in model.weights.items():
         direction = np.random.default_rng(1).normal(size=array.shape)
         moved = [model._replace(weights=model.weights | {name: array + step * direction}) for step in (1e-6, -1e-6)]
-        up, down = (loss_and_gradients(other, backend, dropout)[0] for other in moved)
+        up, down = (loss_and_gradients(other, device, dropout)[0] for other in moved)
         assert (gradients[name] * direction).sum() == pytest.approx((up - down) / 2e-6, rel=1e-4, abs=1e-6), name
 
 
 @pytest.mark.parametrize("output", ["full", "class", "sampled"])
-def test_logits_in_chunks_give_the_same_gradients(backend, monkeypatch, output):
+def test_logits_in_chunks_give_the_same_gradients(device, monkeypatch, output):
     model = random_model("tanh", output)
-    loss, gradients = loss_and_gradients(model, backend)
-    monkeypatch.setitem(outputs._CHUNK_LOGITS, backend.kind, 0)
-    monkeypatch.setitem(outputs._MIN_CHUNK_ROWS, backend.kind, 7)
-    chunked_loss, chunked = loss_and_gradients(model, backend)
+    loss, gradients = loss_and_gradients(model, device)
+    monkeypatch.setitem(outputs._CHUNK_LOGITS, device.kind, 0)
+    monkeypatch.setitem(outputs._MIN_CHUNK_ROWS, device.kind, 7)
+    chunked_loss, chunked = loss_and_gradients(model, device)
     assert chunked_loss == pytest.approx(loss, rel=1e-6)
     for name, gradient in gradients.items():
         np.testing.assert_allclose(chunked[name], gradient, atol=1e-5, err_msg=name)
 
 
 def test_sampled_columns_estimate_the_sum_over_the_vocabulary_without_bias():
-    model, backend = random_model(output="sampled", words=300), Backend("reference")
-    weights = DeviceWeights(backend, model.config, model.vocabulary, model.weights)
-    feed = Feed(backend, {"targets": 4, "columns": 4, "candidates": 32}, {"offsets": 32})
+    model, device = random_model(output="sampled", words=300), ReferenceDevice()
+    weights = DeviceWeights(device, model.config, model.vocabulary, model.weights)
+    feed = Feed(device, {"targets": 4, "columns": 4, "candidates": 32}, {"offsets": 32})
     output = SampledOutput(weights, dict.fromkeys(["output.weights", "output.bias"]), feed)
     rows, random = feed.blank(4000), np.random.default_rng(0)
     output.fill(rows, np.array([7, 250, 7, 0]))
@@ -109,13 +111,13 @@ def test_sampled_columns_estimate_the_sum_over_the_vocabulary_without_bias():
 
 
 @pytest.mark.parametrize("config", selfcheck.CONFIGS, ids=lambda config: f"{config.cell}-{config.output}")
-@pytest.mark.parametrize("device", ["cpu-fp32", "cpu-int16", "cpu-bf16", "gpu-fp32", "gpu-fp16", "gpu-bf16"])
-def test_training_steps_follow_the_reference(make_backend, config, device):
-    comparison = selfcheck.compare(make_backend(*device.split("-")), config)
+@pytest.mark.parametrize("name", ["cpu-fp32", "cpu-int16", "cpu-bf16", "gpu-fp32", "gpu-fp16", "gpu-bf16"])
+def test_training_steps_follow_the_reference(config, name):
+    comparison = selfcheck.compare(make_device(*name.split("-")), config)
     assert comparison.passed, comparison
 
 
-def test_the_self_check_notices_a_wrong_kernel(make_backend, monkeypatch):
-    backend = make_backend("cpu")
-    monkeypatch.setattr(backend.memory, "copy", lambda source, target: None)  # the state is no longer carried
-    assert not selfcheck.compare(backend, selfcheck.CONFIGS[-1]).passed
+def test_the_self_check_notices_a_wrong_kernel(monkeypatch):
+    device = make_device("cpu")
+    monkeypatch.setattr(copying, "copy", lambda source, target: None)  # the state is no longer carried
+    assert not selfcheck.compare(device, selfcheck.CONFIGS[-1]).passed

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from devices import make_device
 from hypothesis import given
 from hypothesis import strategies as st
 from support import random_model, torch_losses, torch_weights
@@ -75,9 +76,9 @@ class TestEveryShape:
             state = model.advance(state, word)
         np.testing.assert_allclose(scores, plain_scores(stored, sentences), atol=1e-5)
 
-    def test_gpu_scoring_and_stepping(self, shape, make_backend):
+    def test_gpu_scoring_and_stepping(self, shape):
         stored = random_model(**shape)
-        weights = DeviceWeights(make_backend("gpu"), stored.config, stored.vocabulary, stored.weights)
+        weights = DeviceWeights(make_device("gpu"), stored.config, stored.vocabulary, stored.weights)
         scoring, wanted = scorer.Scorer(weights), plain_scores(stored, [["w5", "w20"]]) * math.log(10)
         np.testing.assert_allclose(-scoring.sentences(np.array([5, 20, 0]), np.array([3])), wanted, atol=2e-5)
         pool = Histories(NetworkStates(weights, scoring.output, 0))

@@ -26,8 +26,8 @@ ARPA = "\\data\\\nngram 1={}\n\n\\1-grams:\n-99 <s>\n-1 </s>\n-3 <unk>\n{}\n\n\\
 def stop_once(monkeypatch, path, **options):
     """Train until the first checkpoint."""
 
-    def save_and_stop(run):
-        save(run)
+    def save_and_stop(run, checkpoint):
+        save(run, checkpoint)
         raise Interrupted("stopped", 2)
 
     save = Run._save

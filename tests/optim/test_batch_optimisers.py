@@ -2,8 +2,8 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from devices import make_device
 from sklearn.linear_model import ElasticNet
-from tagging import make_device
 
 from manystream import DivergenceError
 from manystream.kernels.descent import Penalty

@@ -16,11 +16,11 @@ DEFAULTS = {name: own.default for name, own in settings.SETTINGS.items()}
 PRODUCTS = """
 import numpy as np
 from manystream.kernels.matmul import cpu
-from manystream.kernels.native.team import together
+from manystream.kernels.native.team import parallel
 left, out = np.ones((96, 64), "f"), np.zeros((96, 32), "f")
 right = cpu.pack(np.ones((64, 32), "f"), "int16")
 cpu.multiply(left, right, out)
-with together(2):
+with parallel(2):
     cpu.multiply(left, right, out)
     cpu.multiply(left, right, out)
 """

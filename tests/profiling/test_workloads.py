@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import scipy.linalg
+from devices import make_device
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
-from tagging import make_device
 
-from manystream.kernels.crew import Crew
+from manystream.kernels.pool import DevicePool
 from manystream.profiling import multigrid, workloads
 
 
@@ -43,5 +43,5 @@ def test_workloads_solve_their_problems(number, kinds, equal_workers):
     shape, oracle = ORACLES[number]
     workload = workloads.WORKLOADS[number]._replace(shape=shape)
     stack = workloads.problems(workload, 12)
-    workloads.run(workload, Crew("test", list(map(make_device, kinds))), stack, out := np.zeros_like(stack))
+    workloads.run(workload, DevicePool("test", list(map(make_device, kinds))), stack, out := np.zeros_like(stack))
     np.testing.assert_allclose(out, [oracle(own.astype(float)) for own in stack], atol=1e-3)

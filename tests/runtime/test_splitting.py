@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from manystream.runtime import machine
-from manystream.runtime.splitting import Curve, Splitter, Worker, batch, gauges, policies, splitter
+from manystream.runtime.splitting import Curve, Splitter, Worker, batch, estimates, policies, splitter
 
 GUESS = Curve(0, 1e-3)
 
@@ -19,7 +19,7 @@ GUESS = Curve(0, 1e-3)
 @pytest.fixture(autouse=True)
 def _new_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("MANYSTREAM_HOME", str(tmp_path))
-    monkeypatch.setattr(gauges, "_gauges", {})
+    monkeypatch.setattr(estimates, "_estimates", {})
 
 
 class Simulation:
@@ -98,7 +98,7 @@ def test_the_curve_allows_for_fixed_costs_and_proportion_does_not(monkeypatch):
     curves, times = [Curve(0, 1e-3), Curve(0.2, 1e-4)], {}
     for policy in ("curve", "proportional"):
         with monkeypatch.context() as patch:
-            patch.setattr(gauges, "_gauges", {})
+            patch.setattr(estimates, "_estimates", {})
             world = Simulation(patch, curves, policy=policy, takes_over=False)
             for count in (4000, 16_000, 8000, 32_000):
                 world.run(count)
@@ -130,8 +130,8 @@ def test_settled_workers_move_only_when_it_pays(monkeypatch):
 def test_speeds_are_remembered_for_the_next_process(monkeypatch):
     with monkeypatch.context() as patch:
         Simulation(patch, curves := [Curve(0, 1e-3), Curve(0, 1e-2)], takes_over=False).run(batches=4)
-    gauges.save()
-    gauges._gauges.clear()
+    estimates.save()
+    estimates._estimates.clear()
     assert Simulation(monkeypatch, curves, takes_over=False).run() < 1.03 * best_by_sweep(curves)
 
 
@@ -139,14 +139,14 @@ def test_speeds_are_remembered_for_the_next_process(monkeypatch):
 def test_a_damaged_memory_is_ignored(text):
     machine.check_home()
     machine.place_of("speeds").write_text(text)
-    assert gauges.gauge_of("job", Worker("a", "a", GUESS)).curve == GUESS
+    assert estimates.estimate_for("job", Worker("a", "a", GUESS)).curve == GUESS
 
 
 def test_a_home_that_cannot_be_written_stops_nothing(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("MANYSTREAM_HOME", str(tmp_path / "file"))
     Simulation(monkeypatch, [GUESS, GUESS]).run()
-    gauges.save()
+    estimates.save()
     assert machine.recalled("speeds") == {}
 
 
@@ -182,10 +182,10 @@ def test_the_first_bad_piece_is_reported_whatever_the_split(bad, rates):
 def test_a_curve_is_found_from_noisy_times():
     random = np.random.default_rng(0)
     points = [(size, (0.01 + 2e-6 * size) * random.normal(1, 0.02)) for size in np.tile([1e3, 1e4, 1e5], 4)]
-    assert gauges.fitted(points, 0) == pytest.approx((0.01, 2e-6), rel=0.05)
+    assert estimates.fitted(points, 0) == pytest.approx((0.01, 2e-6), rel=0.05)
 
 
 def test_noise_is_seldom_taken_for_a_fixed_cost():
     random, sizes = np.random.default_rng(0), np.tile([100, 130, 170], 3)
-    curves = [gauges.fitted([(size, size * random.lognormal(0, 0.2)) for size in sizes], 0) for _ in range(200)]
+    curves = [estimates.fitted([(size, size * random.lognormal(0, 0.2)) for size in sizes], 0) for _ in range(200)]
     assert np.mean([curve.fixed > 5 for curve in curves]) < 0.1

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from devices import make_device
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse
@@ -13,7 +14,6 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
-from tagging import make_device
 
 from manystream import svm
 from manystream.runtime.errors import DataError

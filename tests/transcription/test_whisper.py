@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from devices import make_device
 
 from manystream.transcription.whisper import timing
 from manystream.transcription.whisper.features import log_mel
@@ -29,9 +30,9 @@ def peer(tmp_path_factory):
     return model.float(), folder
 
 
-def test_beams_of_several_windows_get_transformers_scores(peer, backend):
+def test_beams_of_several_windows_get_transformers_scores(peer, device):
     (model, folder), features = peer, np.random.default_rng(0).normal(size=(2, 2 * FRAMES, 16)).astype(np.float32)
-    weights = Weights(folder, model.config.to_dict(), backend)
+    weights = Weights(folder, model.config.to_dict(), device)
     encoder, decoder = Encoder(weights), Decoder(weights, 3)
     for place, own in zip((0, 2), features, strict=True):
         decoder.listen(place, encoder(own))
@@ -39,7 +40,7 @@ def test_beams_of_several_windows_get_transformers_scores(peer, backend):
     ancestry = ancestry[[0, 0, 1]]
     ancestry = np.column_stack([ancestry, decoder.free_slots(ancestry, 1500)[-3:]])  # so the cache has to grow
     hidden = decoder.read(np.array([0, 0, 2]), np.array([5, 6, 7]), ancestry)
-    ids, scores = decoder.best_tokens(hidden, backend.memory.full(TOKENS, value=0), np.zeros(3, int), 5)
+    ids, scores = decoder.best_tokens(hidden, device.full(TOKENS, value=0), np.zeros(3, int), 5)
     with torch.no_grad():
         inputs = torch.from_numpy(features[[0, 0, 1]]).transpose(1, 2)
         logits = model(inputs, decoder_input_ids=torch.tensor([[1, 2, 5], [1, 2, 6], [3, 4, 7]])).logits
@@ -48,9 +49,9 @@ def test_beams_of_several_windows_get_transformers_scores(peer, backend):
     np.testing.assert_allclose(scores, np.take_along_axis(wanted, ids, 1), atol=1e-4)
 
 
-def test_weights_that_do_not_fit_their_configuration_are_refused(peer, make_backend):
+def test_weights_that_do_not_fit_their_configuration_are_refused(peer):
     with pytest.raises(ValueError, match="has the shape"):
-        Weights(peer[1], peer[0].config.to_dict() | {"vocab_size": 64}, make_backend("cpu"))
+        Weights(peer[1], peer[0].config.to_dict() | {"vocab_size": 64}, make_device("cpu"))
 
 
 @pytest.mark.parametrize(("bands", "samples"), [(80, 33_333), (128, 480_000)])

@@ -172,9 +172,9 @@ def export(
 def describe(model: str, as_json: bool) -> None:
     """For `manystream info`."""
     from manystream.dbn.storage import VERSIONS, StoredModel
-    from manystream.runtime.modelfile import ModelFile, understanding
+    from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
-    with understanding(model):
+    with translate_read_errors(model):
         file = ModelFile.load(model, VERSIONS)
         stored = StoredModel.from_file(file)
         facts = {"kind": file.kind, "format_version": file.version, "classes": len(stored.labels)}

@@ -139,15 +139,15 @@ def profile(
 
 
 def calibration(device: str, threads: int) -> dict[str, Any]:
-    from manystream.kernels.device import Device
+    from manystream.kernels.devices import devices_for_job
     from manystream.profiling import peaks, workloads
 
-    devices = Device.for_job(device, threads, is_small=False)
+    devices = devices_for_job(device, threads, is_small=False)
     crews = {" + ".join(one.worker().name for one in own): own for own in [*([one] for one in devices), devices]}
     rows = [
-        {"workload": workload.name, "workers": name} | workloads.measure(workload, crew)
+        {"workload": workload.name, "workers": name} | workloads.measure(workload, pool)
         for workload in workloads.WORKLOADS
-        for name, crew in crews.items()
+        for name, pool in crews.items()
     ]
     return {"peaks": peaks.measured(devices[0].kind == "gpu"), "workloads": rows}
 

@@ -59,7 +59,7 @@ def _describe_language_model(model: str, model_encoding: str, as_json: bool) -> 
     from manystream.lm.loading import is_recurrent
     from manystream.lm.rnn import rnnlm_file
     from manystream.lm.rnn.storage import VERSIONS, StoredModel
-    from manystream.runtime.modelfile import ModelFile, understanding
+    from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
     if not is_recurrent(model):
         _describe_ngram_or_mixture(model, model_encoding, as_json)
@@ -67,7 +67,7 @@ def _describe_language_model(model: str, model_encoding: str, as_json: bool) -> 
     if rnnlm_file.recognises(model):
         stored, kind = StoredModel.load(model, model_encoding), {"kind": "rnnlm", "format_version": 10}
     else:
-        with understanding(model):
+        with translate_read_errors(model):
             file = ModelFile.load(model, VERSIONS)
             stored, kind = StoredModel.from_file(file), {"kind": file.kind, "format_version": file.version}
     unused = {"activation": stored.config.cell != "elman", "direct_order": not stored.config.direct}

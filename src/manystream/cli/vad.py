@@ -151,10 +151,10 @@ def train(
 
 def describe(model: str, as_json: bool) -> None:
     """For `manystream info`."""
-    from manystream.runtime.modelfile import ModelFile, understanding
+    from manystream.runtime.modelfile import ModelFile, translate_read_errors
     from manystream.vad.methods import network
 
     size, file = sum(own.size for own in network.load(model).values()), ModelFile.load(model, network.VERSIONS, False)
-    with understanding(model):
+    with translate_read_errors(model):
         facts = {"kind": file.kind, "format_version": file.version, "parameters": size} | file.header["summary"]
     report(facts, as_json)

@@ -7,7 +7,6 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,14 +21,15 @@ from manystream.cluster.group import Group
 from manystream.cluster.job import Job, plain_errors
 from manystream.cluster.member import Member
 from manystream.cluster.tiers import Piece, Places, Tiers
+from manystream.cluster.worker_timer import WorkerTimer
 from manystream.crf import training
 from manystream.crf.layout import Layout
 from manystream.crf.model import load
 from manystream.crf.options import DECLARED
 from manystream.crf.placement import batch_problem, choose_plan, memories_for
 from manystream.crf.recipe import recipe_for
-from manystream.crf.run import SMALLER, Run, Step, identity_of
-from manystream.kernels.device import Device
+from manystream.crf.run import CHECKPOINT_SECONDS, SMALLER, Run, Step, identity_of
+from manystream.kernels.devices import CpuDevice
 from manystream.optim.base import Problem
 from manystream.runtime.checkpoints import resuming
 from manystream.runtime.devices import watching_memory
@@ -60,16 +60,13 @@ def _leading(group: Group, problem: Problem) -> Problem:
 class _Leader(Run):
     identity: int
     tiers: Tiers
-    stops: list[int]
+    timer: WorkerTimer
 
     def _identity(self) -> int:
         return self.identity
 
-    def _signals(self) -> AbstractContextManager[list[int]]:
-        return nullcontext(self.stops)
-
     def save(self, path: Path) -> None:
-        self.tiers.save(Piece(len(self.history), 0, 1), self.checkpoint(), durable=bool(self.stops))
+        self.tiers.save(Piece(len(self.history), 0, 1), self.checkpoint(), durable=self.timer.is_stopping)
 
 
 def _shard(layout: Layout, member: Member) -> Layout:
@@ -94,13 +91,15 @@ def _work(files: dict[str, Any], given: dict[str, Any], places: Places, member: 
         training.announce(member.progress, layout, recipe, where, threads, valid)
         layout, earlier, history = _shard(layout, member), tiers.newest(), []
         if member.rank:
-            problem = batch_problem(layout, recipe, where, Device("cpu", threads))
+            problem = batch_problem(layout, recipe, where, CpuDevice(threads))
             while group.share(None)[0]:
                 _add_up(group, problem)
         else:
             run = _Leader(layout, recipe, where._replace(shared=partial(_leading, group)), threads, valid)
             scores: dict[int, dict[str, float]] = {}
-            run.identity, run.tiers, run.stops = identity, tiers, []
+            run.identity = identity
+            run.tiers = tiers
+            run.timer = WorkerTimer(tiers.folder, given.get("checkpoint_every"), CHECKPOINT_SECONDS)
             if earlier:
                 with resuming(places.durable.uri):
                     run.resume(earlier[0])
@@ -108,10 +107,11 @@ def _work(files: dict[str, Any], given: dict[str, Any], places: Places, member: 
 
             def tell(step: Step) -> None:
                 training.tell(member.progress, step, scores)
-                run.stops += [0] * member.is_told_to_stop()
+                if member.is_told_to_stop():
+                    run.timer.request_stop()
 
             try:
-                places.publish(run.finish(tell, tiers.folder, given.get("checkpoint_every")).as_file(), "model")
+                places.publish(run.finish(tell, run.timer).as_file(), "model")
                 history = training.history_of(run, scores)
             except Interrupted:
                 history = None  # type: ignore[assignment]

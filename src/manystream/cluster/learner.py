@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +58,7 @@ class SharedLearner(Learner):
         copies = member.group("copies", ranks[:, part].tolist(), wire=division.wire) if division.copies > 1 else None
         in_step = None if division.takes_local_steps else copies
         if parts or in_step:
-            weights.sharing = Together(weights.backend, weights.part, parts, in_step)
+            weights.sharing = Together(weights.device, weights.part, parts, in_step)
         if division.takes_local_steps:
             text = WholeText(len(text) // division.copies, text.counts(0))
         own = replace(recipe, streams=max(1, recipe.streams // division.copies), seed=recipe.seed + copy)
@@ -69,7 +68,7 @@ class SharedLearner(Learner):
             self.restore(state)
         if copies and division.takes_local_steps:
             self._merger = Merger(copies, weights.flat, weights.arrays, self._squares, division.block_momentum)
-        self._loop = SimpleNamespace(run=self._run)
+        self._loop = self._run
 
     def learn(self, windows: Windows, first_step: int, epoch: int, factors: np.ndarray) -> np.ndarray:
         """Copies of a new model part ways quickly, so at first they merge more often."""

@@ -39,7 +39,7 @@ from manystream.runtime.checkpoints import resuming
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.families import NETWORK
 from manystream.runtime.files import FilePath
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 from manystream.runtime.plots import check_plot
 from manystream.runtime.progress import Progress
 
@@ -119,7 +119,7 @@ def train_lm(
 def earlier_run(places: Places, record: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Return the options with which the recorded run goes on."""
     with resuming(places.durable.uri):
-        with understanding(places.durable / RECORD):
+        with translate_read_errors(places.durable / RECORD):
             shape = asdict(ModelConfig(**record["config"])) | asdict(checked_recipe(record["recipe"]))
             earlier_options = checked(record["options"])
         return trainer.resumed_options(options, earlier_options, shape)

@@ -3,7 +3,6 @@
 import resource
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
@@ -18,7 +17,8 @@ from manystream.cluster.member import Member
 from manystream.cluster.part import Part, PartWeights
 from manystream.cluster.text import TRAIN, VALID
 from manystream.cluster.tiers import Piece, Places, Tiers
-from manystream.kernels.backend import Backend
+from manystream.cluster.worker_timer import WorkerTimer
+from manystream.kernels.devices import Device, open_device
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import FIRST_SQUARES, Recipe
 from manystream.lm.rnn.storage import StoredModel
@@ -36,7 +36,7 @@ from manystream.lm.training.schedule import Schedule
 from manystream.runtime.checkpoints import check_arrays, check_numbers, resuming
 from manystream.runtime.devices import pick_device, watching_memory
 from manystream.runtime.errors import InputError
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 from manystream.runtime.signals import Interrupted
 
 PART, WORDS = "language-model-part", "language-model-vocabulary"
@@ -58,7 +58,7 @@ class Task(NamedTuple):
 
 
 def stored_vocabulary(places: Places, folder: Path | str, unit: str) -> tuple[Vocabulary, Tokenizer]:
-    with understanding(path := storage.fetched(places.durable / "vocabulary", folder)):
+    with translate_read_errors(path := storage.fetched(places.durable / "vocabulary", folder)):
         file = ModelFile.load(path, {WORDS: VERSIONS[WORDS]})
         return Vocabulary.from_arrays(file.arrays, closed=False), tokenizer_in(file, unit)
 
@@ -84,9 +84,11 @@ class _EvenStreams(Streams):
 class _SharedRun(Run):
     """Worker 0's clock decides when to save and to stop. The others hear of it a block later, so nobody waits."""
 
+    timer_class = WorkerTimer
+
     def __init__(
         self, member: Member, task: Task, tiers: Tiers, start: Checkpoint, text: WholeText, shard: Corpus,
-        valid: Corpus | None, backend: Backend, started: float,
+        valid: Corpus | None, device: Device, started: float,
     ) -> None:  # fmt: skip
         self._member, self._task, self._tiers, self._shard = member, task, tiers, shard
         self._copy, self._part = divmod(member.rank, task.division.parts)
@@ -95,25 +97,22 @@ class _SharedRun(Run):
         own_unknown = valid.count(UNSEEN_CODE) if valid else 0
         unknown = sum(member.everyone.share(own_unknown)) // task.division.parts
         corpora: Any = start.model.vocabulary, text, range(self._valid_tokens), 0, 0, unknown / self._valid_tokens
-        super().__init__(start, data.Data(*corpora), backend, member.progress, tiers.folder, task.options, started)
+        super().__init__(start, data.Data(*corpora), device, member.progress, tiers.folder, task.options, started)
         if task.division.takes_local_steps:
             every = task.division.merge_every
             self._block_steps = every * max(1, round(self._block_steps * self.copies / every))
-        self._orders, self._stops = torch.tensor([np.inf, 0, 0], dtype=torch.float64), []  # type: ignore[var-annotated]
+        self._orders = torch.tensor([np.inf, 0, 0], dtype=torch.float64)
         self._coming: Callable[[], torch.Tensor] = self._orders.clone
         member.everyone.share(None)  # so that no one's compiling counts as training time
 
-    def _set_up(self, start: Checkpoint, backend: Backend) -> tuple[PartWeights, SharedLearner]:
+    def _set_up(self, start: Checkpoint, device: Device) -> tuple[PartWeights, SharedLearner]:
         model, division = start.model, self._task.division
-        weights = PartWeights(backend, Part(model.config, model.vocabulary, self._part, division.parts), model.weights)
+        weights = PartWeights(device, Part(model.config, model.vocabulary, self._part, division.parts), model.weights)
         model.weights.clear()
         text: Any = self._data.train
         self.learner = SharedLearner(self._member, division, weights, start.recipe, text, start.learner)
         start.learner.clear()
         return weights, self.learner
-
-    def _signals(self) -> AbstractContextManager[list[int]]:
-        return nullcontext(self._stops)
 
     def _streams(self) -> Streams:
         if self.copies == 1:
@@ -126,7 +125,7 @@ class _SharedRun(Run):
         super()._learn_block(streams)
         self._orders = self._coming()
         if self._orders[2]:
-            self._stops.append(0)
+            self._timer.request_stop()
         orders = torch.zeros_like(self._orders)
         if self._member.rank == 0:
             is_due = super()._checkpoint_is_due() and not self._orders[1]
@@ -147,20 +146,15 @@ class _SharedRun(Run):
         total = Scorer(self._weights).mean_loss(valid) * len(valid) if valid else 0.0
         return sum(self._member.everyone.share(total)[:: self._task.division.parts]) / self._valid_tokens
 
-    def _save(self, durable: bool = False) -> None:
-        self.position.seconds = began = self._seconds
+    def _save(self, path: Path) -> None:
+        self.position.seconds = self._seconds
         header = {"schedule": asdict(self.schedule), "position": asdict(self.position)}
         header["window_tokens"] = self.window_tokens  # type: ignore[assignment]
         arrays = self._weights.export() | self.learner.state() | {f"best/{n}": a for n, a in self._best.items()}
         piece = Piece(self.schedule.steps, self._part, self._task.division.parts)
-        self._tiers.save(piece, ModelFile(PART, VERSIONS[PART], header, arrays), durable)
-        self._saved_at = self._seconds
-        self._saving_seconds = self._saved_at - began
-
-    def _save_on_signal(self) -> str:
-        self._save(durable=True)
-        self._tiers.wait()
-        return "stopped"
+        self._tiers.save(piece, ModelFile(PART, VERSIONS[PART], header, arrays), durable=self._timer.is_stopping)
+        if self._timer.is_stopping:
+            self._tiers.wait()
 
     @property
     def window_tokens(self) -> int:
@@ -194,7 +188,7 @@ def stored_part(part: Part, paths: list[Path]) -> tuple[tuple[Schedule, Position
     """Return a checkpoint's schedule, position and tokens a window, and this part's arrays. --init's has only these."""
     header = ModelFile.load(paths[0], {PART: VERSIONS[PART]}, arrays=False).header
     arrays = part.assemble(paths)
-    with understanding(paths[0]):
+    with translate_read_errors(paths[0]):
         fresh = {name: np.broadcast_to(np.float32(0), shape) for name, shape in part.shapes().items()}
         check_arrays(arrays, fresh)
         if not header:
@@ -234,7 +228,7 @@ def train_part(task: Task, member: Member, records: Iterator[Any]) -> dict[str, 
     began, division, options = time.monotonic(), task.division, task.options
     copy, part = divmod(member.rank, division.parts)
     tiers = Tiers(task.places, member, member.everyone, uploads=copy == 0)
-    backend = Backend.for_device(pick_device(options["device"]), options.get("precision"), member.threads)
+    device = open_device(pick_device(options["device"]), member.threads, options.get("precision"))
     shard, valid = _receive(records)
     if planning.shuffles(task.config, task.tokenizer):
         shard = shard.shuffled()
@@ -254,7 +248,7 @@ def train_part(task: Task, member: Member, records: Iterator[Any]) -> dict[str, 
     with watching_memory("raise --parts, or lower --hidden or --max-vocab"):
         start = _start(member, task, tiers, vocabulary)
         started = began - (0 if start.schedule.tokens else task.started)
-        run = _SharedRun(member, task, tiers, start, WholeText(task.tokens, counts), shard, valid, backend, started)
+        run = _SharedRun(member, task, tiers, start, WholeText(task.tokens, counts), shard, valid, device, started)
         del start
         try:
             best = run.finish()

@@ -7,11 +7,11 @@ import numpy as np
 from safetensors import safe_open
 
 from manystream.kernels import LANES, Array, padded
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.weights import DeviceWeights, initial_weights
 from manystream.lm.text.vocabulary import Vocabulary
-from manystream.runtime.modelfile import understanding, verify
+from manystream.runtime.modelfile import translate_read_errors, verify
 
 _ROWS_AT_ONCE = 1 << 14
 
@@ -69,7 +69,7 @@ class Part:
         for index, path in enumerate(paths):
             other = Part(self.config, self.vocabulary, index, len(paths))
             verify(path)
-            with understanding(path), safe_open(path, "np") as file:
+            with translate_read_errors(path), safe_open(path, "np") as file:
                 if index and set(file.keys()) != arrays.keys():
                     raise ValueError("it holds other arrays than the part before it")
                 for name in file.keys():  # noqa: SIM118
@@ -93,9 +93,9 @@ class Part:
 class PartWeights(DeviceWeights):
     """Tables have room for the largest part, so that all parts take the same steps."""
 
-    def __init__(self, backend: Backend, part: Part, weights: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, device: Device, part: Part, weights: Mapping[str, np.ndarray]) -> None:
         self.part = part
-        super().__init__(backend, part.config, part.vocabulary, {})
+        super().__init__(device, part.config, part.vocabulary, {})
         for name, array in weights.items():
             self.write(name, self.arrays[name], array)
         if part.config.output == "class":
@@ -115,7 +115,7 @@ class PartWeights(DeviceWeights):
 
     def read(self, name: str, array: Array) -> np.ndarray:
         """A device array that is laid out like the weights of this name, without its padding."""
-        values = self.backend.memory.download(self._corner(name, array))
+        values = self.device.get(self._corner(name, array))
         return values[..., self.part.neurons(name)[0]] if "layers." in name else values
 
     def write(self, name: str, array: Array, values: np.ndarray) -> None:
@@ -123,7 +123,7 @@ class PartWeights(DeviceWeights):
         if "layers." in name:
             values, given = np.zeros(tuple(corner.shape), np.float32), values
             values[..., self.part.neurons(name)[0]] = given
-        self.backend.memory.assign(corner, values)
+        self.device.copy(values, corner)
 
     def export(self) -> dict[str, np.ndarray]:
         return {name: self.read(name, array) for name, array in self.arrays.items()}

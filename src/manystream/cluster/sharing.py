@@ -5,7 +5,6 @@ Copies send each other the layers' gradient and the rows that they touched, once
 """
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,9 @@ import torch
 
 from manystream.cluster.group import Group
 from manystream.cluster.part import Part
-from manystream.cluster.stages import Stages
+from manystream.cluster.stages import PausingStep
 from manystream.kernels import Array, adam
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 from manystream.kernels.feed import Feed
 from manystream.kernels.rows import Table
 from manystream.kernels.softmax import ABSENT
@@ -28,25 +27,25 @@ tensor = torch.as_tensor
 class Together(Sharing):
     """`parts` or `copies` is None where there is only one."""
 
-    def __init__(self, backend: Backend, part: Part, parts: Group | None, copies: Group | None) -> None:
-        super().__init__(backend)
-        self._part, self._parts, self._copies, self._stages = part, parts, copies, Stages(backend)
-        self.in_step, self._memory, self._pause = copies.size if copies else 1, backend.memory, self._stages.pause
+    def __init__(self, device: Device, part: Part, parts: Group | None, copies: Group | None) -> None:
+        super().__init__(device)
+        self._part, self._parts, self._copies, self._stages = part, parts, copies, PausingStep(device)
+        self.in_step, self._device, self._pause = copies.size if copies else 1, device, self._stages.pause
         self._rows = np.full(len(part.vocabulary) + 1, -1, np.int32)  # the last is for −1
         self._rows[part.words] = np.arange(len(part.words))
         self._output: tuple[Any, ...] = ()
 
     def loop(self, step: Callable[[], None], feed: Feed, losses: Array) -> Any:
-        steps = self._stages.loop(step, feed.words, losses)
+        steps = self._stages.record_loop(step, feed.buffer, losses)
 
         def run(words: np.ndarray) -> np.ndarray:
             if not self._parts:
                 return steps(words)
-            self._localise(feed.from_words(words))
+            self._localise(feed.from_matrix(words))
             self._parts.start_adding([found := steps(words)])()
             return found
 
-        return SimpleNamespace(run=run)
+        return run
 
     def _localise(self, rows: np.ndarray) -> None:
         """Turn the ids of words and columns into those of this part's rows."""
@@ -69,7 +68,7 @@ class Together(Sharing):
         if not self._parts:
             return gates
         columns = self._part.columns
-        own = self._memory.empty(len(gates), columns.stop - columns.start)
+        own = self._device.empty(len(gates), columns.stop - columns.start)
         self._pause(lambda: tensor(own).copy_(tensor(gates)[:, columns]))
         return own
 
@@ -78,7 +77,7 @@ class Together(Sharing):
             super().multiply(inputs, packed, gates)
             return
         widths = np.diff(self._part.bounds).tolist()
-        message = self._memory.empty(len(gates) * max(widths))  # all must be of one size
+        message = self._device.empty(len(gates) * max(widths))  # all must be of one size
         super().multiply(inputs, packed, message[: len(gates) * widths[parts.rank]].reshape(len(gates), -1))
 
         def join() -> None:
@@ -111,8 +110,8 @@ class Together(Sharing):
     def _room_for_all(self, array: Array) -> Array:
         shape = self.in_step * len(array), *array.shape[1:]
         if not tensor(array).is_floating_point():
-            return self._memory.upload(np.zeros(shape, np.int32))
-        return self._memory.empty(*shape, exact=tensor(array).dtype == torch.float32)
+            return self._device.array(np.zeros(shape, np.int32))
+        return self._device.empty(*shape, exact=tensor(array).dtype == torch.float32)
 
     def _exchange(self, summed: list[Array], gathered: list[Array]) -> list[Array]:
         """The sums and the lists travel at the same time."""

@@ -1,50 +1,57 @@
-"""A step that pauses for exchanges. On a CPU the kernels between pauses are still recorded once and replayed."""
+"""A step that pauses for exchanges between workers. On a CPU the kernels between pauses are still recorded."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from manystream.kernels import Array
-from manystream.kernels.backend import Backend
-from manystream.kernels.native.launch import Tape
-from manystream.kernels.native.team import Team
+from manystream.kernels.devices import CpuDevice, Device, Loop
+from manystream.kernels.native.graph import CallGraph, active_graph
 
 
-class Stages:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._recording: tuple[Tape, list[Callable[[], object]]] | None = None
+class PausingStep:
+    """Splits a step into stages: runs of recorded kernels, and the Python functions that were given to `pause`."""
 
-    def pause(self, work: Callable[[], object]) -> None:
-        """Inside a step: `work` runs after the kernels called so far, and before the next."""
-        if self._recording is None:
-            work()
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._stages: list[Callable[[], object]] = []  # of the step that is being recorded
+
+    def pause(self, exchange: Callable[[], object]) -> None:
+        """Inside a step, have `exchange` run after the kernels called so far and before the next one."""
+        graph = active_graph()
+        if graph is None:
+            exchange()
             return
-        tape, stages = self._recording
-        if tape.calls:
-            done = Tape()
-            done.calls, tape.calls = tape.calls, []
-            team = Team(done, self._backend.threads)
-            stages.append(lambda: team.replay(1))
-        stages.append(work)
+        self._end_stage(graph)
+        self._stages.append(exchange)
 
-    def loop(self, step: Callable[[], None], feed: Array, result: Array) -> Callable[[np.ndarray], np.ndarray]:
-        """As a backend's loop: for each row, fill `feed`, take the step and collect `result`."""
-        stages: list[Callable[[], object]] = [step]
-        if self._backend.kind == "cpu":
-            self._recording = tape, stages = Tape(), []
-            with tape.recording():
-                step()
-            self.pause(lambda: None)
-            self._recording = None
+    def _end_stage(self, graph: CallGraph) -> None:
+        """Move the calls that were recorded since the last pause into a stage of their own."""
+        assert isinstance(self._device, CpuDevice)
+        if graph.calls:
+            self._stages.append(self._device.replayer(CallGraph(graph.calls)))
+            graph.calls.clear()
 
-        def run(rows: np.ndarray) -> np.ndarray:
-            memory, results = self._backend.memory, np.empty((len(rows), len(result)), np.float32)
-            for row, out in zip(rows, results, strict=True):
-                memory.assign(feed, row)
+    def _record(self, step: Callable[[], object]) -> list[Callable[[], object]]:
+        if not isinstance(self._device, CpuDevice):
+            return [step]
+        self._stages = []
+        with CallGraph().recording() as graph:
+            step()
+        self._end_stage(graph)
+        return self._stages
+
+    def record_loop(self, step: Callable[[], object], inputs: Array, result: Array) -> Loop:
+        """Return what `Device.record_loop` does, for a step that may pause."""
+        stages = self._record(step)
+
+        def loop(rows: np.ndarray) -> np.ndarray:
+            results = np.empty((len(rows), len(result)), np.float32)
+            for index, row in enumerate(rows):
+                self._device.copy(row, inputs)
                 for stage in stages:
                     stage()
-                out[:] = memory.download(result)
+                results[index] = self._device.get(result)
             return results
 
-        return run
+        return loop

@@ -24,7 +24,7 @@ from manystream.cluster.member import SAVED, Member
 from manystream.runtime.checkpoints import resuming
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.families import NETWORK
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 from manystream.runtime.outputs import replacing, writing
 from manystream.runtime.progress import Progress
 
@@ -78,7 +78,7 @@ class Places(NamedTuple):
         if RECORD not in names and any(not name.endswith(".partial") for name in names):
             raise OutputError(f"{folder.uri}: holds other files than checkpoints; move them, or choose another name")
         if RECORD in names and resume is not False:
-            with tempfile.TemporaryDirectory() as scratch, resuming(folder.uri), understanding(folder / RECORD):
+            with tempfile.TemporaryDirectory() as scratch, resuming(folder.uri), translate_read_errors(folder / RECORD):
                 record = json.loads(storage.fetched(folder / RECORD, scratch).read_bytes())
                 if record["version"] > _RECORD_VERSION or not record["run"].isalnum():
                     raise InputError(f"{folder / RECORD}: is newer than this program; upgrade manystream")

@@ -8,7 +8,8 @@ from manystream.crf.features import Sequences
 from manystream.crf.parameters import Parameters
 from manystream.kernels import Array, padded
 from manystream.kernels.chain import Chains
-from manystream.kernels.device import Device, bytes_in
+from manystream.kernels.devices import Device
+from manystream.kernels.nested import total_bytes
 from manystream.kernels.sparse import Rows
 from manystream.runtime.settings import setting
 
@@ -47,7 +48,7 @@ def operations(sequences: Sequences, labels: int, bounds: np.ndarray) -> list[fl
 def gpu_bytes(sequences: Sequences, labels: int) -> tuple[float, float]:
     """For a token: three rows of scores, and its data in two batches. For a transition matrix: two copies."""
     row = 4.5 * padded(labels)
-    return 3 * row + 2 * (bytes_in(sequences.tokens) / max(1, sequences.tokens.height) + 16), 2 * labels * row
+    return 3 * row + 2 * (total_bytes(sequences.tokens) / max(1, sequences.tokens.height) + 16), 2 * labels * row
 
 
 def make_batch(sequences: Sequences, labels: int, first: int, last: int, piece_tokens: float) -> Batch:
@@ -78,7 +79,7 @@ class Scorer:
     """The tables on a device, and room for the scores of one batch at a time."""
 
     def __init__(self, device: Device, parameters: Parameters) -> None:
-        self.device, self.sparse, self.chain = device, device.operation("sparse"), device.operation("chain")
+        self.device, self.sparse, self.chain = device, device.sparse, device.chain
         self.table, self.edge_table = device.put((parameters.table, parameters.edge_table))
         self._labels, self._room = len(parameters.labels), {}  # type: ignore[var-annotated]
 

@@ -12,8 +12,8 @@ from manystream.crf.features import Sequences
 from manystream.crf.nbest import best_paths
 from manystream.crf.parameters import Parameters
 from manystream.kernels import Array
-from manystream.kernels.crew import Crew, Each, Stages
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device
+from manystream.kernels.pool import DevicePool, LazyMap, Stages
 
 
 class Decoded(NamedTuple):
@@ -59,9 +59,9 @@ class Decoder:
         self, devices: Sequence[Device], parameters: Parameters, weights_on: Callable[[Device], Array],
         constrain: bool = False,
     ) -> None:  # fmt: skip
-        self._crew, self._labels = Crew("CRF tagging", devices), len(parameters.labels)
-        own = self._crew.members
-        self._members = Each(lambda number: _Member(own[number], parameters, weights_on(own[number]), constrain))
+        self._pool, self._labels = DevicePool("CRF tagging", devices), len(parameters.labels)
+        own = self._pool.workers
+        self._members = LazyMap(lambda number: _Member(own[number], parameters, weights_on(own[number]), constrain))
 
     def decode(self, sequences: Sequences, marginals: bool = False, nbest: int = 0) -> Decoded:
         """If the sequences have `gold` labels, those are the path."""
@@ -75,7 +75,7 @@ class Decoder:
         def load(member: int, segment: range) -> Batch:
             first, last = bounds[[segment.start, segment.stop]]
             return make_batch(
-                sequences, labels, first, last, np.inf if self._crew.members[member].kind == "gpu" else piece
+                sequences, labels, first, last, np.inf if self._pool.workers[member].kind == "gpu" else piece
             )
 
         def finish(_: int, segment: range, results: Any) -> list[list[tuple[np.ndarray, float]]]:
@@ -89,7 +89,7 @@ class Decoder:
         (each, matrix), counts = gpu_bytes(sequences, labels), np.diff(sequences.starts[bounds])
         footprints = (each * counts + matrix * np.minimum(counts, sequences.contexts.height)).tolist()
         stages = Stages(load, lambda member, _, batch: self._members[member].decode(batch, wide, nbest > 0), finish)
-        for alternatives in self._crew.run(operations(sequences, labels, bounds), footprints, stages):
+        for alternatives in self._pool.run(operations(sequences, labels, bounds), footprints, stages):
             out.alternatives.extend(alternatives)
         if wide:
             out.marginals[np.arange(tokens), out.path] += 1

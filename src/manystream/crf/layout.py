@@ -9,7 +9,7 @@ from manystream.crf.parameters import Parameters, arrange, places_in, ranks
 from manystream.crf.recipe import Recipe
 from manystream.crf.templates import Templates
 from manystream.kernels.descent.reference import to_halves
-from manystream.kernels.native.launch import zeros
+from manystream.kernels.native.memory import zeros
 from manystream.kernels.sparse import Pairs, Rows
 from manystream.kernels.sparse.cpu import count_pairs
 from manystream.kernels.strings.lexicon import Lexicon

@@ -13,7 +13,7 @@ from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import InputError
 from manystream.runtime.families import CRF
 from manystream.runtime.files import ANY_BYTES, FilePath, check_encoding, check_readable, reading
-from manystream.runtime.modelfile import ModelFile, is_model_file, kind_of, understanding
+from manystream.runtime.modelfile import ModelFile, is_model_file, kind_of, translate_read_errors
 from manystream.runtime.outputs import creating
 
 _READERS = {
@@ -44,7 +44,7 @@ def read_parameters(path: FilePath, encoding: str = "utf-8") -> tuple[Parameters
     """Also returns the name of the file's format."""
     check_encoding(encoding)
     if os.path.isfile(path) and is_model_file(_start_of(path)):
-        with understanding(path):
+        with translate_read_errors(path):
             file = ModelFile.load(path, VERSIONS)
             parameters = Parameters.from_file(file)
             parameters.check()

@@ -21,8 +21,8 @@ from manystream.crf.options import Format, ModelFormat
 from manystream.crf.output import Style, records, render
 from manystream.crf.parameters import Parameters
 from manystream.crf.sentence import SentenceTagger
-from manystream.kernels.crew import Each
-from manystream.kernels.device import Device
+from manystream.kernels.devices import devices_for_job
+from manystream.kernels.pool import LazyMap
 from manystream.runtime.devices import DEVICES, pick_threads
 from manystream.runtime.errors import DataError, require_choice, require_range
 from manystream.runtime.files import FilePath
@@ -49,8 +49,8 @@ class CRFModel:
     def __init__(self, parameters: Parameters, device: str = "auto", threads: int | None = None) -> None:
         require_choice("--device", device, DEVICES)
         self._parameters, self._threads = parameters, pick_threads(threads)
-        self._devices = Device.for_job(device, self._threads, is_small=True)  # reading outweighs decoding
-        self._weights = Each(lambda own: own.put(parameters.weights))
+        self._devices = devices_for_job(device, self._threads, is_small=True)  # reading outweighs decoding
+        self._weights = LazyMap(lambda own: own.put(parameters.weights))
         _ = parameters.attributes.header, parameters.edges.header  # made now, before threads can race to
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 from manystream.crf.data.files import CONLLU_COLUMNS
 from manystream.crf.options import MAX_LABELS
 from manystream.crf.templates import Templates
-from manystream.kernels.native.launch import zeros
+from manystream.kernels.native.memory import zeros
 from manystream.kernels.sparse import Table, starts_of
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.optim.base import vector_length

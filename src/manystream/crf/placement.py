@@ -11,7 +11,8 @@ from manystream.crf.layout import Layout
 from manystream.crf.recipe import Recipe
 from manystream.crf.workers import Cooperation, Worker
 from manystream.kernels.descent import Penalty
-from manystream.kernels.device import Device, bytes_in
+from manystream.kernels.devices import CpuDevice, Device, devices_for_job
+from manystream.kernels.nested import total_bytes
 from manystream.kernels.online import Examples
 from manystream.optim import lbfgs
 from manystream.optim.base import Optimiser, Problem
@@ -55,7 +56,7 @@ def _is_worth_a_gpu(layout: Layout, threads: int) -> bool:
 
 def plan(wanted: str, helper: Device, memory: float, layout: Layout, recipe: Recipe, required: bool) -> Plan:
     """All on the GPU is fastest. If the optimiser's history does not fit there, the GPU holds only x and a gradient."""
-    length, memory = len(layout.scale), _USABLE * memory - bytes_in(layout.parameters.table)
+    length, memory = len(layout.scale), _USABLE * memory - total_bytes(layout.parameters.table)
     needs = {"gpu": optimiser_bytes(length, layout.sequences, recipe), "cooperative": 8 * length}
     for placement in needs if wanted == "auto" else [wanted]:
         if memory >= needs[placement] * (1 + _LEAST_ROOM):
@@ -85,7 +86,7 @@ def choose_plan(options: Mapping[str, Any], layout: Layout, recipe: Recipe, thre
     could_gain = not recipe.is_online and _is_worth_a_gpu(layout, threads)
     if not (_needs_gpu(options) or (could_gain and pick_device(options.get("device", "auto")) == "cuda")):
         return Plan("cpu")
-    gpus = Device.for_job("cuda", threads, False)
+    gpus = devices_for_job("cuda", threads, False)
     cap, wanted = 1e9 * options.get("gpu_memory", float("inf")), options.get("placement", "auto")
     memory = min(cap, gpus[0].free_memory())
     others = tuple(gpu for gpu in gpus[1:] if gpu.free_memory() > _USABLE * memory)
@@ -96,7 +97,7 @@ def batch_problem(layout: Layout, recipe: Recipe, where: Plan, host: Device) -> 
     parameters, sequences, scale = layout
     worker: Worker | Cooperation
     if where.helper and where.placement == "cooperative":
-        device, x, gradient = host, where.helper.shared(len(scale)), host.zeros(len(scale))
+        device, x, gradient = host, where.helper.pinned_zeros(len(scale)), host.zeros(len(scale))
         x[:], helpers = parameters.weights, [where.helper, *where.others]
         worker = Cooperation(host, helpers, parameters, sequences, x, gradient, where.memory)
     else:
@@ -109,7 +110,7 @@ def batch_problem(layout: Layout, recipe: Recipe, where: Plan, host: Device) -> 
 def make_optimiser(layout: Layout, recipe: Recipe, where: Plan, threads: int) -> Optimiser:
     """It takes over the layout's weights, and changes them."""
     if not recipe.is_online:
-        problem = batch_problem(layout, recipe, where, Device("cpu", threads))
+        problem = batch_problem(layout, recipe, where, CpuDevice(threads))
         problem = where.shared(problem) if where.shared else problem
         if recipe.algorithm == "rprop":
             return RPROP(problem)

@@ -3,7 +3,6 @@
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,17 +16,17 @@ from manystream.crf.layout import Layout
 from manystream.crf.parameters import CHECKPOINT, VERSIONS, Parameters
 from manystream.crf.placement import Plan, batch_problem, make_optimiser, optimiser_bytes
 from manystream.crf.recipe import Recipe
-from manystream.kernels.device import Device, each_array
+from manystream.kernels.devices import CpuDevice
+from manystream.kernels.nested import map_arrays
 from manystream.optim.base import Iteration
-from manystream.runtime.checkpoints import HOW_TO_CONTINUE, check_numbers, save_checkpoint
+from manystream.runtime.checkpoint_timer import CheckpointTimer
+from manystream.runtime.checkpoints import check_numbers, save_checkpoint
 from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import DeviceError, InputError
-from manystream.runtime.modelfile import ModelFile, understanding
-from manystream.runtime.signals import Interrupted, deferred_signals
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
 SMALLER = "use --layout seen, raise --min-count, or drop some templates"
-_SECONDS_BETWEEN_CHECKPOINTS = 30
-_WORK_PER_CHECKPOINT = 20  # times as long as saving one takes
+CHECKPOINT_SECONDS = 30
 
 
 class Step(NamedTuple):
@@ -42,7 +41,7 @@ def identity_of(layout: Layout, recipe: Recipe) -> int:
     """Of all that must be the same for a run to continue. When to stop may differ."""
     settings = astuple(replace(recipe, max_iterations=0, stopping=None))  # type: ignore[arg-type]
     checksums = [zlib.crc32(repr(settings).encode())]
-    each_array(lambda array: checksums.append(zlib.crc32(array.tobytes())), layout.sequences)
+    map_arrays(lambda array: checksums.append(zlib.crc32(array.tobytes())), layout.sequences)
     return zlib.crc32(np.array([*checksums, layout.parameters.size]).tobytes())
 
 
@@ -61,9 +60,6 @@ class Run:
     def _identity(self) -> int:
         return identity_of(self._layout, self._recipe)
 
-    def _signals(self) -> AbstractContextManager[list[int]]:
-        return deferred_signals()
-
     def checkpoint(self) -> ModelFile:
         optimiser = self._optimiser
         file = replace(self._layout.parameters, weights=self._weights()).as_file(CHECKPOINT)
@@ -75,7 +71,7 @@ class Run:
         save_checkpoint(self.checkpoint(), path)
 
     def resume(self, path: Path) -> None:
-        with understanding(path):
+        with translate_read_errors(path):
             file = ModelFile.load(path, {CHECKPOINT: VERSIONS[CHECKPOINT]})
             if file.header["identity"] != self._identity():
                 raise InputError(
@@ -87,12 +83,10 @@ class Run:
                 check_numbers(row, Iteration(0.0, 0.0, 0), "the history")
             self.history = [Iteration(*row) for row in file.header["history"]]
 
-    def finish(
-        self, tell: Callable[[Step], None], checkpoint: Path | None = None, every: float | None = None
-    ) -> Parameters:
+    def finish(self, tell: Callable[[Step], None], timer: CheckpointTimer | None = None) -> Parameters:
         recipe, history = self._recipe, self.history
-        due = time.monotonic() + (_SECONDS_BETWEEN_CHECKPOINTS if every is None else every)
-        with self._signals() as signals:
+        timer = timer or CheckpointTimer(None, None, CHECKPOINT_SECONDS)
+        with timer.handling_signals():
             while len(history) < recipe.max_iterations and not (history and recipe.stopping.reached(history)):
                 started = time.monotonic()
                 if (iteration := self._optimiser.step()) is None:
@@ -100,16 +94,7 @@ class Run:
                 history.append(iteration)
                 scores = self._valid.score(self.decoder()) if self._valid else (None, None)
                 tell(Step(len(history), iteration, time.monotonic() - started, *scores))
-                if checkpoint and (signals or time.monotonic() >= due):
-                    started = time.monotonic()
-                    self.save(checkpoint)
-                    pause = max(_SECONDS_BETWEEN_CHECKPOINTS, _WORK_PER_CHECKPOINT * (time.monotonic() - started))
-                    due = time.monotonic() + (pause if every is None else every)
-                if signals:
-                    raise Interrupted(
-                        f"stopped; saved {checkpoint}; {HOW_TO_CONTINUE}" if checkpoint else "stopped",
-                        signals[0],
-                    )
+                timer.after_step(self.save)
         parameters = replace(self._layout.parameters, weights=self._weights())
         del self._optimiser
         parameters.summary = {
@@ -124,14 +109,14 @@ class Run:
 
     def decoder(self) -> Decoder:
         weights = self._weights()
-        return Decoder([Device("cpu", self._threads)], self._layout.parameters, lambda _: weights)
+        return Decoder([CpuDevice(self._threads)], self._layout.parameters, lambda _: weights)
 
     def _objective(self, parameters: Parameters) -> float:
         """What an online pass reports is not that of the weights it ends with."""
         if self.history and not self._recipe.is_online:
             return self.history[-1].objective
         problem = batch_problem(
-            self._layout._replace(parameters=parameters), self._recipe, Plan("cpu"), Device("cpu", self._threads)
+            self._layout._replace(parameters=parameters), self._recipe, Plan("cpu"), CpuDevice(self._threads)
         )
         weights, (l1, l2) = parameters.weights, problem.penalty
         return problem.add_gradient() + float(

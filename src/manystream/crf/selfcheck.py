@@ -10,7 +10,7 @@ from manystream.crf.placement import Plan, batch_problem
 from manystream.crf.preparation import prepare, read_templates
 from manystream.crf.recipe import Recipe
 from manystream.kernels.comparison import Comparison
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device, ReferenceDevice, open_device
 from manystream.optim.lbfgs import LBFGS
 from manystream.optim.rprop import RPROP
 
@@ -41,10 +41,10 @@ def outcome(device: Device, recipe: Recipe) -> list[np.ndarray]:
 
 def compare(device: Device) -> Iterator[Comparison]:
     for name, recipe in RECIPES.items():
-        pairs = zip(outcome(device, recipe), outcome(Device("reference"), recipe), strict=True)
+        pairs = zip(outcome(device, recipe), outcome(ReferenceDevice(), recipe), strict=True)
         errors = [np.linalg.norm(found - expected) / np.linalg.norm(expected) for found, expected in pairs]
         yield Comparison(name, "fp32", float(np.max(errors)), _TOLERANCE)
 
 
 def check_device(name: str, threads: int) -> Iterator[Comparison]:
-    return compare(Device.named(name, threads))
+    return compare(open_device(name, threads))

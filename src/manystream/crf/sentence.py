@@ -9,7 +9,7 @@ from manystream.crf.parameters import Parameters
 from manystream.crf.templates import Templates
 from manystream.crf.transforms import function_of
 from manystream.kernels import padded
-from manystream.kernels.native.launch import empty
+from manystream.kernels.native.memory import empty
 from manystream.kernels.sentence.cpu import PathFinder
 from manystream.kernels.sparse.cpu import gather
 from manystream.kernels.strings.lexicon import as_bytes

@@ -18,7 +18,8 @@ from manystream.crf.options import DECLARED, TrainOptions
 from manystream.crf.placement import Plan, check_device, choose_plan, optimiser_bytes
 from manystream.crf.preparation import Prepared, prepare, read_templates
 from manystream.crf.recipe import Recipe, recipe_for
-from manystream.crf.run import SMALLER, Run, Step
+from manystream.crf.run import CHECKPOINT_SECONDS, SMALLER, Run, Step
+from manystream.runtime.checkpoint_timer import CheckpointTimer
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_threads, watching_memory
 from manystream.runtime.errors import OptionError
@@ -82,7 +83,8 @@ def train(
             progress.say(f"resuming at iteration {len(run.history)}")
         scores: dict[int, dict[str, float]] = {}
         checkpoint = checkpoint_path(path)
-        parameters = run.finish(lambda step: tell(progress, step, scores), checkpoint, given.get("checkpoint_every"))
+        timer = CheckpointTimer(checkpoint, given.get("checkpoint_every"), CHECKPOINT_SECONDS)
+        parameters = run.finish(lambda step: tell(progress, step, scores), timer)
         if path is not None:
             save_final(parameters.as_file(), path)
     return result_of(CRFModel(parameters, threads=threads), time.monotonic() - started, history_of(run, scores))

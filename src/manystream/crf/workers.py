@@ -10,7 +10,9 @@ from manystream.crf.batches import Scorer, cpu_sizes, cuts, gpu_bytes, make_batc
 from manystream.crf.features import Sequences
 from manystream.crf.parameters import Parameters
 from manystream.kernels import Array
-from manystream.kernels.device import Device, bytes_in
+from manystream.kernels.descent.cpu import add as add_vectors
+from manystream.kernels.devices import Device
+from manystream.kernels.nested import total_bytes
 from manystream.runtime.devices import is_out_of_memory
 from manystream.runtime.splitting import Splitter
 
@@ -43,7 +45,7 @@ class Worker:
         if device.kind == "gpu":
             self._tokens = gpu_batch_tokens(sequences, len(parameters.labels), memory / 2)
         self._lay_out()
-        self._run = device.repeatable(self._all_batches)
+        self._run = device.record(self._all_batches)
 
     def _lay_out(self) -> None:
         device, parameters, sequences, (first, last) = self._device, self._parameters, self._sequences, self._span
@@ -58,10 +60,10 @@ class Worker:
             batch = make_batch(sequences, labels, first + low, first + high, np.inf if is_gpu else self._piece)
             postings = (None, None) if is_gpu else (index(batch.tokens), index_edges(batch.contexts))
             slots, most = max(slots, batch.contexts.height), max(most, batch.tokens.height)
-            if (spare := spare - bytes_in(batch)) >= 0:
+            if (spare := spare - total_bytes(batch)) >= 0:
                 self.resident.append(device.put((batch, *postings, low, high)))
             else:
-                self.streamed.append(device.stage((batch, *postings, low, high)))
+                self.streamed.append(device.pin((batch, *postings, low, high)))
         self._tokens = min(self._tokens, most)
         if not is_gpu:  # a recording needs room that does not move
             for name, shape in {"scores": (most,), "transitions": (slots, labels), "pairs": (slots, labels)}.items():
@@ -102,7 +104,7 @@ class Cooperation:
     ) -> None:  # fmt: skip
         self._devices, self._job, self._memory = [host, *helpers], (parameters, sequences), memory
         self._vectors = [(x, gradient), *((helper.zeros(len(x)), helper.zeros(len(x))) for helper in helpers)]
-        self._returned = {number: helper.shared(len(x)) for number, helper in enumerate(helpers, 1)}
+        self._returned = {number: helper.pinned_zeros(len(x)) for number, helper in enumerate(helpers, 1)}
         self._bounds = cuts(sequences.starts, sequences.tokens.height / _PIECES)
         self._sizes = operations(sequences, len(parameters.labels), self._bounds)
         self._splitter = Splitter("CRF training", [device.worker() for device in self._devices])
@@ -131,5 +133,5 @@ class Cooperation:
     def add_gradient(self) -> float:
         losses, host = self._splitter.run_settled(self._sizes, self._settle, self._work), self._devices[0]
         for number in sorted(self.workers.keys() - {0}):
-            host.operation("descent").add(self._returned[number], self._vectors[0][1], host.threads)
+            add_vectors(self._returned[number], self._vectors[0][1], host.threads)
         return sum(losses)

@@ -9,7 +9,7 @@ from manystream.dbn.network import Network, Weights
 from manystream.dbn.stage import Stage, controls
 from manystream.dbn.steps import Examples, Steps
 from manystream.kernels import Array
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 from manystream.kernels.units import KINDS, Noise, Units
 
 _FIRST_SPREAD = 0.01
@@ -53,55 +53,52 @@ class Contrastive(Stage):
 
     def __init__(
         self,
-        backend: Backend,
+        device: Device,
         machine: Machine,
         rule: Rule,
         examples: Examples,
         below: list[Layer],
         key: tuple[int, ...],
     ) -> None:
-        super().__init__(Weights(backend, machine[2:]), examples, rule.batch, key)
-        self._backend, self._kinds, self._rule = backend, machine[:2], rule
-        memory = backend.memory
+        super().__init__(Weights(device, machine[2:]), examples, rule.batch, key)
+        self._device, self._kinds, self._rule = device, machine[:2], rule
         _, hidden_bias, visible_bias = self.weights.arrays
         self._hidden = Units(KINDS.index(machine.hidden), len(machine.hidden_bias), hidden_bias)
         self._visible = Units(KINDS.index(machine.visible), len(machine.visible_bias), visible_bias)
-        self._below = Network(backend, below) if below else None
+        self._below = Network(device, below) if below else None
         self._packed_below = self._below.pack() if self._below else []
-        self._chains, self._one = memory.empty(self.batch, len(hidden_bias)), memory.full(1, value=1)
-        memory.clear(self._chains)
+        self._chains, self._one = device.empty(self.batch, len(hidden_bias)), device.full(1, value=1)
+        device.clear(self._chains)
         self.arrays = {"weights": self.weights.flat, "mean": self.weights.zeros(), "chains": self._chains}
-        self._steps = Steps(backend, examples, self.batch, self._work, len(visible_bias))
+        self._steps = Steps(device, examples, self.batch, self._work, len(visible_bias))
 
     def machine(self) -> Machine:
         return Machine(*self._kinds, *self.weights.on_host())
 
     def _work(self, steps: Steps) -> None:
         """With the data's rows above the model's, and the data's hidden units negated, the gradient is one product."""
-        backend, batch, rule, seed = self._backend, self.batch, self._rule, steps.feed["seed"]
-        kernels, (matrix, *_), gradients = backend.operation("units"), self.weights.arrays, self.weights.gradients
-        visible, hidden = (backend.memory.empty(2 * batch, width) for width in matrix.shape)
-        up, down, sites = backend.pack(matrix), backend.pack(matrix, transpose=True), iter(range(1, 1 << 30))
+        device, batch, rule, seed = self._device, self.batch, self._rule, steps.feed["seed"]
+        kernels, (matrix, *_), gradients = device.units, self.weights.arrays, self.weights.gradients
+        visible, hidden = (device.empty(2 * batch, width) for width in matrix.shape)
+        up, down, sites = device.pack(matrix), device.pack(matrix, transpose=True), iter(range(1, 1 << 30))
 
         def infer(given: Array, packed: Array, units: Units, out: Array, samples: Array, scale: float = 1) -> None:
-            backend.matmul.multiply(given, packed, out)
+            device.matmul.multiply(given, packed, out)
             kernels.activate(out, units, None if samples is None else Noise(seed, next(sites)), samples, scale)
 
         data = self._below.forward(steps.inputs, self._packed_below)[-1] if self._below else steps.inputs
-        backend.memory.copy(data, visible[:batch])
+        device.copy(data, visible[:batch])
         infer(data, up, self._hidden, hidden[:batch], None if rule.persistent else self._chains, -1)
         for left in reversed(range(rule.gibbs_steps)):
             # A chain that ends here gives its means, which are less noisy than samples.
             goes_on = left > 0 or rule.persistent
             infer(self._chains, down, self._visible, visible[batch:], visible[batch:] if goes_on else None)
             infer(visible[batch:], up, self._hidden, hidden[batch:], self._chains if goes_on else None)
-        backend.matmul.multiply_transposed(backend.pack(visible), backend.pack(hidden), gradients[0])
-        backend.matmul.sum_columns(hidden, gradients[1])
+        device.matmul.multiply_transposed(device.pack(visible), device.pack(hidden), gradients[0])
+        device.matmul.sum_columns(hidden, gradients[1])
         kernels.contrast(data, visible[batch:], gradients[2], steps.result)
         weights = self.weights
-        backend.adam.update(
-            weights.flat, weights.gradient, self.arrays["mean"], None, steps.feed["controls"], self._one
-        )
+        device.adam.update(weights.flat, weights.gradient, self.arrays["mean"], None, steps.feed["controls"], self._one)
 
     def advance(self, first: int, progress: np.ndarray) -> float:
         rule = self._rule

@@ -17,7 +17,7 @@ from manystream.dbn.rbm import dense
 from manystream.dbn.recipe import plan
 from manystream.dbn.run import Run
 from manystream.dbn.steps import Examples
-from manystream.dbn.training import backend_for
+from manystream.dbn.training import device_for
 from manystream.kernels.glyphs import MAX_SIDE
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import DataError, OptionError
@@ -76,19 +76,19 @@ class DBNClassifier(ClassifierMixin, BaseEstimator):
         self._offset, self._spread = 0, max(1, X.max())
         if not is_bounded:
             self._offset, self._spread = X.mean(axis=0), np.where(np.ptp(X, axis=0), X.std(axis=0), 1)
-        backend, how = backend_for(given), (shape, False, given["distortion"] if shape and is_bounded else 0)
+        device, how = device_for(given), (shape, False, given["distortion"] if shape and is_bounded else 0)
         given["seed"] = int(check_random_state(self.random_state).randint(2**31))
         recipe = plan(
-            given, len(X), len(classes), "sigmoid" if is_bounded else "linear", how[2] > 0, backend.kind == "gpu"
+            given, len(X), len(classes), "sigmoid" if is_bounded else "linear", how[2] > 0, device.kind == "gpu"
         )
-        everything = examples = Examples.of(backend, self._scaled(X), targets, *how)
+        everything = examples = Examples.of(device, self._scaled(X), targets, *how)
         if unlabelled is not None:
             everything = Examples.of(
-                backend, self._scaled(np.concatenate([X, dense(self._checked(unlabelled))])), None, *how
+                device, self._scaled(np.concatenate([X, dense(self._checked(unlabelled))])), None, *how
             )
         with Progress(self.verbose) as progress:
-            run = Run(backend, progress, started + given.get("max_time", math.inf))
-            fitting = Fitting(backend, recipe, X.shape[1], len(classes))
+            run = Run(device, progress, started + given.get("max_time", math.inf))
+            fitting = Fitting(device, recipe, X.shape[1], len(classes))
             fitting.pretrain(run, everything)
             layers, position = fitting.fine_tune(run, examples, None)
         self.classes_, self._decoder = classes, Decoder(layers)

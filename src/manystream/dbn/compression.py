@@ -24,7 +24,7 @@ from manystream.dbn.pruning import PRUNED_BY, Pruning, block_count
 from manystream.dbn.recipe import default_epochs, plan_tuning
 from manystream.dbn.run import Run
 from manystream.dbn.storage import StoredModel
-from manystream.dbn.training import backend_for, paths_among
+from manystream.dbn.training import device_for, paths_among
 from manystream.kernels import LANES, padded
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
@@ -119,15 +119,15 @@ def _remembered(model: FilePath | Recognizer, stored: StoredModel, threads: int)
 def _retrained(
     stored: StoredModel, material: Material, wanted: int, given: Mapping[str, Any], progress: Progress, deadline: float
 ) -> list[Layer]:
-    backend, count, distortion = backend_for(given), len(material.targets), stored.training["distortion"]
+    device, count, distortion = device_for(given), len(material.targets), stored.training["distortion"]
     units = "sigmoid" if any(layer.unit == "sigmoid" for layer in stored.layers) else "relu"
     asked = {"dropout": 0, **given} if distortion else given  # a smaller network has no room for both kinds of noise
-    tuning = plan_tuning(asked, count, units, distortion > 0, backend.kind == "gpu")
-    examples, valid = material.on_device(backend, stored, distortion)
-    network = Network(backend, stored.layers)
+    tuning = plan_tuning(asked, count, units, distortion > 0, device.kind == "gpu")
+    examples, valid = material.on_device(device, stored, distortion)
+    network = Network(device, stored.layers)
     stage = Pruning(network, examples, tuning, (given.get("seed", 0), 0), wanted)
     epochs = given.get("epochs", default_epochs(count))
-    Run(backend, progress, deadline).finish(stage, "retraining", epochs, 1, network.judge(valid), (1 + PRUNED_BY) / 2)
+    Run(device, progress, deadline).finish(stage, "retraining", epochs, 1, network.judge(valid), (1 + PRUNED_BY) / 2)
     stage.end()
     return network.layers()
 

@@ -10,12 +10,12 @@ import numpy as np
 from manystream.dbn.layers import UNITS, Layer, widened
 from manystream.dbn.network import Network
 from manystream.kernels import padded
-from manystream.kernels.backend import Backend
 from manystream.kernels.decode import Stage
 from manystream.kernels.decode.cpu import Plan
+from manystream.kernels.devices import Device
 from manystream.kernels.matmul import cpu as matmul
-from manystream.kernels.native.launch import empty
-from manystream.kernels.native.team import together
+from manystream.kernels.native.memory import empty
+from manystream.kernels.native.team import parallel
 from manystream.kernels.softmax import ABSENT
 
 _WORTH_A_PRODUCT, _WORTH_A_THREAD = 16, 64  # inputs
@@ -80,7 +80,7 @@ class Decoder:
     def many(self, inputs: np.ndarray, threads: int) -> np.ndarray:
         rows, count = np.ascontiguousarray(widened(inputs), np.float32), len(inputs)
         steps = self._in_bulk if count >= _WORTH_A_PRODUCT else [(None, self._plan)]
-        with together(max(1, min(threads, count // _WORTH_A_THREAD))):
+        with parallel(max(1, min(threads, count // _WORTH_A_THREAD))):
             for packed, plan in steps:
                 out = empty((count, plan.width))
                 if packed is not None:
@@ -93,13 +93,13 @@ class Decoder:
 class DeviceDecoder:
     """On a GPU, with dense layers."""
 
-    def __init__(self, backend: Backend, layers: list[Layer]) -> None:
-        self._memory, self._network, self._outputs = backend.memory, Network(backend, layers), len(layers[-1].bias)
+    def __init__(self, device: Device, layers: list[Layer]) -> None:
+        self._device, self._network, self._outputs = device, Network(device, layers), len(layers[-1].bias)
         self._packed = self._network.pack()
 
     def one(self, inputs: np.ndarray) -> np.ndarray:
         return self.many(inputs[None], 1)[0]
 
     def many(self, inputs: np.ndarray, threads: int) -> np.ndarray:
-        logits = self._network.forward(self._memory.upload(widened(inputs)), self._packed)[-1]
-        return self._memory.download(logits[:, : self._outputs].softmax(dim=1))
+        logits = self._network.forward(self._device.array(widened(inputs)), self._packed)[-1]
+        return self._device.get(logits[:, : self._outputs].softmax(dim=1))

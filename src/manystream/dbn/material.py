@@ -11,7 +11,7 @@ from manystream.dbn.model import label_numbers
 from manystream.dbn.options import MAX_UNITS
 from manystream.dbn.steps import Examples
 from manystream.dbn.storage import StoredModel
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 from manystream.runtime.errors import DataError, OptionError
 
 _MOST_HELD_OUT = 5000
@@ -70,6 +70,6 @@ class Material(NamedTuple):
             return cls(images[~out], targets[~out], images[out], targets[out], checksum)
         return cls(images, targets, images, targets, checksum)
 
-    def on_device(self, backend: Backend, model: StoredModel, distortion: float) -> tuple[Examples, Examples]:
+    def on_device(self, device: Device, model: StoredModel, distortion: float) -> tuple[Examples, Examples]:
         how = model.frame.shape, model.features == "directions", distortion
-        return Examples.of(backend, *self[:2], *how), Examples.of(backend, *self[2:4], *how)
+        return Examples.of(device, *self[:2], *how), Examples.of(device, *self[2:4], *how)

@@ -18,10 +18,10 @@ from manystream.dbn.lines import split
 from manystream.dbn.options import READING, ReadOptions
 from manystream.dbn.storage import StoredModel
 from manystream.kernels import glyphs
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import open_device
 from manystream.kernels.glyphs.cpu import directions
-from manystream.kernels.native.launch import empty
-from manystream.kernels.native.team import together
+from manystream.kernels.native.memory import empty
+from manystream.kernels.native.team import parallel
 from manystream.runtime.batches import OnError
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import DataError, InputError, require_range
@@ -69,7 +69,7 @@ class Recognizer:
         if self._windows is None:
             return pixels
         features = empty((len(framed), glyphs.FEATURES))
-        with together(self._threads if len(framed) > 64 else 1):
+        with parallel(self._threads if len(framed) > 64 else 1):
             directions(widened(pixels), self._stored.frame.shape, self._windows, features)
         return features
 
@@ -174,4 +174,4 @@ def load(path: FilePath, *, device: str = "auto", threads: int | None = None) ->
     """The device is the CPU unless it is "cuda"."""
     on_gpu = device != "auto" and pick_device(device) == "cuda"
     stored = StoredModel.load(path)
-    return Recognizer(stored, threads, DeviceDecoder(Backend("gpu"), stored.layers) if on_gpu else None)
+    return Recognizer(stored, threads, DeviceDecoder(open_device("cuda", 1), stored.layers) if on_gpu else None)

@@ -29,7 +29,7 @@ class Pruning(MiniBatch):
 
     def _apply(self) -> None:
         flat = self.weights.flat
-        self.network.backend.operation("vectors").combine(flat, 1, flat, 0, flat, self._mask)
+        self.network.device.vectors.combine(flat, 1, flat, 0, flat, self._mask)
 
     def _work(self, steps: Steps) -> None:
         super()._work(steps)
@@ -39,7 +39,7 @@ class Pruning(MiniBatch):
         arrays = self.weights.on_host()
         for matrix, bias, mask in zip(arrays[::2], arrays[1::2], masks, strict=True):
             matrix[:], bias[:] = mask.T.repeat(LANES, axis=1)[:, : len(bias)], 1
-        self.network.backend.memory.assign(self._mask, self.weights.laid_out(arrays))
+        self.network.device.copy(self.weights.laid_out(arrays), self._mask)
         self._apply()
 
     def _prune(self, count: int) -> None:

@@ -14,7 +14,7 @@ from manystream.dbn.boltzmann import Contrastive, Machine, Rule
 from manystream.dbn.options import MAX_UNITS, TRAINING
 from manystream.dbn.run import Run
 from manystream.dbn.steps import Examples
-from manystream.dbn.training import backend_for
+from manystream.dbn.training import device_for
 from manystream.runtime.errors import OptionError, require_choice, require_range
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
@@ -82,7 +82,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self._check_parameters()
         rows = dense(X := validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=afresh))
         where = checked_against(TRAINING, {"device": self.device, "threads": self.threads, "precision": self.precision})
-        backend, kinds = backend_for(where), (_UNITS[self.visible], _UNITS[self.hidden])
+        device, kinds = device_for(where), (_UNITS[self.visible], _UNITS[self.hidden])
         if afresh:
             self.random_state_, self._state = check_random_state(self.random_state), {}
         seed = int(self.random_state_.randint(2**31))
@@ -93,12 +93,12 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             machine = Machine(*kinds, self.components_.T, self.intercept_hidden_, self.intercept_visible_)
         rates = self.learning_rate, self.momentum, self.weight_decay
         rule = Rule(self.batch_size, *rates, self.gibbs_steps, self.persistent, anneal)
-        stage = Contrastive(backend, machine, rule, Examples.of(backend, rows), [], (seed,))
+        stage = Contrastive(device, machine, rule, Examples.of(device, rows), [], (seed,))
         for name, array in self._state.items():  # the chains are repeated or cut, if the batch has another size
-            backend.memory.assign(stage.arrays[name], np.resize(array, stage.arrays[name].shape))
+            device.copy(np.resize(array, stage.arrays[name].shape), stage.arrays[name])
         with Progress(bool(self.verbose)) as progress:
-            Run(backend, progress).finish(stage, "RBM", epochs)
-        self._state = {name: backend.memory.download(stage.arrays[name]).copy() for name in ("mean", "chains")}
+            Run(device, progress).finish(stage, "RBM", epochs)
+        self._state = {name: device.get(stage.arrays[name]).copy() for name in ("mean", "chains")}
         weights, self.intercept_hidden_, self.intercept_visible_ = (own.astype(X.dtype) for own in stage.machine()[2:])
         self.components_, self.h_samples_ = weights.T, self._state["chains"][:, : len(weights.T)].astype(X.dtype)
         return self

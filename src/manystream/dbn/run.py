@@ -4,21 +4,23 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from manystream.dbn.stage import Stage
-from manystream.kernels.backend import Backend
-from manystream.runtime.checkpoints import HOW_TO_CONTINUE, check_arrays, check_numbers, resuming, save_checkpoint
+from manystream.kernels.devices import Device
+from manystream.runtime.checkpoint_timer import CheckpointTimer
+from manystream.runtime.checkpoints import check_arrays, check_numbers, resuming, save_checkpoint
 from manystream.runtime.errors import DivergenceError
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 from manystream.runtime.progress import Progress
-from manystream.runtime.signals import Interrupted, deferred_signals
 
 _BLOCK_SECONDS, _MOST_BLOCK_EXAMPLES = 0.25, 1 << 18
 _FEWEST_BETWEEN_REPORTS = 5000  # examples
+_CHECKPOINT_SECONDS = 30
 
 
 @dataclass
@@ -36,30 +38,30 @@ class Run:
     """`snapshot` gives the file to which a checkpoint adds the stage's state."""
 
     def __init__(
-        self, backend: Backend, progress: Progress, deadline: float = math.inf, checkpoint: Path | None = None,
-        every: float = 30, snapshot: Callable[[], ModelFile] | None = None, earlier: ModelFile | None = None,
+        self, device: Device, progress: Progress, deadline: float = math.inf, checkpoint: Path | None = None,
+        every: float | None = None, snapshot: Callable[[], ModelFile] | None = None, earlier: ModelFile | None = None,
     ) -> None:  # fmt: skip
-        self._memory, self._progress, self._deadline = backend.memory, progress, deadline
-        self._checkpoint, self._every, self._snapshot, self._earlier = checkpoint, every, snapshot, earlier
-        self._due = time.monotonic() + every
+        self._device, self._progress, self._deadline = device, progress, deadline
+        self._checkpoint, self._snapshot, self._earlier = checkpoint, snapshot, earlier
+        self._timer = CheckpointTimer(checkpoint, every, _CHECKPOINT_SECONDS)
 
-    def _save(self, stage: Stage, position: Position, snapshot: Callable[[], ModelFile], path: Path) -> None:
-        file = snapshot()
+    def _save(self, stage: Stage, position: Position, path: Path) -> None:
+        assert self._snapshot is not None
+        file = self._snapshot()
         file.header |= {"position": asdict(position), "numbers": stage.numbers}
-        file.arrays |= {f"stage/{name}": self._memory.download(array) for name, array in stage.arrays.items()}
+        file.arrays |= {f"stage/{name}": self._device.get(array) for name, array in stage.arrays.items()}
         save_checkpoint(file, path)
-        self._due = time.monotonic() + self._every
 
     def _restored(self, stage: Stage, steps: int) -> Position:
         earlier, self._earlier = self._earlier, None
         if earlier is None or self._checkpoint is None:
             return Position()
-        with resuming(self._checkpoint), understanding(self._checkpoint):
+        with resuming(self._checkpoint), translate_read_errors(self._checkpoint):
             check_numbers(earlier.header["numbers"], stage.numbers, "the optimiser's state")
             stage.numbers.update(earlier.header["numbers"])
             for name, array in stage.arrays.items():
-                check_arrays(earlier.arrays, {f"stage/{name}": self._memory.download(array)})
-                self._memory.assign(array, earlier.arrays[f"stage/{name}"])
+                check_arrays(earlier.arrays, {f"stage/{name}": self._device.get(array)})
+                self._device.copy(earlier.arrays[f"stage/{name}"], array)
             check_numbers(earlier.header["position"], asdict(Position()), "the position")
             position = Position(**earlier.header["position"])
             for row in position.history:
@@ -82,7 +84,7 @@ class Run:
         position = self._restored(stage, steps)
         period, losses = math.ceil(max(stage.size, _FEWEST_BETWEEN_REPORTS) / stage.batch), []
         budget, pace = math.nan, 0.0  # seconds for the stage, and for a step
-        with deferred_signals() as signals:
+        with self._timer.handling_signals():
             while position.step < steps and position.progress < 1:
                 count = min(steps, (position.step // period + 1) * period) - position.step
                 count = min(
@@ -112,13 +114,9 @@ class Run:
                 else:
                     position.seconds += time.monotonic() - began
                 self._progress.update(position.progress, name)
-                if self._checkpoint and self._snapshot and (signals or time.monotonic() >= self._due):
-                    self._save(stage, position, self._snapshot, self._checkpoint)
-                if signals:
-                    saved = f"; saved {self._checkpoint}; {HOW_TO_CONTINUE}" if self._checkpoint else ""
-                    raise Interrupted(f"stopped{saved}", signals[0])
+                self._timer.after_step(partial(self._save, stage, position))
         if judge and position.history:
-            self._memory.copy(stage.arrays["best"], stage.weights.flat)
+            self._device.copy(stage.arrays["best"], stage.weights.flat)
         return position
 
     def _report(self, stage: Stage, name: str, position: Position, loss: float, judge: Any, settled: float) -> None:
@@ -131,6 +129,6 @@ class Run:
             line += f", validation error {result[0]:.2%}"
             if position.progress >= settled and result <= tuple(position.best):
                 position.best = result
-                self._memory.copy(stage.weights.flat, stage.arrays["best"])
+                self._device.copy(stage.weights.flat, stage.arrays["best"])
         position.history.append(row)
         self._progress.say(line)

@@ -8,7 +8,7 @@ import numpy as np
 
 from manystream.dbn.layers import widened
 from manystream.kernels import Array, adam, glyphs
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 from manystream.kernels.feed import Feed
 
 _SHIFT, _LINEAR, _ELASTIC = 0.04, 0.17, 0.03  # at strength 1
@@ -24,12 +24,12 @@ class Examples(NamedTuple):
     distortion: float = 0.0
 
     @classmethod
-    def of(cls, backend: Backend, rows: np.ndarray, targets: np.ndarray | None = None, *how: Any) -> "Examples":
+    def of(cls, device: Device, rows: np.ndarray, targets: np.ndarray | None = None, *how: Any) -> "Examples":
         """Bytes are pixels, and stand for a 255th."""
         flat = widened(
             rows.reshape(len(rows), -1).astype(np.uint8 if rows.dtype == np.uint8 else np.float32, copy=False)
         )
-        return cls(backend.memory.hold(flat), np.full(len(rows), -1) if targets is None else targets, *how)
+        return cls(device.put_or_pin(flat), np.full(len(rows), -1) if targets is None else targets, *how)
 
 
 class Order:
@@ -57,22 +57,22 @@ class Steps:
     """`work` reads `inputs`, which it may change, and the feed's targets, seed and controls. It fills `result`."""
 
     def __init__(
-        self, backend: Backend, examples: Examples, batch: int, work: Callable[["Steps"], None], results: int
+        self, device: Device, examples: Examples, batch: int, work: Callable[["Steps"], None], results: int
     ) -> None:
-        self.batch, self._backend, self._examples, self._work = batch, backend, examples, work
-        memory, width = backend.memory, examples.rows.shape[1]
-        self._glyphs = backend.operation("glyphs")
+        self.batch, self._device, self._examples, self._work = batch, device, examples, work
+        width = examples.rows.shape[1]
+        self._glyphs = device.glyphs
         integers = {"next rows": batch, "next seed": 1, "targets": batch, "seed": 1}
-        self.feed, self.result = Feed(backend, integers, {"controls": adam.CONTROLS}), memory.full(results, value=0)
-        self._stages = [memory.empty(batch, width) for _ in range(1 + (examples.distortion > 0))]
+        self.feed, self.result = Feed(device, integers, {"controls": adam.CONTROLS}), device.full(results, value=0)
+        self._stages = [device.empty(batch, width) for _ in range(1 + (examples.distortion > 0))]
         if examples.shape and examples.distortion:
             sizes = (examples.distortion * size for size in (_SHIFT, _LINEAR, _ELASTIC))
-            self._bases = memory.upload(glyphs.displacement_bases(examples.shape))
-            self._sizes = memory.upload(glyphs.displacement_sizes(examples.shape, *sizes))
+            self._bases = device.array(glyphs.displacement_bases(examples.shape))
+            self._sizes = device.array(glyphs.displacement_sizes(examples.shape, *sizes))
         if examples.shape and examples.directions:
-            self._stages.append(memory.empty(batch, glyphs.FEATURES))
-            self._windows = memory.upload(glyphs.blur_windows(examples.shape))
-        self.inputs = memory.empty(*self._stages[-1].shape)
+            self._stages.append(device.empty(batch, glyphs.FEATURES))
+            self._windows = device.array(glyphs.blur_windows(examples.shape))
+        self.inputs = device.empty(*self._stages[-1].shape)
 
     def _prepare(self) -> None:
         examples, stages = self._examples, self._stages
@@ -83,12 +83,12 @@ class Steps:
             self._glyphs.directions(stages[-2], examples.shape, self._windows, stages[-1])
 
     def _step(self) -> None:
-        self._backend.memory.copy(self._stages[-1], self.inputs)
-        self._backend.memory.overlap(lambda: self._work(self), self._prepare)
+        self._device.copy(self._stages[-1], self.inputs)
+        self._device.overlap(lambda: self._work(self), self._prepare)
 
     @cached_property
     def _loop(self) -> Any:
-        return self._backend.loop(self._step, self.feed.words, self.result)
+        return self._device.record_loop(self._step, self.feed.buffer, self.result)
 
     def run(self, rows: np.ndarray, seeds: np.ndarray, controls: Any = 0) -> np.ndarray:
         """A result for each batch of `rows`. The last batch is filled up with examples that have no target."""
@@ -97,10 +97,10 @@ class Steps:
         table = self.feed.blank(len(targets) + 1)
         table["next rows"][:-1], table["next seed"][:-1, 0] = np.pad(rows, (0, padding)).reshape(targets.shape), seeds
         table["targets"][1:], table["seed"][1:, 0], table["controls"][1:] = targets, seeds, controls
-        words = self.feed.as_words(table)
-        self._backend.memory.assign(self.feed.words, words[0])
+        words = self.feed.as_matrix(table)
+        self._device.copy(words[0], self.feed.buffer)
         self._prepare()
-        return self._loop.run(words[1:])
+        return self._loop(words[1:])
 
     def in_order(self) -> np.ndarray:
         count = len(self._examples.targets)

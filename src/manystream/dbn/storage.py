@@ -10,7 +10,7 @@ from manystream.dbn.layers import Layer
 from manystream.kernels.glyphs import FEATURES, MAX_SIDE
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
 MODEL, CHECKPOINT = "dbn", "dbn-checkpoint"
 VERSIONS = {MODEL: 1, CHECKPOINT: 1}
@@ -54,7 +54,7 @@ class StoredModel:
 
     @classmethod
     def load(cls, path: FilePath) -> "StoredModel":
-        with understanding(path):
+        with translate_read_errors(path):
             file = ModelFile.load(path, VERSIONS)
             if file.kind == CHECKPOINT:
                 raise InputError(f"{path}: is a checkpoint of an unfinished run; repeat its command to finish it")

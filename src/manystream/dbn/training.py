@@ -25,13 +25,13 @@ from manystream.dbn.recipe import MANY_CLASSES, Recipe, plan
 from manystream.dbn.run import Run
 from manystream.dbn.steps import Examples
 from manystream.dbn.storage import CHECKPOINT, VERSIONS, StoredModel
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device, open_device
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
 from manystream.runtime.errors import DeviceError, InputError
 from manystream.runtime.families import DBN
 from manystream.runtime.files import FilePath
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 from manystream.runtime.options import checked_against
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
@@ -51,9 +51,9 @@ class TrainingResult:
     history: list[dict[str, float]]
 
 
-def backend_for(given: Mapping[str, Any]) -> Backend:
+def device_for(given: Mapping[str, Any]) -> Device:
     device, threads = pick_device(given.get("device", "auto")), pick_threads(given.get("threads"))
-    return Backend.for_device(device, given.get("precision"), threads)
+    return open_device(device, threads, given.get("precision"))
 
 
 def paths_among(*sources: Any) -> list[Any]:
@@ -66,20 +66,20 @@ def _frame(found: ImageSet, classes: int, given: Mapping[str, Any]) -> Frame:
     return Frame.square(given.get("size", 48 if classes > MANY_CLASSES else 28))
 
 
-def _announce(progress: Progress, backend: Backend, stored: StoredModel, material: Material, recipe: Recipe) -> None:
+def _announce(progress: Progress, device: Device, stored: StoredModel, material: Material, recipe: Recipe) -> None:
     sizes, tuning = [stored.inputs, *recipe.hidden, len(stored.labels)], recipe.tuning
     weights = int(np.dot(sizes[:-1], sizes[1:]))
-    if backend.kind == "cpu" and _BYTES_A_WEIGHT * weights > host_memory():
+    if device.kind == "cpu" and _BYTES_A_WEIGHT * weights > host_memory():
         raise DeviceError(
             f"{weights:,} weights need {_BYTES_A_WEIGHT * weights / 1e9:.0f} GB, which is too much; {SMALLER}"
         )
-    where = "a GPU" if backend.kind == "gpu" else f"{backend.threads} CPU thread(s)"
+    where = "a GPU" if device.kind == "gpu" else f"{device.threads} CPU thread(s)"
     progress.say(
         f"images:   {len(material.targets):,} of {stored.frame.height}x{stored.frame.width} in {sizes[-1]:,} classes, "
         f"and {len(material.valid_targets):,} to validate\n"
         f"model:    {'-'.join(map(str, sizes))}, {recipe.units} units on {stored.features}\n"
         f"training: {recipe.pretrain_epochs:.3g} epochs a layer, then up to {recipe.epochs:g} of {tuning.trainer} "
-        f"in batches of {tuning.batch:,}, distortion {stored.training['distortion']:g}; {backend.precision} on {where}"
+        f"in batches of {tuning.batch:,}, distortion {stored.training['distortion']:g}; {device.precision} on {where}"
     )
 
 
@@ -92,7 +92,7 @@ def _identity(given: Mapping[str, Any], *facts: Any) -> int:
 
 def _earlier(path: Path, identity: int, inputs: int) -> tuple[ModelFile, Recipe, list[Layer]]:
     """A run goes on by its own recipe, since defaults differ between devices and may between releases."""
-    with resuming(path), understanding(path):
+    with resuming(path), translate_read_errors(path):
         file = ModelFile.load(path, {CHECKPOINT: VERSIONS[CHECKPOINT]})
         run = file.header["training"]["run"]
         if run["identity"] != identity:
@@ -117,7 +117,7 @@ def train(
     sources = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
     checkpoint = checkpoint_path(path)
     check_outputs([path, checkpoint], paths_among(*sources.values(), unlabelled), DBN)
-    backend = backend_for(given)
+    device = device_for(given)
     with Progress(verbose) as progress, watching_memory(SMALLER):
         resumed = checkpoint_to_resume(path, DBN, given.get("resume"), progress)
         with progress.explaining_delay("reading the images"):
@@ -134,22 +134,22 @@ def train(
         # Rectifiers on gradient features learn more slowly after pre-training than from random weights.
         is_better_without = features == "directions" and given.get("units") != "sigmoid" and unlabelled is None
         asked = {"pretrain_epochs": 0, **given} if is_better_without else given
-        recipe = plan(asked, len(material.targets), len(classes), "sigmoid", distortion > 0, backend.kind == "gpu")
+        recipe = plan(asked, len(material.targets), len(classes), "sigmoid", distortion > 0, device.kind == "gpu")
         stored.training = {"distortion": distortion, "checksum": material.checksum}
         sizes = len(material.images if all_images is None else all_images), len(material.valid_targets)
         identity = _identity(given, material.checksum, sizes, distortion, features)
         earlier, recipe, layers = _earlier(resumed, identity, stored.inputs) if resumed else (None, recipe, [])
-        _announce(progress, backend, stored, material, recipe)
+        _announce(progress, device, stored, material, recipe)
         if resumed:
             progress.say(f"resuming from {resumed}")
-        examples, checked = material.on_device(backend, stored, distortion)
-        everything = examples if all_images is None else Examples.of(backend, all_images, None, *examples[2:])
+        examples, checked = material.on_device(device, stored, distortion)
+        everything = examples if all_images is None else Examples.of(device, all_images, None, *examples[2:])
         del material, all_images
 
-        fitting = Fitting(backend, recipe, stored.inputs, len(classes), layers)
+        fitting = Fitting(device, recipe, stored.inputs, len(classes), layers)
         unfinished = stored.training | {"run": {"identity": identity, "recipe": recipe.record()}}
         run = Run(
-            backend, progress, started + given.get("max_time", math.inf), checkpoint, given.get("checkpoint_every", 30),
+            device, progress, started + given.get("max_time", math.inf), checkpoint, given.get("checkpoint_every"),
             lambda: replace(stored, layers=fitting.layers, training=unfinished).as_file(CHECKPOINT), earlier,
         )  # fmt: skip
         fitting.pretrain(run, everything)

@@ -9,7 +9,6 @@ from manystream.dbn.stage import Stage, controls
 from manystream.dbn.steps import Examples, Steps
 from manystream.kernels.descent import Penalty
 from manystream.kernels.descent.reference import to_halves
-from manystream.kernels.device import Device
 from manystream.optim.base import Problem
 from manystream.optim.conjugate import ConjugateGradients
 from manystream.optim.rprop import RPROP
@@ -39,11 +38,11 @@ class MiniBatch(Stage):
         self.arrays = {"weights": weights.flat, "mean": weights.zeros()}
         if tuning.trainer == "adam":
             self.arrays["square"] = weights.zeros()
-        self._scale = network.backend.memory.full(1, value=1)
-        self._steps = Steps(network.backend, examples, self.batch, self._work, self.batch)
+        self._scale = network.device.full(1, value=1)
+        self._steps = Steps(network.device, examples, self.batch, self._work, self.batch)
 
     def _work(self, steps: Steps) -> None:
-        adam, weights, settings = self.network.backend.adam, self.network.weights, steps.feed["controls"]
+        adam, weights, settings = self.network.device.adam, self.network.weights, steps.feed["controls"]
         self.network.differentiate(steps, self._tuning.dropout, self._tuning.input_dropout, accumulate=False)
         adam.clip(weights.gradient, settings, self._scale)
         adam.update(
@@ -66,16 +65,11 @@ class LargeBatch(Stage):
 
     def __init__(self, network: Network, examples: Examples, tuning: Tuning, key: tuple[int, ...]) -> None:
         super().__init__(network.weights, examples, tuning.batch, key)
-        backend, weights = network.backend, network.weights
-        chunk = -(-self.batch // -(-self.batch // _CHUNK[backend.kind]))
+        device, weights = network.device, network.weights
+        chunk = -(-self.batch // -(-self.batch // _CHUNK[device.kind]))
         self._steps = Steps(
-            backend, examples, chunk, lambda steps: network.differentiate(steps, *tuning[3:], True), chunk
+            device, examples, chunk, lambda steps: network.differentiate(steps, *tuning[3:], True), chunk
         )
-        device = Device(backend.kind, backend.threads)
-        if backend.kind == "gpu":
-            from manystream.kernels.gpu_device import GpuDevice
-
-            device = GpuDevice(weights.flat.device)
         ones = to_halves(np.ones(len(weights.flat)))
         problem = Problem(device, weights.flat, weights.gradient, self._add_gradient, ones, Penalty(0, 0))
         self._optimiser = (

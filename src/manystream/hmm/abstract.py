@@ -15,7 +15,7 @@ from manystream.hmm.inference import Parameters, Sequences
 from manystream.hmm.monitor import ConvergenceMonitor
 from manystream.hmm.options import MAX_STATES
 from manystream.hmm.starting import TOPOLOGIES
-from manystream.kernels.device import Device
+from manystream.kernels.devices import devices_for_job
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import OptionError, require_choice
 from manystream.runtime.files import FilePath
@@ -73,7 +73,7 @@ class AbstractHMM(Hooks):
     def _sequences(self, x: np.ndarray, lengths: np.ndarray, passes: int = 1) -> Sequences:
         threads = pick_threads(self.threads)
         work = passes * len(x) * self.n_components * (self.n_components + x.shape[1])
-        devices = Device.for_job(self.device, threads, work < _WORK_WORTH_A_GPU * threads)
+        devices = devices_for_job(self.device, threads, work < _WORK_WORTH_A_GPU * threads)
         return Sequences(devices, x, lengths, self.n_components)
 
     def _parameters(self) -> Parameters:

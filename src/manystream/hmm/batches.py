@@ -8,7 +8,7 @@ import numpy as np
 from manystream.hmm.emissions import Emission
 from manystream.kernels import DOUBLE_LANES, Array, padded
 from manystream.kernels.chain import Chains
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device
 from manystream.runtime.settings import setting
 
 _IN_STEP = 4  # sequences that the chain kernel advances together

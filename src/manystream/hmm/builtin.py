@@ -19,7 +19,7 @@ from manystream.hmm.emissions import Emission
 from manystream.hmm.hooks import SCORING, SUMMING, TRAINING, Statistics
 from manystream.hmm.inference import Counts, Parameters, Sequences, with_infinities
 from manystream.hmm.starting import Start
-from manystream.kernels.device import Device
+from manystream.kernels.devices import CpuDevice
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import FilePath
 
@@ -118,7 +118,9 @@ class BuiltIn(AbstractHMM):
 
     def _scores(self, emission: Emission, data: Any) -> np.ndarray:
         x = self._kernel_rows(self._observations(data, None)[0])
-        scores = with_infinities(Workspace(Device(), self.n_components).scores(emission, x)[1][:, : self.n_components])
+        scores = with_infinities(
+            Workspace(CpuDevice(), self.n_components).scores(emission, x)[1][:, : self.n_components]
+        )
         constants = self._constants(x)
         return scores if constants is None else scores + constants[:, None]
 

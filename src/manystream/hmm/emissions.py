@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import DOUBLE_LANES, Array, padded
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device
 from manystream.kernels.emission import DIAGONAL, LINEAR, TRIANGULAR, Densities
 from manystream.kernels.sparse import NEVER
 from manystream.runtime.errors import DataError
@@ -78,14 +78,14 @@ class Vectors(NamedTuple):
 
     def score(self, device: Device, x: Array, components: Array, out: Array) -> None:
         """With one component to a state, `components` is `out`."""
-        device.operation("emission").score(x, self.densities, components)
+        device.emission.score(x, self.densities, components)
         if components is not out:
-            device.operation("emission").mix(components, out)
+            device.emission.mix(components, out)
 
     def add(self, device: Device, x: Array, components: Array, posteriors: Array, sums: Array) -> None:
         if components is not posteriors:
-            device.operation("emission").spread(posteriors, components)
-        device.operation("emission").moments(x, components, self.centres, sums)
+            device.emission.spread(posteriors, components)
+        device.emission.moments(x, components, self.centres, sums)
 
     def unpack(self, sums: np.ndarray, states: int) -> Moments:
         features = len(self.centres)
@@ -117,10 +117,10 @@ class Symbols(NamedTuple):
         return tuple(self.table.shape)
 
     def score(self, device: Device, x: Array, components: Array, out: Array) -> None:
-        device.operation("emission").look_up(x[:, 0], self.table, out)
+        device.emission.look_up(x[:, 0], self.table, out)
 
     def add(self, device: Device, x: Array, components: Array, posteriors: Array, sums: Array) -> None:
-        device.operation("emission").tally(x[:, 0], posteriors, sums)
+        device.emission.tally(x[:, 0], posteriors, sums)
 
     def unpack(self, sums: np.ndarray, states: int) -> np.ndarray:
         return sums[:, :states].T

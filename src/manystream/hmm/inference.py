@@ -11,8 +11,8 @@ from manystream.hmm.batches import Batch, Layout, Workspace
 from manystream.hmm.checks import RowError
 from manystream.hmm.emissions import Emission, in_lanes, logarithm
 from manystream.kernels import Array
-from manystream.kernels.crew import Crew, Each, Stages
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device
+from manystream.kernels.pool import DevicePool, LazyMap, Stages
 from manystream.kernels.sparse import NEVER, runs, starts_of
 
 _BLOCK, _BLOCK_PER_STATE, _FEWEST_BLOCKS = 5120, 768, 12
@@ -95,7 +95,7 @@ class _Scored(NamedTuple):
     transitions: Array
 
     def run(self, kernel: str, *arguments: Any) -> None:
-        getattr(self.device.operation("chain"), kernel)(self.batch.chains, self.scores, self.transitions, *arguments)
+        getattr(self.device.chain, kernel)(self.batch.chains, self.scores, self.transitions, *arguments)
 
     def zeros(self, *shape: int) -> Array:
         """For each member."""
@@ -107,10 +107,10 @@ class Sequences:
 
     def __init__(self, devices: Sequence[Device], x: np.ndarray, lengths: np.ndarray, states: int) -> None:
         self._device, self._x, self._states, self.starts = devices[0], x, states, starts_of(lengths)
-        self._crew, is_gpu = Crew("HMM", devices), devices[0].kind == "gpu"
-        self._spaces = [Workspace(device, states) for device in self._crew.members]
+        self._pool, is_gpu = DevicePool("HMM", devices), devices[0].kind == "gpu"
+        self._spaces = [Workspace(device, states) for device in self._pool.workers]
         self._layout: Layout | None = None
-        self._resident = Each(lambda own: own.put(x) if x.nbytes < _SHARE_OF_A_GPU * own.free_memory() else None)
+        self._resident = LazyMap(lambda own: own.put(x) if x.nbytes < _SHARE_OF_A_GPU * own.free_memory() else None)
         self._block = _GPU_BLOCK if is_gpu else max(_BLOCK, _BLOCK_PER_STATE * states)
         self._long = np.flatnonzero(lengths >= _FEWEST_BLOCKS * self._block)
         if is_gpu:  # beside enough other sequences, a long one holds nothing up
@@ -129,8 +129,8 @@ class Sequences:
 
         It also adds to arrays of the shapes in `sums`, whose totals are returned.
         """
-        members, states, steps = self._crew.members, self._states, in_lanes(parameters.transitions.T[:, None], NEVER)
-        tables = Each(lambda device: device.put((parameters.emission, steps[None])))
+        members, states, steps = self._pool.workers, self._states, in_lanes(parameters.transitions.T[:, None], NEVER)
+        tables = LazyMap(lambda device: device.put((parameters.emission, steps[None])))
 
         def load(member: int, segment: range) -> tuple[Any, ...]:
             batches = layout.batches(members[member], segment)
@@ -163,7 +163,7 @@ class Sequences:
                 store(*part)
             return results[1]
 
-        parts = self._crew.run(layout.sizes, layout.footprints, Stages(load, compute, finish))
+        parts = self._pool.run(layout.sizes, layout.footprints, Stages(load, compute, finish))
         return [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
 
     def _transfers(self, parameters: Parameters, best: bool, firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -174,7 +174,7 @@ class Sequences:
         def observations(batch: Batch) -> np.ndarray:
             return self._x[runs(firsts[batch.members], lengths[batch.members])]
 
-        layout = Layout(starts_of(lengths), self._states, parameters.emission, len(self._crew.members))
+        layout = Layout(starts_of(lengths), self._states, parameters.emission, len(self._pool.workers))
         self._each_batch(
             layout, parameters, observations, work, [out := np.empty((len(firsts), *[self._states] * 2))], []
         )
@@ -203,7 +203,7 @@ class Sequences:
     def _begin(self, parameters: Parameters, best: bool) -> tuple[Layout, _Pass]:
         own = _Pass(self.starts, parameters, self._cuts(parameters, best))
         if self._layout is None or not np.array_equal(own.bounds, self._layout.starts):
-            self._layout = Layout(own.bounds, self._states, parameters.emission, len(self._crew.members))
+            self._layout = Layout(own.bounds, self._states, parameters.emission, len(self._pool.workers))
         return self._layout, own
 
     def posteriors(self, parameters: Parameters, out: np.ndarray | None) -> np.ndarray:

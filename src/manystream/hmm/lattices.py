@@ -16,7 +16,7 @@ from manystream.hmm.batches import chains_of
 from manystream.hmm.checks import RowError
 from manystream.hmm.emissions import in_lanes, logarithm
 from manystream.hmm.inference import Parameters, impossible, with_infinities
-from manystream.kernels.device import Device
+from manystream.kernels.devices import CpuDevice
 from manystream.kernels.sparse import NEVER, starts_of
 from manystream.runtime.errors import DataError
 
@@ -49,8 +49,8 @@ class Chain:
     """The start and transitions of one pass, laid out for the kernel."""
 
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters, self._device = parameters, Device()
-        self._kernel = self._device.operation("chain").posteriors
+        self.parameters, self._device = parameters, CpuDevice()
+        self._kernel = self._device.chain.posteriors
         self._steps = in_lanes(parameters.transitions.T[:, None], NEVER)[None]
 
     def posteriors(self, scores: np.ndarray, first_row: int) -> tuple[float, np.ndarray, np.ndarray]:

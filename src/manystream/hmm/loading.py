@@ -11,7 +11,7 @@ from manystream.hmm.mixture import GMMHMM
 from manystream.hmm.storage import NAMES, VERSIONS, array_names
 from manystream.hmm.vhmm import VariationalCategoricalHMM, VariationalGaussianHMM
 from manystream.runtime.files import FilePath
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
 _ESTIMATED = (CategoricalHMM, GaussianHMM, GMMHMM, MultinomialHMM, PoissonHMM)
 _CLASSES = {own.__name__: own for own in (*_ESTIMATED, VariationalCategoricalHMM, VariationalGaussianHMM)}
@@ -36,7 +36,7 @@ def _set_names(model: BuiltIn, header: dict[str, Any]) -> None:
 
 def load(path: FilePath, *, device: str = "auto", threads: int | None = None) -> BuiltIn:
     file = ModelFile.load(path, VERSIONS)
-    with understanding(path), np.errstate(all="ignore"):  # a number that overflows is refused by the checks
+    with translate_read_errors(path), np.errstate(all="ignore"):  # a number that overflows is refused by the checks
         given: dict[str, Any] = {
             name: np.array(own) if isinstance(own, list) else own for name, own in file.header["arguments"].items()
         }

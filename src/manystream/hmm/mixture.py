@@ -14,7 +14,7 @@ from manystream.hmm.gaussian import EstimatedNormal
 from manystream.hmm.hooks import Statistics
 from manystream.hmm.options import MAX_STATES
 from manystream.hmm.starting import Start, clusters
-from manystream.kernels.device import Device
+from manystream.kernels.devices import CpuDevice
 from manystream.runtime.errors import require_choice
 
 _POOLED_AXES = {"tied": 1, "spherical": 2}  # of the components, and of the features
@@ -104,7 +104,7 @@ class GMMHMM(EstimatedNormal):
         return sums
 
     def _add_sequence(self, stats: Statistics, x: np.ndarray, posteriors: np.ndarray) -> None:
-        emission, device, states = self._emission(), Device(), self.n_components
+        emission, device, states = self._emission(), CpuDevice(), self.n_components
         x = self._kernel_rows(self._observations(x, None)[0])
         shares, weights = Workspace(device, states).scores(emission, x)
         weights[:] = in_lanes(checks.shaped("posteriors", posteriors, (len(x), states)).T[:, None])

@@ -7,7 +7,8 @@ import numpy as np
 from manystream.hmm.emissions import Symbols, Vectors
 from manystream.hmm.inference import Parameters, Sequences
 from manystream.kernels.comparison import Comparison
-from manystream.kernels.device import Device, each_array
+from manystream.kernels.devices import Device, ReferenceDevice, open_device
+from manystream.kernels.nested import map_arrays
 
 _STATES, _TOLERANCE = 5, 1e-4
 
@@ -25,15 +26,15 @@ def outcomes(device: Device) -> Iterator[tuple[str, np.ndarray]]:
     for name, (x, emission) in cases.items():
         sequences, parameters = Sequences([device], x, lengths, _STATES), Parameters.of(chain[0], chain[1:], emission)
         parts = [sequences._transfers(parameters, best, np.array([1, 9]), lengths[1:3]) for best in (False, True)]
-        each_array(parts.append, (sequences.counts(parameters), sequences.best_paths(parameters)))
+        map_arrays(parts.append, (sequences.counts(parameters), sequences.best_paths(parameters)))
         yield f"HMM, {name}", np.concatenate([part.ravel() for part in parts])
 
 
 def compare(device: Device) -> Iterator[Comparison]:
-    for (name, found), (_, expected) in zip(outcomes(device), outcomes(Device("reference")), strict=True):
+    for (name, found), (_, expected) in zip(outcomes(device), outcomes(ReferenceDevice()), strict=True):
         error = np.max(np.abs(found - expected) / (1 + np.abs(expected)))
         yield Comparison(name, "fp32" if device.kind == "gpu" else "fp64", float(error), _TOLERANCE)
 
 
 def check_device(name: str, threads: int) -> Iterator[Comparison]:
-    return compare(Device.named(name, threads))
+    return compare(open_device(name, threads))

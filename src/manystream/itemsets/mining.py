@@ -19,7 +19,7 @@ from manystream.itemsets.rules import MEASURES, Rule, Supports, find_rules
 from manystream.itemsets.search import Search, TooMany
 from manystream.itemsets.tables import long_columns
 from manystream.kernels.bitsets.baskets import supports
-from manystream.kernels.device import Device
+from manystream.kernels.devices import devices_for_job
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import DataError, OptionError, require_range
 from manystream.runtime.options import checked_against
@@ -126,7 +126,7 @@ def _baskets(data: Any, options: Mapping[str, Any]) -> Baskets:
 
 def search(source: Baskets, least: int | None, options: Mapping[str, Any]) -> Itemsets:
     rows, limit, name = source.rows, options.get("limit", LIMIT), options.get("device", "auto")
-    devices = Device.for_job(name, pick_threads(options.get("threads")), rows.height < _BASKETS_WORTH_A_GPU)
+    devices = devices_for_job(name, pick_threads(options.get("threads")), rows.height < _BASKETS_WORTH_A_GPU)
     counts = supports(rows, len(source.items))
 
     def levels(least: int, limit: int) -> list[Level]:

@@ -13,8 +13,8 @@ import numpy as np
 from manystream.itemsets.levels import Index, Level, item_keys
 from manystream.kernels.bitsets import Bitmaps, Candidates, words_for
 from manystream.kernels.bitsets import baskets as lists_of
-from manystream.kernels.crew import Crew, Each, Stages
-from manystream.kernels.device import Device
+from manystream.kernels.devices import CpuDevice, Device
+from manystream.kernels.pool import DevicePool, LazyMap, Stages
 from manystream.kernels.sparse import Rows, runs, starts_of
 from manystream.runtime.settings import setting
 
@@ -48,8 +48,13 @@ class Search:
     """Raises `TooMany` as soon as it has found more than `limit` itemsets."""
 
     def __init__(self, devices: Sequence[Device], least: int, longest: int, limit: int) -> None:
-        self._crew, self._least, self._longest, self._room = Crew("itemset counting", devices), least, longest, limit
-        self._host, self._found = Device("cpu", devices[-1].threads), list[list[Level]]()
+        self._pool, self._least, self._longest, self._room = (
+            DevicePool("itemset counting", devices),
+            least,
+            longest,
+            limit,
+        )
+        self._host, self._found = CpuDevice(devices[-1].threads), list[list[Level]]()
 
     def run(self, baskets: Rows, supports: np.ndarray) -> list[Level]:
         items = np.flatnonzero(supports >= self._least)
@@ -80,21 +85,23 @@ class Search:
         most = np.minimum(company // self._least, items - 1 - np.arange(lists.height))
         for first, last in _batches(most * (words_for(np.diff(lists.starts)) + 1), _BITMAP_WORDS):
             sources = lists, baskets, items, range(first, last)
-            starts, partners, counts, found = self._host.once(
-                lists_of.frequent_pairs, *sources, most[first:last], self._least, threads
-            )
+            with self._host.parallel():
+                starts, partners, counts, found = lists_of.frequent_pairs(
+                    *sources, most[first:last], self._least, threads
+                )
             roots, places = np.arange(first, last).repeat(found), runs(starts[:-1], found)
             places = places[(roots * items + partners[places]).argsort()]
             groups = Rows(starts_of(found), partners[places])
             self._keep(np.column_stack([roots, groups.ids]), counts[places])
             if self._longest > 2:
-                bitmaps = self._host.once(lists_of.project, *sources, groups, threads)
+                with self._host.parallel():
+                    bitmaps = lists_of.project(*sources, groups, threads)
                 self._climb(bitmaps, groups.starts, groups.ids, roots)
 
     def _climb(self, bitmaps: Bitmaps, groups: np.ndarray, ranks: np.ndarray, roots: np.ndarray | None) -> None:
         """A group's rows are of one length, and stand for the items of `ranks` within one of `roots`."""
         sets, ends = np.arange(len(ranks), dtype=np.int32)[:, None], groups[1:].repeat(np.diff(groups))
-        lengths, on_device = np.diff(bitmaps.starts), Each(lambda device: device.put(bitmaps))
+        lengths, on_device = np.diff(bitmaps.starts), LazyMap(lambda device: device.put(bitmaps))
         while len(sets) and sets.shape[1] + (roots is not None) < self._longest:
             parents, siblings, counts = self._extend(on_device, lengths, sets, ends - 1 - np.arange(len(sets)))
             longer = np.empty((len(parents), sets.shape[1] + 1), np.int32)
@@ -102,9 +109,9 @@ class Search:
             sets, ends = longer, np.bincount(parents).cumsum()[parents]
             self._keep(ranks[sets] if roots is None else np.column_stack([roots[sets[:, 0]], ranks[sets]]), counts)
 
-    def _extend(self, bitmaps: Each, lengths: np.ndarray, sets: np.ndarray, joins: np.ndarray) -> list[np.ndarray]:
+    def _extend(self, bitmaps: LazyMap, lengths: np.ndarray, sets: np.ndarray, joins: np.ndarray) -> list[np.ndarray]:
         """The frequent joins of a parent and a later sibling: the rows of both, and the counts."""
-        members, words, starts, found = self._crew.members, int(lengths.max()), starts_of(joins), []
+        members, words, starts, found = self._pool.workers, int(lengths.max()), starts_of(joins), []
         keys = item_keys(len(lengths)) if words >= _WORDS_WORTH_PRUNING and sets.shape[1] > 1 else None
         index, budget = None if keys is None else Index(sets, keys), setting("itemsets.candidates")
         if len(members) > 1:
@@ -125,7 +132,7 @@ class Search:
 
         def count(member: int, _: range, loaded: tuple[Candidates, Any]) -> Any:
             if len(loaded[1]):
-                members[member].operation("bitsets").count(bitmaps[members[member]], *loaded)
+                members[member].bitsets.count(bitmaps[members[member]], *loaded)
             return loaded[1]
 
         def select(_: int, pieces: range, counts: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -138,5 +145,5 @@ class Search:
 
         candidates = np.diff(starts[bounds])
         sizes, footprints = 2 * candidates * (words + _WORDS_A_CANDIDATE), 8 * candidates
-        parts = self._crew.run(sizes.tolist(), footprints.tolist(), Stages(load, count, select))
+        parts = self._pool.run(sizes.tolist(), footprints.tolist(), Stages(load, count, select))
         return [np.concatenate(own) for own in zip(*parts, strict=True)]

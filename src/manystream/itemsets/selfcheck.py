@@ -7,7 +7,7 @@ import numpy as np
 from manystream.itemsets.baskets import from_one_hot
 from manystream.itemsets.search import Search
 from manystream.kernels.comparison import Comparison
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device, ReferenceDevice, open_device
 
 
 def compare(device: Device) -> Iterator[Comparison]:
@@ -16,10 +16,10 @@ def compare(device: Device) -> Iterator[Comparison]:
         np.concatenate(
             [level.counts for level in Search([own], 3, 6, 100).run(from_one_hot(table).rows, table.sum(axis=0))]
         )
-        for own in (device, Device("reference"))
+        for own in (device, ReferenceDevice())
     )
     yield Comparison("itemsets", "bits", float(not np.array_equal(found, expected)), 0)
 
 
 def check_device(name: str, threads: int) -> Iterator[Comparison]:
-    return compare(Device.named(name, threads))
+    return compare(open_device(name, threads))

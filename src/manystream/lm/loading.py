@@ -13,7 +13,7 @@ from manystream.lm.rnn import storage as network_storage
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.families import is_model_file
 from manystream.runtime.files import FilePath, check_readable, reading
-from manystream.runtime.modelfile import ModelFile, kind_if_ours, understanding
+from manystream.runtime.modelfile import ModelFile, kind_if_ours, translate_read_errors
 
 VERSIONS = network_storage.VERSIONS | {ngram_storage.KIND: ngram_storage.VERSION, mixture.KIND: mixture.VERSION}
 
@@ -45,5 +45,5 @@ def load(path: FilePath, *, device: str = "auto", threads: int | None = None, en
     if kind_if_ours(path) != mixture.KIND:
         return NgramModel.load(path, encoding=encoding)
     pick_device(device)  # or its refusal would be taken for damage
-    with understanding(path):
+    with translate_read_errors(path):
         return _from_file(ModelFile.load(path, VERSIONS, mapped=True), os.fspath(path), device, pick_threads(threads))

@@ -36,15 +36,15 @@ class LanguageModel(Model):
 
     def __reduce__(self) -> tuple[type, tuple[StoredModel, str, int]]:
         """Lets a model travel to worker processes."""
-        backend = self._weights.backend
-        return type(self), (self._stored(), "auto" if backend.kind == "gpu" else "cpu", backend.threads)
+        device = self._weights.device
+        return type(self), (self._stored(), "auto" if device.kind == "gpu" else "cpu", device.threads)
 
     def __repr__(self) -> str:
         return f"<LanguageModel: {self._config.describe()}, {len(self._vocabulary):,} words>"
 
     def vectors(self) -> np.ndarray:
         """The input vector of each of `words`."""
-        table = self._weights.backend.memory.download(self._weights.arrays["embedding"])
+        table = self._weights.device.get(self._weights.arrays["embedding"])
         return table[: len(self._vocabulary), : self._config.hidden] * (-1 if self._config.imported else 1)
 
     def save_vectors(self, path: FilePath) -> None:

@@ -17,7 +17,7 @@ from manystream.runtime.devices import host_memory, watching_memory
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.families import NGRAM
 from manystream.runtime.files import FilePath, check_readable
-from manystream.runtime.modelfile import ModelFile, kind_if_ours, understanding
+from manystream.runtime.modelfile import ModelFile, kind_if_ours, translate_read_errors
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
@@ -39,7 +39,7 @@ class NgramModel(Model):
         with watching_memory("prune the n-gram model"):
             if kind_if_ours(path) is None:
                 return cls(arpa.read(path, encoding))
-            with understanding(path):
+            with translate_read_errors(path):
                 return cls(storage.from_file(ModelFile.load(path, {storage.KIND: storage.VERSION}, mapped=True)))
 
     def _as_file(self) -> ModelFile:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from manystream.kernels.backend import Backend
 from manystream.kernels.comparison import Comparison
+from manystream.kernels.devices import Device, ReferenceDevice, open_device
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Learner, Recipe
@@ -27,7 +27,7 @@ TOLERANCES = {"fp32": 1e-3, "int16": 1e-2, "fp16": 5e-2, "bf16": 1e-1}
 _WORDS, _STEPS = 45, 3
 
 
-def _outcome(backend: Backend, config: ModelConfig) -> list[np.ndarray]:
+def _outcome(device: Device, config: ModelConfig) -> list[np.ndarray]:
     """How each array of weights moved in a few steps, and the losses afterwards."""
     random = np.random.default_rng(0)
     ids = np.where(random.random(59) < 0.15, END_ID, random.integers(1, _WORDS, 59))
@@ -36,7 +36,7 @@ def _outcome(backend: Backend, config: ModelConfig) -> list[np.ndarray]:
     bounds = class_bounds(counts, 4) if config.output == "class" else None
     vocabulary = Vocabulary([END, UNKNOWN, *map(str, range(_WORDS - 2))], counts, bounds)
     before = initial_weights(config, vocabulary, seed=0)
-    weights = DeviceWeights(backend, config, vocabulary, before)
+    weights = DeviceWeights(device, config, vocabulary, before)
     recipe = Recipe(
         streams=5,
         bptt=3,
@@ -54,14 +54,14 @@ def _outcome(backend: Backend, config: ModelConfig) -> list[np.ndarray]:
     return [losses, *(array - before[name] for name, array in weights.export().items())]
 
 
-def compare(backend: Backend, config: ModelConfig) -> Comparison:
-    pairs = zip(_outcome(backend, config), _outcome(Backend("reference"), config), strict=True)
+def compare(device: Device, config: ModelConfig) -> Comparison:
+    pairs = zip(_outcome(device, config), _outcome(ReferenceDevice(), config), strict=True)
     error = np.max([np.linalg.norm(found - wanted) / np.linalg.norm(wanted) for found, wanted in pairs])
-    return Comparison(config.describe(), backend.precision, float(error), TOLERANCES[backend.precision])
+    return Comparison(config.describe(), device.precision, float(error), TOLERANCES[device.precision])
 
 
 def check_device(device: str, threads: int) -> Iterator[Comparison]:
     """In single precision, which scoring uses, and in the precision that training picks."""
-    for precision in dict.fromkeys(["fp32", Backend.for_device(device, None, threads).precision]):
+    for precision in dict.fromkeys(["fp32", open_device(device, threads, None).precision]):
         for config in CONFIGS:
-            yield compare(Backend.for_device(device, precision, threads), config)
+            yield compare(open_device(device, threads, precision), config)

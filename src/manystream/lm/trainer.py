@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Unpack
 
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device, open_device
 from manystream.lm import ngram_model
 from manystream.lm.mixture import Mixture
 from manystream.lm.model import LanguageModel
@@ -74,9 +74,9 @@ def train(
     `verbose` reports on standard error.
     """
     started, given = time.monotonic(), planning.implied(checked(options))
-    device = pick_device(given.get("device", "auto"))
+    device_name = pick_device(given.get("device", "auto"))
     threads = pick_threads(given.get("threads"))
-    backend = Backend.for_device(device, given.get("precision"), threads)
+    device = open_device(device_name, threads, given.get("precision"))
     with Progress(verbose) as progress, watching_memory(_SMALLER):
         file, earlier = checkpoint_to_resume(path, NETWORK, given.get("resume"), progress), None
         if file:
@@ -99,20 +99,20 @@ def train(
             check_plot(given["plot"])
         if file and earlier:
             corpora, start = _resume(earlier, file, source, valid_source, given)
-            _check_room(start.model.config, start.model.vocabulary, start.recipe, device, None)
+            _check_room(start.model.config, start.model.vocabulary, start.recipe, device_name, None)
         else:
-            corpora, start = _begin(source, valid_source, given, device, threads, path)
+            corpora, start = _begin(source, valid_source, given, device_name, threads, path)
         if with_ngram:
             _check_ngram_fits(start.model, corpora)
-        backend.threads = min(threads, max(1, start.recipe.streams * start.recipe.bptt // 16))
-        _announce(progress, corpora, start, backend, valid_source)
-        run = Run(start, corpora, backend, progress, checkpoint_path(path), given, started)
+        device.threads = min(threads, max(1, start.recipe.streams * start.recipe.bptt // 16))
+        _announce(progress, corpora, start, device, valid_source)
+        run = Run(start, corpora, device, progress, checkpoint_path(path), given, started)
         del start, earlier  # the run has its own copy of the weights
         best = run.finish()
         position, epochs = run.position, run.schedule.tokens / len(corpora.train)
         speed = run.schedule.tokens / position.learning_seconds
         del run
-        model, perplexity = LanguageModel(best, device, threads), best.summary["valid_perplexity"]
+        model, perplexity = LanguageModel(best, device_name, threads), best.summary["valid_perplexity"]
         mixture, perplexity = _with_ngram(model, best, corpora, progress) if with_ngram else (None, perplexity)
         if path is not None:
             save_final(mixture._as_file() if mixture else best.as_file(), path)
@@ -276,15 +276,13 @@ def _check_room(
         check_writable(path, 3 * weights + 2 * layers, NETWORK)
 
 
-def _announce(
-    progress: Progress, corpora: data.Data, start: Checkpoint, backend: Backend, valid: Source | None
-) -> None:
+def _announce(progress: Progress, corpora: data.Data, start: Checkpoint, device: Device, valid: Source | None) -> None:
     config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
     tokenizer = start.model.tokenizer
     unknown = f", {corpora.unknown:,} tokens outside it" if corpora.unknown else ""
     origin = valid.name if valid else "held out" if corpora.held_out else "the training text, too short to split"
     classes = f", {vocabulary.class_count} classes" if config.output == "class" else ""
-    place = "GPU" if backend.kind == "gpu" else f"CPU, {backend.threads} thread" + "s" * (backend.threads > 1)
+    place = "GPU" if device.kind == "gpu" else f"CPU, {device.threads} thread" + "s" * (device.threads > 1)
     progress.say(
         f"text:     {tokenizer.describe()}\n"
         f"          {len(corpora.train):,} tokens, a vocabulary of {len(vocabulary):,} {tokenizer.unit_name}{unknown}\n"
@@ -292,7 +290,7 @@ def _announce(
         f"model:    {config.describe()}{classes}\n"
         f"training: {recipe.streams} streams of {recipe.bptt} steps, dropout {recipe.dropout:g}, "
         f"up to {start.schedule.planned_tokens / len(corpora.train):.3g} epochs\n"
-        f"device:   {place}, {backend.precision} products"
+        f"device:   {place}, {device.precision} products"
     )
     if start.schedule.tokens:
         progress.say(f"resuming at epoch {start.schedule.tokens / len(corpora.train):.2f}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from manystream.kernels import LANES, Array
 from manystream.kernels.descent import BLOCK, Penalty
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device
 from manystream.runtime.checkpoints import check_arrays, check_numbers
 from manystream.runtime.errors import DivergenceError
 

@@ -43,7 +43,7 @@ class ConjugateGradients(Optimiser):
 
     def __init__(self, problem: Problem, improved: bool) -> None:
         self.device, self._problem, self._improved = problem.device, problem, improved
-        self._vectors = self.device.operation("vectors")
+        self._vectors = self.device.vectors
         names = ["anchor", "direction", "previous"] + ["squares", "factors"] * improved
         self.arrays = {name: self.device.zeros(len(problem.x)) for name in names}
         self.arrays |= {"x": problem.x, "gradient": problem.gradient}
@@ -67,7 +67,8 @@ class ConjugateGradients(Optimiser):
 
     def _combine(self, out: str, a: float, first: str, b: float, second: str, factors: str = "") -> None:
         own = self.arrays
-        self.device.once(self._vectors.combine, own[out], a, own[first], b, own[second], own.get(factors))
+        with self.device.parallel():
+            self._vectors.combine(own[out], a, own[first], b, own[second], own.get(factors))
 
     def _evaluate(self) -> float:
         l2 = self._problem.penalty.l2
@@ -90,7 +91,8 @@ class ConjugateGradients(Optimiser):
                 self._dot("gradient", "gradient") / len(own["x"]),
             )
             damping = _DAMPING * math.sqrt(typical) + 1e-20
-            self.device.once(self._vectors.precondition, own["factors"], own["squares"], own["gradient"], rate, damping)
+            with self.device.parallel():
+                self._vectors.precondition(own["factors"], own["squares"], own["gradient"], rate, damping)
         numbers["length"] = self._dot("gradient", "gradient", "factors")
         self._turn(_CARRY if self._improved else 0)
         if not (self._improved and numbers["step"]):

@@ -31,7 +31,7 @@ class LBFGS(Optimiser):
     def __init__(self, problem: Problem, memories: int, most_trials: int = 20) -> None:
         self.device, self._problem, self._most_trials = problem.device, problem, most_trials
         device, length, rows = problem.device, len(problem.x), 2 * memories + 2
-        self._passes, self._memories = device.operation("descent"), memories
+        self._passes, self._memories = device.descent, memories
         self.arrays = {"anchor": device.zeros(length), "slope": device.zeros(length)}
         self.arrays["history"] = device.zeros((length // BLOCK, rows, BLOCK), np.int16)
         self._vectors = Vectors(problem.x, problem.gradient, scale=device.put(problem.scale), **self.arrays)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from manystream.kernels.device import Device
+from manystream.kernels.devices import CpuDevice
 from manystream.kernels.online import AROW, MIRA, PERCEPTRON, Rule
 from manystream.optim.base import Iteration, Optimiser, finite
 
@@ -50,7 +50,7 @@ class StochasticGradient(Optimiser):
     """At visit t the rate is η / (1 + ηλt), where λ = 2 · l2 / examples. The best pass's weights are kept."""
 
     def __init__(self, learner: Learner, l2: float, calibration: Calibration, seed: int) -> None:
-        self.device, self._learner, self._calibration, self._seed = Device(), learner, calibration, seed
+        self.device, self._learner, self._calibration, self._seed = CpuDevice(), learner, calibration, seed
         self._decay = 2 * l2 / learner.count
         self.numbers = {"epochs": 0, "eta": None, "best": math.inf}
         self.arrays = {"x": learner.x, "best": learner.x.copy()}
@@ -106,7 +106,7 @@ class Corrections(Optimiser):
     def __init__(
         self, learner: Learner, rule: Rule, averaged: bool, epsilon: float, seed: int, variance: float, patience: int
     ) -> None:
-        self.device, self._learner, self._rule = Device(), learner, rule
+        self.device, self._learner, self._rule = CpuDevice(), learner, rule
         self._epsilon, self._seed, self._patience = epsilon, seed, patience
         self.numbers = {"epochs": 0, "quiet_passes": 0}
         self.arrays = {"x": learner.x, "spent": np.zeros(learner.count), "streaks": np.zeros(learner.count, np.int32)}

@@ -27,6 +27,6 @@ class RPROP(Optimiser):
             self.device.copy(np.float32(2 * problem.penalty.l2) * self.device.get(problem.x), problem.gradient)
             problem.add_gradient()
             self.numbers["started"] = True
-        norms = self.device.operation("descent").rprop(self._vectors, problem.penalty, self.device.threads)
+        norms = self.device.descent.rprop(self._vectors, problem.penalty, self.device.threads)
         objective = finite(problem.add_gradient() + norms.cost(problem.penalty))
         return Iteration(objective, math.sqrt(norms.squares), round(norms.active))

@@ -11,8 +11,8 @@ import scipy.linalg
 from threadpoolctl import threadpool_limits
 
 from manystream.kernels import Array
-from manystream.kernels.crew import Crew, Stages
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device
+from manystream.kernels.pool import DevicePool, Stages
 from manystream.profiling import multigrid
 
 _SIDE, _GRID, _TRANSFORMS, _POINTS = 768, 512, 128, 2048
@@ -60,23 +60,23 @@ def pieces_for(devices: Sequence[Device]) -> int:
     return sum(_PIECES_A_GPU if own.kind == "gpu" else _PIECES_A_THREAD * own.threads for own in devices)
 
 
-def run(workload: Workload, crew: Crew, stack: np.ndarray, out: np.ndarray) -> None:
+def run(workload: Workload, pool: DevicePool, stack: np.ndarray, out: np.ndarray) -> None:
     """From main memory to main memory."""
 
     def store(_: int, pieces: range, solved: np.ndarray) -> None:
         out[pieces.start : pieces.stop] = solved
 
     stages = Stages(lambda _, own: stack[own.start : own.stop], lambda _, __, own: workload.solve(own), store)
-    crew.run([workload.operations] * len(stack), [4 * stack[0].nbytes] * len(stack), stages)
+    pool.run([workload.operations] * len(stack), [4 * stack[0].nbytes] * len(stack), stages)
 
 
 def measure(workload: Workload, devices: Sequence[Device], count: int | None = None) -> dict[str, Any]:
     """The best of a few rounds. The first also teaches the splitter."""
-    stack, crew, times = problems(workload, count or pieces_for(devices)), Crew(workload.name, devices), []
+    stack, pool, times = problems(workload, count or pieces_for(devices)), DevicePool(workload.name, devices), []
     out = np.zeros_like(stack)
     with threadpool_limits(1):
         for _ in range(1 + _ROUNDS):
             started = time.perf_counter()
-            run(workload, crew, stack, out)
+            run(workload, pool, stack, out)
             times.append(time.perf_counter() - started)
     return {"seconds": min(times), "gflops": len(stack) * workload.operations / min(times) / 1e9}

@@ -48,7 +48,7 @@ def _verify(header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]) ->
 
 def verify(path: FilePath) -> None:
     """Check a file against its checksum, with one array in memory at a time."""
-    with understanding(path), _opened(path) as file:
+    with translate_read_errors(path), _opened(path) as file:
         _verify(_header(file), ((name, file.get_tensor(name)) for name in sorted(file.keys())))
 
 
@@ -188,7 +188,7 @@ class ModelFile:
         `mapped` arrays are read when they are used, and shared between processes. Their checksum is left to `verify`.
         """
         check_readable(path)
-        with understanding(path), _opened(path) as file:
+        with translate_read_errors(path), _opened(path) as file:
             header = _header(file)
             _check_kind(header, newest_versions, os.fspath(path))
             if mapped and _is_plain(path):
@@ -200,7 +200,7 @@ class ModelFile:
 
 
 def kind_of(path: FilePath) -> str:
-    with understanding(path):
+    with translate_read_errors(path):
         if (kind := kind_in(first_bytes(path))) is None:
             raise ValueError("it names no kind")
         return kind
@@ -214,7 +214,7 @@ def kind_if_ours(path: FilePath) -> str | None:
 
 
 @contextmanager
-def understanding(path: FilePath) -> Iterator[None]:
+def translate_read_errors(path: FilePath) -> Iterator[None]:
     """Turn whatever a damaged or foreign file makes its reader raise into one clear error."""
     try:
         yield

@@ -33,11 +33,11 @@ def _activity(frame: FrameType | None) -> str:
     own = None
     while frame:
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
-        if module.endswith("native.compiling"):
+        if module.endswith("native.numba_internals"):
             return COMPILING
         if module.startswith(("importlib._bootstrap", "_frozen_importlib")):
             return IMPORTING
-        if module.startswith("manystream.") and name in ("Call.cost", "Team._record"):
+        if module.startswith("manystream.") and name in ("count_cost", "Team._report"):
             return PROFILING
         if own is None and module.startswith("manystream."):
             own = {"Kernel.run": KERNELS, "Team._replay": KERNELS, "Batch.finish": WAITING}.get(name)

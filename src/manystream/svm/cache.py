@@ -36,4 +36,4 @@ class RowCache:
             starts = np.flatnonzero(np.diff(offsets[now], prepend=-1, append=-1))
             sums = self._device.put(Sums(starts, slots[places[now]], weights[now], offsets[now][starts[:-1]]))
             work = 30 * starts[-1] * self._rows.shape[1]
-            launch(self._device, work, self._device.operation("gram").add_rows, self._rows, sums, target)
+            launch(self._device, work, self._device.gram.add_rows, self._rows, sums, target)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from manystream.kernels import Array, padded
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device, devices_for_job
 from manystream.kernels.gram import KINDS, Function, Points
 from manystream.kernels.native import isa
 from manystream.runtime.devices import pick_threads
@@ -27,12 +27,13 @@ class KernelFunction(NamedTuple):
 
 def devices_for(name: str, threads: int | None, work: float) -> list[Device]:
     count = pick_threads(threads)
-    return Device.for_job(name, count, work < _WORK_WORTH_A_GPU * count)
+    return devices_for_job(name, count, work < _WORK_WORTH_A_GPU * count)
 
 
 def launch(device: Device, work: float, kernel: Any, *arguments: Any) -> None:
     if work > _WORK_WORTH_THREADS:
-        device.once(kernel, *arguments)
+        with device.parallel():
+            kernel(*arguments)
     else:
         kernel(*arguments)
 
@@ -45,7 +46,7 @@ class Gram:
     """The kernel between the rows of x, and from them to other samples. Call `suit` before `fill`."""
 
     def __init__(self, device: Device, x: Matrix, kernel: KernelFunction, precision: str) -> None:
-        self.device, self._x, self._kernels = device, x, device.operation("gram")
+        self.device, self._x, self._kernels = device, x, device.gram
         self._function = Function(KINDS.index(kernel.name), *kernel[1:])
         common = _COMMON_ON_GPU if device.kind == "gpu" else setting("svm.dense-percent") / 100
         self._split = Split.of(x, common, kernel.name == "rbf")

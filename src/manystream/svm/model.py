@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from manystream.kernels import padded
-from manystream.kernels.crew import Crew, Each, Stages
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device
 from manystream.kernels.gram import Sums
+from manystream.kernels.pool import DevicePool, LazyMap, Stages
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import FilePath
 from manystream.runtime.settings import setting
@@ -92,25 +92,25 @@ class Model:
         if not self._weights.nnz:
             return finish(np.tile(self._intercepts, (x.shape[0], 1)))
         count, stored = x.shape[0], self._vectors.shape[0]
-        crew = Crew("SVM prediction", devices_for(self.device, self.threads, stored * (x.size + 100 * count)))
-        ready, rooms = Each(self._prepared), dict[int, Any]()
+        pool = DevicePool("SVM prediction", devices_for(self.device, self.threads, stored * (x.size + 100 * count)))
+        ready, rooms = LazyMap(self._prepared), dict[int, Any]()
         vectors = pairs if self._kernel.name == "linear" and pairs < stored else stored
-        most, threads = 256 * setting("svm.block-kb"), 1 if count * vectors < _WORK_WORTH_THREADS else len(crew.members)
+        most, threads = 256 * setting("svm.block-kb"), 1 if count * vectors < _WORK_WORTH_THREADS else len(pool.workers)
         size = padded(min(max(most // vectors, 128), most // (4 * pairs) + 1, most // 512, -(-count // threads)))
 
         def load(member: int, blocks: range) -> tuple[Any, np.ndarray, int]:
-            samples, (gram, _) = x[blocks.start * size : blocks.stop * size], ready[crew.members[member]]
+            samples, (gram, _) = x[blocks.start * size : blocks.stop * size], ready[pool.workers[member]]
             width = padded(samples.shape[0])
             samples = self._scaling.applied(samples) if self._scaling else samples
             return gram.load(samples, vectors), np.arange(pairs) * width, width
 
         def compute(member: int, _: range, loaded: tuple[Any, Any, int]) -> Any:
-            (samples, offsets, width), (gram, sums) = loaded, ready[device := crew.members[member]]
+            (samples, offsets, width), (gram, sums) = loaded, ready[device := pool.workers[member]]
             if len(rooms.get(member, ())) < vectors * width:
                 rooms[member] = device.zeros(vectors * width, gram.dtype)
             rows, out = rooms[member][: vectors * width].reshape(-1, width), device.zeros(pairs * width, np.float64)
             gram.fill_for(samples, rows)
-            device.operation("gram").add_rows(rows, sums._replace(offsets=offsets), out)
+            device.gram.add_rows(rows, sums._replace(offsets=offsets), out)
             return out.reshape(pairs, -1)
 
         def decide(_: int, blocks: range, out: np.ndarray) -> np.ndarray:
@@ -121,7 +121,7 @@ class Model:
 
         heights, features = np.minimum(size, count - np.arange(0, count, size)), x.size / count
         sizes, footprints = heights * vectors * (features + 100), heights * 8 * (vectors + pairs + features)
-        return np.concatenate(crew.run(sizes.tolist(), footprints.tolist(), Stages(load, compute, decide)))
+        return np.concatenate(pool.run(sizes.tolist(), footprints.tolist(), Stages(load, compute, decide)))
 
     def decision_function(self, X: Any) -> np.ndarray:
         return self._in_blocks(X, lambda decisions: decisions)

@@ -170,7 +170,7 @@ class Solver:
             matrices = self._room[: len(ids[own]) * size**2].reshape(-1, size)
             self._gram.fill(ids[own], ids[own], matrices)
             work = 50 * (len(matrices) - size) * size
-            launch(device, work, device.operation("smo").solve, matrices, states[own], tolerances[own], steps[own])
+            launch(device, work, device.smo.solve, matrices, states[own], tolerances[own], steps[own])
         return device.get(states), device.get(steps)
 
     def _move(self, batch: _Batch, rows: np.ndarray, ids: np.ndarray, moves: np.ndarray) -> None:

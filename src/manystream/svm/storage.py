@@ -12,7 +12,7 @@ from scipy import sparse
 from manystream.runtime.errors import InputError, OptionError, require_choice
 from manystream.runtime.families import SVM
 from manystream.runtime.files import FilePath, display_name, read_text, whole_lines
-from manystream.runtime.modelfile import ModelFile, is_model_file, understanding
+from manystream.runtime.modelfile import ModelFile, is_model_file, translate_read_errors
 from manystream.runtime.outputs import write_lines
 from manystream.svm.features import Matrix, Scaling, rows_of
 from manystream.svm.files import from_index, sparse_lines
@@ -83,7 +83,7 @@ def save(model: Model, path: FilePath, form: str) -> None:
 
 def _load_ours(path: FilePath) -> Model:
     file = ModelFile.load(path, VERSIONS)
-    with understanding(path):
+    with translate_read_errors(path):
         header, arrays = file.header, dict(file.arrays)
 
         def matrix(name: str, width: int) -> Matrix:

@@ -1,21 +1,11 @@
 import math
 
-from manystream.kernels import LANES, Array
+from manystream.kernels import LANES, Array, Floats
 from manystream.kernels.adam import EPSILON, LIMIT, MOMENTUM, RATE, SHRINK, SMOOTHING
 from manystream.kernels.native.lanes import if_positive, magnitude
-from manystream.kernels.native.launch import Kernel, empty
-from manystream.kernels.native.vector import (
-    Floats,
-    Vector,
-    address_of,
-    inlined,
-    lane_sum,
-    load,
-    root,
-    share,
-    splat,
-    store,
-)
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import empty
+from manystream.kernels.native.vector import Vector, address_of, inlined, lane_sum, load, part_range, splat, sqrt, store
 from manystream.runtime.trace import Cost
 
 # The length is summed in a fixed number of sections, so that it does not depend on the number of threads.
@@ -24,9 +14,9 @@ _SECTIONS = 64
 
 @Kernel
 def _sum_squares(part: int, parts: int, gradient: Floats, size: int, sections: Floats) -> None:
-    first_section, last_section = share(_SECTIONS, part, parts)
+    first_section, last_section = part_range(_SECTIONS, part, parts)
     for section in range(first_section, last_section):
-        first, last = share(size // LANES, section, _SECTIONS)
+        first, last = part_range(size // LANES, section, _SECTIONS)
         sums = splat(0.0)
         for at in range(first * LANES, last * LANES, LANES):
             sums += load(gradient, at) * load(gradient, at)
@@ -53,7 +43,7 @@ def _update(
     part: int, parts: int, size: int, weights: Floats, gradient: Floats, mean: Floats, square: Floats,
     controls: Floats, scale: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(size // LANES, part, parts)
+    first, last = part_range(size // LANES, part, parts)
     factor, rate, shrink = splat(scale[0]), splat(controls[RATE]), splat(controls[SHRINK])
     mean_rate, square_rate = 1.0 - splat(controls[MOMENTUM]), 1.0 - splat(controls[SMOOTHING])
     for at in range(first * LANES, last * LANES, LANES):
@@ -63,7 +53,7 @@ def _update(
         if address_of(square):
             v = _flushed(load(square, at) + square_rate * (g * g - load(square, at)))
             store(square, at, v)
-            step /= root(v) + EPSILON
+            step /= sqrt(v) + EPSILON
         store(weights, at, load(weights, at) * shrink - rate * step)
 
 
@@ -75,4 +65,6 @@ def clip(gradient: Array, controls: Array, scale: Array) -> None:
 
 def update(weights: Array, gradient: Array, mean: Array, square: Array, controls: Array, scale: Array) -> None:
     passes = 5 if square is None else 7
-    _update(len(weights), weights, gradient, mean, square, controls, scale, cost=lambda: Cost(passes * weights.nbytes))
+    _update.configured(cost=lambda: Cost(passes * weights.nbytes))(
+        len(weights), weights, gradient, mean, square, controls, scale
+    )

@@ -5,12 +5,10 @@ from manystream.kernels.adam import EPSILON, LIMIT, MOMENTUM, RATE, SHRINK, SMOO
 
 
 def clip(gradient: Array, controls: Array, scale: Array) -> None:
-    """scale[0] = the factor, at most 1, that brings the gradient's length within the limit."""
     scale[0] = controls[LIMIT] / max(np.linalg.norm(gradient), controls[LIMIT])
 
 
 def update(weights: Array, gradient: Array, mean: Array, square: Array, controls: Array, scale: Array) -> None:
-    """The rate includes Adam's bias corrections. With None for `square`, this is plain momentum."""
     gradient = gradient * scale[0]
     mean += (1 - controls[MOMENTUM]) * (gradient - mean)
     step = mean

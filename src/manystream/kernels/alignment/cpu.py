@@ -4,14 +4,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from manystream.kernels import Floats, Int64s
 from manystream.kernels.alignment import SUBSTITUTION, Network
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Floats, Words, inlined
+from manystream.kernels.native.vector import inlined
 
 
 @inlined
 def _cheapest(
-    costs: Floats, width: int, rows: Words, row_start: int, row_stop: int, columns: Words, start: int, stop: int
+    costs: Floats, width: int, rows: Int64s, row_start: int, row_stop: int, columns: Int64s, start: int, stop: int
 ) -> int:
     """Return the first of the cheapest cells among these rows and columns."""
     best = rows[row_start] * width + columns[start]
@@ -25,8 +26,8 @@ def _cheapest(
 
 @inlined
 def _step(
-    a: int, b: int, costs: Floats, width: int, words_a: Words, skips_a: Floats, bounds_a: Words, sources_a: Words,
-    words_b: Words, skips_b: Floats, bounds_b: Words, sources_b: Words, arcs: Words,
+    a: int, b: int, costs: Floats, width: int, words_a: Int64s, skips_a: Floats, bounds_a: Int64s, sources_a: Int64s,
+    words_b: Int64s, skips_b: Floats, bounds_b: Int64s, sources_b: Int64s, arcs: Int64s,
 ) -> tuple[int, np.float32]:  # fmt: skip
     """Return the cell before (a, b), and the cost through it. Of equals, pairing wins, and then skipping arc b."""
     before, least = 0, np.float32(np.inf)
@@ -49,8 +50,8 @@ def _step(
 
 @Kernel
 def _align(
-    part: int, parts: int, height: int, words_a: Words, skips_a: Floats, bounds_a: Words, sources_a: Words, width: int,
-    words_b: Words, skips_b: Floats, bounds_b: Words, sources_b: Words, arcs: Words, costs: Floats, path: Words,
+    part: int, parts: int, height: int, words_a: Int64s, skips_a: Floats, bounds_a: Int64s, sources_a: Int64s, width: int,
+    words_b: Int64s, skips_b: Floats, bounds_b: Int64s, sources_b: Int64s, arcs: Int64s, costs: Floats, path: Int64s,
 ) -> None:  # fmt: skip
     """`arcs` counts from 0. `path` gets the cells of the alignment from last to first, down to cell 0."""
     costs[0] = 0

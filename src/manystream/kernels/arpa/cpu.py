@@ -3,10 +3,11 @@ from functools import cached_property
 
 import numpy as np
 
+from manystream.kernels import Bytes, Floats, Int64s, Ints
 from manystream.kernels.arpa import BAD_FIELDS, BAD_NUMBER, HEADING, IMPOSSIBLE, TEXT_END, UNLISTED_WORD, Entries
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Bytes, Floats, Ints, Words, inlined, shifted
-from manystream.kernels.native.words import find_slot, next_field
+from manystream.kernels.native.vector import inlined, pointer_to
+from manystream.kernels.native.word_table import find_slot, next_field
 
 _TAB, _NEWLINE, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _BACKSLASH, _E, _I, _N, _F = b"\t\n +-.0\\einf"
 _LOWER_CASE = 32
@@ -38,16 +39,16 @@ def _number(text: Bytes, at: int, end: int) -> float:
 
 
 @Kernel
-def _index(part: int, parts: int, letters: Bytes, bounds: Words, words: int, slots: Ints, mask: int) -> None:
+def _index(part: int, parts: int, letters: Bytes, bounds: Int64s, words: int, slots: Ints, mask: int) -> None:
     for word in range(words):
         length = bounds[word + 1] - bounds[word]
-        slots[find_slot(shifted(letters, bounds[word]), length, letters, bounds, slots, mask)] = word
+        slots[find_slot(pointer_to(letters, bounds[word]), length, letters, bounds, slots, mask)] = word
 
 
 @Kernel
 def _parse(
-    part: int, parts: int, text: Bytes, size: int, order: int, letters: Bytes, bounds: Words, slots: Ints,
-    mask: int, ids: Ints, scores: Floats, backoffs: Floats, state: Words,
+    part: int, parts: int, text: Bytes, size: int, order: int, letters: Bytes, bounds: Int64s, slots: Ints,
+    mask: int, ids: Ints, scores: Floats, backoffs: Floats, state: Int64s,
 ) -> None:  # fmt: skip
     """`state` is the place in the text, the entries read and the reason for stopping."""
     while state[0] < size:
@@ -60,7 +61,7 @@ def _parse(
             scores[count] = _number(text, start, end)
             for place in range(order):
                 start, end = next_field(text, end)
-                word = slots[find_slot(shifted(text, start), end - start, letters, bounds, slots, mask)]
+                word = slots[find_slot(pointer_to(text, start), end - start, letters, bounds, slots, mask)]
                 if word < 0:
                     state[2] = UNLISTED_WORD if start < end else BAD_FIELDS
                     return
@@ -96,7 +97,7 @@ def _write_number(out: Bytes, at: int, value: float) -> int:
 @Kernel
 def _format(
     part: int, parts: int, ids: Ints, count: int, order: int, scores: Floats, backoffs: Floats, letters: Bytes,
-    bounds: Words, out: Bytes, size: Words,
+    bounds: Int64s, out: Bytes, size: Int64s,
 ) -> None:  # fmt: skip
     at = 0
     for entry in range(count):

@@ -3,7 +3,7 @@
 `count(bitmaps, candidates, counts)` adds each candidate's support to its count, and skips those that are negative.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,7 +35,13 @@ def words_for(baskets: np.ndarray) -> np.ndarray:
 
 def blank(baskets: np.ndarray) -> Bitmaps:
     """A row of zeros for each number of baskets."""
-    from manystream.kernels.native.launch import zeros
+    from manystream.kernels.native.memory import zeros
 
     starts = starts_of(words_for(baskets))
     return Bitmaps(zeros(int(starts[-1]), np.int64), starts)
+
+
+class BitsetsKernels(Protocol):
+    """The functions that `device.bitsets` has on every device."""
+
+    def count(self, bitmaps: Bitmaps, candidates: Candidates, counts: Array) -> None: ...

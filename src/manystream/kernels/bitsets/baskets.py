@@ -5,14 +5,15 @@ A rare item, the root, gets a bitmap for each later item that is frequent with i
 
 import numpy as np
 
+from manystream.kernels import Int64s, Ints
 from manystream.kernels.bitsets import Bitmaps, blank
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Ints, Words, prefetch, shifted
+from manystream.kernels.native.vector import pointer_to, prefetch
 from manystream.kernels.sparse import Rows, starts_of
 
 
 @Kernel
-def _tally(part: int, parts: int, baskets: int, starts: Words, ids: Ints, seen: Ints, counts: Words) -> None:
+def _tally(part: int, parts: int, baskets: int, starts: Int64s, ids: Ints, seen: Ints, counts: Int64s) -> None:
     for basket in range(baskets):
         for at in range(starts[basket], starts[basket + 1]):
             counts[ids[at]] += seen[ids[at]] != basket + 1
@@ -21,8 +22,8 @@ def _tally(part: int, parts: int, baskets: int, starts: Words, ids: Ints, seen: 
 
 @Kernel
 def _distribute(
-    part: int, parts: int, baskets: int, starts: Words, ids: Ints, ranks: Ints, rare: int, seen: Ints, ends: Words,
-    lists: Ints, row_words: int, words: Words,
+    part: int, parts: int, baskets: int, starts: Int64s, ids: Ints, ranks: Ints, rare: int, seen: Ints, ends: Int64s,
+    lists: Ints, row_words: int, words: Int64s,
 ) -> None:  # fmt: skip
     for basket in range(baskets):
         for at in range(starts[basket], starts[basket + 1]):
@@ -36,10 +37,10 @@ def _distribute(
 
 @Kernel
 def _pairs(
-    part: int, parts: int, roots: int, first_root: int, list_starts: Words, lists: Ints, starts: Words, ids: Ints,
-    least: int, items: int, room_starts: Words, partners: Ints, counts: Ints, found: Ints, room: Ints,
+    part: int, parts: int, roots: int, first_root: int, list_starts: Int64s, lists: Ints, starts: Int64s, ids: Ints,
+    least: int, items: int, room_starts: Int64s, partners: Ints, counts: Ints, found: Ints, room: Ints,
 ) -> None:  # fmt: skip
-    tally, met = shifted(room, 2 * items * part), shifted(room, 2 * items * part + items)
+    tally, met = pointer_to(room, 2 * items * part), pointer_to(room, 2 * items * part + items)
     for root in range(part, roots, parts):
         size, item, kept = 0, first_root + root, room_starts[root]
         for entry in range(list_starts[item], list_starts[item + 1]):
@@ -58,10 +59,10 @@ def _pairs(
 
 @Kernel
 def _project(
-    part: int, parts: int, roots: int, first_root: int, list_starts: Words, lists: Ints, starts: Words, ids: Ints,
-    items: int, groups: Words, partners: Ints, row_starts: Words, words: Words, room: Words,
+    part: int, parts: int, roots: int, first_root: int, list_starts: Int64s, lists: Ints, starts: Int64s, ids: Ints,
+    items: int, groups: Int64s, partners: Ints, row_starts: Int64s, words: Int64s, room: Int64s,
 ) -> None:  # fmt: skip
-    places = shifted(room, items * part)  # 1 + where an item's row starts, or 0
+    places = pointer_to(room, items * part)  # 1 + where an item's row starts, or 0
     for root in range(part, roots, parts):
         item = first_root + root
         for row in range(groups[root], groups[root + 1]):

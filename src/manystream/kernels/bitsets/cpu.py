@@ -6,22 +6,11 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from manystream.kernels import Array
+from manystream.kernels import Array, Doubles, Int64s, Ints
 from manystream.kernels.bitsets import ROW_WORDS, Bitmaps, Candidates
-from manystream.kernels.native.launch import Kernel, Scratch
-from manystream.kernels.native.vector import (
-    DOUBLE_VECTOR,
-    Doubles,
-    Ints,
-    Words,
-    binary,
-    emit_call,
-    inlined,
-    load,
-    shifted,
-    store,
-    unary,
-)
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
+from manystream.kernels.native.vector import DOUBLE_VECTOR, binary, emit_call, inlined, load, pointer_to, store, unary
 
 _TILE = 256  # words
 _WORDS = ir.VectorType(ir.IntType(64), ROW_WORDS)
@@ -52,7 +41,7 @@ def _intersect(one: Doubles, other: Doubles, size: int, out: Doubles) -> None:
 
 
 @inlined
-def _parent_at(offsets: Words, parents: int, part: int, parts: int) -> int:
+def _parent_at(offsets: Int64s, parents: int, part: int, parts: int) -> int:
     """Where a part starts, when all have about as many candidates."""
     low, high, wanted = 0, parents, offsets[parents] * part // parts
     while low < high:
@@ -63,31 +52,31 @@ def _parent_at(offsets: Words, parents: int, part: int, parts: int) -> int:
 
 @Kernel
 def _count(
-    part: int, parts: int, words: Doubles, starts: Words, parents: int, k: int, rows: Ints, offsets: Words,
+    part: int, parts: int, words: Doubles, starts: Int64s, parents: int, k: int, rows: Ints, offsets: Int64s,
     longest: int, counts: Ints, room: Doubles,
 ) -> None:  # fmt: skip
     first, last = _parent_at(offsets, parents, part, parts), _parent_at(offsets, parents, part + 1, parts)
     for tile in range(0, longest, _TILE):
-        bits, known_until = shifted(words, tile), first
+        bits, known_until = pointer_to(words, tile), first
         prefix = bits
         for parent in range(first, last):
-            own, joined = shifted(rows, parent * k), offsets[parent + 1] - offsets[parent]
+            own, joined = pointer_to(rows, parent * k), offsets[parent + 1] - offsets[parent]
             size = min(_TILE, starts[own[0] + 1] - starts[own[0]] - tile)
             if not joined or size <= 0:
                 continue
-            shared = shifted(bits, starts[own[k - 1]])
+            shared = pointer_to(bits, starts[own[k - 1]])
             if k > 1:
                 if parent >= known_until:  # the AND of all rows but the last serves this parent's siblings too
-                    prefix, known_until = shifted(bits, starts[own[0]]), parent + joined
+                    prefix, known_until = pointer_to(bits, starts[own[0]]), parent + joined
                     for place in range(1, k - 1):
-                        _intersect(prefix, shifted(bits, starts[own[place]]), size, room)
+                        _intersect(prefix, pointer_to(bits, starts[own[place]]), size, room)
                         prefix = room
-                _intersect(prefix, shared, size, shifted(room, _TILE))
-                shared = shifted(room, _TILE)
-            out = shifted(counts, offsets[parent])
+                _intersect(prefix, shared, size, pointer_to(room, _TILE))
+                shared = pointer_to(room, _TILE)
+            out = pointer_to(counts, offsets[parent])
             for step in range(joined):
                 if out[step] >= 0:
-                    other = shifted(bits, starts[own[(step + 2) * k - 1]])
+                    other = pointer_to(bits, starts[own[(step + 2) * k - 1]])
                     total = _ones(_both(load(shared, 0), load(other, 0)))
                     for at in range(ROW_WORDS, size, ROW_WORDS):
                         total = _added(total, _ones(_both(load(shared, at), load(other, at))))
@@ -97,4 +86,6 @@ def _count(
 def count(bitmaps: Bitmaps, candidates: Candidates, counts: Array) -> None:
     (parents, offsets, longest), words = candidates, bitmaps.words.view(float)
     sizes = len(offsets) - 1, parents.shape[1]
-    _count(words, bitmaps.starts, *sizes, parents, offsets, longest, counts, Scratch(4 * _TILE), pieces=sizes[0] // 256)
+    _count.configured(pieces=sizes[0] // 256)(
+        words, bitmaps.starts, *sizes, parents, offsets, longest, counts, Scratch(4 * _TILE)
+    )

@@ -17,7 +17,7 @@ out[s, i, j] to the log-sum, or the `best`, of the paths of sequence s that come
 it, and end in label j.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from manystream.kernels import Array
 
@@ -33,3 +33,22 @@ class Chains(NamedTuple):
     order: Array  # the sequences of each piece, longest first
     most_tokens: int  # in one piece
     most_slots: int
+
+
+class ChainKernels(Protocol):
+    """The functions that `device.chain` has on every device."""
+
+    def posteriors(
+        self,
+        chains: Chains,
+        scores: Array,
+        transitions: Array,
+        pairs: Array,
+        gold: Array,
+        weights: Array,
+        losses: Array,
+    ) -> None: ...
+
+    def viterbi(self, chains: Chains, scores: Array, transitions: Array, path: Array, totals: Array = None) -> None: ...
+
+    def transfers(self, chains: Chains, scores: Array, transitions: Array, best: bool, out: Array) -> None: ...

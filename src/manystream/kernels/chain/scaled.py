@@ -14,21 +14,19 @@ from typing import Any
 
 import numpy as np
 
+from manystream.kernels import Doubles, Floats, Ints
 from manystream.kernels.chain.logarithmic import exact_posteriors
 from manystream.kernels.native import isa
 from manystream.kernels.native.doubles import LOWEST_EXPONENT, exp_of_either, filled, is_double, lanes_of, width_of
 from manystream.kernels.native.vector import (
-    Doubles,
-    Floats,
-    Ints,
     address_of,
-    called,
     inlined,
     lane_max,
     lane_sum,
-    larger,
     load,
-    shifted,
+    maximum,
+    not_inlined,
+    pointer_to,
     store,
 )
 
@@ -86,10 +84,10 @@ def _put(out: Four, at: int, sums: Four, add: bool) -> None:
 @inlined
 def _each(base: Floats, at: Four, size: int) -> Four:
     return (
-        shifted(base, at[0] * size),
-        shifted(base, at[1] * size),
-        shifted(base, at[2] * size),
-        shifted(base, at[3] * size),
+        pointer_to(base, at[0] * size),
+        pointer_to(base, at[1] * size),
+        pointer_to(base, at[2] * size),
+        pointer_to(base, at[3] * size),
     )
 
 
@@ -118,7 +116,7 @@ def _step(
 def _exponentiate(source: Floats, target: Floats, size: int) -> float:
     top, lanes = load(source, 0), lanes_of(source)
     for at in range(lanes, size, lanes):
-        top = larger(top, load(source, at))
+        top = maximum(top, load(source, at))
     offset = lane_max(top)
     for at in range(0, size, lanes):
         store(target, at, exp_of_either(load(source, at) - offset))
@@ -132,11 +130,11 @@ def _sweep_rows(
 ) -> None:  # fmt: skip
     """A token has four rows of `work`: E, which becomes q; α; u, which becomes u/c; β, which becomes α ∘ β."""
     lanes, floor = lanes_of(work), _DOUBLE_FLOOR if is_double(work) else _FLOOR
-    alpha, u, beta = shifted(work, width), shifted(work, 2 * width), shifted(work, 3 * width)
+    alpha, u, beta = pointer_to(work, width), pointer_to(work, 2 * width), pointer_to(work, 3 * width)
     for t in range(lengths[0]):
         rows = _reaching(places, lengths, t)
         if t:
-            _step(shifted(alpha, -4 * width), u, rows, _reaching(tokens, lengths, t), slots, matrices, labels, width)
+            _step(pointer_to(alpha, -4 * width), u, rows, _reaching(tokens, lengths, t), slots, matrices, labels, width)
         for member in range(members):
             if t < lengths[member]:
                 row, total = (places[member] + t) * 4 * width, filled(work, 0.0)
@@ -146,28 +144,35 @@ def _sweep_rows(
                 risks[lanes * 4 + places[member] + t] = scale
                 for at in range(row, row + width, lanes):
                     store(u, at, load(u, at) * scale)
-                    store(alpha, at, larger(floor, load(u, at) * load(work, at)))
+                    store(alpha, at, maximum(floor, load(u, at) * load(work, at)))
     for t in range(lengths[0] - 1, -1, -1):
         for member in range(members):
             if t < lengths[member]:
                 row, risk = (places[member] + t) * 4 * width, load(risks, member * lanes)
                 scale = risks[lanes * 4 + places[member] + t]
                 for at in range(row, row + width, lanes):
-                    later = larger(floor, load(beta, at))
-                    q = larger(floor, load(work, at) * scale * later)
+                    later = maximum(floor, load(beta, at))
+                    q = maximum(floor, load(work, at) * scale * later)
                     risk += later * (load(u, at) + 1.0) + q
                     store(work, at, q)
                     marginal = later * load(alpha, at)
-                    store(beta, at, larger(0.0, marginal - _AS_ZERO) if is_double(work) else marginal)
+                    store(beta, at, maximum(0.0, marginal - _AS_ZERO) if is_double(work) else marginal)
                 store(risks, member * lanes, risk)
         if t:
-            rows, transposed = _reaching(places, lengths, t), shifted(matrices, labels * width)
+            rows, transposed = _reaching(places, lengths, t), pointer_to(matrices, labels * width)
             _step(
-                work, shifted(beta, -4 * width), rows, _reaching(tokens, lengths, t), slots, transposed, labels, width
+                work,
+                pointer_to(beta, -4 * width),
+                rows,
+                _reaching(tokens, lengths, t),
+                slots,
+                transposed,
+                labels,
+                width,
             )
 
 
-@called
+@not_inlined
 def _sweep(
     members: int, tokens: Four, lengths: Four, places: Four, labels: int, slots: Ints, matrices: Floats, work: Floats,
     risks: Floats,
@@ -178,7 +183,7 @@ def _sweep(
         _sweep_rows(members, tokens, lengths, places, labels, width_of(work, labels), slots, matrices, work, risks)
 
 
-@called
+@not_inlined
 def _add_counts(length: int, labels: int, slots: Ints, matrices: Floats, work: Floats) -> None:
     """Σ α_{t−1} ⊗ q_t, over runs of tokens that share a matrix."""
     width, first = width_of(work, labels), 1
@@ -186,10 +191,10 @@ def _add_counts(length: int, labels: int, slots: Ints, matrices: Floats, work: F
         last = first + 1
         while last < min(length, first + _LONGEST_RUN) and slots[last] == slots[first]:
             last += 1
-        q, sums = shifted(work, first * 4 * width), shifted(matrices, (3 * slots[first] + 2) * labels * width)
+        q, sums = pointer_to(work, first * 4 * width), pointer_to(matrices, (3 * slots[first] + 2) * labels * width)
         for i in range(0, labels, 4):
             four = i, min(i + 1, labels - 1), min(i + 2, labels - 1), min(i + 3, labels - 1)
-            alphas = _each(shifted(q, -3 * width), four, 1)
+            alphas = _each(pointer_to(q, -3 * width), four, 1)
             _tile(alphas, 4 * width, last - first, (q, q, q, q), 4 * width, width, _each(sums, four, width), True)
         first = last
 
@@ -204,7 +209,7 @@ def _log_of_product(factors: Floats, count: int) -> float:
     return total + math.log(product)
 
 
-@called
+@not_inlined
 def piece_posteriors(
     count: int, order: Ints, first_slot: int, last_slot: int, labels: int, starts: Ints, slots: Ints, scores: Floats,
     transitions: Floats, pairs: Floats, gold: Ints, weights: Floats, losses: Doubles, room: Floats,
@@ -213,11 +218,11 @@ def piece_posteriors(
     lanes, width = lanes_of(room), width_of(room, labels)
     allowed, zero = _DOUBLE_RISK_ALLOWED if is_double(room) else _RISK_ALLOWED, filled(room, 0.0)
     size, slot_count = labels * width, last_slot - first_slot
-    matrices, tops = shifted(room, -3 * size * first_slot), shifted(room, 3 * size * slot_count - first_slot)
-    risks = shifted(room, 3 * size * slot_count + -(-slot_count // lanes) * lanes)
+    matrices, tops = pointer_to(room, -3 * size * first_slot), pointer_to(room, 3 * size * slot_count - first_slot)
+    risks = pointer_to(room, 3 * size * slot_count + -(-slot_count // lanes) * lanes)
     for slot in range(first_slot, last_slot):
-        matrix = shifted(matrices, 3 * size * slot)
-        tops[slot] = _exponentiate(shifted(transitions, slot * size), matrix, size)
+        matrix = pointer_to(matrices, 3 * size * slot)
+        tops[slot] = _exponentiate(pointer_to(transitions, slot * size), matrix, size)
         for at in range(0, size, lanes):
             store(matrix, size + at, zero)
             store(matrix, 2 * size + at, zero)
@@ -242,11 +247,11 @@ def piece_posteriors(
         fourth = (starts[d + 1] - starts[d]) * (members > 3)
         lengths = np.int64(longest), np.int64(second), np.int64(third), np.int64(fourth)
         places = np.int64(0), lengths[0], lengths[0] + second, lengths[0] + second + third
-        work = shifted(risks, 4 * lanes + -(-(places[3] + lengths[3]) // lanes) * lanes)
+        work = pointer_to(risks, 4 * lanes + -(-(places[3] + lengths[3]) // lanes) * lanes)
         for member in range(members):
-            start, rows, total = tokens[member], shifted(work, places[member] * 4 * width), 0.0
+            start, rows, total = tokens[member], pointer_to(work, places[member] * 4 * width), 0.0
             for t in range(lengths[member]):
-                total += _exponentiate(shifted(scores, (start + t) * width), shifted(rows, t * 4 * width), width)
+                total += _exponentiate(pointer_to(scores, (start + t) * width), pointer_to(rows, t * 4 * width), width)
                 total += tops[slots[start + t]] if t else 0.0
             losses[group[member]] = total
             store(risks, member * lanes, zero)
@@ -257,8 +262,8 @@ def piece_posteriors(
 
         for member in range(members):
             sequence, length, start = group[member], lengths[member], tokens[member]
-            own, own_slots = shifted(scores, start * width), shifted(slots, start)
-            rows, path = shifted(work, places[member] * 4 * width), shifted(gold, start)
+            own, own_slots = pointer_to(scores, start * width), pointer_to(slots, start)
+            rows, path = pointer_to(work, places[member] * 4 * width), pointer_to(gold, start)
             weight, gold_score = weights[sequence] if address_of(weights) else np.float32(1), 0.0
             for t in range(length if address_of(gold) else 0):
                 gold_score += own[t * width + path[t]]
@@ -266,11 +271,11 @@ def piece_posteriors(
                     gold_score += transitions[own_slots[t] * size + path[t - 1] * width + path[t]]
                     if address_of(pairs):
                         pairs[own_slots[t] * size + path[t - 1] * width + path[t]] -= weight
-            log_z = losses[sequence] - _log_of_product(shifted(risks, 4 * lanes + places[member]), length)
+            log_z = losses[sequence] - _log_of_product(pointer_to(risks, 4 * lanes + places[member]), length)
             needs_digits = length > _LONG and not address_of(pairs) and abs(log_z - gold_score) < _LIKELY
             if lane_sum(load(risks, member * lanes)) < allowed and (is_double(room) or not needs_digits):
                 for t in range(length):
-                    row, mass = shifted(rows, t * 4 * width), zero
+                    row, mass = pointer_to(rows, t * 4 * width), zero
                     for at in range(0, width, lanes):
                         mass += load(row, 3 * width + at)
                     scale = weight / lane_sum(mass)  # the mass is 1, but for rounding that builds up along the chain
@@ -287,7 +292,7 @@ def piece_posteriors(
         done += members
 
     for slot in range(first_slot, last_slot if address_of(pairs) else first_slot):
-        matrix = shifted(matrices, 3 * size * slot)
+        matrix = pointer_to(matrices, 3 * size * slot)
         for at in range(0, size, lanes):
             expected = load(matrix, at) * load(matrix, 2 * size + at)
             store(pairs, slot * size + at, load(pairs, slot * size + at) + expected)

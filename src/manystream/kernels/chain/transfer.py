@@ -3,10 +3,10 @@
 A step is a product of probabilities. The rare entry that their floor would spoil is summed in logarithms instead.
 """
 
-from manystream.kernels import DOUBLE_LANES
+from manystream.kernels import DOUBLE_LANES, Doubles
 from manystream.kernels.chain.logarithmic import log_sum
 from manystream.kernels.native.doubles import exp_double, filled, log_double, width_of
-from manystream.kernels.native.vector import Doubles, called, inlined, lane_max, larger, load, shifted, store
+from manystream.kernels.native.vector import inlined, lane_max, load, maximum, not_inlined, pointer_to, store
 from manystream.kernels.sparse import NEVER
 
 _TRUSTED = -260.0
@@ -16,7 +16,7 @@ _TRUSTED = -260.0
 def _sum_step(row: Doubles, labels: int, transitions: Doubles, matrix: Doubles, terms: Doubles, out: Doubles) -> None:
     width, peaks = width_of(row, labels), load(row, 0)
     for at in range(DOUBLE_LANES, width, DOUBLE_LANES):
-        peaks = larger(peaks, load(row, at))
+        peaks = maximum(peaks, load(row, at))
     top = lane_max(peaks)
     for at in range(0, width, DOUBLE_LANES):
         store(terms, at, exp_double(load(row, at) - top))
@@ -27,7 +27,7 @@ def _sum_step(row: Doubles, labels: int, transitions: Doubles, matrix: Doubles, 
         store(out, at, log_double(total) + top)
     for j in range(labels):
         if out[j] < top + _TRUSTED:
-            out[j] = log_sum(row, shifted(transitions, j), width, labels)
+            out[j] = log_sum(row, pointer_to(transitions, j), width, labels)
 
 
 @inlined
@@ -36,18 +36,18 @@ def _best_step(row: Doubles, labels: int, transitions: Doubles, out: Doubles) ->
     for at in range(0, width, DOUBLE_LANES):
         best = filled(row, NEVER)
         for i in range(labels):
-            best = larger(best, row[i] + load(transitions, i * width + at))
+            best = maximum(best, row[i] + load(transitions, i * width + at))
         store(out, at, best)
 
 
-@called
+@not_inlined
 def span_transfer(
     length: int, labels: int, scores: Doubles, transitions: Doubles, best: int, out: Doubles, room: Doubles
 ) -> None:
     """The transitions are log probabilities."""
     width = width_of(scores, labels)
     size = labels * width
-    rows, steps, matrix, terms = room, shifted(room, size), shifted(room, 2 * size), shifted(room, 3 * size)
+    rows, steps, matrix, terms = room, pointer_to(room, size), pointer_to(room, 2 * size), pointer_to(room, 3 * size)
     for at in range(0, size, DOUBLE_LANES):
         store(matrix, at, exp_double(load(transitions, at)))
         store(steps, at, load(transitions, at))
@@ -57,9 +57,9 @@ def span_transfer(
                 store(rows, row + at, load(steps, row + at) + load(scores, t * width + at))
         for row in range(0, size if t < length - 1 else 0, width):
             if best:
-                _best_step(shifted(rows, row), labels, transitions, shifted(steps, row))
+                _best_step(pointer_to(rows, row), labels, transitions, pointer_to(steps, row))
             else:
-                _sum_step(shifted(rows, row), labels, transitions, matrix, terms, shifted(steps, row))
+                _sum_step(pointer_to(rows, row), labels, transitions, matrix, terms, pointer_to(steps, row))
     for i in range(labels):
         for j in range(labels):
             out[i * labels + j] = rows[i * width + j]

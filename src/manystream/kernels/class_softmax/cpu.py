@@ -2,22 +2,21 @@
 
 import numpy as np
 
-from manystream.kernels import LANES, Array, padded
+from manystream.kernels import LANES, Array, Floats, Ints, padded
 from manystream.kernels.class_softmax import Classes
 from manystream.kernels.native.isa import WIDE_TILES
-from manystream.kernels.native.launch import Kernel, Scratch
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.rowwise import softmax_row
 from manystream.kernels.native.vector import (
-    Floats,
-    Ints,
     Vector,
     inlined,
     lane_sum,
     load,
+    pointer_to,
     prefetch,
-    root,
-    shifted,
     splat,
+    sqrt,
     store,
     store_sums,
 )
@@ -47,10 +46,10 @@ def _group(part: int, parts: int, target_classes: Ints, count: int, classes: int
 def _four_rows(rows: Floats, row: int, size: int, width: int) -> tuple[Floats, Floats, Floats, Floats]:
     """Past the class's end the last row repeats."""
     return (
-        shifted(rows, row * width),
-        shifted(rows, min(row + 1, size - 1) * width),
-        shifted(rows, min(row + 2, size - 1) * width),
-        shifted(rows, min(row + 3, size - 1) * width),
+        pointer_to(rows, row * width),
+        pointer_to(rows, min(row + 1, size - 1) * width),
+        pointer_to(rows, min(row + 2, size - 1) * width),
+        pointer_to(rows, min(row + 3, size - 1) * width),
     )
 
 
@@ -70,9 +69,9 @@ def _score_class(
     paired = count - count % 2 if WIDE_TILES else 0
     for row in range(0, size, 4):
         w0, w1, w2, w3 = _four_rows(rows, row, size, width)
-        _fetch_four(shifted(w0, 8 * width), width)
+        _fetch_four(pointer_to(w0, 8 * width), width)
         for i in range(0, paired, 2):
-            g, h = shifted(hidden, tokens[i] * width), shifted(hidden, tokens[i + 1] * width)
+            g, h = pointer_to(hidden, tokens[i] * width), pointer_to(hidden, tokens[i + 1] * width)
             s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = splat(0.0)
             for j in range(0, width, LANES):
                 x, y, a, b, c, d = load(g, j), load(h, j), load(w0, j), load(w1, j), load(w2, j), load(w3, j)
@@ -81,7 +80,7 @@ def _score_class(
             store_sums(logits, i * stride + row, s0, s1, s2, s3)
             store_sums(logits, (i + 1) * stride + row, t0, t1, t2, t3)
         for i in range(paired, count):
-            h = shifted(hidden, tokens[i] * width)
+            h = pointer_to(hidden, tokens[i] * width)
             s0 = s1 = s2 = s3 = splat(0.0)
             for j in range(0, width, LANES):
                 x = load(h, j)
@@ -110,14 +109,14 @@ def _pass_back(
     w4, w5, w6, w7 = _four_rows(rows, min(4, size - 1), size, width)
     paired = count - count % 2 if WIDE_TILES else 0
     for i in range(0, paired, 2):
-        d_g, d_h = shifted(d_hidden, tokens[i] * width), shifted(d_hidden, tokens[i + 1] * width)
-        c, d = _eight_numbers(shifted(d_logits, i * stride)), _eight_numbers(shifted(d_logits, (i + 1) * stride))
+        d_g, d_h = pointer_to(d_hidden, tokens[i] * width), pointer_to(d_hidden, tokens[i + 1] * width)
+        c, d = _eight_numbers(pointer_to(d_logits, i * stride)), _eight_numbers(pointer_to(d_logits, (i + 1) * stride))
         for j in range(0, width, LANES):
             w = load(w0, j), load(w1, j), load(w2, j), load(w3, j), load(w4, j), load(w5, j), load(w6, j), load(w7, j)
             store(d_g, j, _plus_products(load(d_g, j), c, w))
             store(d_h, j, _plus_products(load(d_h, j), d, w))
     for i in range(paired, count):
-        d_h, d = shifted(d_hidden, tokens[i] * width), _eight_numbers(shifted(d_logits, i * stride))
+        d_h, d = pointer_to(d_hidden, tokens[i] * width), _eight_numbers(pointer_to(d_logits, i * stride))
         for j in range(0, width, LANES):
             w = load(w0, j), load(w1, j), load(w2, j), load(w3, j), load(w4, j), load(w5, j), load(w6, j), load(w7, j)
             store(d_h, j, _plus_products(load(d_h, j), d, w))
@@ -132,9 +131,17 @@ def _add_four_tokens(
 
     Meanwhile as many rows of the next class are fetched from `coming`.
     """
-    h0, h1 = shifted(hidden, tokens[0] * width), shifted(hidden, tokens[min(1, count - 1)] * width)
-    h2, h3 = shifted(hidden, tokens[min(2, count - 1)] * width), shifted(hidden, tokens[min(3, count - 1)] * width)
-    f0, f1, f2, f3 = factors, shifted(factors, stride), shifted(factors, 2 * stride), shifted(factors, 3 * stride)
+    h0, h1 = pointer_to(hidden, tokens[0] * width), pointer_to(hidden, tokens[min(1, count - 1)] * width)
+    h2, h3 = (
+        pointer_to(hidden, tokens[min(2, count - 1)] * width),
+        pointer_to(hidden, tokens[min(3, count - 1)] * width),
+    )
+    f0, f1, f2, f3 = (
+        factors,
+        pointer_to(factors, stride),
+        pointer_to(factors, 2 * stride),
+        pointer_to(factors, 3 * stride),
+    )
     for j in range(0, width, LANES):
         x0, x1, x2, x3 = load(h0, j), load(h1, j) * min(1, count - 1), load(h2, j), load(h3, j) * min(1, count - 3)
         if count <= 2:
@@ -157,7 +164,7 @@ def _adagrad_steps(squares: Floats, increases: Floats, size: int, rate: float) -
     for row in range(0, whole, LANES):
         total = load(squares, row) + load(increases, row)
         store(squares, row, total)
-        store(increases, row, -rate / root(total))
+        store(increases, row, -rate / sqrt(total))
     for row in range(whole, size):
         squares[row] += increases[row]
         increases[row] = -rate / np.sqrt(squares[row])
@@ -171,18 +178,22 @@ def _loss(
 ) -> None:  # fmt: skip
     for c in range(part, classes, parts):
         start, size = bounds[c], bounds[c + 1] - bounds[c]
-        tokens, count = shifted(order, ends[c]), ends[c + 1] - ends[c]
+        tokens, count = pointer_to(order, ends[c]), ends[c + 1] - ends[c]
         if size == 1 or count == 0:
             continue
-        rows, stride = shifted(weights, start * width), (size + LANES - 1) // LANES * LANES
-        d_bias, bias_steps, logits = shifted(steps, stride), shifted(steps, 2 * stride), shifted(steps, 3 * stride)
+        rows, stride = pointer_to(weights, start * width), (size + LANES - 1) // LANES * LANES
+        d_bias, bias_steps, logits = (
+            pointer_to(steps, stride),
+            pointer_to(steps, 2 * stride),
+            pointer_to(steps, 3 * stride),
+        )
         for i in range(count):
             for j in range(0, width, LANES):
                 prefetch(hidden, tokens[i] * width + j)
                 prefetch(d_hidden if learning else hidden, tokens[i] * width + j)
         _score_class(hidden, width, tokens, count, rows, size, logits, stride)
         for i in range(count):
-            scores = shifted(logits, i * stride)
+            scores = pointer_to(logits, i * stride)
             for row in range(size):
                 scores[row] += bias[start + row]
             if extra_width:
@@ -200,7 +211,7 @@ def _loss(
         for row in range(0, 2 * stride, LANES):
             store(steps, row, splat(0.0))
         for i in range(count):
-            h, sums = shifted(hidden, tokens[i] * width), splat(0.0)
+            h, sums = pointer_to(hidden, tokens[i] * width), splat(0.0)
             for j in range(0, width, LANES):
                 sums += load(h, j) * load(h, j)
             length = splat(lane_sum(sums))
@@ -208,23 +219,25 @@ def _loss(
                 d = load(logits, i * stride + row)
                 store(steps, row, load(steps, row) + d * d * length)
                 store(d_bias, row, load(d_bias, row) + d)
-        _adagrad_steps(shifted(squares, start), steps, size, rates[0])
+        _adagrad_steps(pointer_to(squares, start), steps, size, rates[0])
         for row in range(0, stride, LANES):
             store(bias_steps, row, load(d_bias, row) * load(d_bias, row))
-        _adagrad_steps(shifted(bias_squares, start), bias_steps, size, rates[1])
+        _adagrad_steps(pointer_to(bias_squares, start), bias_steps, size, rates[1])
         for row in range(size):
             bias[start + row] += bias_steps[row] * d_bias[row]
         for top in range(0, size, LANES):
-            block, height = shifted(rows, top * width), min(LANES, size - top)
+            block, height = pointer_to(rows, top * width), min(LANES, size - top)
             for row in range(0, height, 8):
-                eight, d = shifted(block, row * width), shifted(logits, top + row)
+                eight, d = pointer_to(block, row * width), pointer_to(logits, top + row)
                 _pass_back(d_hidden, width, tokens, count, eight, height - row, d, stride)
             for i in range(count):
                 store(logits, i * stride + top, load(logits, i * stride + top) * load(steps, top))
-            coming = shifted(weights, (bounds[min(c + parts, classes)] + top) * width)
+            coming = pointer_to(weights, (bounds[min(c + parts, classes)] + top) * width)
             for i in range(0, count, 4):
-                factors = shifted(logits, i * stride + top)
-                _add_four_tokens(hidden, width, shifted(tokens, i), count - i, block, height, factors, stride, coming)
+                factors = pointer_to(logits, i * stride + top)
+                _add_four_tokens(
+                    hidden, width, pointer_to(tokens, i), count - i, block, height, factors, stride, coming
+                )
 
 
 def loss(
@@ -240,8 +253,21 @@ def loss(
         rows = int(sizes[tokens > 0].sum()) * min(2, passes) + count * passes
         return Cost(4 * width * rows, 2 * passes * width * int(sizes @ tokens))
 
-    _loss(
-        hidden, width, targets, ends, order, classes.bounds, class_count, *table, losses, d_hidden is not None,
-        d_hidden, rates, extra, d_extra, 0 if extra is None else extra.shape[1],
-        Scratch((count + 3) * padded(classes.largest)), pieces=min(count, class_count) // 6, cost=cost,
-    )  # fmt: skip
+    _loss.configured(pieces=min(count, class_count) // 6, cost=cost)(
+        hidden,
+        width,
+        targets,
+        ends,
+        order,
+        classes.bounds,
+        class_count,
+        *table,
+        losses,
+        d_hidden is not None,
+        d_hidden,
+        rates,
+        extra,
+        d_extra,
+        0 if extra is None else extra.shape[1],
+        Scratch((count + 3) * padded(classes.largest)),
+    )

@@ -10,12 +10,6 @@ def loss(
     hidden: Array, targets: Array, target_classes: Array, classes: Classes, table: Table, losses: Array,
     d_hidden: Array = None, rates: Array = None, extra: Array = None, d_extra: Array = None,
 ) -> None:  # fmt: skip
-    """Add −ln P(target | its class) to `losses`. A class of −1 is skipped.
-
-    Given `d_hidden`, add the gradient to it, then take an Adagrad step on the classes' rows. It differs from
-    `rows.update` in summing each token's squared gradient, which is known without forming the rows' gradient.
-    A row of `extra` is added to a token's logits, and `d_extra` gets their gradient, except in a class of one word.
-    """
     for index in np.unique(target_classes[target_classes >= 0]):
         members, tokens = np.arange(*classes.bounds[index : index + 2]), target_classes == index
         logits, own_losses = hidden[tokens] @ table.weights[members].T, np.empty(tokens.sum())

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from manystream.kernels import Doubles, Ints
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Doubles, Ints, inlined, shifted
+from manystream.kernels.native.vector import inlined, pointer_to
 
 
 @inlined
@@ -23,7 +24,7 @@ def _move(pairs: Ints, turned: Ints, after: Ints, before: Ints, repeats: int, ow
 def _add_gains(gains: Doubles, counts: Ints, neighbours: Ints, size: int, x_log_x: Doubles) -> None:
     for c in range(size):
         if neighbours[c]:
-            row, raised = shifted(counts, c * size), shifted(x_log_x, neighbours[c])
+            row, raised = pointer_to(counts, c * size), pointer_to(x_log_x, neighbours[c])
             for b in range(size):
                 gains[b] += raised[row[b]] - x_log_x[row[b]]
 

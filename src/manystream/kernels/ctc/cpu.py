@@ -4,25 +4,22 @@ import math
 
 import numpy as np
 
+from manystream.kernels import Bytes, Doubles, Floats, Int64s, Ints
 from manystream.kernels.ctc import SPACE
 from manystream.kernels.ctc.records import HYPOTHESIS, hypothesis_at, search_at, stream_at, trace_at, word_at
 from manystream.kernels.ctc.spelling import bonus_of, end_word, hash_after, mixed, ngram_loss, spell
-from manystream.kernels.native.launch import Kernel, Scratch
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.records import Record, bytes_of, copy_record
 from manystream.kernels.native.vector import (
-    Bytes,
-    Doubles,
-    Floats,
-    Ints,
-    Words,
     address_of,
-    called,
     doubles_at,
     floats_at,
     inlined,
     ints_at,
-    share,
-    shifted,
+    not_inlined,
+    part_range,
+    pointer_to,
 )
 
 IMPOSSIBLE = -1e30
@@ -81,7 +78,7 @@ def _free_slots(slots: Ints, used: Ints, count: int) -> None:
         slots[used[index]] = -1
 
 
-@called
+@not_inlined
 def _expand(
     search: Record, stream: Record, scores: Floats, frame: int, labels: Ints, label_count: int, candidates: int,
     slots: Ints, used: Ints,
@@ -132,7 +129,7 @@ def _future_of(stream: Record, own: Record) -> int:
     return mixed(mixed(word_at(stream.words, own.word).recent, own.word_hash), own.label + (own.hot_node << 24))
 
 
-@called
+@not_inlined
 def _recombine(
     search: Record, stream: Record, candidates: int, count: int, totals: Doubles, floor: float, slots: Ints, used: Ints
 ) -> None:
@@ -154,7 +151,7 @@ def _recombine(
     _free_slots(slots, used, taken)
 
 
-@called
+@not_inlined
 def _ranked(values: Doubles, count: int, rank: int) -> float:
     """Return the value with `rank` larger ones, by quickselect. The values are reordered."""
     low, high = 0, count
@@ -173,11 +170,11 @@ def _ranked(values: Doubles, count: int, rank: int) -> float:
     return values[rank]
 
 
-@called
+@not_inlined
 def _prune(
     search: Record, stream: Record, frame: int, candidates: int, count: int, totals: Doubles, slots: Ints, used: Ints
 ) -> None:
-    best, near, near_count = IMPOSSIBLE, shifted(totals, count), 0
+    best, near, near_count = IMPOSSIBLE, pointer_to(totals, count), 0
     for index in range(count):
         own = hypothesis_at(candidates, index)
         own.total = _log_add(own.blank, own.voiced)
@@ -215,15 +212,15 @@ def _advance(part: int, parts: int, address: int, streams: int, count: int, stop
     candidates = address_of(room)
     totals = doubles_at(candidates + most * _HYPOTHESIS_BYTES)
     slots = ints_at(address_of(totals) + most * 16)
-    used = shifted(slots, search.slots)
-    labels = shifted(used, most)
+    used = pointer_to(slots, search.slots)
+    labels = pointer_to(used, most)
     for slot in range(search.slots):
         slots[slot] = -1
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for number in range(first, last):
         stream = stream_at(streams, number)
         while stream.done < min(stream.frame_count, stop - stream.first_frame):
-            scores = shifted(floats_at(stream.frames), stream.done * search.width)
+            scores = pointer_to(floats_at(stream.frames), stream.done * search.width)
             frame, label_count = stream.first_frame + stream.done, _likely_labels(search, scores, labels)
             new_words = stream.count * (label_count + 1) * search.most_words + search.beam
             if (
@@ -245,7 +242,7 @@ def _advance(part: int, parts: int, address: int, streams: int, count: int, stop
 @Kernel
 def _finish(part: int, parts: int, address: int, streams: int, count: int) -> None:
     search = search_at(address, 0)
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for number in range(first, last):
         stream = stream_at(streams, number)
         for index in range(stream.count):
@@ -258,8 +255,8 @@ def _finish(part: int, parts: int, address: int, streams: int, count: int) -> No
 
 @Kernel
 def _list_unread(
-    part: int, parts: int, streams: int, count: int, addresses: Words, readings: Ints, losses: Doubles, text: Bytes,
-    room: int, sizes: Words,
+    part: int, parts: int, streams: int, count: int, addresses: Int64s, readings: Ints, losses: Doubles, text: Bytes,
+    room: int, sizes: Int64s,
 ) -> None:  # fmt: skip
     """A word that is listed is marked with −2. Its line has the words since the last that was read, in reverse."""
     listed, size = 0, 0
@@ -283,7 +280,14 @@ def _list_unread(
 
 @Kernel
 def _correct(
-    part: int, parts: int, streams: int, count: int, addresses: Words, readings: Ints, corrections: Doubles, listed: int
+    part: int,
+    parts: int,
+    streams: int,
+    count: int,
+    addresses: Int64s,
+    readings: Ints,
+    corrections: Doubles,
+    listed: int,
 ) -> None:
     for index in range(listed):
         word = word_at(addresses[index], 0)

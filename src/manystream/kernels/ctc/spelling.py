@@ -6,7 +6,7 @@ from manystream.kernels.ctc import LISTED, NO_WORD, SPACE
 from manystream.kernels.ctc.records import KEPT_LETTERS, word_at
 from manystream.kernels.native.records import Record, bytes_of
 from manystream.kernels.native.tries import find_symbol
-from manystream.kernels.native.vector import bytes_at, called, doubles_at, inlined, ints_at, shifted
+from manystream.kernels.native.vector import bytes_at, doubles_at, inlined, ints_at, not_inlined, pointer_to
 from manystream.kernels.ngram.cpu import read_word, table_at
 
 _LN_10 = math.log(10)
@@ -41,11 +41,11 @@ def ngram_loss(search: Record, stream: Record, word: int, code: int) -> float:
     if not search.table:
         return 0.0
     table, contexts = table_at(search.table, 0), ints_at(stream.contexts)
-    context, following = shifted(contexts, word * table.reach), shifted(contexts, stream.word_count * table.reach)
+    context, following = pointer_to(contexts, word * table.reach), pointer_to(contexts, stream.word_count * table.reach)
     return -_LN_10 * read_word(table, context, code, following)
 
 
-@called
+@not_inlined
 def _finished_word(search: Record, stream: Record, hypothesis: Record) -> int:
     before, word = word_at(stream.words, hypothesis.word), word_at(stream.words, stream.word_count)
     code = ints_at(search.lexicon_codes)[hypothesis.node] if hypothesis.node >= 0 else NO_WORD

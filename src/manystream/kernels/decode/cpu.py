@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.kernels import LANES, padded
+from manystream.kernels import LANES, Floats, Int64s, Ints, padded
 from manystream.kernels.decode import SOFTMAX, Stage
 from manystream.kernels.native.lanes import load_bytes
-from manystream.kernels.native.launch import Kernel, Scratch, empty
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch, empty
 from manystream.kernels.native.vector import (
-    Floats,
-    Ints,
     Vector,
-    Words,
     address_of,
     exp,
     floats_at,
@@ -20,10 +18,10 @@ from manystream.kernels.native.vector import (
     ints_at,
     lane_max,
     lane_sum,
-    larger,
     load,
-    share,
-    shifted,
+    maximum,
+    part_range,
+    pointer_to,
     signed_bytes_at,
     splat,
     store,
@@ -39,7 +37,7 @@ def _weights(values: int, in_bytes: bool, at: int) -> Vector:
 
 
 @inlined
-def _dense(stage: Words, in_bytes: bool, x: Floats, out: Floats, active: Ints) -> None:
+def _dense(stage: Int64s, in_bytes: bool, x: Floats, out: Floats, active: Ints) -> None:
     """Most pixels and rectifiers are 0, and their rows are not read. The others go four at a time."""
     values, width, count = stage[_VALUES], stage[_WIDTH], 0
     for i in range(stage[_INPUTS]):
@@ -60,7 +58,7 @@ def _dense(stage: Words, in_bytes: bool, x: Floats, out: Floats, active: Ints) -
 
 
 @inlined
-def _sparse(stage: Words, in_bytes: bool, x: Floats, out: Floats) -> None:
+def _sparse(stage: Int64s, in_bytes: bool, x: Floats, out: Floats) -> None:
     values, starts, sources = stage[_VALUES], ints_at(stage[_STARTS]), ints_at(stage[_SOURCES])
     for panel in range(stage[_WIDTH] // LANES):
         a = b = c = d = splat(0.0)
@@ -77,11 +75,11 @@ def _sparse(stage: Words, in_bytes: bool, x: Floats, out: Floats) -> None:
 
 
 @inlined
-def _finish(stage: Words, products: Floats, out: Floats) -> None:
+def _finish(stage: Int64s, products: Floats, out: Floats) -> None:
     kind, width, peaks = stage[_KIND], stage[_WIDTH], splat(-np.inf)
     for at in range(0, width, LANES):
         value = load(products, at) * load(floats_at(stage[_SCALES]), at) + load(floats_at(stage[_BIAS]), at)
-        peaks = larger(peaks, value)
+        peaks = maximum(peaks, value)
         store(out, at, activation(kind, value))
     if kind == SOFTMAX:
         peak, total = lane_max(peaks), splat(0.0)
@@ -94,15 +92,15 @@ def _finish(stage: Words, products: Floats, out: Floats) -> None:
 
 
 @Kernel
-def _decode(part: int, parts: int, plan: Words, inputs: Floats, rows: int, out: Floats, room: Floats) -> None:
+def _decode(part: int, parts: int, plan: Int64s, inputs: Floats, rows: int, out: Floats, room: Floats) -> None:
     stages, widest, stride = plan[0], plan[1], plan[2]
-    first, last = share(rows, part, parts)
-    active = ints_at(address_of(shifted(room, 2 * widest)))
+    first, last = part_range(rows, part, parts)
+    active = ints_at(address_of(pointer_to(room, 2 * widest)))
     for row in range(first, last):
-        x = shifted(inputs, row * stride)
+        x = pointer_to(inputs, row * stride)
         for number in range(stages):
-            stage = shifted(plan, (number + 1) * _FIELDS)
-            y = shifted(out, row * stage[_WIDTH]) if number == stages - 1 else shifted(room, number % 2 * widest)
+            stage = pointer_to(plan, (number + 1) * _FIELDS)
+            y = pointer_to(out, row * stage[_WIDTH]) if number == stages - 1 else pointer_to(room, number % 2 * widest)
             # Each format is spelt out, so that it is compiled as a loop of its own.
             if stage[_STARTS] and stage[_IN_BYTES]:
                 _sparse(stage, True, x, y)
@@ -140,9 +138,9 @@ class Plan:
 
     def run(self, inputs: np.ndarray, out: np.ndarray) -> None:
         """Both are padded to whole lanes."""
-        _decode(self._table, inputs, len(inputs), out, Scratch(3 * self._widest), pieces=len(inputs) // 16)
+        _decode.configured(pieces=len(inputs) // 16)(self._table, inputs, len(inputs), out, Scratch(3 * self._widest))
 
     def single(self) -> Single:
         inputs, out, room = empty(padded(self._stages[0].inputs)), empty(self.width), empty(3 * self._widest)
-        run = partial(_decode.entry, 0, 1, *_decode.words((self._table, inputs, 1, out, room), room))
+        run = partial(_decode.entry, 0, 1, *_decode.encode(self._table, inputs, 1, out, room))
         return Single(inputs[: self._stages[0].inputs], run, out, (self, room))

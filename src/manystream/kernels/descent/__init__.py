@@ -13,7 +13,9 @@ that would change sign, or leave zero uphill, is set to zero. The gradient resta
 `rprop(vectors, penalty, threads)` takes a step of iRPROP−, with the step sizes in `anchor` and the last p in `slope`.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from manystream.kernels import Array
 
@@ -47,3 +49,24 @@ class Norms(NamedTuple):
 
     def cost(self, penalty: Penalty) -> float:
         return penalty.l1 * self.magnitudes + penalty.l2 * self.squares
+
+
+class DescentKernels(Protocol):
+    """The functions that `device.descent` has on every device."""
+
+    def advance(
+        self,
+        vectors: Vectors,
+        rows: list[int],
+        factors: np.ndarray,
+        own_factor: float,
+        step_row: int,
+        penalty: Penalty,
+        threads: int,
+    ) -> Norms: ...
+
+    def accept(
+        self, vectors: Vectors, rows: list[int], change_row: int, penalty: Penalty, threads: int
+    ) -> tuple[float, float, np.ndarray]: ...
+
+    def rprop(self, vectors: Vectors, penalty: Penalty, threads: int) -> Norms: ...

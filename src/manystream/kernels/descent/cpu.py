@@ -2,25 +2,22 @@
 
 import numpy as np
 
-from manystream.kernels import LANES
+from manystream.kernels import LANES, Doubles, Floats, Halves, Int64s
 from manystream.kernels.descent import BLOCK, GROWTH, LARGEST_STEP, SHRINKAGE, SMALLEST_STEP, Norms, Penalty, Vectors
 from manystream.kernels.native.lanes import if_positive, load_halves, magnitude, store_halves, store_past_cache, to_half
-from manystream.kernels.native.launch import Kernel, Scratch
-from manystream.kernels.native.team import together
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
+from manystream.kernels.native.team import parallel
 from manystream.kernels.native.vector import (
-    Doubles,
-    Floats,
-    Halves,
     Vector,
-    Words,
     inlined,
     lane_sum,
-    larger,
     load,
+    maximum,
+    minimum,
+    part_range,
+    pointer_to,
     prefetch,
-    share,
-    shifted,
-    smaller,
     splat,
     store,
 )
@@ -37,7 +34,7 @@ def _sign(value: Vector) -> Vector:
 
 @inlined
 def _pseudo_gradient(x: Vector, slope: Vector, l1: Vector) -> Vector:
-    return slope + if_positive(magnitude(x), l1 * _sign(x), larger(0.0 - l1, smaller(l1, 0.0 - slope)))
+    return slope + if_positive(magnitude(x), l1 * _sign(x), maximum(0.0 - l1, minimum(l1, 0.0 - slope)))
 
 
 @inlined
@@ -67,14 +64,14 @@ def _add_norms(sums: Doubles, descent: Vector, norms: Vector) -> None:
 @Kernel
 def _advance(
     part: int, parts: int, blocks: int, height: int, x: Floats, gradient: Floats, anchor: Floats, slope: Floats,
-    scale: Halves, history: Halves, count: int, rows: Words, factors: Floats, step_row: int, sums: Doubles,
+    scale: Halves, history: Halves, count: int, rows: Int64s, factors: Floats, step_row: int, sums: Doubles,
 ) -> None:  # fmt: skip
     own_factor, l1, l2, zero = factors[count], factors[count + 1], factors[count + 2], splat(0.0)
-    first, last = share(_SLICES, part, parts)
+    first, last = part_range(_SLICES, part, parts)
     for piece in range(first, last):
-        low, high = share(blocks, piece, _SLICES)
+        low, high = part_range(blocks, piece, _SLICES)
         for block in range(low, high):
-            past, descent, norms = shifted(history, (height - 1) * block * BLOCK), zero, (zero, zero, zero)
+            past, descent, norms = pointer_to(history, (height - 1) * block * BLOCK), zero, (zero, zero, zero)
             for at in range(block * BLOCK, (block + 1) * BLOCK, LANES):
                 for line in range((at + BLOCK) * height, (at + BLOCK + LANES) * height, 2 * LANES):
                     prefetch(history, line)  # the next block's rows, which are too short for the hardware to foresee
@@ -88,25 +85,25 @@ def _advance(
                 new = old + unit * step
                 if l1:
                     new = _in_orthant(new, old, pseudo)
-                    step = if_positive(magnitude(new), step, to_half((0.0 - old) / larger(1e-30, unit)))
+                    step = if_positive(magnitude(new), step, to_half((0.0 - old) / maximum(1e-30, unit)))
                 store_halves(past, step_row * BLOCK + at, step)
                 descent, norms = descent + pseudo * step, _move(x, gradient, at, new, l2, norms)
-            _add_norms(shifted(sums, 8 * piece), descent, norms)
+            _add_norms(pointer_to(sums, 8 * piece), descent, norms)
 
 
 @Kernel
 def _accept(
     part: int, parts: int, blocks: int, height: int, x: Floats, gradient: Floats, anchor: Floats, slope: Floats,
-    scale: Halves, history: Halves, count: int, rows: Words, change_row: int, penalty: Floats, sums: Doubles,
+    scale: Halves, history: Halves, count: int, rows: Int64s, change_row: int, penalty: Floats, sums: Doubles,
     room: Floats,
 ) -> None:  # fmt: skip
     l1, zero = penalty[0], splat(0.0)
-    first, last = share(_SLICES, part, parts)
+    first, last = part_range(_SLICES, part, parts)
     for piece in range(first, last):
-        own = shifted(sums, piece * (2 * count + 2))
-        low, high = share(blocks, piece, _SLICES)
+        own = pointer_to(sums, piece * (2 * count + 2))
+        low, high = part_range(blocks, piece, _SLICES)
         for block in range(low, high):
-            past, scaled, unscaled = shifted(history, height * block * BLOCK), zero, zero
+            past, scaled, unscaled = pointer_to(history, height * block * BLOCK), zero, zero
             for place in range(0, BLOCK, LANES):
                 at = block * BLOCK + place
                 for line in range(place * height, (place + LANES) * height, 2 * LANES):
@@ -122,7 +119,7 @@ def _accept(
                 store_halves(past, change_row * BLOCK + place, change)
                 store(room, place, pseudo)
                 store(room, BLOCK + place, change)
-                plain = pseudo / larger(1e-30, unit)
+                plain = pseudo / maximum(1e-30, unit)
                 scaled, unscaled = scaled + pseudo * pseudo, unscaled + plain * plain
             own[0] += lane_sum(scaled)
             own[1] += lane_sum(unscaled)
@@ -147,9 +144,9 @@ def _rprop(
     penalty: Floats, sums: Doubles,
 ) -> None:  # fmt: skip
     l1, l2, zero = penalty[0], penalty[1], splat(0.0)
-    first, last = share(_SLICES, part, parts)
+    first, last = part_range(_SLICES, part, parts)
     for piece in range(first, last):
-        low, high = share(blocks, piece, _SLICES)
+        low, high = part_range(blocks, piece, _SLICES)
         for block in range(low, high):
             norms = zero, zero, zero
             for at in range(block * BLOCK, (block + 1) * BLOCK, LANES):
@@ -159,24 +156,24 @@ def _rprop(
                 factor = if_positive(
                     agreement, splat(GROWTH), if_positive(0.0 - agreement, splat(SHRINKAGE), splat(1.0))
                 )
-                size = larger(SMALLEST_STEP, smaller(LARGEST_STEP, load(sizes, at) * factor))
+                size = maximum(SMALLEST_STEP, minimum(LARGEST_STEP, load(sizes, at) * factor))
                 kept = if_positive(0.0 - agreement, zero, pseudo)
                 store(sizes, at, size)
                 store(previous, at, kept)
                 new = old - _sign(kept) * size
                 norms = _move(x, gradient, at, _in_orthant(new, old, pseudo) if l1 else new, l2, norms)
-            _add_norms(shifted(sums, 8 * piece), zero, norms)
+            _add_norms(pointer_to(sums, 8 * piece), zero, norms)
 
 
 @Kernel
 def _add(part: int, parts: int, size: int, source: Floats, target: Floats) -> None:
-    first, last = share(size // LANES, part, parts)
+    first, last = part_range(size // LANES, part, parts)
     for at in range(first * LANES, last * LANES, LANES):
         store(target, at, load(target, at) + load(source, at))
 
 
 def add(source: np.ndarray, target: np.ndarray, threads: int) -> None:
-    with together(_team(target, threads)):
+    with parallel(_team(target, threads)):
         _add(len(source), source, target)
 
 
@@ -194,11 +191,10 @@ def advance(
     threads: int,
 ) -> Norms:  # fmt: skip
     sums, numbers = np.zeros((_SLICES, 8)), np.array([*factors, own_factor, *penalty], np.float32)
-    with together(_team_for(vectors, threads)):
-        _advance(
-            *vectors.history.shape[:2], *vectors, len(rows), np.array(rows, np.int64), numbers, step_row, sums,
-            pieces=_SLICES, cost=lambda: Cost((20 + 2 * len(rows)) * len(vectors.x), 2 * len(rows) * len(vectors.x)),
-        )  # fmt: skip
+    with parallel(_team_for(vectors, threads)):
+        _advance.configured(
+            pieces=_SLICES, cost=lambda: Cost((20 + 2 * len(rows)) * len(vectors.x), 2 * len(rows) * len(vectors.x))
+        )(*vectors.history.shape[:2], *vectors, len(rows), np.array(rows, np.int64), numbers, step_row, sums)
     return Norms(*sums.sum(axis=0)[:4].tolist())
 
 
@@ -207,18 +203,25 @@ def accept(
 ) -> tuple[float, float, np.ndarray]:
     """`rows` come in pairs."""
     sums, numbers = np.zeros((_SLICES, len(rows) + 1, 2)), np.array(penalty, np.float32)
-    with together(_team_for(vectors, threads)):
-        _accept(
-            *vectors.history.shape[:2], *vectors, len(rows), np.array(rows, np.int64), change_row, numbers, sums,
-            Scratch(2 * BLOCK), pieces=_SLICES,
-            cost=lambda: Cost((24 + 2 * len(rows)) * len(vectors.x), 4 * len(rows) * len(vectors.x)),
-        )  # fmt: skip
+    with parallel(_team_for(vectors, threads)):
+        _accept.configured(
+            pieces=_SLICES, cost=lambda: Cost((24 + 2 * len(rows)) * len(vectors.x), 4 * len(rows) * len(vectors.x))
+        )(
+            *vectors.history.shape[:2],
+            *vectors,
+            len(rows),
+            np.array(rows, np.int64),
+            change_row,
+            numbers,
+            sums,
+            Scratch(2 * BLOCK),
+        )
     totals = sums.sum(axis=0)
     return totals[0, 0], totals[0, 1], totals[1:]
 
 
 def rprop(vectors: Vectors, penalty: Penalty, threads: int) -> Norms:
     sums = np.zeros((_SLICES, 8))
-    with together(_team_for(vectors, threads)):
-        _rprop(len(vectors.x) // BLOCK, *vectors[:5], np.array(penalty, np.float32), sums, pieces=_SLICES)
+    with parallel(_team_for(vectors, threads)):
+        _rprop.configured(pieces=_SLICES)(len(vectors.x) // BLOCK, *vectors[:5], np.array(penalty, np.float32), sums)
     return Norms(*sums.sum(axis=0)[:4].tolist())

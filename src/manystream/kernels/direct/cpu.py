@@ -2,21 +2,10 @@
 
 import math
 
-from manystream.kernels import LANES, Array
+from manystream.kernels import LANES, Array, Floats, Ints
 from manystream.kernels.direct import STRETCH
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import (
-    Floats,
-    Ints,
-    inlined,
-    lane_sum,
-    load,
-    prefetch,
-    share,
-    shifted,
-    splat,
-    store,
-)
+from manystream.kernels.native.vector import inlined, lane_sum, load, part_range, pointer_to, prefetch, splat, store
 
 _AHEAD = 2
 _REGION_BITS = 16  # regions of the table are dealt out to the parts, so that overlapping runs cannot race
@@ -43,10 +32,10 @@ def _add(
     part: int, parts: int, weights: Floats, size: int, starts: Ints, orders: int, sizes: Ints, out: Floats,
     count: int, width: int, accumulate: int,
 ) -> None:  # fmt: skip
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for token in range(first, last):
         _fetch(weights, starts, sizes, min(token + _AHEAD, last - 1), orders)
-        row, length = shifted(out, token * width), int(sizes[token])
+        row, length = pointer_to(out, token * width), int(sizes[token])
         if not accumulate:
             for j in range(length):
                 row[j] = 0.0
@@ -55,7 +44,7 @@ def _add(
             if start < 0:
                 break
             length = min(length, size - start)
-            _add_scaled(row, shifted(weights, start), length, 1.0)
+            _add_scaled(row, pointer_to(weights, start), length, 1.0)
 
 
 @Kernel
@@ -66,7 +55,7 @@ def _count(
     for token in range(count):
         if starts[token * orders] < 0:
             continue
-        row, length, sums = shifted(gradient, token * width), sizes[token], splat(0.0)
+        row, length, sums = pointer_to(gradient, token * width), sizes[token], splat(0.0)
         for j in range(0, length - length % LANES, LANES):
             sums += load(row, j) * load(row, j)
         total = lane_sum(sums)
@@ -97,7 +86,9 @@ def _update(
                 if region % parts == part:
                     low, high = max(start, region << _REGION_BITS), min(start + length, (region + 1) << _REGION_BITS)
                     step = -rate[0] / math.sqrt(squares[start // STRETCH])
-                    _add_scaled(shifted(weights, low), shifted(gradient, token * width + low - start), high - low, step)
+                    _add_scaled(
+                        pointer_to(weights, low), pointer_to(gradient, token * width + low - start), high - low, step
+                    )
 
 
 def add(weights: Array, starts: Array, sizes: Array, out: Array, accumulate: bool) -> None:

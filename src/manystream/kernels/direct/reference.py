@@ -17,7 +17,6 @@ def _runs(weights: Array, starts: Array, sizes: Array) -> Iterator[tuple[int, in
 
 
 def add(weights: Array, starts: Array, sizes: Array, out: Array, accumulate: bool) -> None:
-    """out[token, :size] (+)= the sum of the token's runs. The rest of `out` is left alone."""
     for token, size in enumerate(sizes):
         out[token, :size] = out[token, :size] if accumulate else 0
     for token, start, length in _runs(weights, starts, sizes):
@@ -25,7 +24,6 @@ def add(weights: Array, starts: Array, sizes: Array, out: Array, accumulate: boo
 
 
 def update(weights: Array, squares: Array, starts: Array, sizes: Array, gradient: Array, rate: Array) -> None:
-    """s += ‖g‖² for all runs, and then w −= rate[0] · g / √s."""
     for token, start, _ in _runs(weights, starts, sizes):
         squares[start // STRETCH] += np.sum(gradient[token, : sizes[token]] ** 2)
     for token, start, length in _runs(weights, starts, sizes):

@@ -3,22 +3,21 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from manystream.kernels import LANES, Array
+from manystream.kernels import LANES, Array, Floats, Ints
 from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
 from manystream.kernels.native.lanes import if_positive
-from manystream.kernels.native.launch import Kernel, Scratch
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.vector import (
     FLOAT_LANES,
     INT_LANES,
     VECTOR,
-    Floats,
-    Ints,
     Vector,
-    each,
+    constant_lanes,
     emit_splat,
     inlined,
     load,
-    share,
+    part_range,
     splat,
     store,
 )
@@ -29,8 +28,8 @@ def _mix(typing: Any, start: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         keys = builder.add(emit_splat(builder, values[0]), INT_LANES(list(range(LANES))))
         for shift, multiplier in ((16, MIX_1), (13, MIX_2)):
-            keys = builder.mul(builder.xor(keys, builder.lshr(keys, each(shift))), each(multiplier))
-        return builder.sitofp(builder.lshr(keys, each(16)), FLOAT_LANES)
+            keys = builder.mul(builder.xor(keys, builder.lshr(keys, constant_lanes(shift))), constant_lanes(multiplier))
+        return builder.sitofp(builder.lshr(keys, constant_lanes(16)), FLOAT_LANES)
 
     return VECTOR(types.int32), lower
 
@@ -52,7 +51,7 @@ def _apply(
     part: int, parts: int, matrix: Floats, rows: int, width: int, out: Floats, threshold: int, seed: Ints,
     key: int, period: int, mask: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(min(period, rows), part, parts)
+    first, last = part_range(min(period, rows), part, parts)
     scale = splat(RESOLUTION / (RESOLUTION - threshold))
     for phase in range(first, last):
         for j in range(0, width, LANES):

@@ -12,12 +12,10 @@ def mix(keys: np.ndarray) -> np.ndarray:
 
 
 def uniform(keys: np.ndarray) -> np.ndarray:
-    """Strictly between 0 and 1."""
     return (mix(keys) + 0.5) / RESOLUTION
 
 
 def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
-    """Zero a fraction `rate` of the entries and scale up the rest. The mask repeats every `period` rows."""
     rows, width = matrix.shape
     threshold = int(rate * RESOLUTION)
     positions = np.arange(rows)[:, None] % period * width + np.arange(width)

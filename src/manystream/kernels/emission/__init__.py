@@ -11,7 +11,7 @@ states padded to `DOUBLE_LANES`. No score is below `sparse.NEVER`.
 - `look_up(symbols, table, out)` and `tally(symbols, weights, table)` read and add to a row for each symbol.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from manystream.kernels import Array
 
@@ -28,3 +28,19 @@ class Densities(NamedTuple):
     constants: Array
     factors: Array
     shifts: Array
+
+
+class EmissionKernels(Protocol):
+    """The functions that `device.emission` has on every device."""
+
+    def score(self, x: Array, densities: Densities, out: Array) -> None: ...
+
+    def mix(self, components: Array, out: Array) -> None: ...
+
+    def spread(self, posteriors: Array, shares: Array) -> None: ...
+
+    def moments(self, x: Array, weights: Array, centres: Array, out: Array) -> None: ...
+
+    def look_up(self, symbols: Array, table: Array, out: Array) -> None: ...
+
+    def tally(self, symbols: Array, weights: Array, table: Array) -> None: ...

@@ -3,9 +3,11 @@
 An image is a row of a matrix, with its lines end to end. Outside its frame it is 0.
 """
 
+from typing import Protocol
+
 import numpy as np
 
-from manystream.kernels import padded
+from manystream.kernels import Array, padded
 
 Shape = tuple[int, int]  # height, width
 MAX_SIDE = 128
@@ -54,3 +56,16 @@ def blur_windows(shape: Shape) -> np.ndarray:
         weights = np.exp(-np.square(np.pi * distances / 2))
         windows.append(np.where(weights > 1e-6, weights, 0) / weights.sum(axis=1, keepdims=True))
     return _along_sides(shape, windows)
+
+
+class GlyphsKernels(Protocol):
+    """The functions that `device.glyphs` has on every device."""
+
+    def fetch(self, data: Array, rows: Array, out: Array) -> None:
+        """Bytes are divided by 255."""
+
+    def distort(self, images: Array, shape: Shape, bases: Array, sizes: Array, seed: Array, out: Array) -> None:
+        """Each pixel is read, bilinearly, from a place displaced by Σ sizes[i, j] · U(−1, 1) · basis_i(y) · basis_j(x)."""
+
+    def directions(self, images: Array, shape: Shape, windows: Array, out: Array) -> None:
+        """Split each Sobel gradient between the two nearest of eight directions, blur each plane, and take roots."""

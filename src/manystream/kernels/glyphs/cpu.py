@@ -1,24 +1,22 @@
 import numpy as np
 
-from manystream.kernels import LANES, Array, padded
+from manystream.kernels import LANES, Array, Bytes, Floats, Ints, padded
 from manystream.kernels.dropout.cpu import uniform
 from manystream.kernels.glyphs import DIRECTIONS, FEATURES, GRID, TERMS, Shape
 from manystream.kernels.native.lanes import floor, gather, load_bytes, magnitude, store_first
-from manystream.kernels.native.launch import Kernel, Scratch
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.vector import (
-    Bytes,
-    Floats,
-    Ints,
     Vector,
     address_of,
     inlined,
-    larger,
     load,
-    root,
-    share,
-    shifted,
-    smaller,
+    maximum,
+    minimum,
+    part_range,
+    pointer_to,
     splat,
+    sqrt,
     store,
     store_sums,
 )
@@ -30,7 +28,7 @@ _COEFFICIENTS = 2 * TERMS * TERMS
 def _fetch(
     part: int, parts: int, as_bytes: Bytes, as_floats: Floats, rows: Ints, count: int, width: int, out: Floats
 ) -> None:
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for row in range(first, last):
         for column in range(0, width, LANES):
             at = rows[row] * width + column
@@ -57,18 +55,18 @@ def _distort(
     part: int, parts: int, images: Floats, count: int, size: int, height: int, width: int, bases: Floats, span: int,
     sizes: Floats, seed: Ints, out: Floats, room: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     stride, across, columns = (
         span + LANES,
-        shifted(room, _COEFFICIENTS),
-        shifted(room, _COEFFICIENTS + 2 * TERMS * span),
+        pointer_to(room, _COEFFICIENTS),
+        pointer_to(room, _COEFFICIENTS + 2 * TERMS * span),
     )
-    framed = shifted(columns, span)
+    framed = pointer_to(columns, span)
     _clear(framed, (height + 3) * stride)
     for x in range(span):
         columns[x] = x + 1
     for row in range(first, last):
-        _put_in_border(shifted(images, row * size), height, width, framed, stride)
+        _put_in_border(pointer_to(images, row * size), height, width, framed, stride)
         for at in range(0, _COEFFICIENTS, LANES):
             store(room, at, load(sizes, at) * (2.0 * uniform(seed[0] + row * _COEFFICIENTS + at) - 1.0))
         for i in range(2 * TERMS):
@@ -84,11 +82,11 @@ def _distort(
                 for i in range(TERMS):
                     down += bases[i * span + y] * load(across, i * span + x)
                     right += bases[i * span + y] * load(across, (TERMS + i) * span + x)
-                down, right = smaller(larger(down, 0.0), height + 1), smaller(larger(right, 0.0), width + 1)
+                down, right = minimum(maximum(down, 0.0), height + 1), minimum(maximum(right, 0.0), width + 1)
                 corner, across_share = floor(down) * stride + floor(right), right - floor(right)
-                upper, lower = gather(framed, corner), gather(shifted(framed, stride), corner)
-                upper += across_share * (gather(shifted(framed, 1), corner) - upper)
-                lower += across_share * (gather(shifted(framed, stride + 1), corner) - lower)
+                upper, lower = gather(framed, corner), gather(pointer_to(framed, stride), corner)
+                upper += across_share * (gather(pointer_to(framed, 1), corner) - upper)
+                lower += across_share * (gather(pointer_to(framed, stride + 1), corner) - lower)
                 store_first(out, row * size + y * width + x, width - x, upper + (down - floor(down)) * (lower - upper))
 
 
@@ -100,10 +98,10 @@ def _split(x: Vector, y: Vector, planes: Floats) -> None:
     store(planes, LANES, left - magnitude(y))
     store(planes, 2 * LANES, y - magnitude(x))
     store(planes, 3 * LANES, up - magnitude(x))
-    store(planes, 4 * LANES, 2**0.5 * smaller(x, y))
-    store(planes, 5 * LANES, 2**0.5 * smaller(x, up))
-    store(planes, 6 * LANES, 2**0.5 * smaller(left, y))
-    store(planes, 7 * LANES, 2**0.5 * smaller(left, up))
+    store(planes, 4 * LANES, 2**0.5 * minimum(x, y))
+    store(planes, 5 * LANES, 2**0.5 * minimum(x, up))
+    store(planes, 6 * LANES, 2**0.5 * minimum(left, y))
+    store(planes, 7 * LANES, 2**0.5 * minimum(left, up))
 
 
 @Kernel
@@ -111,17 +109,17 @@ def _directions(
     part: int, parts: int, images: Floats, count: int, size: int, height: int, width: int, windows: Floats, span: int,
     out: Floats, room: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(count, part, parts)
-    stride, planes = span + LANES, shifted(room, DIRECTIONS * GRID * span)
-    framed = shifted(planes, DIRECTIONS * LANES)
+    first, last = part_range(count, part, parts)
+    stride, planes = span + LANES, pointer_to(room, DIRECTIONS * GRID * span)
+    framed = pointer_to(planes, DIRECTIONS * LANES)
     _clear(framed, (height + 3) * stride)
     for row in range(first, last):
-        _put_in_border(shifted(images, row * size), height, width, framed, stride)
+        _put_in_border(pointer_to(images, row * size), height, width, framed, stride)
         _clear(room, DIRECTIONS * GRID * span)
         for line in range(height):
             for column in range(0, width, LANES):
-                top = shifted(framed, line * stride + column)
-                middle, bottom = shifted(top, stride), shifted(top, 2 * stride)
+                top = pointer_to(framed, line * stride + column)
+                middle, bottom = pointer_to(top, stride), pointer_to(top, 2 * stride)
                 falling, rising = load(bottom, 2) - load(top, 0), load(top, 2) - load(bottom, 0)
                 x = 0.25 * (falling + rising) + 0.5 * (load(middle, 2) - load(middle, 0))
                 y = 0.25 * (falling - rising) + 0.5 * (load(bottom, 1) - load(top, 1))
@@ -131,7 +129,7 @@ def _directions(
                     if weight != 0:
                         for plane in range(DIRECTIONS):
                             at = (plane * GRID + i) * span + column
-                            store(room, at, load(room, at) + weight * larger(0.0, load(planes, plane * LANES)))
+                            store(room, at, load(room, at) + weight * maximum(0.0, load(planes, plane * LANES)))
         for at in range(0, FEATURES, 4):
             a = b = c = d = splat(0.0)
             for column in range(0, width, LANES):
@@ -140,7 +138,7 @@ def _directions(
                 c, d = c + value * load(windows, window + 2 * span), d + value * load(windows, window + 3 * span)
             store_sums(out, row * FEATURES + at, a, b, c, d)
         for at in range(row * FEATURES, (row + 1) * FEATURES, LANES):
-            store(out, at, root(load(out, at)))
+            store(out, at, sqrt(load(out, at)))
 
 
 def _framed_size(shape: Shape) -> int:
@@ -154,10 +152,10 @@ def fetch(data: Array, rows: Array, out: Array) -> None:
 def distort(images: Array, shape: Shape, bases: Array, sizes: Array, seed: Array, out: Array) -> None:
     span = bases.shape[2]
     room = Scratch(_COEFFICIENTS + (2 * TERMS + 1) * span + _framed_size(shape))
-    _distort(images, *images.shape, *shape, bases, span, sizes, seed, out, room, pieces=len(images) // 8)
+    _distort.configured(pieces=len(images) // 8)(images, *images.shape, *shape, bases, span, sizes, seed, out, room)
 
 
 def directions(images: Array, shape: Shape, windows: Array, out: Array) -> None:
     span = windows.shape[2]
     room = Scratch(DIRECTIONS * (GRID * span + LANES) + _framed_size(shape))
-    _directions(images, *images.shape, *shape, windows, span, out, room, pieces=len(images) // 8)
+    _directions.configured(pieces=len(images) // 8)(images, *images.shape, *shape, windows, span, out, room)

@@ -7,12 +7,10 @@ from manystream.kernels.glyphs import Shape
 
 
 def fetch(data: Array, rows: Array, out: Array) -> None:
-    """Bytes are divided by 255."""
     out[:] = data[rows] / (255 if data.dtype == np.uint8 else 1)
 
 
 def distort(images: Array, shape: Shape, bases: Array, sizes: Array, seed: Array, out: Array) -> None:
-    """Each pixel is read, bilinearly, from a place displaced by Σ sizes[i, j] · U(−1, 1) · basis_i(y) · basis_j(x)."""
     (height, width), out[:] = shape, 0
     for row, image in enumerate(images):
         keys = int(seed[0]) + row * sizes.size + np.arange(sizes.size).reshape(sizes.shape)
@@ -22,7 +20,6 @@ def distort(images: Array, shape: Shape, bases: Array, sizes: Array, seed: Array
 
 
 def directions(images: Array, shape: Shape, windows: Array, out: Array) -> None:
-    """Split each Sobel gradient between the two nearest of eight directions, blur each plane, and take roots."""
     height, width = shape
     for row, image in enumerate(images):
         y, x = (ndimage.sobel(image[: height * width].reshape(shape), axis, mode="constant") / 4 for axis in (0, 1))

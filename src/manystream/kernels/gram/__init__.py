@@ -8,7 +8,7 @@ out[slots[b · m + i], j] = K(left[rows[b, i]], right[columns[b, j]]). With no `
 No point but the padding is twice in a batch's columns. `out` is float64 for "fp64", and float32 otherwise.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -51,3 +51,15 @@ def unrounded(dense: np.ndarray, sparse: Any, dtype: Any) -> Points:
     norms = np.bincount(np.arange(len(whole)).repeat(np.diff(starts)), values**2, len(whole))
     norms = norms + np.einsum("ij,ij->i", whole, whole, dtype=float)
     return Points(whole, None, norms, starts, sparse.indices.astype(np.int64), values)
+
+
+class GramKernels(Protocol):
+    """The functions that `device.gram` has on every device."""
+
+    def prepare(self, dense: np.ndarray, sparse: Any, precision: str) -> Points: ...
+
+    def fill(
+        self, left: Points, rows: Array, right: Points, columns: Array, function: Function, out: Array, slots: Array
+    ) -> None: ...
+
+    def add_rows(self, rows: Array, sums: Sums, target: Array) -> None: ...

@@ -7,30 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from manystream.kernels import DOUBLE_LANES, LANES, Array
+from manystream.kernels import DOUBLE_LANES, LANES, Array, Doubles, Floats, Int64s, Ints
 from manystream.kernels.gram import POLYNOMIAL, RBF, SIGMOID, Function, Points, Sums, unrounded
 from manystream.kernels.native.doubles import exp_double, filled, is_double, load_widened, store_rounded
 from manystream.kernels.native.lanes import transpose
-from manystream.kernels.native.launch import Kernel, Scratch
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.tiles import FP32, INT16, TILE_PANELS, multiply_tile, tile_height
 from manystream.kernels.native.vector import (
-    Doubles,
-    Floats,
-    Ints,
     Vector,
-    Words,
     address_of,
-    called,
     doubles_at,
     floats_at,
     inlined,
-    larger,
+    int64s_at,
     load,
-    share,
-    shifted,
-    smaller,
+    maximum,
+    minimum,
+    not_inlined,
+    part_range,
+    pointer_to,
     store,
-    words_at,
 )
 from manystream.runtime.settings import setting
 from manystream.runtime.trace import Cost
@@ -59,7 +56,7 @@ def prepare(dense: np.ndarray, sparse: Any, precision: str) -> Points:
 
 @inlined
 def _copy_point(dense: Floats, depth: int, point: int, target: Floats) -> None:
-    source = shifted(dense, point * depth)
+    source = pointer_to(dense, point * depth)
     for k in range(depth):
         target[k] = source[k]
 
@@ -68,15 +65,15 @@ def _copy_point(dense: Floats, depth: int, point: int, target: Floats) -> None:
 def _pack(dense: Floats, depth: int, columns: Ints, count: int, panels: Floats, room: Floats) -> None:
     """Writes up to 15 vectors past the last panel."""
     for first in range(0, count, LANES):
-        out = shifted(panels, first * depth)
+        out = pointer_to(panels, first * depth)
         for column in range(LANES):
-            _copy_point(dense, depth, columns[first + column], shifted(room, column * depth))
+            _copy_point(dense, depth, columns[first + column], pointer_to(room, column * depth))
         if is_double(dense):
             for at in range(depth * LANES):
                 out[at] = room[(at & LANES - 1) * depth + (at >> 4)]
         else:
             for k in range(0, depth, LANES):
-                source, target = address_of(shifted(room, k)), address_of(shifted(out, k * LANES))
+                source, target = address_of(pointer_to(room, k)), address_of(pointer_to(out, k * LANES))
                 transpose(floats_at(source), depth, floats_at(target), LANES)
 
 
@@ -85,10 +82,10 @@ def _bucket(feature: int, mask: int) -> int:
     return ((feature * 0x61C8864680B583EB) >> 32) & mask
 
 
-@called
-def _hash_entries(points: Words, columns: Ints, count: int, buckets: Words, entries: Words) -> int:
+@not_inlined
+def _hash_entries(points: Int64s, columns: Ints, count: int, buckets: Int64s, entries: Int64s) -> int:
     """Entries of (feature, column, value), from buckets[h] up to buckets[h + 1]. Returns the mask of h."""
-    starts, ids, values, total = words_at(points[_STARTS]), words_at(points[_IDS]), words_at(points[_VALUES]), 0
+    starts, ids, values, total = int64s_at(points[_STARTS]), int64s_at(points[_IDS]), int64s_at(points[_VALUES]), 0
     for column in range(count):
         total += starts[columns[column] + 1] - starts[columns[column]]
     mask = 1
@@ -105,14 +102,14 @@ def _hash_entries(points: Words, columns: Ints, count: int, buckets: Words, entr
         for at in range(starts[columns[column]], starts[columns[column] + 1]):
             bucket = _bucket(ids[at], mask)
             buckets[bucket] -= 1
-            own = shifted(entries, 3 * buckets[bucket])
+            own = pointer_to(entries, 3 * buckets[bucket])
             own[0], own[1], own[2] = ids[at], column, values[at]
     return mask
 
 
 @inlined
-def _add_sparse(points: Words, point: int, mask: int, buckets: Words, entries: Words, out: Doubles) -> None:
-    starts, ids, values = words_at(points[_STARTS]), words_at(points[_IDS]), doubles_at(points[_VALUES])
+def _add_sparse(points: Int64s, point: int, mask: int, buckets: Int64s, entries: Int64s, out: Doubles) -> None:
+    starts, ids, values = int64s_at(points[_STARTS]), int64s_at(points[_IDS]), doubles_at(points[_VALUES])
     numbers = doubles_at(address_of(entries))
     for at in range(starts[point], starts[point + 1]):
         feature, value, bucket = ids[at], values[at], _bucket(ids[at], mask)
@@ -124,10 +121,10 @@ def _add_sparse(points: Words, point: int, mask: int, buckets: Words, entries: W
 @inlined
 def _double_products(block: Doubles, rows: int, panels: Doubles, columns: int, depth: int, out: Doubles) -> None:
     for column in range(0, columns, LANES):
-        panel = shifted(panels, column * depth)
+        panel = pointer_to(panels, column * depth)
         for row in range(0, rows, 4):  # the block has room for surplus rows
             a = b = c = d = e = f = g = h = filled(out, 0.0)
-            own = shifted(block, row * depth)
+            own = pointer_to(block, row * depth)
             for k in range(depth):
                 low, high = load(panel, k * LANES), load(panel, k * LANES + DOUBLE_LANES)
                 p, q, r, s = own[k], own[depth + k], own[2 * depth + k], own[3 * depth + k]
@@ -150,8 +147,8 @@ def _float_products(
             multiply_tile(
                 (form, height, wide),
                 (
-                    shifted(block, row * depth), depth, 1, shifted(scales, row), shifted(panels, column * depth), depth,
-                    shifted(scales, _ROWS + column), depth, shifted(out, row * columns + column), columns, 0,
+                    pointer_to(block, row * depth), depth, 1, pointer_to(scales, row), pointer_to(panels, column * depth), depth,
+                    pointer_to(scales, _ROWS + column), depth, pointer_to(out, row * columns + column), columns, 0,
                 ),
             )  # fmt: skip
             row += height
@@ -160,10 +157,10 @@ def _float_products(
 @inlined
 def _value(kind: int, dot: Vector, norms: Vector, gamma: float, coef0: float, degree: int) -> Vector:
     if kind == RBF:
-        return exp_double(larger(_LEAST_EXPONENT, smaller(0.0, gamma * (dot + dot - norms))))
+        return exp_double(maximum(_LEAST_EXPONENT, minimum(0.0, gamma * (dot + dot - norms))))
     x = gamma * dot + coef0
     if kind == SIGMOID:
-        up, down = exp_double(smaller(0.0, x + x)), exp_double(smaller(0.0, -2.0 * x))
+        up, down = exp_double(minimum(0.0, x + x)), exp_double(minimum(0.0, -2.0 * x))
         return (up - down) / (up + down)
     if kind == POLYNOMIAL:
         dot = x * 0.0 + 1.0
@@ -185,21 +182,21 @@ def _finish(
 
 @Kernel
 def _fill(
-    part: int, parts: int, form: int, depth: int, chunk: int, batches: int, height: int, width: int, left: Words,
-    left_dense: Floats, rows: Ints, right: Words, right_dense: Floats, columns: Ints, most: int, numbers: Doubles,
+    part: int, parts: int, form: int, depth: int, chunk: int, batches: int, height: int, width: int, left: Int64s,
+    left_dense: Floats, rows: Ints, right: Int64s, right_dense: Floats, columns: Ints, most: int, numbers: Doubles,
     slots: Ints, out: Floats, room: Floats,
 ) -> None:  # fmt: skip
-    panels, products, block = room, shifted(room, chunk * depth), shifted(room, chunk * (depth + _ROWS))
-    norms = doubles_at(address_of(shifted(block, _ROWS * depth)))
-    sparse, scales = shifted(norms, chunk), floats_at(address_of(shifted(norms, 2 * chunk)))
-    entries = words_at(address_of(shifted(norms, 3 * chunk + _ROWS)))
-    buckets, chunks, blocks, mask = shifted(entries, 3 * most), -(-width // chunk), -(-height // _ROWS), 0
-    first, last = share(batches * chunks * blocks, part, parts)
+    panels, products, block = room, pointer_to(room, chunk * depth), pointer_to(room, chunk * (depth + _ROWS))
+    norms = doubles_at(address_of(pointer_to(block, _ROWS * depth)))
+    sparse, scales = pointer_to(norms, chunk), floats_at(address_of(pointer_to(norms, 2 * chunk)))
+    entries = int64s_at(address_of(pointer_to(norms, 3 * chunk + _ROWS)))
+    buckets, chunks, blocks, mask = pointer_to(entries, 3 * most), -(-width // chunk), -(-height // _ROWS), 0
+    first, last = part_range(batches * chunks * blocks, part, parts)
     for job in range(first, last):
         batch, start, top = job // (chunks * blocks), job // blocks % chunks * chunk, job % blocks * _ROWS
-        wide, tall, own = min(chunk, width - start), min(_ROWS, height - top), shifted(rows, batch * height + top)
+        wide, tall, own = min(chunk, width - start), min(_ROWS, height - top), pointer_to(rows, batch * height + top)
         if job == first or not top:
-            chosen = shifted(columns, batch * width + start)
+            chosen = pointer_to(columns, batch * width + start)
             _pack(right_dense, depth, chosen, wide, panels, block)
             mask = _hash_entries(right, chosen, wide, buckets, entries)
             for column in range(wide):
@@ -207,7 +204,7 @@ def _fill(
                 scales[_ROWS + column] = floats_at(right[_SCALES])[chosen[column]] if form == INT16 else 1.0
         for row in range((tall + 3) & -4):
             point = own[min(row, tall - 1)]
-            _copy_point(left_dense, depth, point, shifted(block, row * depth))
+            _copy_point(left_dense, depth, point, pointer_to(block, row * depth))
             scales[row] = floats_at(left[_SCALES])[point] if form == INT16 else 1.0
         a, b, c = address_of(block), address_of(panels), address_of(products)
         if is_double(out):
@@ -217,8 +214,8 @@ def _fill(
         for row in range(tall):
             _add_sparse(left, own[row], mask, buckets, entries, sparse)
             place, norm = batch * height + top + row, doubles_at(left[_NORMS])[own[row]]
-            source = shifted(products, row * wide)
-            target = shifted(out, (slots[place] if address_of(slots) else place) * width + start)
+            source = pointer_to(products, row * wide)
+            target = pointer_to(out, (slots[place] if address_of(slots) else place) * width + start)
             if numbers[0] == RBF:  # spelt out, so that it is compiled as a loop of its own
                 _finish(RBF, wide, source, sparse, norm, norms, numbers, target)
             else:
@@ -227,19 +224,19 @@ def _fill(
 
 @Kernel
 def _add_rows(
-    part: int, parts: int, rows: Floats, width: int, count: int, starts: Words, slots: Ints, weights: Doubles,
-    offsets: Words, target: Doubles,
+    part: int, parts: int, rows: Floats, width: int, count: int, starts: Int64s, slots: Ints, weights: Doubles,
+    offsets: Int64s, target: Doubles,
 ) -> None:  # fmt: skip
     chunks = -(-width // 2048)
-    first, last = share(count * chunks, part, parts)
+    first, last = part_range(count * chunks, part, parts)
     for job in range(first, last):
         start, end = job // count * 2048, starts[job % count + 1]
-        out, own = shifted(target, offsets[job % count] + start), shifted(rows, start)
+        out, own = pointer_to(target, offsets[job % count] + start), pointer_to(rows, start)
         for e in range(starts[job % count], end, 4):
             f, g, h = min(e + 1, end - 1), min(e + 2, end - 1), min(e + 3, end - 1)
             p, q, r, s = weights[e], weights[f] * (f > e), weights[g] * (g > f), weights[h] * (h > g)
-            a, b = shifted(own, slots[e] * width), shifted(own, slots[f] * width)
-            c, d = shifted(own, slots[g] * width), shifted(own, slots[h] * width)
+            a, b = pointer_to(own, slots[e] * width), pointer_to(own, slots[f] * width)
+            c, d = pointer_to(own, slots[g] * width), pointer_to(own, slots[h] * width)
             for at in range(0, min(2048, width - start), DOUBLE_LANES):
                 total = load(out, at) + p * load_widened(a, at) + q * load_widened(b, at)
                 store(out, at, total + r * load_widened(c, at) + s * load_widened(d, at))
@@ -259,11 +256,24 @@ def fill(
     cost = Cost(
         size * (values + depth * (rows.size + columns.size)), 2 * values * depth * (1 + (form == "int16")), form
     )
-    _fill.suiting(out)(
-        FP32 if left.scales is None else INT16, depth, chunk, *rows.shape, width, _addresses(left), left.dense, rows,
-        _addresses(right), right.dense, columns, most, np.array(function, float), slots, out, Scratch(room),
-        pieces=len(rows) * width // chunk, cost=lambda: cost,
-    )  # fmt: skip
+    _fill.for_dtype_of(out).configured(pieces=len(rows) * width // chunk, cost=lambda: cost)(
+        FP32 if left.scales is None else INT16,
+        depth,
+        chunk,
+        *rows.shape,
+        width,
+        _addresses(left),
+        left.dense,
+        rows,
+        _addresses(right),
+        right.dense,
+        columns,
+        most,
+        np.array(function, float),
+        slots,
+        out,
+        Scratch(room),
+    )
 
 
 def add_rows(rows: Array, sums: Sums, target: Array) -> None:
@@ -274,4 +284,4 @@ def add_rows(rows: Array, sums: Sums, target: Array) -> None:
             width * (rows.itemsize * len(np.unique(sums.slots)) + 16 * count), 2 * width * len(sums.slots), "fp64"
         )
 
-    _add_rows.suiting(rows)(rows, width, count, *sums, target, pieces=count, cost=cost)
+    _add_rows.for_dtype_of(rows).configured(pieces=count, cost=cost)(rows, width, count, *sums, target)

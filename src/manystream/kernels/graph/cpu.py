@@ -1,12 +1,12 @@
 import numpy as np
 
+from manystream.kernels import Doubles, Int64s
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Doubles, Words
 
 
 @Kernel
 def _levels(
-    part: int, parts: int, firsts: Words, targets: Words, waiting: Words, queue: Words, nodes: int, found: Words
+    part: int, parts: int, firsts: Int64s, targets: Int64s, waiting: Int64s, queue: Int64s, nodes: int, found: Int64s
 ) -> None:
     """Kahn's algorithm: a node is ready once no arc into it is waiting."""
     size = done = 0
@@ -27,7 +27,7 @@ def _levels(
 
 
 @Kernel
-def _relax(part: int, parts: int, sources: Words, targets: Words, scores: Doubles, arcs: int, best: Doubles) -> None:
+def _relax(part: int, parts: int, sources: Int64s, targets: Int64s, scores: Doubles, arcs: int, best: Doubles) -> None:
     for arc in range(arcs):
         best[targets[arc]] = max(best[targets[arc]], best[sources[arc]] + scores[arc])
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.kernels import LANES, Array
+from manystream.kernels import LANES, Array, Floats
 from manystream.kernels.native.lanes import transpose as transpose_block
-from manystream.kernels.native.launch import Kernel, Scratch, empty
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch, empty
 from manystream.kernels.native.tiles import (
     FORMAT_NAMES,
     FORMATS,
@@ -24,17 +25,7 @@ from manystream.kernels.native.tiles import (
     store_narrow,
     tile_height,
 )
-from manystream.kernels.native.vector import (
-    Floats,
-    inlined,
-    lane_sum,
-    load,
-    root,
-    share,
-    shifted,
-    splat,
-    store,
-)
+from manystream.kernels.native.vector import inlined, lane_sum, load, part_range, pointer_to, splat, sqrt, store
 from manystream.runtime.settings import setting
 from manystream.runtime.trace import Cost
 
@@ -74,7 +65,7 @@ def _pack_columns(
     panels: Floats,
     scales: Floats,
 ) -> None:
-    first, last = share(width // LANES, part, parts)
+    first, last = part_range(width // LANES, part, parts)
     start, stop = first * LANES, last * LANES
     depth = rows if form == FP32 else (rows + 1) >> 1
     for column in range(start, stop, LANES):
@@ -88,7 +79,7 @@ def _pack_columns(
                     squares += value * value
                 store(scales, column, squares)
         for column in range(start, stop, LANES):
-            store(scales, column, _LENGTH / root(load(scales, column)))  # inverted at the end
+            store(scales, column, _LENGTH / sqrt(load(scales, column)))  # inverted at the end
     # A few rows at a time: walking down a whole column would defeat the prefetcher.
     for block in range(0, depth, 4):
         for column in range(start, stop, LANES):
@@ -110,16 +101,16 @@ def _pack_rows(
     part: int, parts: int, form: int, matrix: Floats, rows: int, width: int, panels: Floats, scales: Floats,
     narrowed: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(rows // LANES, part, parts)
+    first, last = part_range(rows // LANES, part, parts)
     depth = width if form == FP32 else width >> 1
     for top in range(first * LANES, last * LANES, LANES):
-        words = shifted(matrix, top * width)
+        words = pointer_to(matrix, top * width)
         if form != FP32:
             for i in range(LANES):
-                scales[top + i] = narrow_row(form, shifted(words, i * width), width, shifted(narrowed, i * depth))
+                scales[top + i] = narrow_row(form, pointer_to(words, i * width), width, pointer_to(narrowed, i * depth))
             words = narrowed
         for k in range(0, depth - LANES + 1, LANES):
-            transpose_block(shifted(words, k), depth, shifted(panels, top * depth + k * LANES), LANES)
+            transpose_block(pointer_to(words, k), depth, pointer_to(panels, top * depth + k * LANES), LANES)
         for k in range(depth - depth % LANES, depth):
             for i in range(LANES):
                 panels[top * depth + k * LANES + i] = words[i * depth + k]
@@ -134,16 +125,18 @@ def _multiply(
     # Parts are runs of rows while there are enough to fill tiles, and runs of panels otherwise.
     first_row, bottom, first_panel, last_panel = 0, rows, 0, width // LANES
     if rows >= 8 * parts:
-        first, last = share((rows + 3) >> 2, part, parts)
+        first, last = part_range((rows + 3) >> 2, part, parts)
         first_row, bottom = 4 * first, min(4 * last, rows)
     else:
-        first_panel, last_panel = share(last_panel, part, parts)
+        first_panel, last_panel = part_range(last_panel, part, parts)
     for top in range(first_row, bottom, block_rows):
-        count, a = min(block_rows, bottom - top), shifted(left, top * depth)
+        count, a = min(block_rows, bottom - top), pointer_to(left, top * depth)
         if form != FP32:
-            a = shifted(scales, block_rows)
+            a = pointer_to(scales, block_rows)
             for i in range(count):
-                scales[i] = narrow_row(form, shifted(left, (top + i) * 2 * depth), 2 * depth, shifted(a, i * depth))
+                scales[i] = narrow_row(
+                    form, pointer_to(left, (top + i) * 2 * depth), 2 * depth, pointer_to(a, i * depth)
+                )
         for panel in range(first_panel, last_panel, TILE_PANELS):
             panels, column = min(TILE_PANELS, last_panel - panel), panel * LANES
             done = 0
@@ -152,9 +145,9 @@ def _multiply(
                 multiply_tile(
                     (form, height, panels),
                     (
-                        shifted(a, done * depth), depth, 1, shifted(scales, done),
-                        shifted(right, column * depth), depth, shifted(right_scales, column), depth,
-                        shifted(out, (top + done) * width + column), width, accumulate,
+                        pointer_to(a, done * depth), depth, 1, pointer_to(scales, done),
+                        pointer_to(right, column * depth), depth, pointer_to(right_scales, column), depth,
+                        pointer_to(out, (top + done) * width + column), width, accumulate,
                     ),
                 )  # fmt: skip
                 done += height
@@ -169,10 +162,10 @@ def _multiply_packed(
     # Parts are runs of the wider operand's panels, so a thread mostly reads what it packed itself.
     first_row, last_row, first_column, last_column = 0, rows, 0, width
     if rows > width:
-        first, last = share(rows // LANES, part, parts)
+        first, last = part_range(rows // LANES, part, parts)
         first_row, last_row = first * LANES, last * LANES
     else:
-        first, last = share(-(-width // _TILE_WIDTH), part, parts)
+        first, last = part_range(-(-width // _TILE_WIDTH), part, parts)
         first_column, last_column = first * _TILE_WIDTH, min(last * _TILE_WIDTH, width)
     for block in range(first_row, last_row, _PACKED_ROWS):
         for column in range(first_column, last_column, _TILE_WIDTH):
@@ -185,9 +178,9 @@ def _multiply_packed(
                     multiply_tile(
                         (form, height, panels),
                         (
-                            shifted(left, (row - lane) * depth + k * LANES + lane), 1, LANES, shifted(left_scales, row),
-                            shifted(right, column * depth + k * LANES), depth, shifted(right_scales, column),
-                            min(block_depth, depth - k), shifted(out, row * width + column), width, accumulate + k,
+                            pointer_to(left, (row - lane) * depth + k * LANES + lane), 1, LANES, pointer_to(left_scales, row),
+                            pointer_to(right, column * depth + k * LANES), depth, pointer_to(right_scales, column),
+                            min(block_depth, depth - k), pointer_to(out, row * width + column), width, accumulate + k,
                         ),
                     )  # fmt: skip
                     row += height
@@ -195,7 +188,7 @@ def _multiply_packed(
 
 @Kernel
 def _sum_columns(part: int, parts: int, matrix: Floats, rows: int, width: int, out: Floats, accumulate: int) -> None:
-    first, last = share(width // LANES, part, parts)
+    first, last = part_range(width // LANES, part, parts)
     for block in range(0, rows, 4):
         for column in range(first * LANES, last * LANES, LANES):
             total = load(out, column) if accumulate or block else splat(0.0)
@@ -218,7 +211,7 @@ def pack_into(matrix: Array, packed: Packed, transpose: bool = False) -> None:
     panels, scales, form = packed
     if transpose:
         room = Scratch(LANES * matrix.shape[1])
-        _pack_rows(form, matrix, *matrix.shape, panels, scales, room, pieces=len(matrix) // _ROWS_A_PIECE)
+        _pack_rows.configured(pieces=len(matrix) // _ROWS_A_PIECE)(form, matrix, *matrix.shape, panels, scales, room)
     else:
         _pack_columns(form, matrix, *matrix.shape, panels, scales)
 
@@ -230,19 +223,38 @@ def _cost(left: Array, right: Packed, out: Array, accumulate: bool) -> Cost:
 
 def multiply(left: Array, right: Packed, out: Array, accumulate: bool = False) -> None:
     (rows, width), depth, block = out.shape, right.panels.shape[1], setting("products.rows")
-    _multiply(
-        right.form, left, rows, right.panels, right.scales, depth, width, out, accumulate, block,
-        Scratch(block * (depth + 1)), pieces=rows // _ROWS_A_PIECE, cost=lambda: _cost(left, right, out, accumulate),
-    )  # fmt: skip
+    _multiply.configured(pieces=rows // _ROWS_A_PIECE, cost=lambda: _cost(left, right, out, accumulate))(
+        right.form,
+        left,
+        rows,
+        right.panels,
+        right.scales,
+        depth,
+        width,
+        out,
+        accumulate,
+        block,
+        Scratch(block * (depth + 1)),
+    )
 
 
 def multiply_transposed(left: Packed, right: Packed, out: Array, accumulate: bool = False) -> None:
     (rows, width), depth = out.shape, right.panels.shape[1]
-    _multiply_packed(
-        right.form, left.panels, left.scales, rows, right.panels, right.scales, depth, width, out, accumulate,
-        setting("products.depth"), pieces=max(rows, width) // LANES,
-        cost=lambda: _cost(left.panels, right, out, accumulate),
-    )  # fmt: skip
+    _multiply_packed.configured(
+        pieces=max(rows, width) // LANES, cost=lambda: _cost(left.panels, right, out, accumulate)
+    )(
+        right.form,
+        left.panels,
+        left.scales,
+        rows,
+        right.panels,
+        right.scales,
+        depth,
+        width,
+        out,
+        accumulate,
+        setting("products.depth"),
+    )
 
 
 def sum_columns(matrix: Array, out: Array, accumulate: bool = False) -> None:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import llvmlite
 import numpy as np
-from numba.core import config
 
 from manystream.kernels.native import isa
+from manystream.kernels.native.numba_internals import compiler_settings
 
 _ROOT = Path(__file__).parents[3]
 # Parsing each file with `ast` would slow the start of every command.
@@ -53,7 +53,7 @@ def sources_of(module: str) -> list[str]:
 @cache
 def source_digest(module: str) -> str:
     """Return a digest of those modules, the instructions in use and the compiler's settings."""
-    compiler = llvmlite.__version__, np.__version__, int(config.OPT), config.BOUNDSCHECK, config.LOOP_VECTORIZE
+    compiler = llvmlite.__version__, np.__version__, compiler_settings()
     instructions = sorted(isa.FEATURES), isa.WIDE_TILES
     texts = [_source(name) or "" for name in sources_of(module)]
     return hashlib.sha256("\0".join([repr((compiler, instructions)), *texts]).encode()).hexdigest()[:12]

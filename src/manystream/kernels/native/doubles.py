@@ -8,6 +8,7 @@ from numba import types
 from numba.extending import intrinsic, overload
 
 from manystream.kernels import DOUBLE_LANES
+from manystream.kernels.native.numba_internals import COMPILER_OPTIONS
 from manystream.kernels.native.vector import (
     DOUBLE_VECTOR,
     Vector,
@@ -15,7 +16,7 @@ from manystream.kernels.native.vector import (
     emit_splat,
     exp,
     inlined,
-    larger,
+    maximum,
     unary,
     vector_at,
 )
@@ -98,7 +99,7 @@ _biased_exponent = _on_bits(  # _ROUNDER + n, for x = 2ⁿ · m with √½ ≤ m
 @inlined
 def exp_double(x: Vector) -> Vector:
     """eˣ = 2ⁿ · eʳ for x ≤ 0, to 1e-13. The series is summed in pairs, so that its terms need not wait in line."""
-    x = larger(LOWEST_EXPONENT, x)
+    x = maximum(LOWEST_EXPONENT, x)
     biased = x * (1 / _LN2) + (_ROUNDER + 1023)
     r = x - (biased - (_ROUNDER + 1023)) * _LN2
     square = r * r
@@ -114,7 +115,7 @@ def exp_of_either(x: Vector) -> Vector:
     raise TypeError("this works only inside kernels")
 
 
-@overload(exp_of_either, jit_options={"forceinline": True, "error_model": "numpy", "_nrt": False}, strict=False)
+@overload(exp_of_either, jit_options={"forceinline": True, **COMPILER_OPTIONS}, strict=False)
 def _choose_exp(x: Any) -> Any:
     chosen = exp_double if x == DOUBLE_VECTOR else exp
     return lambda x: chosen(x)

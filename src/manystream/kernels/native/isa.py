@@ -1,13 +1,13 @@
 """The vector instructions that Numba compiles for, and the choices that follow from them."""
 
 from llvmlite import binding
-from numba.core import codegen, config
 
+from manystream.kernels.native.numba_internals import target_cpu
 from manystream.runtime.settings import setting
 
-_enabled = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-FEATURES = frozenset(name[1:] for name in _enabled.split(",") if name.startswith("+"))
-CPU_NAME: str = config.CPU_NAME or binding.get_host_cpu_name()
+_name, _features = target_cpu()
+FEATURES = frozenset(feature[1:] for feature in _features.split(",") if feature.startswith("+"))
+CPU_NAME: str = _name or binding.get_host_cpu_name()
 
 AVX2 = "avx2" in FEATURES
 AVX512 = "avx512bw" in FEATURES
@@ -19,7 +19,7 @@ WIDE_TILES = AVX512
 
 
 def fastest_precision() -> str:
-    """The operand format that multiplies fastest here."""
+    """Return the operand format in which this CPU multiplies matrices fastest, unless a setting chooses one."""
     if (chosen := setting("products.format")) != "auto":
         return chosen
     # Intel cores run the bf16 dot product at half the rate of the int16 one or less; AMD's run both alike.

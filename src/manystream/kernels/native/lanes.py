@@ -12,7 +12,7 @@ from manystream.kernels.native.vector import (
     INT32,
     INT_LANES,
     VECTOR,
-    each,
+    constant_lanes,
     emit_address,
     emit_call,
     emit_shuffle,
@@ -71,7 +71,7 @@ def if_positive(typing: Any, test: Any, value: Any, other: Any) -> Any:
 def load_halves(typing: Any, pointer: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         halves = builder.load(emit_address(builder, values[0], values[1], _HALF_LANES), align=2)
-        return builder.bitcast(builder.shl(builder.zext(halves, INT_LANES), each(16)), FLOAT_LANES)
+        return builder.bitcast(builder.shl(builder.zext(halves, INT_LANES), constant_lanes(16)), FLOAT_LANES)
 
     return VECTOR(pointer, types.intp), lower
 
@@ -81,7 +81,7 @@ def store_halves(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     """Drops the lower half of each lane. `to_half` rounds."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        halves = builder.trunc(builder.lshr(builder.bitcast(values[2], INT_LANES), each(16)), _HALF_LANES)
+        halves = builder.trunc(builder.lshr(builder.bitcast(values[2], INT_LANES), constant_lanes(16)), _HALF_LANES)
         builder.store(halves, emit_address(builder, values[0], values[1], _HALF_LANES), align=2)
 
     return types.void(pointer, types.intp, VECTOR), lower
@@ -143,8 +143,8 @@ def trailing_zeros(typing: Any, bits: Any) -> Any:
 
 
 def _emit_to_half(builder: Any, value: Any) -> Any:
-    bits = builder.add(builder.bitcast(value, INT_LANES), each(0x8000))
-    return builder.bitcast(builder.and_(bits, each(-0x10000)), FLOAT_LANES)
+    bits = builder.add(builder.bitcast(value, INT_LANES), constant_lanes(0x8000))
+    return builder.bitcast(builder.and_(bits, constant_lanes(-0x10000)), FLOAT_LANES)
 
 
 to_half = unary(_emit_to_half)

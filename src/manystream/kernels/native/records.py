@@ -5,8 +5,9 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from manystream.kernels.native.numba_internals import raw_memcpy
 
 Record = Any
 
@@ -32,7 +33,7 @@ def reader_of(dtype: np.dtype) -> Any:
 @intrinsic
 def copy_record(typing: Any, target: Any, source: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        cgutils.raw_memcpy(builder, *values, context.get_constant(types.intp, target.size), 1)
+        raw_memcpy(builder, *values, context.get_constant(types.intp, target.size), 1)
 
     return types.void(target, target), lower
 

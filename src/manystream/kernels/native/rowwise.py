@@ -4,18 +4,8 @@ import math
 
 import numpy as np
 
-from manystream.kernels import LANES
-from manystream.kernels.native.vector import (
-    Floats,
-    exp,
-    inlined,
-    lane_max,
-    lane_sum,
-    larger,
-    load,
-    splat,
-    store,
-)
+from manystream.kernels import LANES, Floats
+from manystream.kernels.native.vector import exp, inlined, lane_max, lane_sum, load, maximum, splat, store
 
 
 @inlined
@@ -23,7 +13,7 @@ def softmax_row(scores: Floats, width: int, target: int, gradient: int) -> float
     """−ln softmax(scores)[target]. With `gradient`, leaves softmax(scores) − onehot(target) in `scores`."""
     peaks = load(scores, 0)
     for j in range(LANES, width, LANES):
-        peaks = larger(peaks, load(scores, j))
+        peaks = maximum(peaks, load(scores, j))
     peak, chosen = lane_max(peaks), scores[target]
     total = 0.0
     for block in range(0, width, 1024):  # block sums go into a double, so a million terms lose nothing

@@ -1,4 +1,4 @@
-"""Replay a tape on a team of threads."""
+"""Replay a call graph on a team of threads, with a barrier after each call. The threads never return to Python."""
 
 import ctypes
 import sys
@@ -6,34 +6,49 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from manystream.kernels import Int64s
 from manystream.kernels.native import isa
-from manystream.kernels.native.launch import MAX_ARGUMENTS, MOST_PARTS_EACH, Kernel, Tape, empty
-from manystream.kernels.native.vector import Words, address_of, emit_call, inlined, shifted
+from manystream.kernels.native.graph import CALL_WORDS, MAX_ARGUMENTS, CallGraph
+from manystream.kernels.native.launch import Kernel, count_cost
+from manystream.kernels.native.memory import empty
+from manystream.kernels.native.vector import address_of, emit_call, inlined, pointer_to
 from manystream.runtime import trace
 
-_WORD = ir.IntType(64)
+MOST_PARTS_PER_THREAD = 8  # their claims fill one cache line
+
+_INT64 = ir.IntType(64)
 _SPINS_BEFORE_YIELD = 2000
-_STOPS_TO_COUNT = 8
-_ABORTED = 8  # the abort flag's place among the counters, a cache line away from the barrier's
-_CLAIMS = 16  # then a cache line for each thread, with the last turn at which each of its parts was taken
+_PROFILE_SAMPLES = 8
+
+# Indices into the counters that the threads share. Each starts a cache line; the barrier's count is at 0.
+_ABORTED = 8
+_CLAIMS = 16  # from here on, a line for each thread holds the last turn at which each of its parts was taken
+
+# A profile keeps these counts of ticks for each call.
+_TOTAL, _LAST_START, _LAST_END = range(3)
+_CLOCK_WORDS = 3
+_SPARE_CLOCKS = 3  # keep two threads' clocks off one cache line
 
 
 @intrinsic
-def _call(typing: Any, row: Any, part: Any, parts: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        # The caller owns the stack in every 64-bit C convention, so a kernel ignores surplus arguments.
-        words = [builder.load(builder.gep(values[0], [_WORD(i)])) for i in range(MAX_ARGUMENTS + 1)]
-        kind = ir.FunctionType(ir.VoidType(), [_WORD] * (MAX_ARGUMENTS + 2))
-        builder.call(builder.inttoptr(words[0], kind.as_pointer()), [*values[1:], *words[1:]])
+def _call_kernel(typing: Any, call: Any, part: Any, parts: Any) -> Any:
+    """Call the kernel whose address is call[0], with the arguments that follow it."""
 
-    return types.void(row, types.int64, types.int64), lower
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        call, part, parts = values
+        # The caller owns the stack in every 64-bit C convention, so a kernel ignores surplus arguments.
+        address, *arguments = (builder.load(builder.gep(call, [_INT64(i)])) for i in range(1 + MAX_ARGUMENTS))
+        function_type = ir.FunctionType(ir.VoidType(), [_INT64] * (2 + MAX_ARGUMENTS))
+        builder.call(builder.inttoptr(address, function_type.as_pointer()), [part, parts, *arguments])
+
+    return types.void(call, types.int64, types.int64), lower
 
 
 @intrinsic
@@ -45,17 +60,25 @@ def _call_without_arguments(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _arrive(typing: Any, counter: Any) -> Any:
-    return types.int64(counter), lambda c, builder, s, v: builder.atomic_rmw("add", v[0], _WORD(1), "acq_rel")
+def _atomic_increment(typing: Any, counter: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", values[0], _INT64(1), "acq_rel")
+
+    return types.int64(counter), lower
 
 
 @intrinsic
-def _swap(typing: Any, word: Any, value: Any) -> Any:
-    return types.int64(word, types.int64), lambda c, builder, s, v: builder.atomic_rmw("xchg", *v, "monotonic")
+def _atomic_exchange(typing: Any, word: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("xchg", *values, "monotonic")
+
+    return types.int64(word, types.int64), lower
 
 
 @intrinsic
 def _poll(typing: Any, counter: Any) -> Any:
+    """Read a counter that another thread writes, after the short pause that suits a spin loop."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if "sse2" in isa.FEATURES:
             emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
@@ -66,64 +89,86 @@ def _poll(typing: Any, counter: Any) -> Any:
 
 @intrinsic
 def _ticks(typing: Any) -> Any:
-    return types.int64(), lambda c, builder, s, v: emit_call(builder, "llvm.readcyclecounter", _WORD)
+    """Read the processor's cycle counter."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_call(builder, "llvm.readcyclecounter", _INT64)
+
+    return types.int64(), lower
 
 
 @inlined
-def _wait(counters: Words, arrivals: int, give_way: int) -> bool:
-    """Spin until `arrivals` threads have arrived in all. False if the run was aborted."""
-    _arrive(counters)
+def _barrier(counters: Int64s, arrivals: int, yield_address: int) -> bool:
+    """Spin until the barrier has counted `arrivals` in all. Return False if the replay was aborted."""
+    _atomic_increment(counters)
     spins = 0
     while _poll(counters) < arrivals:
         spins += 1
-        if spins > _SPINS_BEFORE_YIELD:  # the thread we wait for may need this core
-            if _poll(shifted(counters, _ABORTED)):
+        if spins > _SPINS_BEFORE_YIELD:  # the thread that we wait for may need this core
+            if _poll(pointer_to(counters, _ABORTED)):
                 return False
-            _call_without_arguments(give_way)
+            _call_without_arguments(yield_address)
     return True
 
 
 @inlined
-def _share_out(call: Words, each: int, thread: int, threads: int, claims: Words, turn: int) -> None:
-    """A thread does its own parts from the front, and then what is left of the others' from the back."""
+def _call_with_stealing(call: Int64s, parts_each: int, thread: int, threads: int, claims: Int64s, turn: int) -> None:
+    """Do this thread's parts of a call from the front, and then what is left of the others' parts from the back."""
     for distance in range(threads):
         owner = (thread + distance) % threads
-        for step in range(each):
-            part = each - 1 - step if distance else step
-            if _swap(shifted(claims, owner * MOST_PARTS_EACH + part), turn) == turn:
+        for step in range(parts_each):
+            part = parts_each - 1 - step if distance else step
+            if _atomic_exchange(pointer_to(claims, owner * MOST_PARTS_PER_THREAD + part), turn) == turn:
                 break  # whoever took it goes on in this direction, or has come from there
-            _call(call, owner * each + part, threads * each)
+            _call_kernel(call, owner * parts_each + part, threads * parts_each)
 
 
 @Kernel
 def _replay(
-    thread: int, threads: int, rows: Words, calls: int, repeats: int, counters: Words, give_way: int, clocks: Words
-) -> None:
-    """`clocks`, if given, gets three counts of ticks for each call: its total, and its last start and end."""
+    thread: int, threads: int, table: Int64s, calls: int, repeats: int, counters: Int64s, yield_address: int,
+    clocks: Int64s,
+) -> None:  # fmt: skip
+    """Run one thread's share of every call in `table`, `repeats` times. `clocks` is None unless a profile runs."""
+    is_timed = address_of(clocks) != 0
     for turn in range(1, repeats * calls + 1):
-        row, start = shifted(rows, (turn - 1) % calls * (MAX_ARGUMENTS + 2)), _ticks() if address_of(clocks) else 0
-        if row[0] == 1:
-            _call(shifted(row, 1), thread, threads)
+        index = (turn - 1) % calls
+        parts_each = table[index * CALL_WORDS]
+        call = pointer_to(table, index * CALL_WORDS + 1)
+        start = _ticks() if is_timed else 0
+        if parts_each == 1:
+            _call_kernel(call, thread, threads)
         else:
-            _share_out(shifted(row, 1), row[0], thread, threads, shifted(counters, _CLAIMS), turn)
-        if address_of(clocks):
-            own, end = shifted(clocks, (turn - 1) % calls * 3), _ticks()
-            own[0], own[1], own[2] = own[0] + end - start, start, end
-        if threads > 1 and not _wait(counters, turn * threads, give_way):
+            _call_with_stealing(call, parts_each, thread, threads, pointer_to(counters, _CLAIMS), turn)
+        if is_timed:
+            end = _ticks()
+            clock = pointer_to(clocks, index * _CLOCK_WORDS)
+            clock[_TOTAL] += end - start
+            clock[_LAST_START] = start
+            clock[_LAST_END] = end
+        if threads > 1 and not _barrier(counters, turn * threads, yield_address):
             return
 
 
 @Kernel
-def _read_ticks(part: int, parts: int, out: Words) -> None:
+def _read_ticks(part: int, parts: int, out: Int64s) -> None:
     out[0] = _ticks()
 
 
-def _moment() -> tuple[int, float]:
-    _read_ticks.run(0, 1, out := np.zeros(1, np.int64))
-    return int(out[0]), time.perf_counter()
+class _Moment(NamedTuple):
+    """The cycle counter and `time.perf_counter`, read together."""
+
+    ticks: int
+    seconds: float
+
+    @classmethod
+    def now(cls) -> "_Moment":
+        ticks = np.zeros(1, np.int64)
+        _read_ticks.run(0, 1, ticks)
+        return cls(int(ticks[0]), time.perf_counter())
 
 
 def _yield_address() -> int:
+    """Return the address of the system's function that gives the core to another thread."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
     else:
@@ -132,65 +177,75 @@ def _yield_address() -> int:
 
 
 class Team:
-    """Threads that replay one tape. They exist only during `replay`, so the process stays safe to fork."""
+    """Threads that replay one call graph. They exist only during `replay`, so the process stays safe to fork."""
 
-    def __init__(self, tape: Tape, threads: int) -> None:
-        self._tape, self._copies = tape, [tape.for_thread(threads) for _ in range(threads)]
-        self._give_way = _yield_address()
+    def __init__(self, graph: CallGraph, threads: int) -> None:
+        self._graph = graph
+        self._threads = threads
+        self._tables = [graph.table(threads) for _ in range(threads)]
+        self._yield_address = _yield_address()
         _replay.compiled()
 
-    def replay(self, repeats: int) -> None:
-        """A profile stops now and then to count, because a call's cost may depend on the step's data."""
-        stops = min(repeats, _STOPS_TO_COUNT) if trace.timing else 1
-        for stop in range(stops):
-            self._replay((repeats + stop) // stops)
+    def replay(self, repeats: int = 1) -> None:
+        """Run all the calls in order, `repeats` times."""
+        if not trace.timing:
+            self._replay(repeats, [None] * self._threads)
+            return
+        # A call's cost may depend on the step's data, so a profile stops now and then to count it.
+        samples = min(repeats, _PROFILE_SAMPLES)
+        for sample in range(samples):
+            sample_repeats = (repeats + sample) // samples
+            clocks = np.zeros((self._threads, len(self._graph.calls) + _SPARE_CLOCKS, _CLOCK_WORDS), np.int64)
+            start = _Moment.now()
+            self._replay(sample_repeats, clocks)
+            self._report(trace.timing, clocks, sample_repeats, start)
 
-    def _replay(self, repeats: int) -> None:
-        threads = len(self._copies)
-        counters = empty(_CLAIMS + threads * MOST_PARTS_EACH, np.int64)
+    def _replay(self, repeats: int, clocks: Any) -> None:
+        counters = empty(_CLAIMS + self._threads * MOST_PARTS_PER_THREAD, np.int64)
         counters[:] = 0
-        clocks = np.zeros((threads, len(self._tape.calls) + 3, 3), np.int64) if trace.timing else [None] * threads
-        began = _moment() if trace.timing else (0, 0.0)
-        own, *others = (
-            (thread, threads, rows, len(rows), repeats, counters, self._give_way, clocks[thread])
-            for thread, (rows, _) in enumerate(self._copies)
-        )
+
+        def run_thread(thread: int) -> None:
+            table, _ = self._tables[thread]
+            address = self._yield_address
+            _replay.run(thread, self._threads, table, len(table), repeats, counters, address, clocks[thread])
+
         helpers = []
         try:
-            for arguments in others:
-                helper = threading.Thread(target=_replay.run, args=arguments)
+            for thread in range(1, self._threads):
+                helper = threading.Thread(target=run_thread, args=[thread])
                 helper.start()
                 helpers.append(helper)
-            _replay.run(*own)
+            run_thread(0)
         except BaseException:  # Ctrl-C before this thread joined in would leave the others waiting for ever
             counters[_ABORTED] = 1
             raise
         finally:
             for helper in helpers:
                 helper.join()
-        if trace.timing:
-            self._record(trace.timing, np.asarray(clocks), repeats, began)
 
-    def _record(self, recording: trace.Recording, clocks: np.ndarray, repeats: int, began: tuple[int, float]) -> None:
-        """The timeline shows only the last repeat's kernels."""
-        (first_tick, start), (last_tick, end) = began, _moment()
-        tick = (end - start) / max(1, last_tick - first_tick)
-        for call, total in zip(self._tape.calls, clocks[..., 0].sum(axis=0).tolist(), strict=False):
-            recording.kernel(call.kernel.name, repeats, total * tick, call.cost())
-        for thread, own in enumerate(clocks):
-            recording.worker("kernel teams", track := f"team thread {thread}", own[:, 0].sum() * tick, end - start)
-            recording.span(track, f"{repeats} x {len(self._tape.calls)} kernels", start, end)
-            for call, span in zip(self._tape.calls, (start + (own[:, 1:] - first_tick) * tick).tolist(), strict=False):
-                recording.span(track, call.kernel.name, *span)
+    def _report(self, recording: trace.Recording, clocks: np.ndarray, repeats: int, start: _Moment) -> None:
+        """Add the calls' times to a profile. Its timeline shows only the kernels of the last repeat."""
+        end = _Moment.now()
+        calls = self._graph.calls
+        tick_seconds = (end.seconds - start.seconds) / max(1, end.ticks - start.ticks)
+        busy_seconds = clocks[..., _TOTAL] * tick_seconds  # [threads, calls]
+        spans = start.seconds + (clocks[..., [_LAST_START, _LAST_END]] - start.ticks) * tick_seconds
+        for call, seconds in zip(calls, busy_seconds.sum(axis=0).tolist(), strict=False):
+            recording.kernel(call.name, repeats, seconds, count_cost(call.cost))
+        for thread in range(self._threads):
+            track = f"team thread {thread}"
+            recording.worker("kernel teams", track, busy_seconds[thread].sum(), end.seconds - start.seconds)
+            recording.span(track, f"{repeats} x {len(calls)} kernels", start.seconds, end.seconds)
+            for call, span in zip(calls, spans[thread].tolist(), strict=False):
+                recording.span(track, call.name, *span)
 
 
 @contextmanager
-def together(threads: int) -> Iterator[None]:
-    """The kernels called inside run in order, on `threads` threads. Their results are there only afterwards."""
+def parallel(threads: int) -> Iterator[None]:
+    """Run the kernels called inside on `threads` threads, in order. Their results are there only afterwards."""
     if threads == 1:
         yield
         return
-    tape = Tape()
-    with tape.recording():
+    with CallGraph().recording() as graph:
         yield
-    Team(tape, threads).replay(1)
+    Team(graph, threads).replay()

@@ -8,11 +8,11 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from manystream.kernels import LANES
 from manystream.kernels.native import isa
+from manystream.kernels.native.numba_internals import alloca_once_value, for_range, unpack_tuple
 from manystream.kernels.native.vector import (
     FLOAT_LANES,
     INT32,
@@ -21,7 +21,7 @@ from manystream.kernels.native.vector import (
     VECTOR,
     Vector,
     binary,
-    each,
+    constant_lanes,
     emit_address,
     emit_call,
     emit_shuffle,
@@ -44,7 +44,9 @@ _SHORT = ir.IntType(16)
 
 
 def _halves(builder: Any, words: Any, shift_right: Any) -> tuple[Any, Any]:
-    return shift_right(builder.shl(words, each(16)), each(16)), shift_right(words, each(16))
+    return shift_right(builder.shl(words, constant_lanes(16)), constant_lanes(16)), shift_right(
+        words, constant_lanes(16)
+    )
 
 
 def _add_fp32(builder: Any, total: Any, a: Any, b: Any) -> Any:
@@ -89,20 +91,20 @@ def _add_bf16(builder: Any, total: Any, a: Any, b: Any) -> Any:
     if isa.BF16:
         a, b = (builder.bitcast(words, ir.VectorType(_BrainFloat(), 2 * LANES)) for words in (a, b))
         return emit_call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOAT_LANES, total, a, b)
-    total = _add_fp32(builder, total, builder.shl(a, each(16)), builder.shl(b, each(16)))
-    return _add_fp32(builder, total, builder.and_(a, each(-65536)), builder.and_(b, each(-65536)))
+    total = _add_fp32(builder, total, builder.shl(a, constant_lanes(16)), builder.shl(b, constant_lanes(16)))
+    return _add_fp32(builder, total, builder.and_(a, constant_lanes(-65536)), builder.and_(b, constant_lanes(-65536)))
 
 
 def _emit_tile(builder: Any, form: int, rows: int, panels: int, values: Any) -> None:
     a, a_row, a_step, a_scales, b, b_panel, b_scales, depth, out, out_row, accumulate = values
     add_product = {FP32: _add_fp32, INT16: _add_int16, BF16: _add_bf16}[form]
     kind = INT_LANES if form == INT16 else FLOAT_LANES
-    totals = [[cgutils.alloca_once_value(builder, kind(None)) for _ in range(panels)] for _ in range(rows)]
+    totals = [[alloca_once_value(builder, kind(None)) for _ in range(panels)] for _ in range(rows)]
 
     def at(count: Any, stride: Any, extra: Any) -> Any:
         return builder.add(builder.mul(count, stride), extra)
 
-    with cgutils.for_range(builder, depth) as loop:
+    with for_range(builder, depth) as loop:
         starts = [builder.mul(at(_INDEX(p), b_panel, loop.index), _INDEX(LANES)) for p in range(panels)]
         columns = [builder.load(emit_address(builder, b, start, INT_LANES), align=4) for start in starts]
         step = builder.mul(loop.index, a_step)
@@ -139,8 +141,8 @@ def multiply_tile(typing: Any, shape: Any, operands: Any) -> Any:
     """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        form, rows, panels = cgutils.unpack_tuple(builder, values[0])
-        arguments = cgutils.unpack_tuple(builder, values[1])
+        form, rows, panels = unpack_tuple(builder, values[0])
+        arguments = unpack_tuple(builder, values[1])
         key = builder.add(builder.mul(form, _INDEX(256)), builder.add(builder.mul(rows, _INDEX(4)), panels))
         done = builder.append_basic_block()
         switch = builder.switch(key, done)
@@ -164,13 +166,13 @@ def tile_height(form: int, rows: int) -> int:
 
 
 def _emit_bf16(builder: Any, value: Any) -> Any:
-    rounded = builder.add(builder.bitcast(value, INT_LANES), each(0x8000))
-    return builder.bitcast(builder.lshr(rounded, each(16)), FLOAT_LANES)
+    rounded = builder.add(builder.bitcast(value, INT_LANES), constant_lanes(0x8000))
+    return builder.bitcast(builder.lshr(rounded, constant_lanes(16)), FLOAT_LANES)
 
 
 def _emit_interleave(builder: Any, low: Any, high: Any) -> Any:
     low, high = builder.bitcast(low, INT_LANES), builder.bitcast(high, INT_LANES)
-    words = builder.or_(builder.and_(low, each(0xFFFF)), builder.shl(high, each(16)))
+    words = builder.or_(builder.and_(low, constant_lanes(0xFFFF)), builder.shl(high, constant_lanes(16)))
     return builder.bitcast(words, FLOAT_LANES)
 
 

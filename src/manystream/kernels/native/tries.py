@@ -1,6 +1,7 @@
 """Tries in breadth-first order: node p has the children children[p] to children[p + 1], sorted by their symbols."""
 
-from manystream.kernels.native.vector import Ints, inlined
+from manystream.kernels import Ints
+from manystream.kernels.native.vector import inlined
 
 
 @inlined

@@ -6,30 +6,23 @@ here work only inside kernels.
 
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 from manystream.kernels import DOUBLE_LANES, LANES
+from manystream.kernels.native.numba_internals import COMPILER_OPTIONS, get_or_insert_function
 
-# Kernel arguments: pointers to the first element of a contiguous array.
-Floats = Annotated[Any, "float32"]
-Doubles = Annotated[Any, "float64"]
-Ints = Annotated[Any, "int32"]
-Words = Annotated[Any, "int64"]
-Bytes = Annotated[Any, "uint8"]
-Halves = Annotated[Any, "int16"]  # bfloat16: the upper half of a float
 Vector = Any
 
 INT32 = ir.IntType(32)
 FLOAT_LANES = ir.VectorType(ir.FloatType(), LANES)
 INT_LANES = ir.VectorType(INT32, LANES)
 
-inlined = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
-called = register_jitable(error_model="numpy", _nrt=False)  # for long helpers, which LLVM may leave as calls
+inlined = register_jitable(forceinline=True, **COMPILER_OPTIONS)
+not_inlined = register_jitable(**COMPILER_OPTIONS)  # for long helpers, which LLVM may leave as calls
 
 
 class _VectorType(types.Type):
@@ -56,7 +49,7 @@ def _vector_among(*kinds: Any) -> Any:
     return DOUBLE_VECTOR if DOUBLE_VECTOR in kinds else VECTOR
 
 
-def each(value: int) -> Any:
+def constant_lanes(value: int) -> Any:
     """A constant with this integer in every lane."""
     return INT_LANES([value] * LANES)
 
@@ -64,7 +57,7 @@ def each(value: int) -> Any:
 def emit_call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     """Call the LLVM intrinsic `name`."""
     signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+    return builder.call(get_or_insert_function(builder.module, signature, name), values)
 
 
 def emit_shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
@@ -147,7 +140,7 @@ def store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def shifted(typing: Any, pointer: Any, index: Any) -> Any:
+def pointer_to(typing: Any, pointer: Any, index: Any) -> Any:
     """The address of `pointer[index]`."""
     return pointer(pointer, types.intp), lambda context, builder, s, v: builder.gep(v[0], [v[1]])
 
@@ -172,7 +165,7 @@ def _pointer_from_address(element: Any) -> Any:
     return intrinsic(define)
 
 
-floats_at, doubles_at, ints_at, words_at, bytes_at, signed_bytes_at = map(
+floats_at, doubles_at, ints_at, int64s_at, bytes_at, signed_bytes_at = map(
     _pointer_from_address, (types.float32, types.float64, types.int32, types.int64, types.uint8, types.int8)
 )
 
@@ -184,7 +177,7 @@ def address_of(typing: Any, pointer: Any) -> Any:
 
 
 def _emit_larger(builder: Any, left: Any, right: Any) -> Any:
-    # A NaN on the right comes through, so a clamp written larger(limit, x) cannot hide divergence.
+    # A NaN on the right comes through, so a clamp written maximum(limit, x) cannot hide divergence.
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
@@ -214,18 +207,18 @@ def store_sums(typing: Any, pointer: Any, index: Any, a: Any, b: Any, c: Any, d:
 
 
 def _emit_power_of_two(builder: Any, biased: Any) -> Any:
-    bits = builder.shl(builder.bitcast(biased, INT_LANES), each(23))
+    bits = builder.shl(builder.bitcast(biased, INT_LANES), constant_lanes(23))
     return builder.bitcast(bits, FLOAT_LANES)
 
 
 splat = unary(lambda builder, value: value)
-root = unary(lambda builder, value: emit_call(builder, "llvm.sqrt.v16f32", FLOAT_LANES, value))
+sqrt = unary(lambda builder, value: emit_call(builder, "llvm.sqrt.v16f32", FLOAT_LANES, value))
 lane_sum = unary(lambda builder, value: _emit_fold(builder, value, builder.fadd), folds=True)
 lane_max = unary(
     lambda builder, value: _emit_fold(builder, value, lambda a, b: _emit_larger(builder, a, b)), folds=True
 )
-larger = binary(_emit_larger)
-smaller = binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+maximum = binary(_emit_larger)
+minimum = binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _power_of_two = unary(_emit_power_of_two)
 
 # Adding 1.5 · 2²³ rounds a small float to a whole number, which is left in the low bits.
@@ -235,7 +228,7 @@ ROUNDER = 12582912.0
 @inlined
 def exp(x: Vector) -> Vector:
     """eˣ = 2ⁿ · eʳ with |r| ≤ ln 2 / 2, to 3e-6. x is held within ±40, which keeps denormals away."""
-    x = smaller(40.0, larger(-40.0, x))
+    x = minimum(40.0, maximum(-40.0, x))
     biased = x * 1.4426950408889634 + (ROUNDER + 127)
     r = x - (biased - (ROUNDER + 127)) * 0.6931471805599453
     series = 1.0 + r * (1.0 + r * (0.5 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
@@ -253,6 +246,6 @@ def tanh(x: Vector) -> Vector:
 
 
 @inlined
-def share(count: int, part: int, parts: int) -> tuple[int, int]:
+def part_range(count: int, part: int, parts: int) -> tuple[int, int]:
     """One part of range(count)."""
     return count * part // parts, count * (part + 1) // parts

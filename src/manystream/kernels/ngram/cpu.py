@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from manystream.kernels import Doubles, Ints
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.records import Record, fill, layout, reader_of
 from manystream.kernels.native.tries import find_symbol
-from manystream.kernels.native.vector import Doubles, Ints, floats_at, inlined, ints_at, share, shifted
+from manystream.kernels.native.vector import floats_at, inlined, ints_at, part_range, pointer_to
 from manystream.kernels.ngram import UNSEEN_SCORE, Trie
 
 _TABLE = layout(int64="words scores backoffs children entries prefixes reach")
@@ -39,9 +40,9 @@ def read_word(table: Record, context: Ints, word: int, following: Ints) -> float
 @Kernel
 def _step(part: int, parts: int, address: int, contexts: Ints, ids: Ints, count: int, scores: Doubles) -> None:
     table = table_at(address, 0)
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for row in range(first, last):
-        context = shifted(contexts, row * table.reach)
+        context = pointer_to(contexts, row * table.reach)
         scores[row] = read_word(table, context, ids[row], context)
 
 

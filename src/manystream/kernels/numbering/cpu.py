@@ -2,15 +2,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from manystream.kernels import Bytes, Int64s, Ints
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Bytes, Ints, Words, shifted
-from manystream.kernels.native.words import find_slot, next_field
+from manystream.kernels.native.vector import pointer_to
+from manystream.kernels.native.word_table import find_slot, next_field
 
 
 @Kernel
 def _number(
-    part: int, parts: int, text: Bytes, size: int, letters: Bytes, bounds: Words, slots: Ints, mask: int,
-    numbers: Ints, totals: Words,
+    part: int, parts: int, text: Bytes, size: int, letters: Bytes, bounds: Int64s, slots: Ints, mask: int,
+    numbers: Ints, totals: Int64s,
 ) -> None:  # fmt: skip
     at = words = tokens = 0
     while at < size:
@@ -18,7 +19,7 @@ def _number(
         if start == at:
             numbers[tokens], at = 0, at + 1
         else:
-            slot = find_slot(shifted(text, start), at - start, letters, bounds, slots, mask)
+            slot = find_slot(pointer_to(text, start), at - start, letters, bounds, slots, mask)
             if slots[slot] < 0:
                 for i in range(at - start):
                     letters[bounds[words] + i] = text[start + i]

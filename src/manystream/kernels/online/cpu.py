@@ -1,23 +1,12 @@
 import numpy as np
 
-from manystream.kernels import LANES, padded
+from manystream.kernels import LANES, Doubles, Floats, Halves, Int64s, Ints, padded
 from manystream.kernels.chain.cpu import best_path, room_needed
 from manystream.kernels.chain.scaled import piece_posteriors
 from manystream.kernels.native.lanes import load_halves, store_first
-from manystream.kernels.native.launch import Kernel, empty
-from manystream.kernels.native.vector import (
-    Doubles,
-    Floats,
-    Halves,
-    Ints,
-    Words,
-    address_of,
-    floats_at,
-    inlined,
-    load,
-    shifted,
-    store,
-)
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import empty
+from manystream.kernels.native.vector import address_of, floats_at, inlined, load, pointer_to, store
 from manystream.kernels.online import AROW, MIRA, PERCEPTRON, Examples, Rule
 from manystream.kernels.sparse.cpu import gather_rows, value_at
 
@@ -38,12 +27,12 @@ def _add_row(x: Floats, allowed: Halves, place: int, labels: int, row: Floats, f
 @Kernel
 def _descend(
     part: int, parts: int, count: int, order: Ints, labels: int, starts: Ints, slots: Ints, piece_slots: Ints,
-    token_starts: Words, ids: Ints, values: Floats, context_starts: Words, context_ids: Ints, full: int,
-    pair_starts: Words, pair_labels: Ints, edge_offset: int, gold: Ints, weights: Floats, allowed: Halves, x: Floats,
+    token_starts: Int64s, ids: Ints, values: Floats, context_starts: Int64s, context_ids: Ints, full: int,
+    pair_starts: Int64s, pair_labels: Ints, edge_offset: int, gold: Ints, weights: Floats, allowed: Halves, x: Floats,
     scores: Floats, transitions: Floats, pairs: Floats, room: Floats, gains: Doubles, decays: Doubles, losses: Doubles,
 ) -> None:  # fmt: skip
     """At visit k the weights are decays[k] · x, and x moves by −gains[k] times the sequence's gradient."""
-    width, edges = -(-labels // LANES) * LANES, shifted(x, edge_offset)
+    width, edges = -(-labels // LANES) * LANES, pointer_to(x, edge_offset)
     for visit in range(count):
         sequence, gain = order[visit], np.float32(-gains[visit])
         first, last, low, high = (
@@ -59,13 +48,13 @@ def _descend(
         )  # fmt: skip
         _scale(scores, (last - first) * width, decays[visit])
         _scale(transitions, (high - low) * labels * width, decays[visit])
-        residuals, counts = shifted(scores, -first * width), shifted(pairs, -low * labels * width)
+        residuals, counts = pointer_to(scores, -first * width), pointer_to(pairs, -low * labels * width)
         piece_posteriors(
-            1, shifted(order, visit), low, high, labels, starts, slots, residuals,
-            shifted(transitions, -low * labels * width), counts, gold, weights, losses, room,
+            1, pointer_to(order, visit), low, high, labels, starts, slots, residuals,
+            pointer_to(transitions, -low * labels * width), counts, gold, weights, losses, room,
         )  # fmt: skip
         for token in range(first, last):
-            row = shifted(residuals, token * width)
+            row = pointer_to(residuals, token * width)
             for entry in range(token_starts[token], token_starts[token + 1]):
                 factor = gain * value_at(values, entry)
                 if ids[entry] < full:
@@ -77,11 +66,11 @@ def _descend(
             for entry in range(context_starts[slot], context_starts[slot + 1]):
                 for i in range(labels):
                     place = edge_offset + (context_ids[entry] * labels + i) * labels
-                    _add_row(x, allowed, place, labels, shifted(counts, (slot * labels + i) * width), gain)
+                    _add_row(x, allowed, place, labels, pointer_to(counts, (slot * labels + i) * width), gain)
 
 
 @inlined
-def _place(attribute: int, label: int, labels: int, full: int, pair_starts: Words, pair_labels: Ints) -> int:
+def _place(attribute: int, label: int, labels: int, full: int, pair_starts: Int64s, pair_labels: Ints) -> int:
     if attribute < full:
         return attribute * labels + label
     for pair in range(pair_starts[attribute - full], pair_starts[attribute - full + 1]):
@@ -91,7 +80,7 @@ def _place(attribute: int, label: int, labels: int, full: int, pair_starts: Word
 
 
 @inlined
-def _note(place: int, amount: float, allowed: Halves, delta: Floats, touched: Words, count: int) -> int:
+def _note(place: int, amount: float, allowed: Halves, delta: Floats, touched: Int64s, count: int) -> int:
     if place < 0 or not allowed[place]:
         return count
     delta[place] += amount
@@ -102,12 +91,12 @@ def _note(place: int, amount: float, allowed: Halves, delta: Floats, touched: Wo
 @Kernel
 def _correct(
     part: int, parts: int, count: int, order: Ints, labels: int, starts: Ints, slots: Ints, piece_slots: Ints,
-    token_starts: Words, ids: Ints, values: Floats, context_starts: Words, context_ids: Ints, full: int,
-    pair_starts: Words, pair_labels: Ints, edge_offset: int, gold: Ints, weights: Floats, allowed: Halves, x: Floats,
-    scores: Floats, transitions: Floats, path: Ints, delta: Floats, touched: Words, amounts: Floats, rule: Doubles,
+    token_starts: Int64s, ids: Ints, values: Floats, context_starts: Int64s, context_ids: Ints, full: int,
+    pair_starts: Int64s, pair_labels: Ints, edge_offset: int, gold: Ints, weights: Floats, allowed: Halves, x: Floats,
+    scores: Floats, transitions: Floats, path: Ints, delta: Floats, touched: Int64s, amounts: Floats, rule: Doubles,
     visits: int, timed: Doubles, variances: Floats, spent: Doubles, mistakes: Ints, costs: Doubles,
 ) -> None:  # fmt: skip
-    width, edges = -(-labels // LANES) * LANES, shifted(x, edge_offset)
+    width, edges = -(-labels // LANES) * LANES, pointer_to(x, edge_offset)
     kind, power, limit, softness = rule[0], rule[1], rule[2], rule[3]
     for visit in range(count):
         sequence = order[visit]
@@ -123,9 +112,9 @@ def _correct(
             1 << 31, pair_starts, pair_labels, edges, transitions,
         )  # fmt: skip
         best_path(
-            last - first, labels, shifted(slots, first), scores, shifted(transitions, -low * labels * width), path
+            last - first, labels, pointer_to(slots, first), scores, pointer_to(transitions, -low * labels * width), path
         )
-        guess, wrong, noted = shifted(path, -first), 0, 0
+        guess, wrong, noted = pointer_to(path, -first), 0, 0
         for token in range(first, last):
             if guess[token] != gold[token]:
                 wrong += 1

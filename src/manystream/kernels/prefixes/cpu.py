@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from manystream.kernels import Ints
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Ints
 from manystream.kernels.prefixes import Tree
 
 

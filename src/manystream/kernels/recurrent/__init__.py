@@ -1,6 +1,6 @@
 """One time step of a recurrent cell for many streams, given its two matrix products."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from manystream.kernels import Array
 
@@ -17,3 +17,19 @@ class Step(NamedTuple):
     memory: Array  # the LSTM's cell state
     next_hidden: Array
     next_memory: Array  # a GRU keeps the n part of its recurrent product here, for `backward`
+
+
+class RecurrentKernels(Protocol):
+    """The functions that `device.recurrent` has on every device."""
+
+    def forward(self, cell: int, step: Step, recurrent: Array, bias: Array, live: Array, output: Array) -> None:
+        """Advance by one step. `recurrent` is hidden · W_rec; `live` is 0 for units that only pad the width."""
+
+    def backward(
+        self, cell: int, step: Step, d_output: Array, d_hidden: Array, d_memory: Array, d_recurrent: Array
+    ) -> None:
+        """Go back by one step.
+
+        `d_hidden` is the next step's d_recurrent · W_recᵀ. `d_memory` carries the gradient that bypasses that
+        product, and is updated. Only a GRU writes `d_recurrent`: for the others it equals `step.gates`.
+        """

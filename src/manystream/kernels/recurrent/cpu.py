@@ -1,8 +1,8 @@
 """Fused cells: one pass over each stream's gates. The equations are in `reference`."""
 
-from manystream.kernels import LANES, Array
+from manystream.kernels import LANES, Array, Floats
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Floats, load, share, sigmoid, store, tanh
+from manystream.kernels.native.vector import load, part_range, sigmoid, store, tanh
 from manystream.kernels.recurrent import GRU, LSTM, SIGMOID, TANH, Step
 
 
@@ -12,7 +12,7 @@ def _elman_forward(
     memory: Floats, next_hidden: Floats, next_memory: Floats, recurrent: Floats, bias: Floats, live: Floats,
     output: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, part, parts)
+    first, last = part_range(streams, part, parts)
     for stream in range(first, last):
         for unit in range(0, width, LANES):
             at = stream * width + unit
@@ -29,7 +29,7 @@ def _elman_backward(
     memory: Floats, next_memory: Floats, d_output: Floats, d_hidden: Floats, d_memory: Floats,
     d_recurrent: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, part, parts)
+    first, last = part_range(streams, part, parts)
     for stream in range(first, last):
         for at in range(stream * width, (stream + 1) * width, LANES):
             h = load(gates, at)
@@ -43,7 +43,7 @@ def _gru_forward(
     memory: Floats, next_hidden: Floats, next_memory: Floats, recurrent: Floats, bias: Floats, live: Floats,
     output: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, part, parts)
+    first, last = part_range(streams, part, parts)
     for stream in range(first, last):
         row = stream * 3 * width
         for j in range(0, 2 * width, LANES):
@@ -65,7 +65,7 @@ def _gru_backward(
     memory: Floats, next_memory: Floats, d_output: Floats, d_hidden: Floats, d_memory: Floats,
     d_recurrent: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, part, parts)
+    first, last = part_range(streams, part, parts)
     for stream in range(first, last):
         for unit in range(0, width, LANES):
             at, gate = stream * width + unit, stream * 3 * width + unit
@@ -89,7 +89,7 @@ def _lstm_forward(
     memory: Floats, next_hidden: Floats, next_memory: Floats, recurrent: Floats, bias: Floats, live: Floats,
     output: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, part, parts)
+    first, last = part_range(streams, part, parts)
     for stream in range(first, last):
         row = stream * 4 * width
         # Short loops keep the constants of exp in registers. For the g gate, tanh(x) = 2σ(2x) − 1.
@@ -112,7 +112,7 @@ def _lstm_backward(
     memory: Floats, next_memory: Floats, d_output: Floats, d_hidden: Floats, d_memory: Floats,
     d_recurrent: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(streams, part, parts)
+    first, last = part_range(streams, part, parts)
     for stream in range(first, last):
         for unit in range(0, width, LANES):
             at, gate = stream * width + unit, stream * 4 * width + unit

@@ -9,7 +9,6 @@ def _sigmoid(x: Array) -> Array:
 
 
 def forward(cell: int, step: Step, recurrent: Array, bias: Array, live: Array, output: Array) -> None:
-    """Advance by one step. `recurrent` is hidden · W_rec; `live` is 0 for units that only pad the width."""
     x, keep = step.gates + bias, step.keep[:, None]
     if cell == LSTM:
         i, f, g, o = np.hsplit(x + recurrent, 4)
@@ -31,11 +30,6 @@ def forward(cell: int, step: Step, recurrent: Array, bias: Array, live: Array, o
 
 
 def backward(cell: int, step: Step, d_output: Array, d_hidden: Array, d_memory: Array, d_recurrent: Array) -> None:
-    """Go back by one step.
-
-    `d_hidden` is the next step's d_recurrent · W_recᵀ. `d_memory` carries the gradient that bypasses that
-    product, and is updated. Only a GRU writes `d_recurrent`: for the others it equals `step.gates`.
-    """
     keep = step.keep[:, None]
     d_h = d_output + d_hidden * keep
     if cell == LSTM:

@@ -1,16 +1,16 @@
 import numpy as np
 
-from manystream.kernels import LANES, Array
+from manystream.kernels import LANES, Array, Floats, Ints
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.rowwise import adagrad_number, adagrad_row
-from manystream.kernels.native.vector import Floats, Ints, load, prefetch, share, shifted, splat, store
+from manystream.kernels.native.vector import load, part_range, pointer_to, prefetch, splat, store
 from manystream.kernels.rows import Table
 from manystream.runtime.trace import Cost
 
 
 @Kernel
 def _take(part: int, parts: int, weights: Floats, ids: Ints, out: Floats, count: int, width: int) -> None:
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for i in range(first, last):
         row, later = ids[i], ids[min(i + 2, last - 1)]
         for j in range(0, width, LANES):
@@ -20,7 +20,7 @@ def _take(part: int, parts: int, weights: Floats, ids: Ints, out: Floats, count:
 
 @Kernel
 def _put(part: int, parts: int, weights: Floats, ids: Ints, values: Floats, count: int, width: int) -> None:
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for i in range(first, last):
         if ids[i] >= 0:
             for j in range(0, width, LANES):
@@ -29,7 +29,7 @@ def _put(part: int, parts: int, weights: Floats, ids: Ints, values: Floats, coun
 
 @Kernel
 def _take_bias(part: int, parts: int, bias: Floats, ids: Ints, offsets: Floats, out: Floats, count: int) -> None:
-    first, last = share(count, part, parts)
+    first, last = part_range(count, part, parts)
     for i in range(first, last):
         out[i] = offsets[i] + (bias[ids[i]] if ids[i] >= 0 else 0.0)
 
@@ -57,17 +57,17 @@ def _update(
         row = ids[i]
         if row >= 0 and (row >> 4) % parts == part and first_use[row] == i:
             first_use[row] = -1
-            adagrad_row(weights, squares, row, shifted(gradient, i * width), width, rates[0], scale[0])
+            adagrad_row(weights, squares, row, pointer_to(gradient, i * width), width, rates[0], scale[0])
             if has_bias:
                 adagrad_number(bias, bias_squares, row, bias_gradient[i], rates[1])
 
 
 def take(weights: Array, ids: Array, out: Array) -> None:
-    _take(weights, ids, out, *out.shape, cost=lambda: Cost(2 * out.nbytes))
+    _take.configured(cost=lambda: Cost(2 * out.nbytes))(weights, ids, out, *out.shape)
 
 
 def put(weights: Array, ids: Array, values: Array) -> None:
-    _put(weights, ids, values, *values.shape, cost=lambda: Cost(2 * values.nbytes))
+    _put.configured(cost=lambda: Cost(2 * values.nbytes))(weights, ids, values, *values.shape)
 
 
 def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:
@@ -76,7 +76,6 @@ def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:
 
 def update(table: Table, ids: Array, gradient: Array, bias_gradient: Array, rates: Array, scale: Array) -> None:
     first_use = np.full(len(table.weights), -1, np.int32)
-    _update(
-        *table, table.bias is not None, ids, gradient, *gradient.shape, bias_gradient, rates, scale, first_use,
-        cost=lambda: Cost(gradient.nbytes + 2 * gradient[0].nbytes * len(np.unique(ids)), 4 * gradient.size),
-    )  # fmt: skip
+    _update.configured(
+        cost=lambda: Cost(gradient.nbytes + 2 * gradient[0].nbytes * len(np.unique(ids)), 4 * gradient.size)
+    )(*table, table.bias is not None, ids, gradient, *gradient.shape, bias_gradient, rates, scale, first_use)

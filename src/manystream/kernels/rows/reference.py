@@ -5,26 +5,18 @@ from manystream.kernels.rows import Table
 
 
 def take(weights: Array, ids: Array, out: Array) -> None:
-    """out = weights[ids]. An id of −1 gives zeros."""
     out[:] = weights[ids] * (ids >= 0)[:, None]
 
 
 def put(weights: Array, ids: Array, values: Array) -> None:
-    """weights[ids] = values, for distinct ids. An id of −1 is skipped."""
     weights[ids[ids >= 0]] = values[ids >= 0]
 
 
 def take_bias(bias: Array, ids: Array, offsets: Array, out: Array) -> None:
-    """out = bias[ids] + offsets. An id of −1 gives the offset alone."""
     out[:] = bias[ids] * (ids >= 0) + offsets
 
 
 def update(table: Table, ids: Array, gradient: Array, bias_gradient: Array, rates: Array, scale: Array) -> None:
-    """An Adagrad step on the rows `ids`: s += ‖g‖², w −= rates[0] · g / √s, and the same for the bias.
-
-    g is `scale[0]` times the sum of the gradient's rows that have this id; −1 is skipped. The bias moves
-    at rates[1] and is not scaled. The gradients' contents are undefined afterwards.
-    """
     for row in np.unique(ids[ids >= 0]):
         total = gradient[ids == row].sum(axis=0) * scale[0]
         table.squares[row] += total @ total

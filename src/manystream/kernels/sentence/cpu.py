@@ -3,10 +3,10 @@ from array import array
 
 import numpy as np
 
-from manystream.kernels import padded
+from manystream.kernels import Bytes, Floats, Int64s, Ints, padded
 from manystream.kernels.chain.cpu import best_path
-from manystream.kernels.native.launch import Kernel, empty
-from manystream.kernels.native.vector import Bytes, Floats, Ints, Words
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import empty
 from manystream.kernels.sparse import Table
 from manystream.kernels.sparse.cpu import gather_rows, value_at
 from manystream.kernels.strings.lexicon import Lexicon, find_next
@@ -14,9 +14,9 @@ from manystream.kernels.strings.lexicon import Lexicon, find_next
 
 @Kernel
 def _tag(
-    part: int, parts: int, length: int, text: Bytes, starts: Words, values: Floats, names: Words, labels: int,
-    full: int, pair_starts: Words, pair_labels: Ints, weights: Floats, transitions: Floats, slots: Ints,
-    known_starts: Words, ids: Ints, known_values: Floats, scores: Floats, path: Ints,
+    part: int, parts: int, length: int, text: Bytes, starts: Int64s, values: Floats, names: Int64s, labels: int,
+    full: int, pair_starts: Int64s, pair_labels: Ints, weights: Floats, transitions: Floats, slots: Ints,
+    known_starts: Int64s, ids: Ints, known_values: Floats, scores: Floats, path: Ints,
 ) -> None:  # fmt: skip
     at = known = known_starts[0] = 0
     for token in range(length):
@@ -41,7 +41,7 @@ class PathFinder(threading.local):
         self._room = np.zeros(tokens, np.int32), np.empty(tokens + 1, np.int64), np.empty(entries, np.int32)
         self._scores = np.empty(entries, np.float32), empty((tokens, padded(self._model[0])))
         arguments = 0, None, None, None, self._names.header, *self._model, *self._room, *self._scores, self._path
-        self._words = _tag.words(arguments, self._path)[4:]
+        self._words = _tag.encode(*arguments)[4:]
 
     def __call__(self, text: bytes, starts: array, values: array | None) -> list[int]:
         """Token t has the names, each ending in NUL, from starts[t] up to starts[t + 1]."""

@@ -7,5 +7,15 @@ the β_i with the largest g, and lowers the β_j that gains most: (g_i − g_j)�
 high. It stops when no such g_i − g_j reaches the tolerance, or after `steps`, which it sets to the number taken.
 """
 
+from typing import Protocol
+
+from manystream.kernels import Array
+
 FLATTEST = 1e-12  # stands in for a curvature that is not positive
 FAR = 1e300
+
+
+class SmoKernels(Protocol):
+    """The functions that `device.smo` has on every device."""
+
+    def solve(self, matrices: Array, states: Array, tolerances: Array, steps: Array) -> None: ...

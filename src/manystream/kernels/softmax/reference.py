@@ -4,10 +4,6 @@ from manystream.kernels import Array
 
 
 def loss(logits: Array, bias: Array, targets: Array, losses: Array, gradient: bool) -> None:
-    """losses = −ln softmax(logits + bias)[target]. A target of −1 gives 0.
-
-    With `gradient`, the logits are replaced by the loss's gradient; without, their contents are undefined.
-    """
     scores = logits + bias
     scores -= np.logaddexp.reduce(scores, axis=1, keepdims=True)
     rows, counted = np.arange(len(targets)), targets >= 0

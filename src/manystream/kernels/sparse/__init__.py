@@ -5,8 +5,8 @@ fills the padding after the labels with `NEVER`. `scatter(indexer(table)(rows), 
 transpose. Both may read `LANES` floats past the table's end.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -103,3 +103,13 @@ def runs(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """range(first, first + length) for each pair, one after another."""
     starts = starts_of(lengths)
     return np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
+
+
+class SparseKernels(Protocol):
+    """The functions that `device.sparse` has on every device."""
+
+    def gather(self, rows: Rows, table: Table, weights: Array, out: Array) -> None: ...
+
+    def indexer(self, table: Table) -> Callable[[Rows], Rows]: ...
+
+    def scatter(self, rows: Rows, table: Table, residuals: Array, gradient: Array) -> None: ...

@@ -5,23 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.kernels import LANES, Array, padded
+from manystream.kernels import LANES, Array, Doubles, Floats, Int64s, Ints, padded
 from manystream.kernels.native.lanes import first_lanes, store_first, trailing_zeros
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.vector import (
-    Doubles,
-    Floats,
-    Ints,
     Vector,
-    Words,
     address_of,
-    called,
     floats_at,
     inlined,
     load,
+    not_inlined,
+    part_range,
+    pointer_to,
     prefetch,
-    share,
-    shifted,
     splat,
     store,
 )
@@ -66,28 +62,28 @@ def _sum_rows(
     return lows, highs, others
 
 
-@called
+@not_inlined
 def gather_rows(
-    first: int, last: int, starts: Words, ids: Ints, values: Floats, labels: int, depth: int, full: int,
-    pair_starts: Words, pair_labels: Ints, weights: Floats, out: Floats,
+    first: int, last: int, starts: Int64s, ids: Ints, values: Floats, labels: int, depth: int, full: int,
+    pair_starts: Int64s, pair_labels: Ints, weights: Floats, out: Floats,
 ) -> None:  # fmt: skip
     """Rows `first` up to `last`, to the start of `out`."""
-    width, block, singles = -(-labels // LANES) * LANES, depth * labels, shifted(weights, full * depth * labels)
+    width, block, singles = -(-labels // LANES) * LANES, depth * labels, pointer_to(weights, full * depth * labels)
     for row in range(first, last):
         begin, end, others = starts[row], starts[row + 1], 0
-        coming = shifted(ids, min(_ENTRIES_AHEAD, starts[last] - end))
+        coming = pointer_to(ids, min(_ENTRIES_AHEAD, starts[last] - end))
         for level in range(depth):
-            scores = shifted(out, ((row - first) * depth + level) * width)
+            scores = pointer_to(out, ((row - first) * depth + level) * width)
             for at in range(0, width, 2 * LANES):
-                source, second = shifted(weights, level * labels + at), LANES if at + LANES < width else 0
-                places = source, shifted(source, second), shifted(source, min(labels - at, 2 * LANES) - 1)
+                source, second = pointer_to(weights, level * labels + at), LANES if at + LANES < width else 0
+                places = source, pointer_to(source, second), pointer_to(source, min(labels - at, 2 * LANES) - 1)
                 if address_of(values):
                     low, high, others = _sum_rows(begin, end, ids, coming, values, full, block, *places)
                 else:  # compiled apart, without the products
                     low, high, others = _sum_rows(begin, end, ids, coming, floats_at(0), full, block, *places)
                 store(scores, at + second, first_lanes(labels - at - second, high, splat(NEVER)))
                 store(scores, at, first_lanes(labels - at, low, splat(NEVER)))
-        scores = shifted(out, (row - first) * width)
+        scores = pointer_to(out, (row - first) * width)
         while others:
             entry, others = begin + trailing_zeros(others), others & others - 1
             while entry < end:
@@ -99,11 +95,11 @@ def gather_rows(
 
 @Kernel
 def _gather(
-    part: int, parts: int, count: int, starts: Words, ids: Ints, values: Floats, labels: int, depth: int, full: int,
-    pair_starts: Words, pair_labels: Ints, weights: Floats, out: Floats,
+    part: int, parts: int, count: int, starts: Int64s, ids: Ints, values: Floats, labels: int, depth: int, full: int,
+    pair_starts: Int64s, pair_labels: Ints, weights: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(count, part, parts)
-    own = shifted(out, first * depth * (-(-labels // LANES) * LANES))
+    first, last = part_range(count, part, parts)
+    own = pointer_to(out, first * depth * (-(-labels // LANES) * LANES))
     gather_rows(first, last, starts, ids, values, labels, depth, full, pair_starts, pair_labels, weights, own)
 
 
@@ -122,7 +118,7 @@ def _first_of_part(starts: Ints, count: int, part: int, parts: int) -> int:
 @Kernel
 def _scatter(
     part: int, parts: int, count: int, attributes: Ints, starts: Ints, rows: Ints, values: Floats, labels: int,
-    depth: int, full: int, pair_starts: Words, pair_labels: Ints, residuals: Floats, gradient: Floats,
+    depth: int, full: int, pair_starts: Int64s, pair_labels: Ints, residuals: Floats, gradient: Floats,
 ) -> None:  # fmt: skip
     width, block = -(-labels // LANES) * LANES, depth * labels
     for k in range(_first_of_part(starts, count, part, parts), _first_of_part(starts, count, part + 1, parts)):
@@ -137,12 +133,12 @@ def _scatter(
         for level in range(depth):
             for at in range(0, width, 2 * LANES):
                 # The second vector ends with the row, over the first if need be: masked stores are slow before AVX-512.
-                source, second = shifted(residuals, level * width + at), max(0, min(LANES, labels - at - LANES))
-                target, reach = shifted(gradient, level * labels + at), min(labels - at, 2 * LANES) - 1
+                source, second = pointer_to(residuals, level * width + at), max(0, min(LANES, labels - at - LANES))
+                target, reach = pointer_to(gradient, level * labels + at), min(labels - at, 2 * LANES) - 1
                 prefetch(target, coming * block)
                 prefetch(target, coming * block + reach // 2)
                 prefetch(target, coming * block + reach)
-                target = shifted(target, attribute * block)
+                target = pointer_to(target, attribute * block)
                 low = high = splat(0.0)
                 for entry in range(starts[k], starts[k + 1]):
                     value = value_at(values, entry)
@@ -163,8 +159,8 @@ def _group(attribute: int, count: int, full: int) -> int:
 
 @Kernel
 def _transpose(
-    part: int, parts: int, height: int, starts: Words, ids: Ints, values: Floats, full: int, marks: Ints, found: Ints,
-    groups: Words, attributes: Ints, new_starts: Ints, rows: Ints, new_values: Floats,
+    part: int, parts: int, height: int, starts: Int64s, ids: Ints, values: Floats, full: int, marks: Ints, found: Ints,
+    groups: Int64s, attributes: Ints, new_starts: Ints, rows: Ints, new_values: Floats,
 ) -> None:  # fmt: skip
     """Attributes are grouped by how often they occur, so that the processor predicts each loop's length."""
     count = 0
@@ -196,9 +192,9 @@ def _transpose(
 
 @Kernel
 def _count_pairs(
-    part: int, parts: int, count: int, items: Words, item_labels: Ints, item_weights: Doubles, starts: Words,
-    ids: Ints, values: Floats, places: Words, attributes: Ints, labels: Ints, counts: Ints, sums: Doubles,
-    squares: Doubles, found: Words,
+    part: int, parts: int, count: int, items: Int64s, item_labels: Ints, item_weights: Doubles, starts: Int64s,
+    ids: Ints, values: Floats, places: Int64s, attributes: Ints, labels: Ints, counts: Ints, sums: Doubles,
+    squares: Doubles, found: Int64s,
 ) -> None:  # fmt: skip
     """Items come in order of label, so an attribute's latest pair is the only one that can recur."""
     pairs = first_of_label = 0
@@ -232,7 +228,7 @@ def gather(rows: Rows, table: Table, weights: Array, out: Array) -> None:
         attributes = np.flatnonzero((counts := np.bincount(rows.ids)) > 0)
         return _cost(table, attributes, counts[attributes], out, 1)
 
-    _gather(rows.height, *rows, *table, weights, out, pieces=rows.height // 512, cost=cost)
+    _gather.configured(pieces=rows.height // 512, cost=cost)(rows.height, *rows, *table, weights, out)
 
 
 def indexer(table: Table) -> Callable[[Rows], Postings]:
@@ -249,10 +245,10 @@ def indexer(table: Table) -> Callable[[Rows], Postings]:
 
 
 def scatter(postings: Postings, table: Table, residuals: Array, gradient: Array) -> None:
-    _scatter(
-        len(postings.attributes), *postings, *table, residuals, gradient, pieces=len(postings.rows) // 8192,
+    _scatter.configured(
+        pieces=len(postings.rows) // 8192,
         cost=lambda: _cost(table, postings.attributes, np.diff(postings.starts), residuals, 2),
-    )  # fmt: skip
+    )(len(postings.attributes), *postings, *table, residuals, gradient)
 
 
 def count_pairs(rows: Rows, attributes: int, items: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Pairs:

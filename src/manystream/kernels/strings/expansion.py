@@ -8,20 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.kernels.native.launch import Kernel, Scratch
-from manystream.kernels.native.team import together
-from manystream.kernels.native.vector import (
-    Floats,
-    Ints,
-    Words,
-    address_of,
-    bytes_at,
-    inlined,
-    ints_at,
-    share,
-    shifted,
-    words_at,
-)
+from manystream.kernels import Floats, Int64s, Ints
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch
+from manystream.kernels.native.team import parallel
+from manystream.kernels.native.vector import address_of, bytes_at, inlined, int64s_at, ints_at, part_range, pointer_to
 from manystream.kernels.sparse import Rows
 from manystream.kernels.strings.lexicon import Lexicon, find, spelling
 
@@ -62,7 +53,7 @@ def _word(
 
 
 @inlined
-def _append(words: Words, word: int, string: int, size: int) -> int:
+def _append(words: Int64s, word: int, string: int, size: int) -> int:
     letters, length = spelling(words, word)
     for i in range(length):
         bytes_at(string)[size + i] = letters[i]
@@ -71,19 +62,19 @@ def _append(words: Words, word: int, string: int, size: int) -> int:
 
 @Kernel
 def _expand(
-    part: int, parts: int, templates: int, bounds: Ints, pieces: Ints, endings: Ints, count: int, starts: Words,
-    cells: Ints, columns: int, margins: Ints, reach: int, views: Ints, vocabulary: int, words: Words, names: Words,
+    part: int, parts: int, templates: int, bounds: Ints, pieces: Ints, endings: Ints, count: int, starts: Int64s,
+    cells: Ints, columns: int, margins: Ints, reach: int, views: Ints, vocabulary: int, words: Int64s, names: Int64s,
     add: int, skip: int, bits: int, out: Ints, room: Floats,
 ) -> None:  # fmt: skip
     keys, answers, string = (
-        words_at(address_of(room)),
+        int64s_at(address_of(room)),
         ints_at(address_of(room) + (8 << bits)),
         address_of(room) + (12 << bits),
     )
-    low, high = share(templates, part, parts)
+    low, high = part_range(templates, part, parts)
     for template in range(low, high):
-        own, size = shifted(pieces, 5 * bounds[template]), bounds[template + 1] - bounds[template]
-        fits, ids = float(vocabulary) ** size < 2.0**62, shifted(out, template * starts[count])
+        own, size = pointer_to(pieces, 5 * bounds[template]), bounds[template + 1] - bounds[template]
+        fits, ids = float(vocabulary) ** size < 2.0**62, pointer_to(out, template * starts[count])
         for slot in range(1 << bits):
             keys[slot] = -1
         for sequence in range(count):
@@ -93,14 +84,23 @@ def _expand(
                 key = 0
                 for k in range(size if fits else 0):
                     key = key * vocabulary + _word(
-                        shifted(own, 5 * k), token, first, last, cells, columns, margins, reach, views, vocabulary
+                        pointer_to(own, 5 * k), token, first, last, cells, columns, margins, reach, views, vocabulary
                     )
                 slot = (key * -7046029254386353131 >> 40) & ((1 << bits) - 1)  # 2⁶⁴ over the golden ratio
                 if keys[slot] != key or not fits:
                     length = 0
                     for k in range(size):
                         word = _word(
-                            shifted(own, 5 * k), token, first, last, cells, columns, margins, reach, views, vocabulary
+                            pointer_to(own, 5 * k),
+                            token,
+                            first,
+                            last,
+                            cells,
+                            columns,
+                            margins,
+                            reach,
+                            views,
+                            vocabulary,
                         )
                         length = _append(words, word, string, _append(words, own[5 * k], string, length))
                     length = _append(words, endings[template], string, length)
@@ -109,7 +109,7 @@ def _expand(
 
 
 @Kernel
-def _by_token(part: int, parts: int, found: Ints, templates: int, tokens: int, starts: Words, ids: Ints) -> None:
+def _by_token(part: int, parts: int, found: Ints, templates: int, tokens: int, starts: Int64s, ids: Ints) -> None:
     count = starts[0] = 0
     for token in range(tokens):
         for template in range(templates):
@@ -127,17 +127,33 @@ def expand(
     longest = int(np.diff(words.bounds).max()) * (2 * int(np.diff(program.bounds).max(initial=0)) + 1)
 
     def run(low: int, high: int) -> None:
-        _expand(
-            high - low, program.bounds[low:], program.parts, program.endings[low:], len(text.starts) - 1, text.starts,
-            text.cells, text.cells.shape[1], text.margins, text.margins.shape[1], text.views, len(words), words.header,
-            names.header, add, skip_first, bits, out[low:], Scratch((3 << bits) + longest // 4 + 1), pieces=high - low,
-        )  # fmt: skip
+        _expand.configured(pieces=high - low)(
+            high - low,
+            program.bounds[low:],
+            program.parts,
+            program.endings[low:],
+            len(text.starts) - 1,
+            text.starts,
+            text.cells,
+            text.cells.shape[1],
+            text.margins,
+            text.margins.shape[1],
+            text.views,
+            len(words),
+            words.header,
+            names.header,
+            add,
+            skip_first,
+            bits,
+            out[low:],
+            Scratch((3 << bits) + longest // 4 + 1),
+        )
 
     if add:
         for template in range(templates):
             names.filling(lambda template=template: run(template, template + 1), tokens // 2)  # type: ignore[misc]
     elif templates:
-        with together(max(1, min(threads, tokens // _TOKENS_WORTH_A_THREAD))):
+        with parallel(max(1, min(threads, tokens // _TOKENS_WORTH_A_THREAD))):
             run(0, templates)
     return out
 

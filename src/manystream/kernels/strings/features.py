@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from manystream.kernels import Bytes, Doubles, Int64s
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Bytes, Doubles, Words, inlined
+from manystream.kernels.native.vector import inlined
 
 _NEWLINE, _SPACE, _COLON, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E, _Q, _I, _D = b"\n :#+-.0eqid"
 _POWERS = 10.0 ** np.arange(309)
@@ -48,8 +49,8 @@ def _number(text: Bytes, at: int, powers: Doubles) -> tuple[int, float]:
 
 @Kernel
 def _parse(
-    part: int, parts: int, text: Bytes, lines: int, powers: Doubles, heads: Words, starts: Words, ids: Words,
-    values: Doubles, wrong: Words,
+    part: int, parts: int, text: Bytes, lines: int, powers: Doubles, heads: Int64s, starts: Int64s, ids: Int64s,
+    values: Doubles, wrong: Int64s,
 ) -> None:  # fmt: skip
     at = found = 0
     for line in range(lines):

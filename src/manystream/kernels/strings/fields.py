@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from manystream.kernels import Bytes, Int64s, Ints
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Bytes, Ints, Words, inlined, shifted
+from manystream.kernels.native.vector import inlined, pointer_to
 from manystream.kernels.strings.lexicon import Lexicon, find, spelling
 
 _TAB, _NEWLINE, _SPACE, _COLON, _BACKSLASH = b"\t\n :\\"
@@ -25,14 +26,14 @@ def _field(text: Bytes, at: int, separator: int) -> tuple[int, int]:
 
 @Kernel
 def _split(
-    part: int, parts: int, text: Bytes, lines: int, separator: int, words: Words, ids: Ints, counts: Ints
+    part: int, parts: int, text: Bytes, lines: int, separator: int, words: Int64s, ids: Ints, counts: Ints
 ) -> None:
     at = found = 0
     for line in range(lines):
         counts[line] = 0
         start, at = _field(text, at, separator)
         while at > start:
-            ids[found] = find(words, shifted(text, start), at - start, True)
+            ids[found] = find(words, pointer_to(text, start), at - start, True)
             found, counts[line] = found + 1, counts[line] + 1
             start, at = _field(text, at, separator)
         at += 1
@@ -40,7 +41,7 @@ def _split(
 
 @Kernel
 def _split_attributes(
-    part: int, parts: int, text: Bytes, lines: int, words: Words, names: Words, add: int, labels: Ints, ids: Ints,
+    part: int, parts: int, text: Bytes, lines: int, words: Int64s, names: Int64s, add: int, labels: Ints, ids: Ints,
     values: Ints, counts: Ints, name: Bytes,
 ) -> None:  # fmt: skip
     at = found = 0
@@ -62,7 +63,7 @@ def _split_attributes(
                 labels[line] = max(0, find(words, name, length, True))
             elif length:
                 ids[found] = find(names, name, length, add != 0)
-                values[found] = find(words, shifted(text, start), at - start, True) if at > start else NO_VALUE
+                values[found] = find(words, pointer_to(text, start), at - start, True) if at > start else NO_VALUE
                 found, counts[line] = found + 1, counts[line] + 1
             at += 1
             if text[at - 1] == _NEWLINE:
@@ -70,7 +71,9 @@ def _split_attributes(
 
 
 @Kernel
-def _join(part: int, parts: int, words: Words, count: int, starts: Words, columns: int, ids: Ints, out: Bytes) -> None:
+def _join(
+    part: int, parts: int, words: Int64s, count: int, starts: Int64s, columns: int, ids: Ints, out: Bytes
+) -> None:
     at = 0
     for sequence in range(count):
         for token in range(starts[sequence], starts[sequence + 1]):

@@ -4,18 +4,19 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from manystream.kernels import Bytes, Int64s, Ints
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Bytes, Ints, Words, bytes_at, inlined, ints_at, shifted, words_at
-from manystream.kernels.native.words import find_slot
+from manystream.kernels.native.vector import bytes_at, inlined, int64s_at, ints_at, pointer_to
+from manystream.kernels.native.word_table import find_slot
 from manystream.kernels.sparse import runs, starts_of
 
 _LETTERS, _BOUNDS, _SLOTS, _MASK, _COUNT, _ROOM, _OVERFLOWED = range(7)
 
 
 @inlined
-def find(lexicon: Words, word: Bytes, length: int, add: bool) -> int:
+def find(lexicon: Int64s, word: Bytes, length: int, add: bool) -> int:
     """The word's id, or −1. `lexicon` is a Lexicon's `header`."""
-    letters, bounds, slots = bytes_at(lexicon[_LETTERS]), words_at(lexicon[_BOUNDS]), ints_at(lexicon[_SLOTS])
+    letters, bounds, slots = bytes_at(lexicon[_LETTERS]), int64s_at(lexicon[_BOUNDS]), ints_at(lexicon[_SLOTS])
     slot = find_slot(word, length, letters, bounds, slots, lexicon[_MASK])
     if add and slots[slot] < 0:
         count = lexicon[_COUNT]
@@ -29,31 +30,31 @@ def find(lexicon: Words, word: Bytes, length: int, add: bool) -> int:
 
 
 @inlined
-def find_next(lexicon: Words, text: Bytes, at: int, add: bool) -> tuple[int, int]:
+def find_next(lexicon: Int64s, text: Bytes, at: int, add: bool) -> tuple[int, int]:
     """The id of the string from `at` up to a NUL, and where the next one starts."""
     end = at
     while text[end]:
         end += 1
-    return find(lexicon, shifted(text, at), end - at, add), end + 1
+    return find(lexicon, pointer_to(text, at), end - at, add), end + 1
 
 
 @inlined
-def spelling(lexicon: Words, word: int) -> tuple[Bytes, int]:
-    bounds = words_at(lexicon[_BOUNDS])
-    return shifted(bytes_at(lexicon[_LETTERS]), bounds[word]), bounds[word + 1] - bounds[word]
+def spelling(lexicon: Int64s, word: int) -> tuple[Bytes, int]:
+    bounds = int64s_at(lexicon[_BOUNDS])
+    return pointer_to(bytes_at(lexicon[_LETTERS]), bounds[word]), bounds[word + 1] - bounds[word]
 
 
 @Kernel
-def _find_all(part: int, parts: int, lexicon: Words, add: int, count: int, text: Bytes, ids: Ints) -> None:
+def _find_all(part: int, parts: int, lexicon: Int64s, add: int, count: int, text: Bytes, ids: Ints) -> None:
     at = 0
     for k in range(count):
         ids[k], at = find_next(lexicon, text, at, add != 0)
 
 
 @Kernel
-def _place_all(part: int, parts: int, count: int, letters: Bytes, bounds: Words, slots: Ints, mask: int) -> None:
+def _place_all(part: int, parts: int, count: int, letters: Bytes, bounds: Int64s, slots: Ints, mask: int) -> None:
     for k in range(count):
-        slots[find_slot(shifted(letters, bounds[k]), bounds[k + 1] - bounds[k], letters, bounds, slots, mask)] = k
+        slots[find_slot(pointer_to(letters, bounds[k]), bounds[k + 1] - bounds[k], letters, bounds, slots, mask)] = k
 
 
 def as_bytes(text: str) -> bytes:

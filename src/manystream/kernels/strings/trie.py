@@ -6,8 +6,9 @@ s. Those cells have check s. The root's base is in cell 0.
 
 import numpy as np
 
+from manystream.kernels import Bytes, Int64s, Ints
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Bytes, Ints, Words, address_of, inlined
+from manystream.kernels.native.vector import address_of, inlined
 from manystream.kernels.sparse import starts_of
 from manystream.kernels.strings.lexicon import Lexicon
 
@@ -18,7 +19,15 @@ _LETTERS_PER_CELL = 256  # keys that share long prefixes could otherwise spell o
 
 @Kernel
 def _climb(
-    part: int, parts: int, count: int, leaves: Ints, cells: Ints, owners: Ints, size: int, bounds: Words, letters: Bytes
+    part: int,
+    parts: int,
+    count: int,
+    leaves: Ints,
+    cells: Ints,
+    owners: Ints,
+    size: int,
+    bounds: Int64s,
+    letters: Bytes,
 ) -> None:
     """From each leaf to the root. With no `letters`, leaves each key's length in `bounds`, or −1 if it has no root."""
     letters_left = _LETTERS_PER_CELL * size
@@ -38,14 +47,14 @@ def _climb(
 
 
 @inlined
-def _code(letters: Bytes, bounds: Words, key: int, depth: int) -> int:
+def _code(letters: Bytes, bounds: Int64s, key: int, depth: int) -> int:
     return letters[bounds[key] + depth] + 1 if bounds[key] + depth < bounds[key + 1] else 0
 
 
 @Kernel
 def _build(
-    part: int, parts: int, count: int, letters: Bytes, bounds: Words, values: Ints, cells: Ints, is_base: Bytes,
-    room: int, stack: Words, children: Words, used: Words,
+    part: int, parts: int, count: int, letters: Bytes, bounds: Int64s, values: Ints, cells: Ints, is_base: Bytes,
+    room: int, stack: Int64s, children: Int64s, used: Int64s,
 ) -> None:  # fmt: skip
     """A node waits on the stack as its cell, its depth and its range of keys. Each takes the first base that fits."""
     stack[0], stack[1], stack[2], stack[3], waiting, start = 0, 0, 0, count, 1, 1

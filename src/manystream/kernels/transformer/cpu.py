@@ -5,25 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from manystream.kernels import LANES, Array, padded
+from manystream.kernels import LANES, Array, Floats, Ints, padded
 from manystream.kernels.matmul.cpu import Packed, narrow_row, pack_into
-from manystream.kernels.native.launch import Kernel, Scratch, empty
-from manystream.kernels.native.team import together as together
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import Scratch, empty
 from manystream.kernels.native.tiles import FORMATS, FP32, TILE_PANELS, multiply_tile, tile_height
 from manystream.kernels.native.vector import (
-    Floats,
-    Ints,
-    called,
     exp,
     inlined,
     lane_max,
     lane_sum,
-    larger,
     load,
-    share,
-    shifted,
+    maximum,
+    minimum,
+    not_inlined,
+    part_range,
+    pointer_to,
     sigmoid,
-    smaller,
     splat,
     store,
 )
@@ -48,7 +46,7 @@ def _add_and_normalize(
     part: int, parts: int, rows: int, width: int, stream: Floats, update: Floats, bias: Floats, gain: Floats,
     shift: Floats, out: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(rows, part, parts)
+    first, last = part_range(rows, part, parts)
     for row in range(first * width, last * width, width):
         sums = squares = splat(0.0)
         for j in range(0, width, LANES):
@@ -67,11 +65,11 @@ def _add_and_normalize(
 @Kernel
 def _gelu(part: int, parts: int, rows: int, width: int, values: Floats, bias: Floats) -> None:
     """x · Φ(x), with Φ(x) ≈ σ(x · (a + bx² + cx⁴)). The result is within 3e-5."""
-    first, last = share(rows, part, parts)
+    first, last = part_range(rows, part, parts)
     for row in range(first * width, last * width, width):
         for j in range(0, width, LANES):
             x = load(values, row + j) + load(bias, j)
-            square = smaller(50.0, x * x)
+            square = minimum(50.0, x * x)
             store(values, row + j, x * sigmoid(x * (1.595016 + square * (0.0740113 - square * 0.000703034))))
 
 
@@ -83,7 +81,7 @@ def _softmax(scores: Floats, length: int) -> None:
         scores[j] = _ABSENT
     peaks = load(scores, 0)
     for j in range(LANES, stop, LANES):
-        peaks = larger(peaks, load(scores, j))
+        peaks = maximum(peaks, load(scores, j))
     peak, sums = splat(lane_max(peaks)), splat(0.0)
     for j in range(0, stop, LANES):
         value = exp(load(scores, j) - peak)
@@ -94,7 +92,7 @@ def _softmax(scores: Floats, length: int) -> None:
         store(scores, j, load(scores, j) * inverse)
 
 
-@called
+@not_inlined
 def _multiply_rows(
     form: int, left: Floats, rows: int, left_width: int, right: Floats, right_scales: Floats, depth: int, width: int,
     out: Floats, out_stride: int, room: Floats,
@@ -102,9 +100,9 @@ def _multiply_rows(
     """out = left · right, for a few rows. `room` takes their scales and their 16-bit form."""
     stride = left_width
     if form != FP32:
-        narrowed, stride = shifted(room, _QUERIES_AT_ONCE), left_width >> 1
+        narrowed, stride = pointer_to(room, _QUERIES_AT_ONCE), left_width >> 1
         for i in range(rows):
-            room[i] = narrow_row(form, shifted(left, i * left_width), left_width, shifted(narrowed, i * stride))
+            room[i] = narrow_row(form, pointer_to(left, i * left_width), left_width, pointer_to(narrowed, i * stride))
         left = narrowed
     for column in range(0, width, TILE_PANELS * LANES):
         panels, done = min(TILE_PANELS, (width - column) // LANES), 0
@@ -113,9 +111,9 @@ def _multiply_rows(
             multiply_tile(
                 (form, height, panels),
                 (
-                    shifted(left, done * stride), stride, 1, shifted(room, done),
-                    shifted(right, column * depth), depth, shifted(right_scales, column), depth,
-                    shifted(out, done * out_stride + column), out_stride, 0,
+                    pointer_to(left, done * stride), stride, 1, pointer_to(room, done),
+                    pointer_to(right, column * depth), depth, pointer_to(right_scales, column), depth,
+                    pointer_to(out, done * out_stride + column), out_stride, 0,
                 ),
             )  # fmt: skip
             done += height
@@ -129,9 +127,9 @@ def _attend(
 ) -> None:  # fmt: skip
     width, columns = heads * head_width, (length + LANES - 1) & -LANES
     key_depth, value_depth = (head_width, length) if form == FP32 else (head_width >> 1, (length + 1) >> 1)
-    own = shifted(scores, _QUERIES_AT_ONCE * columns)
-    room = shifted(own, _QUERIES_AT_ONCE * head_width)
-    first, last = share(heads, part, parts)
+    own = pointer_to(scores, _QUERIES_AT_ONCE * columns)
+    room = pointer_to(own, _QUERIES_AT_ONCE * head_width)
+    first, last = part_range(heads, part, parts)
     for sequence in range(sequences):
         for head in range(first, last):
             key_column, value_column = (sequence * heads + head) * columns, sequence * width + head * head_width
@@ -142,14 +140,14 @@ def _attend(
                         query = load(queries, corner + i * width + j) + load(bias, head * head_width + j)
                         store(own, i * head_width + j, query)
                 _multiply_rows(
-                    form, own, rows, head_width, shifted(keys, key_column * key_depth), shifted(key_scales, key_column),
+                    form, own, rows, head_width, pointer_to(keys, key_column * key_depth), pointer_to(key_scales, key_column),
                     key_depth, columns, scores, columns, room,
                 )  # fmt: skip
                 for i in range(rows):
-                    _softmax(shifted(scores, i * columns), length)
+                    _softmax(pointer_to(scores, i * columns), length)
                 _multiply_rows(
-                    form, scores, rows, columns, shifted(values, value_column * value_depth),
-                    shifted(value_scales, value_column), value_depth, head_width, shifted(out, corner), width, room,
+                    form, scores, rows, columns, pointer_to(values, value_column * value_depth),
+                    pointer_to(value_scales, value_column), value_depth, head_width, pointer_to(out, corner), width, room,
                 )  # fmt: skip
 
 
@@ -159,12 +157,12 @@ def _attend_to_past(
     heads: int, head_width: int, out: Floats, scores: Floats,
 ) -> None:  # fmt: skip
     width = heads * head_width
-    first, last = share(heads, part, parts)
+    first, last = part_range(heads, part, parts)
     for start in range(first * head_width, last * head_width, head_width):
         for row in range(rows):
-            slots, length = shifted(ancestry, row * longest), 0
+            slots, length = pointer_to(ancestry, row * longest), 0
             while length < longest and slots[length] >= 0:
-                key, sums = shifted(cache, slots[length] * 2 * width), splat(0.0)
+                key, sums = pointer_to(cache, slots[length] * 2 * width), splat(0.0)
                 for j in range(start, start + head_width, LANES):
                     sums += (load(queries, row * width + j) + load(bias, j)) * load(key, j)
                 scores[length] = lane_sum(sums)
@@ -191,10 +189,10 @@ def _best_tokens(
     part: int, parts: int, logits: Floats, bias: Floats, wanted: Ints, rows: int, width: int, count: int, ids: Ints,
     scores: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(rows, part, parts)
+    first, last = part_range(rows, part, parts)
     for row in range(first, last):
-        own = shifted(logits, row * width)
-        best_ids, best = shifted(ids, row * (count + 1)), shifted(scores, row * (count + 1))
+        own = pointer_to(logits, row * width)
+        best_ids, best = pointer_to(ids, row * (count + 1)), pointer_to(scores, row * (count + 1))
         for place in range(count):
             best_ids[place], best[place] = 0, _ABSENT
         for block in range(0, width, LANES):
@@ -212,11 +210,13 @@ def _best_tokens(
 
 
 def add_and_normalize(stream: Array, update: Array, bias: Array, gain: Array, shift: Array, out: Array) -> None:
-    _add_and_normalize(*stream.shape, stream, update, bias, gain, shift, out, pieces=len(stream) // _ROWS_A_PIECE)
+    _add_and_normalize.configured(pieces=len(stream) // _ROWS_A_PIECE)(
+        *stream.shape, stream, update, bias, gain, shift, out
+    )
 
 
 def gelu(values: Array, bias: Array) -> None:
-    _gelu(*values.shape, values, bias, pieces=len(values) // _ROWS_A_PIECE)
+    _gelu.configured(pieces=len(values) // _ROWS_A_PIECE)(*values.shape, values, bias)
 
 
 def new_memory(sequences: int, length: int, width: int, heads: int, precision: str, like: Array) -> Memory:
@@ -245,11 +245,22 @@ def remember(memory: Memory, sequence: int, keys: Array, values: Array, spare: A
 
 def attend(queries: Array, bias: Array, memory: Memory, bounds: np.ndarray, out: Array) -> None:
     (keys, values, _, length, heads), head_width = memory, queries.shape[1] // memory.heads
-    _attend(
-        keys.form, queries, bias, keys.panels, keys.scales, values.panels, values.scales, bounds.astype(np.int32),
-        len(bounds) - 1, length, heads, head_width, out,
-        Scratch(2 * _QUERIES_AT_ONCE * (padded(length) + head_width)), pieces=heads,
-    )  # fmt: skip
+    _attend.configured(pieces=heads)(
+        keys.form,
+        queries,
+        bias,
+        keys.panels,
+        keys.scales,
+        values.panels,
+        values.scales,
+        bounds.astype(np.int32),
+        len(bounds) - 1,
+        length,
+        heads,
+        head_width,
+        out,
+        Scratch(2 * _QUERIES_AT_ONCE * (padded(length) + head_width)),
+    )
 
 
 def attend_to_past(queries: Array, bias: Array, cache: Array, ancestry: Array, heads: int, out: Array) -> None:

@@ -6,7 +6,6 @@ from torch.nn import functional
 
 from manystream.kernels import Array
 from manystream.kernels.transformer import NORM_EPSILON
-from manystream.kernels.transformer.reference import together as together
 
 
 def add_and_normalize(stream: Array, update: Array, bias: Array, gain: Array, shift: Array, out: Array) -> None:

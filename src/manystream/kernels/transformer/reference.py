@@ -1,4 +1,3 @@
-from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -8,13 +7,7 @@ from manystream.kernels import Array
 from manystream.kernels.transformer import NORM_EPSILON
 
 
-def together(threads: int) -> AbstractContextManager[None]:
-    """The operations called inside may run as late as its end."""
-    return nullcontext()
-
-
 def add_and_normalize(stream: Array, update: Array, bias: Array, gain: Array, shift: Array, out: Array) -> None:
-    """Add `update` and `bias` to the residual stream, and put its layer norm in `out`."""
     stream += update + bias
     centred = stream - stream.mean(axis=1, keepdims=True)
     out[:] = centred / np.sqrt(centred.var(axis=1, keepdims=True) + NORM_EPSILON) * gain + shift
@@ -29,7 +22,6 @@ def new_memory(sequences: int, length: int, width: int, heads: int, precision: s
 
 
 def remember(memory: Array, sequence: int, keys: Array, values: Array, spare: Array) -> None:
-    """`spare` is room for 16 more rows than the keys have."""
     memory[:, sequence] = np.reshape([keys, values], memory[:, sequence].shape)
 
 
@@ -39,20 +31,17 @@ def _attention(queries: Array, keys: Array, values: Array) -> Array:
 
 
 def attend(queries: Array, bias: Array, memory: Array, bounds: np.ndarray, out: Array) -> None:
-    """out = softmax((queries + bias) · keysᵀ) · values, for each head."""
     for sequence, (first, stop) in enumerate(pairwise(bounds)):
         out[first:stop] = _attention(queries[first:stop] + bias, *memory[:, sequence])
 
 
 def attend_to_past(queries: Array, bias: Array, cache: Array, ancestry: Array, heads: int, out: Array) -> None:
-    """As `attend`. A row of `cache` is a key and then a value; `ancestry` lists each query's rows, and then −1s."""
     for row, slots in enumerate(ancestry):
         past = cache[slots[slots >= 0]].reshape(-1, 2, heads, queries.shape[1] // heads)
         out[row] = _attention(queries[row : row + 1] + bias, past[:, 0], past[:, 1])
 
 
 def best_tokens(logits: Array, bias: Array, wanted: Array, ids: Array, scores: Array) -> None:
-    """List each row's likeliest tokens in order, with log softmax(logits + bias). The last column is for `wanted`."""
     all_scores = special.log_softmax(logits + bias, axis=1)
     ids[:, :-1], ids[:, -1] = np.argsort(-all_scores, axis=1, kind="stable")[:, : ids.shape[1] - 1], wanted
     scores[:] = np.take_along_axis(all_scores, ids, axis=1)

@@ -1,20 +1,19 @@
-from manystream.kernels import LANES, Array
+from manystream.kernels import LANES, Array, Floats, Ints
 from manystream.kernels.dropout import RESOLUTION, site_key
 from manystream.kernels.dropout.cpu import kept, uniform
 from manystream.kernels.native.lanes import first_lanes, if_positive
-from manystream.kernels.native.launch import Kernel, numbers
+from manystream.kernels.native.launch import Kernel
+from manystream.kernels.native.memory import float_array
 from manystream.kernels.native.vector import (
-    Floats,
-    Ints,
     Vector,
     address_of,
     inlined,
-    larger,
     load,
-    root,
-    share,
+    maximum,
+    part_range,
     sigmoid,
     splat,
+    sqrt,
     store,
 )
 from manystream.kernels.units import LINEAR, NORMAL_SCALE, NORMAL_STRIDE, RELU, SIGMOID, Noise, Units
@@ -22,7 +21,7 @@ from manystream.kernels.units import LINEAR, NORMAL_SCALE, NORMAL_STRIDE, RELU, 
 
 @inlined
 def activation(kind: int, x: Vector) -> Vector:
-    return sigmoid(x) if kind == SIGMOID else larger(0.0, x) if kind == RELU else x
+    return sigmoid(x) if kind == SIGMOID else maximum(0.0, x) if kind == RELU else x
 
 
 @inlined
@@ -33,7 +32,7 @@ def _draw(kind: int, x: Vector, mean: Vector, key: int) -> Vector:
     for k in range(4):
         normal += uniform(key + k * NORMAL_STRIDE)
     normal *= NORMAL_SCALE
-    return x + normal if kind == LINEAR else larger(0.0, x + root(sigmoid(x)) * normal)
+    return x + normal if kind == LINEAR else maximum(0.0, x + sqrt(sigmoid(x)) * normal)
 
 
 @Kernel
@@ -41,7 +40,7 @@ def _activate(
     part: int, parts: int, matrix: Floats, rows: int, width: int, kind: int, number: int, bias: Floats, scale: Floats,
     seed: Ints, site: int, threshold: int, samples: Floats,
 ) -> None:  # fmt: skip
-    first, last = share(rows, part, parts)
+    first, last = part_range(rows, part, parts)
     key, factor, zero = seed[0] ^ site if address_of(seed) else 0, splat(scale[0]), splat(0.0)
     for row in range(first, last):
         for column in range(0, width, LANES):
@@ -58,7 +57,7 @@ def _activate(
 def _backpropagate(
     part: int, parts: int, gradient: Floats, outputs: Floats, size: int, kind: int, scale: Floats
 ) -> None:
-    first, last = share(size // LANES, part, parts)
+    first, last = part_range(size // LANES, part, parts)
     factor, inverse = splat(scale[0]), splat(1 / scale[0])
     for at in range(first * LANES, last * LANES, LANES):
         out = load(outputs, at)
@@ -70,7 +69,7 @@ def _backpropagate(
 def _contrast(
     part: int, parts: int, data: Floats, model: Floats, rows: int, width: int, sums: Floats, squares: Floats
 ) -> None:
-    first, last = share(width // LANES, part, parts)
+    first, last = part_range(width // LANES, part, parts)
     for column in range(first * LANES, last * LANES, LANES):
         total, total_square = splat(0.0), splat(0.0)
         for at in range(column, rows * width, width):
@@ -84,7 +83,7 @@ def _contrast(
 def _mistakes(
     part: int, parts: int, logits: Floats, rows: int, width: int, number: int, targets: Ints, out: Floats
 ) -> None:
-    first, last = share(rows, part, parts)
+    first, last = part_range(rows, part, parts)
     for row in range(first, last):
         chosen, below = logits[row * width + max(0, targets[row])], 0
         for at in range(row * width, row * width + number):
@@ -96,11 +95,13 @@ def activate(
     matrix: Array, units: Units, noise: Noise | None = None, samples: Array = None, scale: float = 1.0
 ) -> None:
     seed, site, dropout = noise or (None, 0, 0)
-    _activate(matrix, *matrix.shape, *units, numbers(scale), seed, site_key(site), int(dropout * RESOLUTION), samples)
+    _activate(
+        matrix, *matrix.shape, *units, float_array(scale), seed, site_key(site), int(dropout * RESOLUTION), samples
+    )
 
 
 def backpropagate(gradient: Array, outputs: Array, kind: int, scale: float) -> None:
-    _backpropagate(gradient, outputs, gradient.size, kind, numbers(scale))
+    _backpropagate(gradient, outputs, gradient.size, kind, float_array(scale))
 
 
 def contrast(data: Array, model: Array, sums: Array, squares: Array) -> None:

@@ -4,7 +4,6 @@ from manystream.kernels import Array
 
 
 def combine(out: Array, a: float, first: Array, b: float, second: Array, factors: Array = None) -> None:
-    """out = a · factors ∘ first + b · second. `out` may be either."""
     out[:] = a * first * (1 if factors is None else factors) + b * second
 
 
@@ -13,6 +12,5 @@ def dot(first: Array, second: Array, factors: Array, threads: int) -> float:
 
 
 def precondition(factors: Array, squares: Array, gradient: Array, rate: float, damping: float) -> None:
-    """Move `squares` towards the gradient's by a share `rate`. Then factors = 1 / (√squares + damping)."""
     squares += rate * (gradient * gradient - squares)
     factors[:] = 1 / (np.sqrt(squares) + damping)

@@ -23,7 +23,7 @@ _BASE = _PRIMES[0] * _PRIMES[1] % 2**32
 
 class Direct:
     def __init__(self, weights: DeviceWeights) -> None:
-        config, self._backend, self._vocabulary = weights.config, weights.backend, weights.vocabulary
+        config, self._device, self._vocabulary = weights.config, weights.device, weights.vocabulary
         self.weights = weights.arrays["direct.weights"][: config.direct_size]
         self._orders, self._half = config.direct_order, config.direct_size // 2
         self._crosses_sentences = config.imported and config.context == "carry"
@@ -67,14 +67,14 @@ class Direct:
 
     def all_logits(self, history: np.ndarray, of_classes: bool) -> np.ndarray:
         """For each history, what is added to the logit of every class, or of every word."""
-        keys, classes, memory = self._keys(history), len(self._class_sizes), self._backend.memory
+        keys, classes, device = self._keys(history), len(self._class_sizes), self._device
         if of_classes:
             sizes, starts = np.array([classes]), self._class_starts(keys)[:, None]
         else:
             sizes, starts = self._class_sizes, self._word_starts(keys[:, None], np.arange(classes))
-        out, used = memory.empty(len(sizes), int(sizes.max()), exact=True), np.arange(sizes.max()) < sizes[:, None]
+        out, used = device.empty(len(sizes), int(sizes.max()), exact=True), np.arange(sizes.max()) < sizes[:, None]
         logits = np.empty((len(history), sizes.sum()), np.float32)
         for row, own in zip(logits, starts, strict=True):
-            self._backend.direct.add(self.weights, memory.upload(own.ravel()), memory.upload(sizes), out, False)
-            row[:] = memory.download(out)[used]
+            self._device.direct.add(self.weights, device.array(own.ravel()), device.array(sizes), out, False)
+            row[:] = device.get(out)[used]
         return logits

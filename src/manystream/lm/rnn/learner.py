@@ -72,8 +72,8 @@ _RESET_CHANCE = 0.02
 
 class Learner:
     def __init__(self, weights: DeviceWeights, recipe: Recipe, corpus: Corpus) -> None:
-        self._weights, self._recipe, self._backend = weights, recipe, weights.backend
-        memory, vocabulary = self._backend.memory, weights.vocabulary
+        self._weights, self._recipe, self._device = weights, recipe, weights.device
+        device, vocabulary = self._device, weights.vocabulary
         window = recipe.streams * recipe.bptt
         self._window, self._epoch_tokens = window * weights.sharing.in_step, len(corpus)
         counts = corpus.counts(len(vocabulary))
@@ -85,25 +85,25 @@ class Learner:
         integers = dict.fromkeys(("inputs", "targets", "columns"), window) | {"candidates": candidates, "seed": 1}
         integers |= Direct(weights).fields(window) if weights.config.direct else {}
         rates = {"adam": adam.CONTROLS, "input_rates": 1, "output_rates": 2, "direct_rate": 1}
-        self._feed = Feed(self._backend, integers, {"keep": window, "offsets": candidates} | rates)
+        self._feed = Feed(self._device, integers, {"keep": window, "offsets": candidates} | rates)
         tables = weights.arrays | {"output.weights": weights.output_table}
         self._squares = {
-            name: memory.full(len(tables[name]) // (STRETCH if name == "direct.weights" else 1), value=first)
+            name: device.full(len(tables[name]) // (STRETCH if name == "direct.weights" else 1), value=first)
             for name, first in FIRST_SQUARES.items()
             if name in tables
         }
-        self._gradient, self._mean, self._square = (memory.full(len(weights.flat), value=0) for _ in range(3))
+        self._gradient, self._mean, self._square = (device.full(len(weights.flat), value=0) for _ in range(3))
         self._excess_dropout = max(0.0, recipe.dropout - 0.25)  # beyond this, other kinds of noise join in
         dropout = Dropout(recipe.dropout, recipe.dropout, min(0.5, 2 * self._excess_dropout), self._feed["seed"])
         self._network = Network(weights, recipe.bptt, recipe.streams, dropout)
         self._output = (
             SampledOutput(weights, self._squares, self._feed) if sampled else LearningOutput(weights, self._squares)
         )
-        self._losses, self._scale = memory.empty(window, exact=True), memory.empty(1, exact=True)
+        self._losses, self._scale = device.empty(window, exact=True), device.empty(1, exact=True)
         self._loop = weights.sharing.loop(self._step, self._feed, self._losses)
 
     def _step(self) -> None:
-        backend, weights, feed, network = self._backend, self._weights, self._feed, self._network
+        device, weights, feed, network = self._device, self._weights, self._feed, self._network
         network.pack()
         d_hidden = self._output.learn(network.forward(feed["inputs"], feed["keep"]), feed, self._losses)
         gradients = weights.layer_views(self._gradient)
@@ -112,16 +112,16 @@ class Learner:
         inputs, d_vectors = weights.sharing.combine(self._gradient, feed["inputs"], d_vectors)
         biases = [gradient for name, gradient in gradients.items() if name.endswith("bias")]
         weights.sharing.clip(self._gradient, biases, feed["adam"], self._scale)
-        backend.adam.update(weights.flat, self._gradient, self._mean, self._square, feed["adam"], self._scale)
+        device.adam.update(weights.flat, self._gradient, self._mean, self._square, feed["adam"], self._scale)
         embedding = Table(weights.arrays["embedding"], self._squares["embedding"])
-        backend.rows.update(embedding, inputs, d_vectors, None, feed["input_rates"], self._scale)
+        device.rows.update(embedding, inputs, d_vectors, None, feed["input_rates"], self._scale)
 
     def learn(self, windows: Windows, first_step: int, epoch: int, factors: np.ndarray) -> np.ndarray:
         """Take a step for each of the schedule's `factors`, on the first windows. Returns each token's loss."""
         rows = self._feed.blank(len(factors))
         self._fill_words(rows, Windows(*(array[: len(rows)] for array in windows)), first_step, epoch)
         self._fill_rates(rows, first_step, factors)
-        losses = self._loop.run(Feed.as_words(rows))
+        losses = self._loop(Feed.as_matrix(rows))
         self._decay_tables(first_step, factors)
         return losses
 
@@ -193,8 +193,8 @@ class Learner:
         return {"mean": self._mean, "square": self._square} | squares | streams
 
     def state(self) -> dict[str, np.ndarray]:
-        return {name: self._backend.memory.download(array) for name, array in self._state().items()}
+        return {name: self._device.get(array) for name, array in self._state().items()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         for name, array in self._state().items():
-            self._backend.memory.assign(array, state[name])
+            self._device.copy(state[name], array)

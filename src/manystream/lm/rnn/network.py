@@ -1,4 +1,4 @@
-"""The recurrent layers over one window of many streams, forward and backward, on any backend.
+"""The recurrent layers over one window of many streams, forward and backward, on any device.
 
 Row t · streams + s of every matrix belongs to time t of stream s.
 """
@@ -26,22 +26,22 @@ class Dropout(NamedTuple):
 
 class _Layer:
     def __init__(self, weights: DeviceWeights, index: int, steps: int, streams: int) -> None:
-        self.backend, self.sharing, self.cell = weights.backend, weights.sharing, weights.config.cell_code
+        self.device, self.sharing, self.cell = weights.device, weights.sharing, weights.config.cell_code
         self.steps, self.streams, self.name = steps, streams, f"layers.{index}"
         self.input_matrix = weights.arrays.get(f"{self.name}.input")
         self.recurrent_matrix = weights.arrays[f"{self.name}.recurrent"]
         self.bias = weights.arrays[f"{self.name}.bias"]
-        memory, width, rows = self.backend.memory, weights.width, steps * streams
-        self.live = memory.upload((np.arange(width) < weights.config.hidden).astype(np.float32))
-        self.gates = memory.empty(rows, len(self.bias))
-        self.output, self.product = memory.empty(rows, width), memory.empty(streams, len(self.bias))
+        device, width, rows = self.device, weights.width, steps * streams
+        self.live = device.array((np.arange(width) < weights.config.hidden).astype(np.float32))
+        self.gates = device.empty(rows, len(self.bias))
+        self.output, self.product = device.empty(rows, width), device.empty(streams, len(self.bias))
         # The state before each step, and after the last.
         self.hidden, self.memory = (
-            memory.empty(rows + streams, width),
-            memory.empty(rows + streams, width, exact=True),
+            device.empty(rows + streams, width),
+            device.empty(rows + streams, width, exact=True),
         )
-        memory.clear(self.hidden)
-        memory.clear(self.memory)
+        device.clear(self.hidden)
+        device.clear(self.memory)
 
     def at(self, matrix: Array, time: int) -> Array:
         return matrix[time * self.streams : (time + 1) * self.streams]
@@ -51,49 +51,49 @@ class _Layer:
         return Step(*now, self.at(self.hidden, time + 1), self.at(self.memory, time + 1))  # type: ignore[call-arg]
 
     def pack(self, recurrent_matrix: Array) -> None:
-        self.packed_input = None if self.input_matrix is None else self.backend.pack(self.input_matrix)
-        self.packed_recurrent = self.backend.pack(recurrent_matrix)
+        self.packed_input = None if self.input_matrix is None else self.device.pack(self.input_matrix)
+        self.packed_recurrent = self.device.pack(recurrent_matrix)
         self._matrix_in_use = recurrent_matrix
 
     def forward(self, inputs: Array, keep: Array) -> None:
         """Without an input matrix, the inputs must already be in `gates`."""
-        backend = self.backend
+        device = self.device
         if self.packed_input is not None:
             self.sharing.multiply(inputs, self.packed_input, self.gates)
         product = self.product
         for time in range(self.steps):
             step = self._step(time, keep)
             self.sharing.multiply(step.hidden, self.packed_recurrent, product)
-            backend.recurrent.forward(self.cell, step, product, self.bias, self.live, self.at(self.output, time))
+            device.recurrent.forward(self.cell, step, product, self.bias, self.live, self.at(self.output, time))
 
     def backward(self, inputs: Array, keep: Array, d_output: Array, gradients: dict[str, Array]) -> Array:
         """Fills this layer's `gradients` and returns that of its inputs, which may reuse `d_output`."""
-        backend, memory, matmul = self.backend, self.backend.memory, self.backend.matmul
+        device, device, matmul = self.device, self.device, self.device.matmul
         sharing, width = self.sharing, self.output.shape[1]
-        d_hidden, d_memory = memory.empty(self.streams, width), memory.empty(self.streams, width, exact=True)
-        memory.clear(d_hidden)
-        memory.clear(d_memory)
-        d_recurrent = memory.empty(*self.gates.shape) if self.cell == GRU else self.gates
-        transposed = backend.pack(self._matrix_in_use, transpose=True)
+        d_hidden, d_memory = device.empty(self.streams, width), device.empty(self.streams, width, exact=True)
+        device.clear(d_hidden)
+        device.clear(d_memory)
+        d_recurrent = device.empty(*self.gates.shape) if self.cell == GRU else self.gates
+        transposed = device.pack(self._matrix_in_use, transpose=True)
         for time in reversed(range(self.steps)):
             step, d_product = self._step(time, keep), self.at(d_recurrent, time)
-            backend.recurrent.backward(self.cell, step, self.at(d_output, time), d_hidden, d_memory, d_product)
+            device.recurrent.backward(self.cell, step, self.at(d_output, time), d_hidden, d_memory, d_product)
             if time > 0:
                 matmul.multiply(sharing.own_columns(d_product), transposed, d_hidden)
                 sharing.add_parts(d_hidden)
 
         matmul.sum_columns(self.gates, gradients[f"{self.name}.bias"])
         d_own = sharing.own_columns(d_recurrent)
-        packed = backend.pack(d_own)
-        previous = backend.pack(self.hidden[: len(self.gates)])
+        packed = device.pack(d_own)
+        previous = device.pack(self.hidden[: len(self.gates)])
         matmul.multiply_transposed(previous, packed, gradients[f"{self.name}.recurrent"])
         if self.input_matrix is None:
             return self.gates
         if self.cell == GRU:
             d_own = sharing.own_columns(self.gates)
-            packed = backend.pack(d_own)
-        matmul.multiply_transposed(backend.pack(inputs), packed, gradients[f"{self.name}.input"])
-        matmul.multiply(d_own, backend.pack(self.input_matrix, transpose=True), d_output)
+            packed = device.pack(d_own)
+        matmul.multiply_transposed(device.pack(inputs), packed, gradients[f"{self.name}.input"])
+        matmul.multiply(d_own, device.pack(self.input_matrix, transpose=True), d_output)
         sharing.add_parts(d_output)
         return d_output
 
@@ -102,16 +102,16 @@ class Network:
     """Holds the streams' state from one window to the next."""
 
     def __init__(self, weights: DeviceWeights, steps: int, streams: int, dropout: Dropout | None = None) -> None:
-        self._backend, self._dropout, self._streams = weights.backend, dropout or Dropout(), streams
+        self._device, self._dropout, self._streams = weights.device, dropout or Dropout(), streams
         self._embedding, self._sharing = weights.arrays["embedding"], weights.sharing
         self._layers = [_Layer(weights, index, steps, streams) for index in range(weights.config.layers)]
         first = self._layers[0]
-        self._vectors = first.gates if first.input_matrix is None else self._backend.memory.empty(*first.output.shape)
+        self._vectors = first.gates if first.input_matrix is None else self._device.empty(*first.output.shape)
 
     def _drop(self, matrix: Array, rate: float, site: int, out: Array = None, period: int = 0) -> None:
         if rate > 0:
             out = matrix if out is None else out
-            self._backend.dropout.apply(matrix, out, rate, self._dropout.seed, site, period or self._streams)
+            self._device.dropout.apply(matrix, out, rate, self._dropout.seed, site, period or self._streams)
 
     def _drop_weights(self, matrix: Array, layer: int, out: Array = None) -> None:
         self._drop(matrix, self._dropout.recurrent, 2 * layer + 1, out, period=len(matrix))
@@ -121,7 +121,7 @@ class Network:
         for index, layer in enumerate(self._layers):
             matrix = layer.recurrent_matrix
             if self._dropout.recurrent > 0:
-                matrix = self._backend.memory.empty(*matrix.shape, exact=True)
+                matrix = self._device.empty(*matrix.shape, exact=True)
                 self._drop_weights(layer.recurrent_matrix, index, matrix)
             layer.pack(matrix)
 
@@ -129,7 +129,7 @@ class Network:
         """The top layer's output for these word ids. A stream's state is reset after a step whose `keep` is 0."""
         if out is not None:
             self._layers[-1].output = out
-        self._backend.rows.take(self._embedding, inputs, self._vectors)
+        self._device.rows.take(self._embedding, inputs, self._vectors)
         self._sharing.add_parts(self._vectors)
         self._drop(self._vectors, self._dropout.inputs, site=0)
         below = self._vectors
@@ -161,8 +161,8 @@ class Network:
         """Start the next window where this one ended."""
         parts = slice(None, None, 1 if self._layers[0].cell == LSTM else 2)  # only an LSTM has a memory
         for source, target in zip(self.state(final=True)[parts], self.state()[parts], strict=True):
-            self._backend.memory.copy(source, target)
+            self._device.copy(source, target)
 
     def reset(self) -> None:
         for array in self.state():
-            self._backend.memory.clear(array)
+            self._device.clear(array)

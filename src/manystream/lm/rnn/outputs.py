@@ -26,12 +26,12 @@ class ExactOutput:
     """Exactly normalised losses: a softmax over all words, or over classes and then within the class."""
 
     def __init__(self, weights: DeviceWeights) -> None:
-        self._backend, self._sharing, self._vocabulary = weights.backend, weights.sharing, weights.vocabulary
+        self._device, self._sharing, self._vocabulary = weights.device, weights.sharing, weights.vocabulary
         self._words = self._columns = Table(weights.output_table, bias=weights.arrays["output.bias"])
         self._classes = None
         if weights.config.output == "class":
             self._columns = Table(weights.arrays["classes.weights"], bias=weights.arrays["classes.bias"])
-            bounds = self._backend.memory.upload(weights.class_bounds)
+            bounds = self._device.array(weights.class_bounds)
             self._classes = Classes(bounds, self._vocabulary.largest_class)
         self.direct = Direct(weights) if weights.config.direct else None
 
@@ -51,26 +51,26 @@ class ExactOutput:
         """What the direct features add to the logits within each token's class."""
         if self.direct is None:
             return None
-        extras = self._backend.memory.empty(tokens, padded(self._vocabulary.largest_class), exact=True)
-        self._backend.direct.add(self.direct.weights, feed["word_runs"], feed["word_sizes"], extras, False)
+        extras = self._device.empty(tokens, padded(self._vocabulary.largest_class), exact=True)
+        self._device.direct.add(self.direct.weights, feed["word_runs"], feed["word_sizes"], extras, False)
         return extras
 
     def pack(self) -> None:
         """Call after the weights have changed, before `score`."""
-        self._packed = self._backend.pack(self._columns.weights, transpose=True)
+        self._packed = self._device.pack(self._columns.weights, transpose=True)
 
     def _chunks(self, hidden: Array, feed: Fields, losses: Array, gradient: bool) -> Iterator[tuple[slice, Array]]:
         """Computes the losses over the columns, yielding each chunk's rows and what is left in its logits."""
-        backend, bias = self._backend, self._columns.bias
-        size = max(_MIN_CHUNK_ROWS[backend.kind], _CHUNK_LOGITS[backend.kind] // len(bias) // 32 * 32)
-        size = size if gradient or backend.kind == "gpu" else min(size, 256)  # stays in the nearest large cache
-        room = backend.memory.empty(min(size, len(hidden)), len(bias))
+        device, bias = self._device, self._columns.bias
+        size = max(_MIN_CHUNK_ROWS[device.kind], _CHUNK_LOGITS[device.kind] // len(bias) // 32 * 32)
+        size = size if gradient or device.kind == "gpu" else min(size, 256)  # stays in the nearest large cache
+        room = device.empty(min(size, len(hidden)), len(bias))
         for start in range(0, len(hidden), size):
             rows = slice(start, start + size)
             logits = room[: len(hidden[rows])]
-            backend.matmul.multiply(hidden[rows], self._packed, logits)
+            device.matmul.multiply(hidden[rows], self._packed, logits)
             if self.direct:
-                backend.direct.add(self.direct.weights, *self.direct.class_runs(feed, rows), logits, True)
+                device.direct.add(self.direct.weights, *self.direct.class_runs(feed, rows), logits, True)
             self._sharing.softmax(logits, bias, feed["columns"][rows], losses[rows], gradient)
             yield rows, logits
 
@@ -79,7 +79,7 @@ class ExactOutput:
             pass
         if self._classes is not None:
             extras = self._word_extras(feed, len(hidden))
-            self._backend.class_softmax.loss(
+            self._device.class_softmax.loss(
                 hidden, feed["targets"], feed["columns"], self._classes, self._words, losses, extra=extras
             )
 
@@ -95,37 +95,37 @@ class LearningOutput(ExactOutput):
             self._updated = self._columns._replace(
                 squares=squares["classes.weights"], bias_squares=squares["classes.bias"]
             )
-        self._ids = self._backend.memory.upload(np.arange(len(self._columns.bias)))
+        self._ids = self._device.array(np.arange(len(self._columns.bias)))
         self._direct_squares = squares.get("direct.weights")
-        self._unscaled = self._backend.memory.full(1, value=1)
+        self._unscaled = self._device.full(1, value=1)
 
     def learn(self, hidden: Array, feed: Feed, losses: Array) -> Array:
         """Returns the gradient of `hidden`."""
-        backend, memory, matrix = self._backend, self._backend.memory, self._columns.weights
-        d_hidden = memory.empty(*hidden.shape)
-        d_matrix, d_bias = memory.empty(*matrix.shape, exact=True), memory.empty(len(matrix), exact=True)
+        device, device, matrix = self._device, self._device, self._columns.weights
+        d_hidden = device.empty(*hidden.shape)
+        d_matrix, d_bias = device.empty(*matrix.shape, exact=True), device.empty(len(matrix), exact=True)
         self.pack()
-        too_wide = backend.precision == "int16" and len(matrix) > _WIDEST_INT16_GRADIENT
-        packed = backend.matmul.pack(matrix, "fp32" if too_wide else backend.precision)
+        too_wide = device.precision == "int16" and len(matrix) > _WIDEST_INT16_GRADIENT
+        packed = device.matmul.pack(matrix, "fp32" if too_wide else device.precision)
         packed_logits, extras = None, self._word_extras(feed, len(hidden))  # before any direct weight moves
         for rows, d_logits in self._chunks(hidden, feed, losses, gradient=True):
-            backend.matmul.multiply(d_logits, packed, d_hidden[rows])
-            packed_logits = backend.pack(d_logits, reuse=packed_logits)
-            backend.matmul.multiply_transposed(packed_logits, backend.pack(hidden[rows]), d_matrix, rows.start > 0)
-            backend.matmul.sum_columns(d_logits, d_bias, rows.start > 0)
+            device.matmul.multiply(d_logits, packed, d_hidden[rows])
+            packed_logits = device.pack(d_logits, reuse=packed_logits)
+            device.matmul.multiply_transposed(packed_logits, device.pack(hidden[rows]), d_matrix, rows.start > 0)
+            device.matmul.sum_columns(d_logits, d_bias, rows.start > 0)
             if self.direct:
                 runs = self.direct.class_runs(feed, rows)
-                backend.direct.update(self.direct.weights, self._direct_squares, *runs, d_logits, feed["direct_rate"])
+                device.direct.update(self.direct.weights, self._direct_squares, *runs, d_logits, feed["direct_rate"])
         self._sharing.update_output(self._updated, self._ids, d_matrix, d_bias, feed["output_rates"], self._unscaled)
         if self._classes is not None:
-            d_extras = None if extras is None else memory.empty(*extras.shape, exact=True)
+            d_extras = None if extras is None else device.empty(*extras.shape, exact=True)
             self._sharing.learn_classes(
                 hidden, feed["targets"], feed["columns"], self._classes, self._words, losses, d_hidden,
                 feed["output_rates"], extras, d_extras,
             )  # fmt: skip
             if self.direct:
                 runs = feed["word_runs"], feed["word_sizes"]
-                backend.direct.update(self.direct.weights, self._direct_squares, *runs, d_extras, feed["direct_rate"])
+                device.direct.update(self.direct.weights, self._direct_squares, *runs, d_extras, feed["direct_rate"])
         self._sharing.add_parts(d_hidden)
         return d_hidden
 
@@ -139,9 +139,9 @@ class SampledOutput(LearningOutput):
 
     def __init__(self, weights: DeviceWeights, squares: dict[str, Array], feed: Feed) -> None:
         super().__init__(weights, squares)
-        self._ids, memory = feed["candidates"], self._backend.memory
+        self._ids, device = feed["candidates"], self._device
         count = len(self._ids)
-        self._columns = Table(memory.empty(count, weights.width, exact=True), bias=memory.empty(count, exact=True))
+        self._columns = Table(device.empty(count, weights.width, exact=True), bias=device.empty(count, exact=True))
         chances = np.sqrt(self._vocabulary.counts + 1.0)
         self._chances = chances / chances.sum()
         self._cumulative = np.cumsum(self._chances)[:-1]
@@ -158,6 +158,6 @@ class SampledOutput(LearningOutput):
             row["offsets"][len(own) :] = np.where(repeated, ABSENT, -np.log(draws * self._chances[drawn]))
 
     def learn(self, hidden: Array, feed: Feed, losses: Array) -> Array:
-        self._backend.rows.take(self._words.weights, self._ids, self._columns.weights)
-        self._backend.rows.take_bias(self._words.bias, self._ids, feed["offsets"], self._columns.bias)
+        self._device.rows.take(self._words.weights, self._ids, self._columns.weights)
+        self._device.rows.take_bias(self._words.bias, self._ids, feed["offsets"], self._columns.bias)
         return super().learn(hidden, feed, losses)

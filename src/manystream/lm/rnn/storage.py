@@ -11,7 +11,7 @@ from manystream.lm.text.stored import tokenizer_in, with_tokenizer
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.files import FilePath
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
 MODEL, CHECKPOINT = "language-model", "language-model-checkpoint"
 VERSIONS = {MODEL: 2, CHECKPOINT: 2}
@@ -48,5 +48,5 @@ class StoredModel(NamedTuple):
         """`encoding` is that of the words in a file of rnnlm's."""
         if rnnlm_file.recognises(path):
             return cls(*rnnlm_file.read(path, encoding), Tokenizer("word"))
-        with understanding(path):
+        with translate_read_errors(path):
             return cls.from_file(ModelFile.load(path, VERSIONS))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from manystream.kernels import Array, padded
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 from manystream.kernels.recurrent import SIGMOID
 from manystream.kernels.softmax import ABSENT
 from manystream.lm.rnn.config import ModelConfig
@@ -69,21 +69,20 @@ class DeviceWeights:
     """
 
     def __init__(
-        self, backend: Backend, config: ModelConfig, vocabulary: Vocabulary, weights: Mapping[str, np.ndarray]
+        self, device: Device, config: ModelConfig, vocabulary: Vocabulary, weights: Mapping[str, np.ndarray]
     ) -> None:
-        self.backend, self.config, self.vocabulary = backend, config, vocabulary
+        self.device, self.config, self.vocabulary = device, config, vocabulary
         self.width = padded(config.hidden)
         self.start_id = len(vocabulary) if config.imported else END_ID  # the first input after a fresh state
-        self.sharing, self.class_bounds = Sharing(backend), vocabulary.class_bounds
+        self.sharing, self.class_bounds = Sharing(device), vocabulary.class_bounds
         self._layer_shapes, self._table_shapes = self._shapes()
-        memory = backend.memory
-        self.flat = memory.full(sum(map(math.prod, self._layer_shapes.values())), value=0)
+        self.flat = device.full(sum(map(math.prod, self._layer_shapes.values())), value=0)
         self.arrays = self.layer_views(self.flat)
         for name, shape in self._table_shapes.items():
-            self.arrays[name] = memory.full(*map(padded, shape), value=ABSENT if len(shape) == 1 else 0)
+            self.arrays[name] = device.full(*map(padded, shape), value=ABSENT if len(shape) == 1 else 0)
         for name, array in weights.items():
             view = self._unpadded(name)
-            memory.assign(view, array.reshape(tuple(view.shape)))
+            device.copy(array.reshape(tuple(view.shape)), view)
         self.output_table = self.arrays["embedding" if config.tied else "output.weights"]
 
     def _shapes(self) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
@@ -107,6 +106,4 @@ class DeviceWeights:
     def export(self) -> dict[str, np.ndarray]:
         """Host arrays without padding. They may share memory with the device's."""
         shapes = self.config.shapes(len(self.vocabulary), self.vocabulary.class_count)
-        return {
-            name: self.backend.memory.download(self._unpadded(name)).reshape(shape) for name, shape in shapes.items()
-        }
+        return {name: self.device.get(self._unpadded(name)).reshape(shape) for name, shape in shapes.items()}

@@ -22,13 +22,13 @@ _SQUARES_PER_COUNT = 0.3  # a frequent word's rows move little, as at the end of
 class _Adapter(Learner):
     def __init__(self, weights: DeviceWeights, recipe: Recipe, corpus: Corpus) -> None:
         super().__init__(weights, recipe, corpus)
-        memory, vocabulary = weights.backend.memory, weights.vocabulary
+        device, vocabulary = weights.device, weights.vocabulary
         class_counts = np.bincount(vocabulary.class_of, vocabulary.counts, vocabulary.class_count)
         for name, squares in self._squares.items():
             if name != "direct.weights":
                 counts = class_counts if name.startswith("classes") else vocabulary.counts
                 own = squares[: len(counts)]
-                memory.assign(own, memory.download(own) * (1 + _SQUARES_PER_COUNT * counts))
+                device.copy(device.get(own) * (1 + _SQUARES_PER_COUNT * counts), own)
 
     def _fill_words(self, rows: np.ndarray, windows: Windows, first_step: int, epoch: int) -> None:
         rows["inputs"], targets, rows["keep"], history = as_read(self._weights, windows)
@@ -45,7 +45,7 @@ class _Adapter(Learner):
 def score_and_learn(weights: DeviceWeights, corpus: Corpus, rate: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Blocks of positions and their losses. No loss depends on its own word or a later one."""
     config = replace(weights.config, output="full") if weights.config.output == "sampled" else weights.config
-    copy = DeviceWeights(weights.backend, config, weights.vocabulary, weights.export())
+    copy = DeviceWeights(weights.device, config, weights.vocabulary, weights.export())
     recipe = Recipe(1, _STEPS, 1, _RATE * rate, clip=20, dropout=0, weight_decay=0, samples=0, seed=0)
     adapter, stream = _Adapter(copy, recipe, corpus), Streams(corpus, 1, _STEPS)
     for first in range(0, stream.window_count, _BLOCK_WINDOWS):

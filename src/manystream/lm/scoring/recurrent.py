@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from manystream.kernels.backend import Backend
-from manystream.kernels.device import Device
+from manystream.kernels.devices import Device, devices_for_job
 from manystream.lm.predictor import Predictor
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.storage import StoredModel
@@ -53,17 +52,14 @@ class RecurrentPredictor(Predictor):
 
     def __init__(self, stored: StoredModel, device: str, threads: int | None) -> None:
         self.vocabulary, self.tokenizer, self.reverse = stored.vocabulary, stored.tokenizer, stored.config.reverse
-        self._devices = Device.for_job(device, pick_threads(threads), is_small=False)
+        self._devices = devices_for_job(device, pick_threads(threads), is_small=False)
         self._splitter = Splitter("sentence scoring", [own.worker() for own in self._devices])
         self._replicas = {0: self._replica(self._devices[0], stored.config, stored.weights)}
         self.weights, self.lock = self._replicas[0].weights, ForkSafeLock()
 
     def _replica(self, device: Device, config: ModelConfig, weights: Mapping[str, np.ndarray]) -> _Replica:
-        backend = Backend(
-            device.kind, "fp32", device.threads, **({"device": device.name} if device.kind == "gpu" else {})
-        )
         with watching_memory("use --device cpu, or a machine with more memory"):
-            return _Replica(DeviceWeights(backend, config, self.vocabulary, weights), self.unseen_loss)
+            return _Replica(DeviceWeights(device, config, self.vocabulary, weights), self.unseen_loss)
 
     @property
     def scorer(self) -> Scorer:
@@ -72,7 +68,7 @@ class RecurrentPredictor(Predictor):
     @cached_property
     def fingerprint(self) -> int:
         shape = repr((self.weights.config, len(self.vocabulary))).encode()
-        return zlib.crc32(self.weights.backend.memory.download(self.weights.flat).data, zlib.crc32(shape))
+        return zlib.crc32(self.weights.device.get(self.weights.flat).data, zlib.crc32(shape))
 
     def states(self) -> NetworkStates:
         with self.lock:

@@ -36,11 +36,11 @@ class _Window:
     """A recorded forward pass of one shape."""
 
     def __init__(self, weights: DeviceWeights, output: ExactOutput, streams: int, steps: int) -> None:
-        backend, tokens = weights.backend, steps * streams
+        device, tokens = weights.device, steps * streams
         piece = setting("lm.cached-steps") * streams if steps == _LONG_STEPS else tokens
         self.network, self._output = Network(weights, piece // streams, streams), output
-        self._feed = feed = Feed(backend, {"inputs": tokens} | output.fields(tokens), {"keep": tokens})
-        hidden, losses = backend.memory.empty(tokens, weights.width), backend.memory.empty(tokens, exact=True)
+        self._feed = feed = Feed(device, {"inputs": tokens} | output.fields(tokens), {"keep": tokens})
+        hidden, losses = device.empty(tokens, weights.width), device.empty(tokens, exact=True)
         self.network.pack()
 
         def step() -> None:
@@ -56,7 +56,7 @@ class _Window:
         rows = self._feed.blank(len(inputs))
         rows["inputs"], rows["keep"] = inputs, keep
         self._output.fill(rows, targets, history)
-        return self._loop.run(Feed.as_words(rows))
+        return self._loop(Feed.as_matrix(rows))
 
 
 class Scorer:
@@ -70,10 +70,10 @@ class Scorer:
         self.output = ExactOutput(weights)
         self.output.pack()
         self._windows: dict[tuple[int, ...], _Window] = {}
-        self._most_streams = 256 if weights.backend.kind == "gpu" else max(64, 16 * weights.backend.threads)
+        self._most_streams = 256 if weights.device.kind == "gpu" else max(64, 16 * weights.device.threads)
 
     def _steps(self, streams: int, tokens: int) -> int:
-        is_long = streams >= 32 and tokens >= 8 * _LONG_STEPS * streams and self._weights.backend.kind == "cpu"
+        is_long = streams >= 32 and tokens >= 8 * _LONG_STEPS * streams and self._weights.device.kind == "cpu"
         return _LONG_STEPS if is_long else _STEPS
 
     def _fresh_window(self, *shape: int) -> _Window:

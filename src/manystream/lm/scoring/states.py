@@ -41,56 +41,56 @@ class _Advance:
     """Take states from the pool, read a word in each, and put the results back."""
 
     def __init__(self, weights: DeviceWeights, pools: dict[int, Array], batch: int) -> None:
-        backend, network = weights.backend, Network(weights, 1, batch)
-        self._feed = feed = Feed(backend, dict.fromkeys(("parents", "inputs", "slots"), batch), {})
-        keep = backend.memory.full(batch, value=1)
+        device, network = weights.device, Network(weights, 1, batch)
+        self._feed = feed = Feed(device, dict.fromkeys(("parents", "inputs", "slots"), batch), {})
+        keep = device.full(batch, value=1)
         network.pack()
 
         def step() -> None:
             for part, pool in pools.items():
-                backend.rows.take(pool, feed["parents"], network.state()[part])
+                device.rows.take(pool, feed["parents"], network.state()[part])
             network.forward(feed["inputs"], keep)
             for part, pool in pools.items():
-                backend.rows.put(pool, feed["slots"], network.state(final=True)[part])
+                device.rows.put(pool, feed["slots"], network.state(final=True)[part])
 
-        self._loop = backend.loop(step, feed.words, keep[:1])
+        self._loop = device.record_loop(step, feed.buffer, keep[:1])
 
     def run(self, parents: np.ndarray, inputs: np.ndarray, slots: np.ndarray) -> None:
         rows = self._feed.blank(len(slots))
         rows["parents"], rows["inputs"], rows["slots"] = parents, inputs, slots
-        self._loop.run(Feed.as_words(rows))
+        self._loop(Feed.as_matrix(rows))
 
 
 class _Score:
     def __init__(self, weights: DeviceWeights, output: ExactOutput, pool: Array, batch: int) -> None:
-        backend, self._output = weights.backend, output
-        self._feed = feed = Feed(backend, {"states": batch} | output.fields(batch), {})
-        hidden, losses = backend.memory.empty(batch, weights.width), backend.memory.empty(batch, exact=True)
+        device, self._output = weights.device, output
+        self._feed = feed = Feed(device, {"states": batch} | output.fields(batch), {})
+        hidden, losses = device.empty(batch, weights.width), device.empty(batch, exact=True)
 
         def step() -> None:
-            backend.rows.take(pool, feed["states"], hidden)
+            device.rows.take(pool, feed["states"], hidden)
             output.score(hidden, feed, losses)
 
-        self._loop = backend.loop(step, feed.words, losses)
+        self._loop = device.record_loop(step, feed.buffer, losses)
 
     def run(self, states: np.ndarray, targets: np.ndarray, history: np.ndarray) -> np.ndarray:
         rows = self._feed.blank(len(states))
         rows["states"] = states
         self._output.fill(rows, targets, history)
-        return self._loop.run(Feed.as_words(rows)).ravel()
+        return self._loop(Feed.as_matrix(rows)).ravel()
 
 
 class NetworkStates(States):
     def __init__(self, weights: DeviceWeights, output: ExactOutput, unseen_loss: float) -> None:
         self._weights, self._output, self._unseen_loss, config = weights, output, unseen_loss, weights.config
-        self._batches = np.array(_BATCHES[weights.backend.kind])
+        self._batches = np.array(_BATCHES[weights.device.kind])
         # Keyed by their place in `Network.state`. Only an LSTM has a memory beside its hidden units.
         parts = range(0, 2 * config.layers, 1 if config.cell == "lstm" else 2)
-        self._pools = {part: weights.backend.memory.empty(POOL_SLOTS, weights.width) for part in parts}
+        self._pools = {part: weights.device.empty(POOL_SLOTS, weights.width) for part in parts}
         self._advances: dict[int, _Advance] = {}
         self._scores: dict[int, _Score] = {}
         self._latest = np.full((1, config.history), END_ID, np.int32)  # each state's words, for direct features
-        self._memory = weights.backend.memory
+        self._device = weights.device
         start = np.array([-1]), np.array([weights.start_id]), np.array([START])
         self._advance(self._batches[0]).run(*(_in_rows(values, self._batches[0]) for values in start))
 
@@ -113,8 +113,8 @@ class NetworkStates(States):
         if slots > capacity:
             self._advances, self._scores = {}, {}  # they were recorded on the old arrays
             for part, old in self._pools.items():
-                self._pools[part] = self._memory.empty(max(slots, 2 * capacity), self._weights.width)
-                self._memory.copy(old, self._pools[part][:capacity])
+                self._pools[part] = self._device.empty(max(slots, 2 * capacity), self._weights.width)
+                self._device.copy(old, self._pools[part][:capacity])
 
     def advance(
         self, parents: np.ndarray, codes: np.ndarray, slots: np.ndarray, waves: np.ndarray | None = None
@@ -155,9 +155,9 @@ class NetworkStates(States):
 
     def _logit_gaps(self, slots: np.ndarray, ids: np.ndarray, other_ids: np.ndarray) -> np.ndarray:
         table, bias = self._weights.output_table, self._weights.arrays["output.bias"]
-        slots, ids, other_ids = map(self._memory.upload, (slots, ids, other_ids))
+        slots, ids, other_ids = map(self._device.array, (slots, ids, other_ids))
         products = (self._top[slots] * (table[ids] - table[other_ids])).sum(1)
-        return self._memory.download(products + bias[ids] - bias[other_ids])
+        return self._device.get(products + bias[ids] - bias[other_ids])
 
     def losses(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """Words of one class after one history share a normaliser, so their losses differ as their logits do."""
@@ -179,7 +179,7 @@ class NetworkStates(States):
         if weights.config.output == "class":
             tables.append((weights.arrays["classes.weights"], "classes.bias", np.array([0, vocabulary.class_count])))
         return [
-            (weights.backend.pack(table, transpose=True), self._memory.download(weights.arrays[bias]), bounds)
+            (weights.device.pack(table, transpose=True), self._device.get(weights.arrays[bias]), bounds)
             for table, bias, bounds in tables
         ]
 
@@ -188,11 +188,11 @@ class NetworkStates(States):
         losses = np.zeros((len(slots), len(vocabulary)))
         for first in range(0, len(slots), _DISTRIBUTIONS_AT_ONCE):
             rows = slice(first, first + _DISTRIBUTIONS_AT_ONCE)
-            hidden = self._top[self._memory.upload(slots[rows])]
+            hidden = self._top[self._device.array(slots[rows])]
             for level, (packed, bias, bounds) in enumerate(self._factors):
-                logits = self._memory.empty(len(hidden), len(bias))
-                self._weights.backend.matmul.multiply(hidden, packed, logits)
-                scores = (self._memory.download(logits) + bias)[:, : bounds[-1]]
+                logits = self._device.empty(len(hidden), len(bias))
+                self._weights.device.matmul.multiply(hidden, packed, logits)
+                scores = (self._device.get(logits) + bias)[:, : bounds[-1]]
                 if self._output.direct:
                     scores += self._output.direct.all_logits(self._latest[slots[rows]], of_classes=level == 1)
                 scores = _log_softmax(scores, bounds)
@@ -200,13 +200,13 @@ class NetworkStates(States):
         return losses
 
     def export(self, slots: np.ndarray) -> list[np.ndarray]:
-        places = self._memory.upload(slots)
-        return [self._latest[slots], *(self._memory.download(pool[places]) for pool in self._pools.values())]
+        places = self._device.array(slots)
+        return [self._latest[slots], *(self._device.get(pool[places]) for pool in self._pools.values())]
 
     def restore(self, slots: np.ndarray, arrays: Iterator[np.ndarray]) -> None:
-        places, self._latest[slots] = self._memory.upload(slots), next(arrays)
+        places, self._latest[slots] = self._device.array(slots), next(arrays)
         for pool in self._pools.values():
-            pool[places] = self._memory.upload(next(arrays))
+            pool[places] = self._device.array(next(arrays))
 
     def sentences(self, ids: np.ndarray, ends: np.ndarray, follows: np.ndarray | None = None) -> np.ndarray:
         """The loss of each id, with every distinct prefix read and scored once. Overwrites the slots."""

@@ -12,7 +12,7 @@ from manystream.lm.rnn.learner import Recipe
 from manystream.lm.rnn.storage import CHECKPOINT, VERSIONS, StoredModel
 from manystream.lm.training.schedule import Schedule
 from manystream.runtime.checkpoints import check_arrays, check_numbers, save_checkpoint
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
 HIGHEST_LOSS = 40  # nats a token; a run stops as diverged before that
 
@@ -73,7 +73,7 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        with understanding(path):
+        with translate_read_errors(path):
             file = ModelFile.load(path, {CHECKPOINT: VERSIONS[CHECKPOINT]})
             best, learner = (
                 {name.removeprefix(group): array for name, array in file.arrays.items() if name.startswith(group)}

@@ -3,13 +3,12 @@
 import math
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 from manystream.lm.rnn.learner import Learner
 from manystream.lm.rnn.storage import StoredModel
 from manystream.lm.rnn.weights import DeviceWeights
@@ -19,11 +18,11 @@ from manystream.lm.text.data import Data
 from manystream.lm.text.streams import Streams
 from manystream.lm.training.checkpoint import HIGHEST_LOSS, Checkpoint
 from manystream.lm.training.planning import scoring_cost, training_cost
-from manystream.runtime.checkpoints import HOW_TO_CONTINUE, check_arrays, resuming
+from manystream.runtime.checkpoint_timer import CheckpointTimer
+from manystream.runtime.checkpoints import check_arrays, resuming
 from manystream.runtime.errors import DivergenceError
-from manystream.runtime.modelfile import understanding
+from manystream.runtime.modelfile import translate_read_errors
 from manystream.runtime.progress import Progress, format_duration
-from manystream.runtime.signals import Interrupted, deferred_signals
 
 # A block is sized by its arithmetic, never by the clock, so that the same run always takes the same blocks.
 _BLOCK_OPERATIONS = {"cpu": 4e10, "gpu": 5e12}
@@ -34,10 +33,11 @@ _CHECKPOINT_SECONDS = 10
 
 
 class Run:
+    timer_class = CheckpointTimer
     copies = 1  # of the model, each of which learns from as many tokens as this one
 
     def __init__(
-        self, start: Checkpoint, data: Data, backend: Backend, progress: Progress, checkpoint: Path | None,
+        self, start: Checkpoint, data: Data, device: Device, progress: Progress, checkpoint: Path | None,
         options: Mapping[str, Any], started: float,
     ) -> None:  # fmt: skip
         config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
@@ -47,30 +47,30 @@ class Run:
 
         seconds = self.position.seconds + time.monotonic() - started
         with progress.explaining_delay("compiling kernels for this machine; later runs reuse them"):
-            self._weights, self._learner = self._set_up(start, backend)
+            self._weights, self._learner = self._set_up(start, device)
         self._origin = time.monotonic() - seconds  # compiling does not count against --max-time
-        self._saved_at, self._saving_seconds, self._validation_seconds = seconds, 0.0, 0.0
+        self._timer = self.timer_class(checkpoint, options.get("checkpoint_every"), _CHECKPOINT_SECONDS)
+        if checkpoint is not None:  # until the first save, its time is guessed from the vocabulary's rows at 500 MB/s
+            self._timer.save_seconds = len(vocabulary) * self._weights.width * 8 / 5e8
+        self._validation_seconds = 0.0
         self._speed = 0.0  # tokens a second, lately; 0 until measured
 
         sizes = len(vocabulary), vocabulary.class_count
         cost = training_cost(config, *sizes, recipe)
-        block_tokens = min(_BLOCK_TOKENS[backend.kind], _BLOCK_OPERATIONS[backend.kind] / cost)
+        block_tokens = min(_BLOCK_TOKENS[device.kind], _BLOCK_OPERATIONS[device.kind] / cost)
         self._block_steps = max(1, int(block_tokens) // (recipe.streams * max(recipe.bptt, 16 // recipe.streams)))
         self._validation_tokens = len(data.valid) * scoring_cost(config, *sizes) / cost  # its cost, in training tokens
         self._diverged_above = 2 * math.log(len(vocabulary)) + 2
 
-    def _set_up(self, start: Checkpoint, backend: Backend) -> tuple[DeviceWeights, Learner]:
-        weights = DeviceWeights(backend, start.model.config, start.model.vocabulary, start.model.weights)
+    def _set_up(self, start: Checkpoint, device: Device) -> tuple[DeviceWeights, Learner]:
+        weights = DeviceWeights(device, start.model.config, start.model.vocabulary, start.model.weights)
         learner = Learner(weights, start.recipe, self._data.train)
         if start.learner:
             assert self._checkpoint is not None
-            with resuming(self._checkpoint), understanding(self._checkpoint):
+            with resuming(self._checkpoint), translate_read_errors(self._checkpoint):
                 check_arrays(start.learner, learner.state())
             learner.restore(start.learner)
         return weights, learner
-
-    def _signals(self) -> AbstractContextManager[list[int]]:
-        return deferred_signals()
 
     def _streams(self) -> Streams:
         return self._streams_of(self._data.train)
@@ -87,7 +87,7 @@ class Run:
     def finish(self) -> StoredModel:
         """Train to the end of the schedule, and return the best model."""
         schedule, position = self.schedule, self.position
-        with self._signals() as signals:
+        with self._timer.handling_signals():
             if "init" in self._options and not position.history:
                 self._validate()  # so that the result is never worse than the model it started from
             while not schedule.finished:
@@ -98,10 +98,7 @@ class Run:
                     self._learn_block(streams)
                     if schedule.finished or self._validation_is_due():
                         self._validate()
-                    if signals:
-                        raise Interrupted(self._save_on_signal(), signals[0])
-                    if not schedule.finished and self._checkpoint_is_due():
-                        self._save()
+                    self._timer.after_step(self._save, not schedule.finished and self._checkpoint_is_due())
                 position.epoch, position.window = position.epoch + 1, 0
         return self._stored(self._best)
 
@@ -122,7 +119,7 @@ class Run:
         closing = self._validation_seconds or 2 * self._validation_tokens / self._speed
         budget = self._options["max_time"]
         # A validation text too large for the budget makes the run late, rather than leave no time to train.
-        return (budget - min(closing + self._saving_seconds, budget / 2) - self._seconds) * self._speed
+        return (budget - min(closing + self._timer.save_seconds, budget / 2) - self._seconds) * self._speed
 
     def _learn_block(self, streams: Streams) -> None:
         schedule, position, began = self.schedule, self.position, time.monotonic()
@@ -141,7 +138,7 @@ class Run:
         position.window += len(factors)
         position.train_loss += loss
         position.learning_seconds += seconds
-        if first_step == 0 and self._weights.backend.kind == "gpu":  # Triton compiled during this block
+        if first_step == 0 and self._weights.device.kind == "gpu":  # Triton compiled during this block
             self._origin += seconds
             return
         self._speed += (tokens / seconds - self._speed) * (0.2 if self._speed else 1)
@@ -198,23 +195,10 @@ class Run:
         self._progress.say(line)
 
     def _checkpoint_is_due(self) -> bool:
-        # Before the first save, its time is guessed from the vocabulary's rows at 500 MB/s.
-        saving = self._saving_seconds or len(self._weights.vocabulary) * self._weights.width * 8 / 5e8
-        interval = self._options.get("checkpoint_every", max(_CHECKPOINT_SECONDS, saving / _OVERHEAD))
-        return self._checkpoint is not None and self._seconds - self._saved_at >= interval
+        return self._timer.is_due()
 
-    def _save(self) -> None:
-        assert self._checkpoint is not None
-        self.position.seconds = began = self._seconds
-        model, state = self._stored(self._weights.export()), self._learner.state()
-        Checkpoint(model, self._best, state, self._recipe, self.schedule, self.position, self._inputs).save(
-            self._checkpoint
-        )
-        self._saved_at = self._seconds
-        self._saving_seconds = self._saved_at - began
-
-    def _save_on_signal(self) -> str:
-        if self._checkpoint is None:
-            return "stopped"
-        self._save()
-        return f"stopped; saved {self._checkpoint}; {HOW_TO_CONTINUE}"
+    def _save(self, path: Path) -> None:
+        self.position.seconds = self._seconds
+        model = self._stored(self._weights.export())
+        state = self._learner.state()
+        Checkpoint(model, self._best, state, self._recipe, self.schedule, self.position, self._inputs).save(path)

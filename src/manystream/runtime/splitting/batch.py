@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from manystream.runtime.splitting.gauges import Gauge
+from manystream.runtime.splitting.estimates import SpeedEstimate
 
 Result = TypeVar("Result")
 _SLICE = 1 / 3  # of what is left, so that others can make up for a worker that becomes three times slower
@@ -26,10 +26,10 @@ class Batch(Generic[Result]):
     """Piece i is of size marks[i + 1] − marks[i]. If not `is_flexible`, each share is done in one call."""
 
     def __init__(
-        self, marks: Sequence[float], shares: Mapping[int, range], gauges: Sequence[Gauge],
+        self, marks: Sequence[float], shares: Mapping[int, range], estimates: Sequence[SpeedEstimate],
         work: Callable[[int, range], Result], is_flexible: bool,
     ) -> None:  # fmt: skip
-        self._marks, self._left, self._gauges, self._work = marks, dict(shares), gauges, work
+        self._marks, self._left, self._estimates, self._work = marks, dict(shares), estimates, work
         self._is_flexible, self._lock = is_flexible and len(shares) > 1, threading.Lock()
         self._least = {worker: _LEAST_SHARE * self.size(pieces) for worker, pieces in shares.items()}
         self._doing: dict[int, tuple[float, float]] = {}  # since when, and for how long by its curve
@@ -42,7 +42,7 @@ class Batch(Generic[Result]):
 
     def _outlook(self, worker: int, now: float) -> tuple[float, float]:
         """The seconds until it ends, and its rate. One that is overdue is slower than its curve says."""
-        (since, expected), curve = self._doing.get(worker, (now, 0.0)), self._gauges[worker].curve
+        (since, expected), curve = self._doing.get(worker, (now, 0.0)), self._estimates[worker].curve
         rate = curve.rate * (max(1.0, (now - since) / expected) if expected else 1.0)
         return max(0.0, since + expected - now) + curve.fixed + rate * self.size(self._left[worker]), rate
 
@@ -52,7 +52,7 @@ class Batch(Generic[Result]):
         if not outlooks:
             return
         other = max(outlooks, key=outlooks.__getitem__)
-        (seconds, rate), pieces, curve = outlooks[other], self._left[other], self._gauges[worker].curve
+        (seconds, rate), pieces, curve = outlooks[other], self._left[other], self._estimates[worker].curve
 
         def ending(cut: int) -> float:
             size = self.size(range(cut, pieces.stop))
@@ -65,23 +65,23 @@ class Batch(Generic[Result]):
 
     def _due(self, worker: int) -> float:
         """Its share of all that is left, by the latest speeds."""
-        speeds = {own: 1 / self._gauges[own].curve.rate for own in self._left}
+        speeds = {own: 1 / self._estimates[own].curve.rate for own in self._left}
         return sum(map(self.size, self._left.values())) * speeds[worker] / sum(speeds.values())
 
     def _next(self, worker: int) -> range:
         with self._lock:
-            now, gauge = time.perf_counter(), self._gauges[worker]
+            now, estimate = time.perf_counter(), self._estimates[worker]
             if self._is_flexible and not self._left[worker]:
                 self._take_over(worker, now)
             pieces = self._left[worker]
             if self._is_flexible and pieces:
-                least = max(_CALLS_WORTH * gauge.curve.fixed, _LEAST_SECONDS) / gauge.curve.rate
+                least = max(_CALLS_WORTH * estimate.curve.fixed, _LEAST_SECONDS) / estimate.curve.rate
                 wanted = max(self._least[worker], _SLICE * min(self.size(pieces), self._due(worker)))
-                size = max(least, min(wanted, _GROWTH * gauge.largest))
+                size = max(least, min(wanted, _GROWTH * estimate.largest))
                 reach = bisect_right(self._marks, self._marks[pieces.start] + size, pieces.start + 2, pieces.stop + 1)
                 pieces = pieces if self.size(pieces) < 1.5 * size else range(pieces.start, reach - 1)
             self._left[worker] = self._left[worker][len(pieces) :]
-            self._doing[worker] = now, gauge.curve.seconds(self.size(pieces))
+            self._doing[worker] = now, estimate.curve.seconds(self.size(pieces))
             return pieces
 
     def _drop_from(self, piece: int) -> None:
@@ -98,7 +98,7 @@ class Batch(Generic[Result]):
                 self._drop_from(pieces.start)
                 continue
             self.slices.append(done := Slice(worker, pieces, start, time.perf_counter()))
-            self._gauges[worker].observe(self.size(pieces), max(1e-7, done.end - start))
+            self._estimates[worker].observe(self.size(pieces), max(1e-7, done.end - start))
 
     def finish(self) -> list[Result]:
         """Threads exist only during this call, so the process stays safe to fork."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from manystream.runtime.splitting.gauges import Curve, Gauge
+from manystream.runtime.splitting.estimates import Curve, SpeedEstimate
 
 Shares = dict[int, float]  # by worker; they add up to 1
 _SECONDS_TO_START = 2e-4  # a thread, and to win the interpreter's lock for it
@@ -24,8 +24,8 @@ def balanced(curves: Mapping[int, Curve], size: float) -> tuple[float, Shares]:
     return seconds, {worker: (seconds - taken[worker]) / curves[worker].rate / size for worker in sorted(taken)}
 
 
-def useful(gauges: Sequence[Gauge], kinds: Sequence[str], size: float) -> list[int]:
-    curves = {worker: gauge.curve for worker, gauge in enumerate(gauges)}
+def useful(estimates: Sequence[SpeedEstimate], kinds: Sequence[str], size: float) -> list[int]:
+    curves = {worker: estimate.curve for worker, estimate in enumerate(estimates)}
     seconds, shares = balanced(curves, size)
     for kind in sorted(set(kinds), key=lambda own: sum(share for at, share in shares.items() if kinds[at] == own)):
         others = {worker: curve for worker, curve in curves.items() if kinds[worker] != kind}
@@ -40,7 +40,7 @@ def _normalised(weights: Shares) -> Shares:
 
 
 class Policy:
-    def shares(self, gauges: Mapping[int, Gauge], size: float) -> Shares:
+    def shares(self, estimates: Mapping[int, SpeedEstimate], size: float) -> Shares:
         raise NotImplementedError
 
     def learn(self, seconds: Mapping[int, float]) -> None:
@@ -48,13 +48,13 @@ class Policy:
 
 
 class Proportional(Policy):
-    def shares(self, gauges: Mapping[int, Gauge], size: float) -> Shares:
-        return _normalised({worker: gauge.speed for worker, gauge in gauges.items()})
+    def shares(self, estimates: Mapping[int, SpeedEstimate], size: float) -> Shares:
+        return _normalised({worker: estimate.speed for worker, estimate in estimates.items()})
 
 
 class Fitted(Policy):
-    def shares(self, gauges: Mapping[int, Gauge], size: float) -> Shares:
-        return balanced({worker: gauge.curve for worker, gauge in gauges.items()}, size)[1]
+    def shares(self, estimates: Mapping[int, SpeedEstimate], size: float) -> Shares:
+        return balanced({worker: estimate.curve for worker, estimate in estimates.items()}, size)[1]
 
 
 class Search(Policy):
@@ -64,9 +64,9 @@ class Search(Policy):
         self._weights: Shares = {}
         self._steps: Shares = {}
 
-    def shares(self, gauges: Mapping[int, Gauge], size: float) -> Shares:
-        if self._weights.keys() != gauges.keys():
-            self._weights, self._steps = Proportional().shares(gauges, size), {}
+    def shares(self, estimates: Mapping[int, SpeedEstimate], size: float) -> Shares:
+        if self._weights.keys() != estimates.keys():
+            self._weights, self._steps = Proportional().shares(estimates, size), {}
         return self._weights
 
     def learn(self, seconds: Mapping[int, float]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from manystream.runtime import trace
 from manystream.runtime.settings import setting
 from manystream.runtime.splitting.batch import Batch, Result
-from manystream.runtime.splitting.gauges import Worker, gauge_of
+from manystream.runtime.splitting.estimates import Worker, estimate_for
 from manystream.runtime.splitting.policies import POLICIES, Policy, Shares, useful
 
 _SHARE_FOR_RETRIES = 0.01  # of all time, for measuring again a worker that was left out
@@ -25,7 +25,7 @@ class Splitter:
 
     def __init__(self, job: str, workers: Sequence[Worker], policy: str | None = None, takes_over: bool = True) -> None:
         self._job, self._workers, self._takes_over = job, workers, takes_over
-        self._gauges = [gauge_of(job, worker) for worker in workers]
+        self._estimates = [estimate_for(job, worker) for worker in workers]
         self._policy: Policy = POLICIES[policy or (setting("split.policy") if len(workers) > 1 else "curve")]()
         self._settled: dict[int, range] = {}
         self._moving_seconds = self._lost_seconds = 0.0
@@ -36,38 +36,40 @@ class Splitter:
         for worker, reach in zip(shares, accumulate(shares.values()), strict=True):
             cut, later = len(marks) - 1, later[1:]
             if later:
-                wanted, own = reach * marks[-1], self._gauges[worker].curve.rate
+                wanted, own = reach * marks[-1], self._estimates[worker].curve.rate
                 cut = bisect_left(marks, wanted, first, cut)
-                speed = sum(1 / self._gauges[other].curve.rate for other in later)
+                speed = sum(1 / self._estimates[other].curve.rate for other in later)
                 cut -= cut > first and (marks[cut] - wanted) * own > (wanted - marks[cut - 1]) / speed
             ranges[worker], first = range(first, cut), cut
         return ranges
 
     def _plan(self, marks: Sequence[float], may_retry: bool) -> dict[int, range]:
-        gauges, size, piece = self._gauges, marks[-1], marks[-1] / (len(marks) - 1)
-        if len(marks) == 2 or len(gauges) == 1:
-            return {min(range(len(gauges)), key=lambda own: gauges[own].curve.seconds(size)): range(len(marks) - 1)}
-        chosen = useful(gauges, [worker.kind for worker in self._workers], size)
-        shares = self._policy.shares({worker: gauges[worker] for worker in chosen}, size)
+        estimates, size, piece = self._estimates, marks[-1], marks[-1] / (len(marks) - 1)
+        if len(marks) == 2 or len(estimates) == 1:
+            return {
+                min(range(len(estimates)), key=lambda own: estimates[own].curve.seconds(size)): range(len(marks) - 1)
+            }
+        chosen = useful(estimates, [worker.kind for worker in self._workers], size)
+        shares = self._policy.shares({worker: estimates[worker] for worker in chosen}, size)
         ranges = self._in_pieces(marks, shares)
-        for worker, gauge in enumerate(gauges if may_retry else ()):
-            if not ranges.get(worker) and gauge.unused * _SHARE_FOR_RETRIES > gauge.curve.seconds(piece):
+        for worker, estimate in enumerate(estimates if may_retry else ()):
+            if not ranges.get(worker) and estimate.unused * _SHARE_FOR_RETRIES > estimate.curve.seconds(piece):
                 donor = max(ranges, key=lambda own: len(ranges[own]))
                 if len(ranges[donor]) > 1:
                     ranges[donor], ranges[worker] = ranges[donor][:-1], ranges[donor][-1:]
         return {worker: pieces for worker, pieces in ranges.items() if pieces}
 
     def _expected(self, marks: Sequence[float], ranges: Mapping[int, range]) -> float:
-        return max(self._gauges[own].curve.seconds(marks[to.stop] - marks[to.start]) for own, to in ranges.items())
+        return max(self._estimates[own].curve.seconds(marks[to.stop] - marks[to.start]) for own, to in ranges.items())
 
     def _finish(self, batch: Batch[Result], ranges: Mapping[int, range]) -> list[Result]:
         started, results = time.perf_counter(), batch.finish()
         seconds, own_share = time.perf_counter() - started, {}
-        for worker, gauge in enumerate(self._gauges):
+        for worker, estimate in enumerate(self._estimates):
             slices = [own for own in batch.slices if own.worker == worker]
             busy = sum(own.end - own.start for own in slices)
             if not slices:
-                gauge.unused += seconds
+                estimate.unused += seconds
             elif worker in ranges:
                 own_share[worker] = busy * batch.size(ranges[worker]) / sum(batch.size(own.pieces) for own in slices)
             if trace.timing:
@@ -82,7 +84,7 @@ class Splitter:
         if len(marks := _marks(sizes)) == 1:
             return []
         ranges = self._plan(marks, may_retry=True)
-        return self._finish(Batch(marks, ranges, self._gauges, work, self._takes_over), ranges)
+        return self._finish(Batch(marks, ranges, self._estimates, work, self._takes_over), ranges)
 
     def run_settled(
         self, sizes: Iterable[float], settle: Callable[[Mapping[int, range]], Any], work: Callable[[int, range], Result]
@@ -100,7 +102,7 @@ class Splitter:
             started = time.perf_counter()
             settle(ranges)
             self._settled, self._moving_seconds, self._lost_seconds = ranges, time.perf_counter() - started, 0.0
-        return self._finish(Batch(marks, self._settled, self._gauges, work, False), self._settled)
+        return self._finish(Batch(marks, self._settled, self._estimates, work, False), self._settled)
 
 
 def _marks(sizes: Iterable[float]) -> list[float]:

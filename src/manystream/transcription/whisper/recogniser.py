@@ -14,7 +14,7 @@ from manystream.decoding.fusion import Fusion
 from manystream.decoding.guide import Guide
 from manystream.decoding.results import Word
 from manystream.decoding.tries import as_symbols
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import open_device
 from manystream.kernels.native import isa
 from manystream.runtime.errors import OptionError
 from manystream.transcription import recogniser
@@ -53,19 +53,19 @@ def _factors(weights: recogniser.Weights) -> np.ndarray:
 class Whisper(Recogniser):
     def __init__(
         self, folder: Path, config: dict[str, Any], tokens: Tokens, guide: Guide, language: str | None,
-        beam: int | None, device: str, threads: int,
+        beam: int | None, device_name: str, threads: int,
     ) -> None:  # fmt: skip
         if beam and beam > WIDEST_BEAM:
             raise OptionError(f"--beam cannot be {beam} for Whisper; give a number from 1 to {WIDEST_BEAM}")
         self._tokens, self._guide, self._beam = tokens, guide, beam or BEAM
         self._language = language
         # At the speed of bf16, int16 products are seven times closer to float32's.
-        backend = Backend.for_device(device, None if device == "cuda" else "int16" if isa.AVX2 else "fp32", threads)
-        self._weights = weights = Weights(folder, config, backend)
+        device = open_device(device_name, threads, None if device_name == "cuda" else "int16" if isa.AVX2 else "fp32")
+        self._weights = weights = Weights(folder, config, device)
         window_bytes = 4 * len(weights.decoder) * weights.shape.frames * weights.shape.width
-        self.batch = int(np.clip(_BATCH_BYTES[backend.kind] // window_bytes, 4, _MOST_WINDOWS[backend.kind]))
+        self.batch = int(np.clip(_BATCH_BYTES[device.kind] // window_bytes, 4, _MOST_WINDOWS[device.kind]))
         self._encoder, self._decoder = Encoder(weights), Decoder(weights, self.batch)
-        self._bans, self._no_bans = map(backend.memory.upload, (self._tokens.bans, self._tokens.padding))
+        self._bans, self._no_bans = map(device.array, (self._tokens.bans, self._tokens.padding))
         self._alone = Fusion([], Guide().hotwords, guide.normalizer)
         self._fusion = Fusion(guide.readers, guide.hotwords, guide.normalizer)
         prompt = self._tokens.encode(f" {', '.join(guide.phrases[:_MOST_PROMPT_TOKENS])}.") if guide.phrases else []

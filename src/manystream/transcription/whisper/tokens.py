@@ -22,7 +22,7 @@ def _tokenizer(folder: Path) -> Any:
     from manystream.rescoring.huggingface import import_transformers
 
     transformers = import_transformers("a Whisper model with no tokenizer.json")
-    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False).device_tokenizer
 
 
 class Tokens:

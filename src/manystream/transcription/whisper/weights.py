@@ -13,7 +13,7 @@ import numpy as np
 from safetensors import safe_open
 
 from manystream.kernels import LANES, Array, padded
-from manystream.kernels.backend import Backend
+from manystream.kernels.devices import Device
 
 
 class Norm(NamedTuple):
@@ -62,9 +62,9 @@ class Shape(NamedTuple):
 class _Reader:
     """Kernels trust the sizes, so each array's are checked."""
 
-    def __init__(self, files: list[Any], shape: Shape, backend: Backend) -> None:
+    def __init__(self, files: list[Any], shape: Shape, device: Device) -> None:
         self._places = {name.removeprefix("model."): (file, name) for file in files for name in file.keys()}  # noqa: SIM118
-        self._shape, self._backend = shape, backend
+        self._shape, self._device = shape, device
         if not self._places:
             raise ValueError("it has no model.safetensors")
 
@@ -76,10 +76,10 @@ class _Reader:
         return array
 
     def packed(self, matrix: np.ndarray) -> Any:
-        return self._backend.pack(self._backend.memory.hold(matrix), transpose=True)
+        return self._device.pack(self._device.put_or_pin(matrix), transpose=True)
 
     def _linear(self, matrix: np.ndarray, bias: np.ndarray) -> Linear:
-        return Linear(self.packed(matrix), self._backend.memory.upload(bias))
+        return Linear(self.packed(matrix), self._device.array(bias))
 
     def dense(self, name: str, outputs: int, inputs: int) -> Linear:
         return self._linear(self.array(f"{name}.weight", outputs, inputs), self.array(f"{name}.bias", outputs))
@@ -92,7 +92,7 @@ class _Reader:
 
     def norm(self, name: str) -> Norm:
         arrays = (self.array(f"{name}.{part}", self._shape.width) for part in ("weight", "bias"))
-        return Norm(*map(self._backend.memory.upload, arrays))
+        return Norm(*map(self._device.array, arrays))
 
     def attention(self, name: str, joins_sources: bool = False) -> Attention:
         width, scale = self._shape.width, (self._shape.width / self._shape.heads) ** -0.5
@@ -116,12 +116,12 @@ class _Reader:
 
 
 class Weights:
-    def __init__(self, folder: Path, config: dict[str, Any], backend: Backend) -> None:
+    def __init__(self, folder: Path, config: dict[str, Any], device: Device) -> None:
         import_module("ml_dtypes")  # with it, NumPy takes bfloat16
-        self.shape, self.backend = Shape.of(config), backend
+        self.shape, self.device = Shape.of(config), device
         with ExitStack() as stack:
             files = [stack.enter_context(safe_open(path, "np")) for path in sorted(folder.glob("model*.safetensors"))]
-            reader = _Reader(files, self.shape, backend)
+            reader = _Reader(files, self.shape, device)
             self._read_encoder(reader, config["encoder_layers"])
             self._read_decoder(reader, config["decoder_layers"])
 
@@ -131,7 +131,7 @@ class Weights:
             reader.convolution("encoder.conv1", shape.bands),
             reader.convolution("encoder.conv2", shape.width),
         ]
-        self.frame_vectors = self.backend.memory.upload(
+        self.frame_vectors = self.device.array(
             reader.array("encoder.embed_positions.weight", shape.frames, shape.width)
         )
         names = [f"encoder.layers.{layer}" for layer in range(layers)]

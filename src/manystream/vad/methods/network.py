@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from manystream.runtime import trace
 from manystream.runtime.files import FilePath
-from manystream.runtime.modelfile import ModelFile, understanding
+from manystream.runtime.modelfile import ModelFile, translate_read_errors
 from manystream.vad.framing import WINDOW, Context, Frames, decibels, entropy
 from manystream.vad.methods import Stages, logistic
 
@@ -65,7 +65,7 @@ def _residual(weights: Weights, number: int, rows: np.ndarray) -> np.ndarray:
 def load(path: FilePath) -> Weights:
     arrays = ModelFile.load(path, VERSIONS).arrays
     weights: Weights = {}
-    with understanding(path):
+    with translate_read_errors(path):
         for layer, shape in SHAPES.items():
             for name, wanted in ((f"{layer}.weights", shape), (f"{layer}.bias", shape[1:])):
                 array = arrays[name]

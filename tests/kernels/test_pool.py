@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from tagging import make_device
+from devices import make_device
 
-from manystream.kernels.crew import Crew, Stages
+from manystream.kernels.pool import DevicePool, Stages
 
 
-def doubling(crew, x, fits=np.inf):
+def doubling(pool, x, fits=np.inf):
     lengths = []
 
     def compute(member, pieces, rows):
@@ -18,23 +18,23 @@ def doubling(crew, x, fits=np.inf):
         lengths.append(len(pieces))
         return rows.copy()
 
-    parts = crew.run([1] * len(x), [100] * len(x), Stages(lambda _, own: x[own.start : own.stop], compute, finish))
+    parts = pool.run([1] * len(x), [100] * len(x), Stages(lambda _, own: x[own.start : own.stop], compute, finish))
     return np.concatenate(parts), lengths
 
 
 @pytest.mark.parametrize("kinds", [["cpu"], ["gpu"], ["gpu", "cpu"], ["gpu", "gpu", "cpu"]])
 def test_results_come_back_in_order(kinds, equal_workers):
     x = np.arange(300.0).reshape(100, 3)
-    out, lengths = doubling(Crew("test", list(map(make_device, kinds))), x)
+    out, lengths = doubling(DevicePool("test", list(map(make_device, kinds))), x)
     assert (out == 2 * x).all()
     assert (max(lengths) > 1) == ("gpu" in kinds)
 
 
 def test_a_segment_that_does_not_fit_is_halved_until_it_does():
-    x, crew = np.arange(300.0).reshape(100, 3), Crew("test", [make_device("gpu")])
-    out, lengths = doubling(crew, x, fits=7)
+    x, pool = np.arange(300.0).reshape(100, 3), DevicePool("test", [make_device("gpu")])
+    out, lengths = doubling(pool, x, fits=7)
     assert (out == 2 * x).all()
     assert sum(lengths) == 100
     assert 3 <= max(lengths) <= 7
     with pytest.raises(torch.OutOfMemoryError):
-        doubling(crew, x, fits=0)
+        doubling(pool, x, fits=0)

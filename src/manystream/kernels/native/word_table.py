@@ -1,6 +1,7 @@
 """Find words in lines of bytes, and look them up. Word i is letters[bounds[i] : bounds[i + 1]]."""
 
-from manystream.kernels.native.vector import Bytes, Ints, Words, inlined
+from manystream.kernels import Bytes, Int64s, Ints
+from manystream.kernels.native.vector import inlined
 
 _TAB, _NEWLINE, _RETURN, _SPACE = b"\t\n\r "
 
@@ -22,7 +23,7 @@ def next_field(text: Bytes, at: int) -> tuple[int, int]:
 
 
 @inlined
-def find_slot(word: Bytes, length: int, letters: Bytes, bounds: Words, slots: Ints, mask: int) -> int:
+def find_slot(word: Bytes, length: int, letters: Bytes, bounds: Int64s, slots: Ints, mask: int) -> int:
     """Where the word's id is in the hash table, or the free place where it would go."""
     slot = 0
     for i in range(length):

@@ -48,11 +48,11 @@ def fitted(points: list[tuple[float, float]], fixed: float) -> Curve:
     return Curve(fixed, (product - fixed * size) / square)
 
 
-class Gauge:
+class SpeedEstimate:
     def __init__(self, curve: Curve, unused: float = 0.0) -> None:
         self.curve, self.unused = curve, unused  # seconds for which others have worked since this one did
         self.largest = self.worked = self._surprise = 0.0
-        self._points: list[tuple[float, float]] = []  # replaced and never changed, for threads may share a gauge
+        self._points: list[tuple[float, float]] = []  # replaced and never changed, for threads may share a estimate
 
     @property
     def speed(self) -> float:
@@ -79,26 +79,26 @@ class Gauge:
         self.curve = fitted(points, self.curve.fixed)
 
 
-_gauges: dict[tuple[str, Worker], Gauge] = {}
+_estimates: dict[tuple[str, Worker], SpeedEstimate] = {}
 
 
-def gauge_of(job: str, worker: Worker) -> Gauge:
-    if (job, worker) not in _gauges:
+def estimate_for(job: str, worker: Worker) -> SpeedEstimate:
+    if (job, worker) not in _estimates:
         match machine.recalled("speeds").get(f"{job} on {worker.kind}"):
             case [float(fixed), float(rate), float(unused)] if 0 <= fixed < math.inf and 0 < rate < math.inf:
-                _gauges[job, worker] = Gauge(Curve(fixed, rate), unused)
+                _estimates[job, worker] = SpeedEstimate(Curve(fixed, rate), unused)
             case _:
-                _gauges[job, worker] = Gauge(worker.guess)
-    return _gauges[job, worker]
+                _estimates[job, worker] = SpeedEstimate(worker.guess)
+    return _estimates[job, worker]
 
 
 @atexit.register
 def save() -> None:
     """Of each kind, the worker that worked longest."""
-    jobs = {job for (job, _), gauge in _gauges.items() if gauge.worked >= _SECONDS_WORTH_KEEPING}
+    jobs = {job for (job, _), estimate in _estimates.items() if estimate.worked >= _SECONDS_WORTH_KEEPING}
     entries = {
-        f"{job} on {worker.kind}": [*map(float, gauge.curve), float(gauge.unused)]
-        for (job, worker), gauge in sorted(_gauges.items(), key=lambda item: item[1].worked)
+        f"{job} on {worker.kind}": [*map(float, estimate.curve), float(estimate.unused)]
+        for (job, worker), estimate in sorted(_estimates.items(), key=lambda item: item[1].worked)
         if job in jobs
     }
     if entries:
