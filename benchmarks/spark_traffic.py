@@ -15,7 +15,8 @@ import numpy as np
 from manystream.cluster import merging
 from manystream.cluster.job import Job
 from manystream.cluster.learner import Division, SharedLearner, WholeText
-from manystream.cluster.part import Part, PartWeights
+from manystream.cluster.part import Part
+from manystream.cluster.part_weights import PartWeights
 from manystream.cluster.session import open_session
 from manystream.kernels.devices import open_device
 from manystream.lm.rnn.classes import class_bounds, class_count

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.cluster.learner import SharedLearner, WholeText
-from manystream.cluster.part import Part, PartWeights
+from manystream.cluster.part import Part
+from manystream.cluster.part_weights import PartWeights
 from manystream.kernels.devices import CpuDevice
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig

@@ -1,10 +1,12 @@
 """Compile every Triton launch of real training and scoring steps for an H100. Prints the kernels' names."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import torch
 import triton
+import triton.language as tl
 from triton.compiler import ASTSource
 from triton.devices.compiler import GPUTarget
 
@@ -23,6 +25,7 @@ from manystream.hmm.emissions import Symbols
 from manystream.hmm.inference import Parameters, Sequences
 from manystream.kernels.bitsets import Candidates, blank
 from manystream.kernels.devices.gpu import GpuDevice
+from manystream.lm.cells import CELLS
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Learner, Recipe
@@ -41,19 +44,31 @@ H100_SHARED_MEMORY = 227 * 1024
 seen = set()
 
 
+def type_of(value, path, constants):
+    """Return Triton's name for an argument's type, and note the constants by their paths among the arguments."""
+    if isinstance(value, tuple):
+        fields = [type_of(field, (*path, index), constants) for index, field in enumerate(value)]
+        return type(value)(*fields) if hasattr(value, "_fields") else tuple(fields)
+    if value is None or isinstance(value, tl.constexpr):
+        constants[path] = value
+        return "constexpr"
+    if torch.is_tensor(value):
+        return "*" + TYPES[value.dtype]
+    return "fp32" if isinstance(value, float) else "i32"
+
+
 def compile_instead_of_launching(kernel, *arguments, grid, warmup, num_warps=4, **named):
     signature, constants = {}, {}
-    for name, value in (dict(zip(kernel.arg_names, arguments, strict=False)) | named).items():
-        if name in named or value is None:
-            signature[name], constants[name] = "constexpr", value
-        elif torch.is_tensor(value):
-            signature[name] = "*" + TYPES[value.dtype]
+    for index, name in enumerate(kernel.arg_names):
+        if name in named:
+            signature[name] = "constexpr"
+            constants[index,] = named[name]
         else:
-            signature[name] = "fp32" if isinstance(value, float) else "i32"
+            signature[name] = type_of(arguments[index], (index,), constants)
     key = f"{kernel.fn.__module__}.{kernel.fn.__name__}", repr(signature), repr(constants)
     if key not in seen:
         seen.add(key)
-        source = ASTSource(kernel, {name: signature[name] for name in kernel.arg_names}, constants)
+        source = ASTSource(kernel, signature, constants)
         compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options={"num_warps": num_warps})
         assert compiled.asm["cubin"]
         assert compiled.metadata.shared <= H100_SHARED_MEMORY
@@ -62,13 +77,10 @@ def compile_instead_of_launching(kernel, *arguments, grid, warmup, num_warps=4, 
 
 triton.JITFunction.run = compile_instead_of_launching
 corpus, counts = Corpus([np.arange(50)], "text"), np.ones(5000)
-for precision, cell, activation, hidden, output in [
-    ("fp16", "lstm", "tanh", 768, "full"),
-    ("fp16", "gru", "tanh", 200, "class"),
-    ("bf16", "elman", "sigmoid", 200, "sampled"),
-    ("fp32", "elman", "tanh", 2048, "class"),
-]:
-    config = ModelConfig(cell, activation, hidden, 1, output, False, "word", "carry", direct=0.01 * (cell == "gru"))
+SHAPES = [("bf16", 200, "sampled"), ("fp32", 2048, "class"), ("fp16", 200, "class"), ("fp16", 768, "full")]
+for cell, (precision, hidden, output) in zip(CELLS, itertools.cycle(SHAPES)):
+    direct = 0.01 if (hidden, output) == (200, "class") else 0
+    config = ModelConfig(cell.name, cell.activation or "tanh", hidden, 1, output, False, "word", "carry", direct=direct)
     bounds = class_bounds(counts, 80) if output == "class" else None
     vocabulary = Vocabulary(["</s>", "<unk>", *map(str, range(4998))], counts, bounds)
     device = GpuDevice("cpu", precision)

@@ -10,13 +10,15 @@ from support import ENVIRONMENT, ROOT
 
 from manystream.kernels.native.digest import sources_of
 
-SIGMOID_OF_ZERO = """
+WEIGHT_AFTER_DECAY = """
 import numpy as np
-from manystream.kernels.recurrent import SIGMOID, Step, cpu
-step = Step(*(np.zeros(shape, np.float32) for shape in [(1, 16), 1, *[(1, 16)] * 4]))
-recurrent, bias, output = np.zeros((1, 16), np.float32), np.zeros(16, np.float32), np.ones((1, 16), np.float32)
-cpu.forward(SIGMOID, step, recurrent, bias, np.ones(16, np.float32), output)
-print(output[0, 0])
+from manystream.kernels import adam
+from manystream.kernels.adam import cpu
+weights, gradient, mean = np.ones(16, np.float32), np.zeros(16, np.float32), np.zeros(16, np.float32)
+controls = np.zeros(adam.CONTROLS, np.float32)
+controls[adam.SHRINK] = 0.5
+cpu.update(weights, gradient, mean, None, controls, np.ones(1, np.float32))
+print(weights[0])
 """
 
 
@@ -24,21 +26,21 @@ def test_a_kernel_is_compiled_again_after_its_cache_is_cut_or_a_constant_elsewhe
     shutil.copytree(ROOT / "src/manystream", tmp_path / "manystream", ignore=shutil.ignore_patterns("__pycache__"))
     environment = ENVIRONMENT | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
 
-    def sigmoid_of_zero():
-        return float(subprocess.check_output([sys.executable, "-c", SIGMOID_OF_ZERO], env=environment))
+    def weight_after_decay():
+        return float(subprocess.check_output([sys.executable, "-c", WEIGHT_AFTER_DECAY], env=environment))
 
-    assert sigmoid_of_zero() == pytest.approx(0.5)
+    assert weight_after_decay() == pytest.approx(0.5)
     assert list(tmp_path.rglob("*.nbi"))
     for pattern, kept_bytes in [("*.nbi", 0), ("*.nbc", 100)]:
         for file in tmp_path.rglob(pattern):
             file.write_bytes(file.read_bytes()[:kept_bytes])
-        assert sigmoid_of_zero() == pytest.approx(0.5)
+        assert weight_after_decay() == pytest.approx(0.5)
         assert all(file.stat().st_size > kept_bytes for file in tmp_path.rglob(pattern))
-    constants = tmp_path / "manystream/kernels/recurrent/__init__.py"
+    constants = tmp_path / "manystream/kernels/adam/__init__.py"
     before = constants.read_text()
-    assert constants.write_text(before.replace("SIGMOID, TANH, GRU", "TANH, SIGMOID, GRU"))
+    assert constants.write_text(before.replace("RATE = 0", "RATE = 1").replace("SHRINK = 1", "SHRINK = 0"))
     assert constants.read_text() != before
-    assert sigmoid_of_zero() == pytest.approx(0.5)  # stale code takes it for tanh, and gives 0
+    assert weight_after_decay() == pytest.approx(0.5)  # stale code takes it for the rate, and gives 0
 
 
 def test_the_digest_follows_every_import_that_pythons_parser_sees():

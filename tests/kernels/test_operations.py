@@ -5,9 +5,11 @@ import pytest
 from devices import make_device
 
 from manystream.kernels import glyphs, padded, recurrent, units
-from manystream.kernels.class_softmax import Classes
+from manystream.kernels.class_softmax import Classes, Learning, Tokens
 from manystream.kernels.devices import ReferenceDevice
+from manystream.kernels.direct import Runs
 from manystream.kernels.rows import Table
+from manystream.lm.cells import CELLS
 
 random = np.random.default_rng(0)
 
@@ -69,25 +71,29 @@ def test_int16_sums_never_overflow(scale):
     np.testing.assert_allclose(out, rows.astype(float) @ columns, rtol=2e-3)
 
 
-@pytest.mark.parametrize("cell", list(recurrent.GATES))
+@pytest.mark.parametrize("cell", CELLS, ids=lambda cell: cell.kernel)
 def test_cells(device, cell):
     streams, width = 7, 48
-    wide = recurrent.GATES[cell] * width
+    columns = cell.gates * width
 
-    def operation(device, gates, keep, hidden, memory, next_hidden, next_memory, product, bias, live, output, **d):
-        step = recurrent.Step(gates, keep, hidden, memory, next_hidden, next_memory)
-        device.recurrent.forward(cell, step, product, bias, live, output)
-        device.recurrent.backward(cell, step, d["d_output"], d["d_hidden"], d["d_memory"], d["d_product"])
+    def operation(device, product, bias, live, output, d_output, d_hidden, d_bypass, d_product, **arrays):
+        step = recurrent.Step(**arrays)
+        device.recurrent.forward(cell.kernel, step, product, bias, live, output)
+        device.recurrent.backward(cell.kernel, step, recurrent.Gradients(d_output, d_hidden, d_bypass, d_product))
 
-    gates = 2 * normal(streams, wide)
+    gates = 2 * normal(streams, columns)
     gates[0] *= 100  # saturated
-    own = {recurrent.GRU: "next_memory d_memory d_product", recurrent.LSTM: "next_memory d_memory"}.get(cell, "")
+    checked = "gates next_hidden output d_bypass"
+    if cell.has_cell_state or cell.kernel == "gru":
+        checked += " next_cell_state"
+    if cell.has_product_gradient:
+        checked += " d_product"
     compare(
-        device, operation, f"gates next_hidden output {own}", gates=gates, keep=np.array([1.0, 0, 1, 1, 0, 1, 1]),
-        product=normal(streams, wide), bias=normal(wide), live=(np.arange(width) < 41) * 1.0,
-        d_product=blank(streams, wide),
-        **{name: normal(streams, width) for name in ("hidden", "memory", "d_output", "d_hidden", "d_memory")},
-        **{name: blank(streams, width) for name in ("next_hidden", "next_memory", "output")},
+        device, operation, checked, gates=gates, keep=np.array([1.0, 0, 1, 1, 0, 1, 1]),
+        product=normal(streams, columns), bias=normal(columns), live=(np.arange(width) < 41) * 1.0,
+        d_product=blank(streams, columns),
+        **{name: normal(streams, width) for name in ("hidden", "cell_state", "d_output", "d_hidden", "d_bypass")},
+        **{name: blank(streams, width) for name in ("next_hidden", "next_cell_state", "output")},
     )  # fmt: skip
 
 
@@ -111,10 +117,9 @@ def test_class_softmax(device, learning, with_extra):
     target_classes = np.searchsorted(bounds, targets, side="right") - 1
 
     def operation(device, hidden, targets, target_classes, bounds, losses, d_hidden, rates, extra, d_extra, **table):
-        more = {"d_hidden": d_hidden, "rates": rates} if learning else {}
-        more |= {"extra": extra, "d_extra": d_extra if learning else None} if with_extra else {}
-        classes = Classes(bounds, 150)
-        device.class_softmax.loss(hidden, targets, target_classes, classes, Table(**table), losses, **more)
+        tokens = Tokens(hidden, targets, target_classes, extra if with_extra else None)
+        step = Learning(d_hidden, rates, d_extra if with_extra else None) if learning else None
+        device.class_softmax.loss(tokens, Classes(bounds, 150), Table(**table), losses, step)
 
     compare(
         device, operation, "losses d_hidden d_extra weights squares bias bias_squares", hidden=normal(19, 48),
@@ -127,8 +132,8 @@ def test_class_softmax(device, learning, with_extra):
 @pytest.mark.parametrize("accumulate", [False, True])
 def test_direct_features(device, accumulate):
     def operation(device, weights, squares, starts, sizes, out, gradient, rate):
-        device.direct.add(weights, starts, sizes, out, accumulate)
-        device.direct.update(weights, squares, starts, sizes, gradient, rate)
+        device.direct.add(weights, Runs(starts, sizes, 3), out, accumulate)
+        device.direct.update(weights, squares, Runs(starts, sizes, 3), gradient, rate)
 
     size = 70_000  # runs overlap, cross from one thread's region to the next, and meet the table's end
     starts = [5, 9, 65_530, 5, -1, 40, 100, size - 7, 300, -1, -1, -1, 65_500, 0, 20]

@@ -9,6 +9,7 @@ from manystream.kernels.devices import ReferenceDevice
 from manystream.kernels.feed import Feed
 from manystream.kernels.native import copying
 from manystream.lm import selfcheck
+from manystream.lm.cells import CELLS
 from manystream.lm.rnn import outputs
 from manystream.lm.rnn.direct import Direct
 from manystream.lm.rnn.network import Dropout, Network
@@ -17,6 +18,7 @@ from manystream.lm.rnn.weights import DeviceWeights
 
 TARGETS = np.array([[5, 0, 22, 7, 7, 1], [3, 9, 9, 0, 0, 14], [20, 2, 5, 11, -1, -1]])  # a row per stream
 STREAMS, STEPS = TARGETS.shape
+OUTPUT_OF_CELL = {"lstm": "sampled", "gru": "class"}
 
 
 def loss_and_gradients(model, device, dropout=(0, 0, 0)):
@@ -72,7 +74,7 @@ def test_gradients_match_autograd(kind, cell, shape):
         np.testing.assert_allclose(gradient, weights[name].grad, atol=5e-5, err_msg=name)
 
 
-@pytest.mark.parametrize(("cell", "output"), [("lstm", "sampled"), ("gru", "class"), ("sigmoid", "full")])
+@pytest.mark.parametrize(("cell", "output"), [(cell.kernel, OUTPUT_OF_CELL.get(cell.kernel, "full")) for cell in CELLS])
 def test_gradients_with_dropout_match_finite_differences(cell, output):
     model = random_model(cell, output, layers=2, direct=0.0001 * (output == "class"))
     device, dropout = ReferenceDevice(), (0.2, 0.3, 0.4)
@@ -120,4 +122,4 @@ def test_training_steps_follow_the_reference(config, name):
 def test_the_self_check_notices_a_wrong_kernel(monkeypatch):
     device = make_device("cpu")
     monkeypatch.setattr(copying, "copy", lambda source, target: None)  # the state is no longer carried
-    assert not selfcheck.compare(device, selfcheck.CONFIGS[-1]).passed
+    assert not selfcheck.compare(device, selfcheck.CONFIGS[3]).passed

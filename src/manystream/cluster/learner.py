@@ -5,38 +5,41 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from manystream.cluster.member import Member
 from manystream.cluster.merging import Merger
-from manystream.cluster.part import PartWeights
-from manystream.cluster.sharing import Together
-from manystream.kernels import Array
+from manystream.cluster.part_weights import PartWeights
+from manystream.cluster.synchronous import Exchange, WorkerOutput, WorkerSampledOutput
+from manystream.kernels import Array, adam
 from manystream.lm.rnn.learner import FIRST_SQUARES, Learner, Recipe
 from manystream.lm.text.streams import Windows
 
-_FIRST_ROUND = 6  # steps
+_FIRST_ROUND_STEPS = 6
 _IN_FLIGHT = 1 / 8  # the share of a round's steps for which each of its two messages is on its way
 
 
 class Division(NamedTuple):
-    """Worker w holds part w mod `parts` of copy w div `parts`."""
+    """How the workers divide the job. Worker w holds part w mod `parts` of copy w div `parts`."""
 
-    copies: int
-    parts: int
-    merge_every: int
+    copies: int  # data-parallel copies of the model
+    parts: int  # tensor-parallel parts of each copy
+    merge_every: int  # steps; 1 is synchronous
     block_momentum: float
-    wire: str
+    wire: str  # the dtype of the numbers that copies send
 
     @property
     def takes_local_steps(self) -> bool:
+        """Whether the copies update themselves alone, and merge now and then."""
         return self.copies > 1 and self.merge_every > 1
 
 
 class WholeText:
-    """What a learner and a run ask of the text, when it is spread over the workers."""
+    """The size and word counts of a text that is spread over the workers. It stands in for a `Corpus`."""
 
     def __init__(self, tokens: int, counts: np.ndarray) -> None:
-        self._tokens, self._counts = tokens, counts
+        self._tokens = tokens
+        self._counts = counts
 
     def __len__(self) -> int:
         return self._tokens
@@ -46,45 +49,90 @@ class WholeText:
 
 
 class SharedLearner(Learner):
-    """The recipe's streams are those of all copies together."""
+    """A learner that works with the other workers' learners. The recipe's streams are those of all copies together."""
+
+    _weights: PartWeights
+    _output: WorkerOutput
 
     def __init__(
         self, member: Member, division: Division, weights: PartWeights, recipe: Recipe, text: WholeText,
         state: Mapping[str, np.ndarray],
     ) -> None:  # fmt: skip
-        (copy, part), self._division, self._traffic = divmod(member.rank, division.parts), division, member.traffic
+        self._division = division
+        self._traffic = member.traffic
+        copy, part = divmod(member.rank, division.parts)
         ranks = np.arange(member.size).reshape(division.copies, division.parts)
-        parts = member.group("parts", ranks[copy].tolist()) if division.parts > 1 else None
+        if division.parts > 1:
+            weights.group = member.group("parts", ranks[copy].tolist())
         copies = member.group("copies", ranks[:, part].tolist(), wire=division.wire) if division.copies > 1 else None
-        in_step = None if division.takes_local_steps else copies
-        if parts or in_step:
-            weights.sharing = Together(weights.device, weights.part, parts, in_step)
+        self._exchange = Exchange(weights, copies) if copies and not division.takes_local_steps else None
+        weights.has_synchronous_copies = self._exchange is not None
         if division.takes_local_steps:
             text = WholeText(len(text) // division.copies, text.counts(0))
-        own = replace(recipe, streams=max(1, recipe.streams // division.copies), seed=recipe.seed + copy)
-        super().__init__(weights, own, text)  # type: ignore[arg-type]
-        self._part_weights, self._merger, self._steps = weights, None, self._loop
+        local_recipe = replace(recipe, streams=max(1, recipe.streams // division.copies), seed=recipe.seed + copy)
+        super().__init__(weights, local_recipe, text)  # type: ignore[arg-type]
+        if self._exchange:
+            self._batch_tokens *= division.copies
         if state:
             self.restore(state)
+        self._merger = None
         if copies and division.takes_local_steps:
             self._merger = Merger(copies, weights.flat, weights.arrays, self._squares, division.block_momentum)
-        self._loop = self._run
+        self._take_steps = self._loop
+        self._loop = self._take_rounds
+
+    def _make_output(self) -> WorkerOutput:
+        output: WorkerOutput
+        if self._weights.config.output == "sampled":
+            output = WorkerSampledOutput(self._weights, self._squares, self._feed)
+        else:
+            output = WorkerOutput(self._weights, self._squares)
+        output.exchange = self._exchange
+        return output
+
+    def _update(self, inputs: Array, d_vectors: Array) -> None:
+        all_inputs, all_d_vectors = self._output.combine(self._gradient, inputs, d_vectors)
+        super()._update(all_inputs, all_d_vectors)
+
+    def _clip(self) -> None:
+        """Clip by the norm of the gradient of all parts."""
+        parts = self._weights.group
+        if parts is None:
+            super()._clip()
+            return
+        gradient = torch.as_tensor(self._gradient)
+        layers = self._weights.layer_views(gradient)
+        # Every part holds the biases, and only the first counts them.
+        repeated = [array for name, array in layers.items() if name.endswith("bias") and parts.rank > 0]
+
+        def set_scale() -> None:
+            squared_norm = gradient.dot(gradient)[None]
+            for bias in repeated:
+                squared_norm -= bias.dot(bias)
+            parts.start_adding([squared_norm])()
+            limit = torch.as_tensor(self._feed["adam"])[adam.LIMIT]
+            torch.as_tensor(self._scale).copy_(limit / squared_norm.sqrt().clamp(min=limit))
+
+        self._weights.pausing.pause(set_scale)
 
     def learn(self, windows: Windows, first_step: int, epoch: int, factors: np.ndarray) -> np.ndarray:
-        """Copies of a new model part ways quickly, so at first they merge more often."""
-        self._round_steps = min(self._division.merge_every, _FIRST_ROUND + first_step // _FIRST_ROUND)
+        # Copies of a new model part ways quickly, so at first they merge more often.
+        self._round_steps = min(self._division.merge_every, _FIRST_ROUND_STEPS + first_step // _FIRST_ROUND_STEPS)
         return super().learn(windows, first_step, epoch, factors)
 
-    def _run(self, rows: np.ndarray) -> np.ndarray:
+    def _take_rounds(self, rows: np.ndarray) -> np.ndarray:
+        """Take a step for each row of inputs, with a merge after each round of them. Return the losses."""
         if not self._merger:
             self._traffic.rounds += len(rows)
-            return self._steps.run(rows)
+            return self._take_steps(rows)
         losses = []
         for steps in np.array_split(rows, -(-len(rows) // self._round_steps)):
-            merging, lag = self._merger.round(), int(_IN_FLIGHT * len(steps))
+            merge = self._merger.round()
+            lag = int(_IN_FLIGHT * len(steps))
             for stretch in np.split(steps, [len(steps) - 2 * lag, len(steps) - lag]):
-                losses += [self._steps.run(stretch)] if len(stretch) else []
-                next(merging, None)
+                if len(stretch):
+                    losses.append(self._take_steps(stretch))
+                next(merge, None)
         return np.concatenate(losses)
 
     def agree(self) -> None:
@@ -98,19 +146,22 @@ class SharedLearner(Learner):
             self._merger.shrink(name, weights_kept, squares_kept, FIRST_SQUARES[name])
 
     def _state(self) -> dict[str, Array]:
-        """By the name of the weights that each array goes with. The streams' own state is left to start afresh."""
-        groups = {"mean": self._mean, "square": self._square}
-        layers = {group: self._weights.layer_views(flat) for group, flat in groups.items()} | {"sums": self._squares}
-        return {f"{group}/{name}": array for group, arrays in layers.items() for name, array in arrays.items()}
+        """Return the optimisers' state, by the name of its weights. The streams start afresh on resuming."""
+        groups = {
+            "mean": self._weights.layer_views(self._mean),
+            "square": self._weights.layer_views(self._square),
+            "sums": self._squares,
+        }
+        return {f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()}
 
     def state(self) -> dict[str, np.ndarray]:
-        return {name: self._part_weights.read(name, array) for name, array in self._state().items()}
+        return {name: self._weights.read(name, array) for name, array in self._state().items()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         for name, array in self._state().items():
-            self._part_weights.write(name, array, state[name])
+            self._weights.write(name, array, state[name])
 
     def sizes(self) -> dict[str, Any]:
-        """Bytes of weights and optimiser state here."""
+        """Return the bytes of weights and optimiser state that this worker holds."""
         arrays = [*self._weights.arrays.values(), *self._state().values(), self._gradient]
         return {"model_bytes": sum(array.nbytes for array in arrays)}

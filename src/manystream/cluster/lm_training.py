@@ -16,7 +16,7 @@ from manystream.cluster import storage
 from manystream.cluster.job import Job, plain_errors
 from manystream.cluster.learner import Division
 from manystream.cluster.lm_worker import PART, VERSIONS, Task, store_vocabulary, stored_vocabulary, train_part
-from manystream.cluster.part import Part, most_parts
+from manystream.cluster.part import TENSOR_PARALLEL_CELLS, Part, most_parts
 from manystream.cluster.text import Census, Dealing, Text, take_census
 from manystream.cluster.tiers import RECORD, Piece, Places
 from manystream.lm import trainer
@@ -200,6 +200,8 @@ def _divide(workers: int, config: ModelConfig, vocabulary: Vocabulary, options: 
     possible = [parts for parts in range(1, min(workers, most_parts(config, vocabulary)) + 1) if workers % parts == 0]
     room = 1e9 * options.get("worker_memory", _WORKER_GIGABYTES)
     parts = options.get("parts", next((parts for parts in possible if needed <= parts * room), possible[-1]))
+    if parts > 1 and config.cell not in TENSOR_PARALLEL_CELLS:
+        raise OptionError(f"--cell {config.cell} cannot be divided among workers; leave out --parts")
     if parts not in possible:
         raise OptionError(f"--parts {parts} does not suit {workers} workers and this model; choose one of {possible}")
     momentum = options.get("block_momentum", 1 - parts / workers)

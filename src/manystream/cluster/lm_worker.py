@@ -14,7 +14,8 @@ import torch
 from manystream.cluster import storage
 from manystream.cluster.learner import Division, SharedLearner, WholeText
 from manystream.cluster.member import Member
-from manystream.cluster.part import Part, PartWeights
+from manystream.cluster.part import Part
+from manystream.cluster.part_weights import PartWeights
 from manystream.cluster.text import TRAIN, VALID
 from manystream.cluster.tiers import Piece, Places, Tiers
 from manystream.cluster.worker_timer import WorkerTimer

@@ -1,129 +1,129 @@
-"""One worker's part of a language model, and how parts are cut from each other's files."""
+"""Which weights of a language model one tensor-parallel worker holds, and how parts are cut from each other's files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import safe_open
 
-from manystream.kernels import LANES, Array, padded
-from manystream.kernels.devices import Device
-from manystream.lm.rnn.config import ModelConfig
-from manystream.lm.rnn.weights import DeviceWeights, initial_weights
+from manystream.kernels import LANES, padded
+from manystream.lm.rnn.config import ModelConfig, Shapes
+from manystream.lm.rnn.weights import WORD_MATRICES, initial_weights
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.modelfile import translate_read_errors, verify
+
+# Tensor parallelism is tested for these cells. Any other architecture trains with a whole copy on each worker.
+TENSOR_PARALLEL_CELLS = ("elman", "gru", "lstm")
 
 _ROWS_AT_ONCE = 1 << 14
 
 
 def most_parts(config: ModelConfig, vocabulary: Vocabulary) -> int:
-    groups = vocabulary.class_count if config.output == "class" else len(vocabulary)
-    return min(groups, config.gates * padded(config.hidden) // LANES)
+    """Return the largest number of parts into which a model can be divided."""
+    if config.cell not in TENSOR_PARALLEL_CELLS:
+        return 1
+    output_groups = vocabulary.class_count if config.output == "class" else len(vocabulary)
+    return min(output_groups, config.gates * padded(config.hidden) // LANES)
+
+
+def is_layer(name: str) -> bool:
+    """Return whether an array, or the optimiser's state for one, belongs to a recurrent layer and not to a table."""
+    return "layers." in name
+
+
+def _split_axis(name: str) -> int:
+    return -1 if is_layer(name) else 0
 
 
 class Part:
-    """Part `index` of `count` holds a run of each layer's neurons, and every count-th class with its words.
+    """Part `index` of `count`. It holds a run of each layer's columns, and every count-th class with its words.
 
-    With no classes it holds every count-th word. Either way frequent and rare words are spread evenly.
+    With no classes it holds every count-th word. Either way, frequent and rare words are spread evenly.
     """
 
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary, index: int, count: int) -> None:
-        self.config, self.vocabulary, self.index, self.count = config, vocabulary, index, count
-        owners = (vocabulary.class_of if config.output == "class" else np.arange(len(vocabulary))) % count
-        self.words, self.classes = np.flatnonzero(owners == index), np.arange(index, vocabulary.class_count, count)
-        self.most_words = int(np.bincount(owners).max())
-        self.bounds = (np.arange(count + 1) * (config.gates * padded(config.hidden) // LANES) // count * LANES).tolist()
-        self.columns = slice(*self.bounds[index : index + 2])  # among the padded gates
+        self.config = config
+        self.vocabulary = vocabulary
+        self.index = index
+        self.count = count
+        groups = vocabulary.class_of if config.output == "class" else np.arange(len(vocabulary))
+        word_owners = groups % count
+        self.words = np.flatnonzero(word_owners == index)
+        self.classes = np.arange(index, vocabulary.class_count, count)
+        self.most_words = int(np.bincount(word_owners).max())  # that any part holds
+        vectors = config.gates * padded(config.hidden) // LANES
+        # Every part's columns, and this part's, among the padded gates of a layer.
+        self.column_bounds = (np.arange(count + 1) * vectors // count * LANES).tolist()
+        self.columns = slice(self.column_bounds[index], self.column_bounds[index + 1])
 
-    def neurons(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Where a layer's array has its neurons here, and where in the whole model. Every part has all biases."""
-        columns = np.arange(self.bounds[-1])[slice(None) if name.endswith("bias") else self.columns]
+    def layer_columns(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the columns of a layer's array that are no padding: their indices here, and in the whole model.
+
+        Every part holds all the biases.
+        """
+        columns = np.arange(self.column_bounds[-1])
+        if not name.endswith("bias"):
+            columns = columns[self.columns]
         gates, units = np.divmod(columns, padded(self.config.hidden))
-        real = np.flatnonzero(units < self.config.hidden)
-        return real, (gates * self.config.hidden + units)[real]
+        unpadded = np.flatnonzero(units < self.config.hidden)
+        return unpadded, (gates * self.config.hidden + units)[unpadded]
 
     def held(self, name: str) -> np.ndarray:
-        """Indices into the whole model's array: along the last axis in a layer, and the first in a table."""
-        return self.neurons(name)[1] if "layers." in name else self.classes if "classes." in name else self.words
+        """Return the indices of what this part holds of a whole array: a layer's columns, or a table's rows."""
+        if is_layer(name):
+            _, in_whole_model = self.layer_columns(name)
+            return in_whole_model
+        return self.classes if "classes." in name else self.words
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def _held_shape(self, name: str, shape: Sequence[int]) -> tuple[int, ...]:
+        held_shape = list(shape)
+        held_shape[_split_axis(name)] = len(self.held(name))
+        return tuple(held_shape)
+
+    def shapes(self) -> Shapes:
         """Return the shape of each of this part's weights."""
-        shapes = self.config.shapes(len(self.vocabulary), self.vocabulary.class_count)
-        return {
-            name: (*shape[:-1], len(self.held(name))) if "layers." in name else (len(self.held(name)), *shape[1:])
-            for name, shape in shapes.items()
-        }
+        whole_shapes = self.config.shapes(len(self.vocabulary), self.vocabulary.class_count)
+        return {name: self._held_shape(name, shape) for name, shape in whole_shapes.items()}
 
     def cut(self, name: str, whole: np.ndarray) -> np.ndarray:
-        return whole.take(self.held(name), -1 if "layers." in name else 0)
+        """Return this part of a whole array."""
+        return whole.take(self.held(name), _split_axis(name))
 
     def first_weights(self, seed: int) -> dict[str, np.ndarray]:
+        """Return this part of a new model's weights."""
         weights = initial_weights(self.config, self.vocabulary, seed, self.words)
-        return {
-            n: array if n in ("embedding", "output.weights") else self.cut(n, array) for n, array in weights.items()
-        }
+        return {name: array if name in WORD_MATRICES else self.cut(name, array) for name, array in weights.items()}
 
     def assemble(self, paths: Sequence[Path]) -> dict[str, np.ndarray]:
-        """This part's arrays, from the files of all parts of some division. It needs little spare memory."""
+        """Return this part's arrays, from the files of all parts of any division. It needs little spare memory."""
         arrays: dict[str, np.ndarray] = {}
         for index, path in enumerate(paths):
-            other = Part(self.config, self.vocabulary, index, len(paths))
+            stored_part = Part(self.config, self.vocabulary, index, len(paths))
             verify(path)
             with translate_read_errors(path), safe_open(path, "np") as file:
-                if index and set(file.keys()) != arrays.keys():
+                names = file.keys()
+                if index and set(names) != arrays.keys():
                     raise ValueError("it holds other arrays than the part before it")
-                for name in file.keys():  # noqa: SIM118
-                    own, theirs, stored = self.held(name), other.held(name), file.get_slice(name)
-                    _, targets, sources = np.intersect1d(own, theirs, assume_unique=True, return_indices=True)
-                    shape, axis = list(stored.get_shape()), -1 if "layers." in name else 0
-                    if shape[axis] != len(theirs):
+                for name in names:
+                    shape = file.get_slice(name).get_shape()
+                    if shape[_split_axis(name)] != len(stored_part.held(name)):
                         raise ValueError(f"{name} has the wrong shape")
-                    shape[axis] = len(own)
-                    array = arrays.setdefault(name, np.empty(shape, np.float32))
-                    if axis:
-                        array[..., targets] = file.get_tensor(name)[..., sources]
-                    for first in range(0, 0 if axis else len(sources), _ROWS_AT_ONCE):
-                        rows = sources[first : first + _ROWS_AT_ONCE]
-                        array[targets[first : first + len(rows)]] = stored[int(rows[0]) : int(rows[-1]) + 1][
-                            rows - rows[0]
-                        ]
+                    if name not in arrays:
+                        arrays[name] = np.empty(self._held_shape(name, shape), np.float32)
+                    self._copy_overlap(file, name, stored_part, arrays[name])
         return arrays
 
-
-class PartWeights(DeviceWeights):
-    """Tables have room for the largest part, so that all parts take the same steps."""
-
-    def __init__(self, device: Device, part: Part, weights: Mapping[str, np.ndarray]) -> None:
-        self.part = part
-        super().__init__(device, part.config, part.vocabulary, {})
-        for name, array in weights.items():
-            self.write(name, self.arrays[name], array)
-        if part.config.output == "class":
-            self.class_bounds = np.cumsum([0, *np.diff(part.vocabulary.class_bounds)[part.classes]])
-
-    def _shapes(self) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[int, ...]]]:
-        part, columns = self.part, self.part.columns.stop - self.part.columns.start
-        layers = self.config.layer_shapes(self.width)
-        tables = self.config.table_shapes(part.most_words, -(-self.vocabulary.class_count // part.count))
-        return {name: (self.width, columns) if len(shape) == 2 else shape for name, shape in layers.items()}, tables
-
-    def _corner(self, name: str, array: Array) -> Array:
-        if "layers." in name:
-            return array[: self.config.hidden] if array.ndim == 2 else array
-        rows = array[: len(self.part.held(name))]
-        return rows[:, : self.config.hidden] if array.ndim == 2 else rows
-
-    def read(self, name: str, array: Array) -> np.ndarray:
-        """A device array that is laid out like the weights of this name, without its padding."""
-        values = self.device.get(self._corner(name, array))
-        return values[..., self.part.neurons(name)[0]] if "layers." in name else values
-
-    def write(self, name: str, array: Array, values: np.ndarray) -> None:
-        corner = self._corner(name, array)
-        if "layers." in name:
-            values, given = np.zeros(tuple(corner.shape), np.float32), values
-            values[..., self.part.neurons(name)[0]] = given
-        self.device.copy(values, corner)
-
-    def export(self) -> dict[str, np.ndarray]:
-        return {name: self.read(name, array) for name, array in self.arrays.items()}
+    def _copy_overlap(self, file: Any, name: str, stored_part: "Part", array: np.ndarray) -> None:
+        """Copy into `array` what both this part and the one in the open file hold."""
+        _, targets, sources = np.intersect1d(
+            self.held(name), stored_part.held(name), assume_unique=True, return_indices=True
+        )
+        if is_layer(name):
+            array[..., targets] = file.get_tensor(name)[..., sources]
+            return
+        stored = file.get_slice(name)
+        for first in range(0, len(sources), _ROWS_AT_ONCE):
+            rows = sources[first : first + _ROWS_AT_ONCE]
+            block = stored[int(rows[0]) : int(rows[-1]) + 1]
+            array[targets[first : first + len(rows)]] = block[rows - rows[0]]

@@ -1,4 +1,4 @@
-"""Train tiny models with a device's kernels and with the reference's, and compare. Every kernel takes part."""
+"""Train tiny networks with a device's kernels and with the reference's, and compare. Every kernel takes part."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from manystream.kernels.comparison import Comparison
 from manystream.kernels.devices import Device, ReferenceDevice, open_device
+from manystream.lm.cells import CELLS, Cell
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Learner, Recipe
@@ -16,19 +17,31 @@ from manystream.lm.text.reading import END, UNKNOWN
 from manystream.lm.text.streams import Streams
 from manystream.lm.text.vocabulary import END_ID, Vocabulary
 
-CONFIGS = (
-    ModelConfig("elman", "sigmoid", 20, 1, "class", False, "word", "carry", direct=0.0002),
-    ModelConfig("elman", "tanh", 16, 2, "full", True, "word", "independent"),
-    ModelConfig("gru", "tanh", 20, 1, "sampled", False, "word", "independent"),
-    ModelConfig("lstm", "tanh", 36, 2, "class", True, "word", "carry"),
+# The cells take these shapes in turn, so that each cell and each kind of output is checked.
+_SHAPES = (
+    {"hidden": 20, "layers": 1, "output": "class", "tied": False, "context": "carry", "direct": 0.0002},
+    {"hidden": 16, "layers": 2, "output": "full", "tied": True, "context": "independent"},
+    {"hidden": 20, "layers": 1, "output": "sampled", "tied": False, "context": "independent"},
+    {"hidden": 36, "layers": 2, "output": "class", "tied": True, "context": "carry"},
 )
-# Errors are relative to the length of the reference's result.
+# Errors are relative to the norm of the reference's result.
 TOLERANCES = {"fp32": 1e-3, "int16": 1e-2, "fp16": 5e-2, "bf16": 1e-1}
-_WORDS, _STEPS = 45, 3
+_WORDS = 45
+_STEPS = 3
+_RECIPE = Recipe(
+    streams=5, bptt=3, epochs=1, learning_rate=1, clip=0.5, dropout=0.4, weight_decay=0.1, samples=8, seed=0
+)
+
+
+def _config(cell: Cell, shape: dict) -> ModelConfig:
+    return ModelConfig(cell.name, cell.activation or "tanh", unit="word", **shape)
+
+
+CONFIGS = tuple(_config(cell, _SHAPES[index % len(_SHAPES)]) for index, cell in enumerate(CELLS))
 
 
 def _outcome(device: Device, config: ModelConfig) -> list[np.ndarray]:
-    """How each array of weights moved in a few steps, and the losses afterwards."""
+    """Take a few steps. Return the losses of some tokens afterwards, and how each array of weights moved."""
     random = np.random.default_rng(0)
     ids = np.where(random.random(59) < 0.15, END_ID, random.integers(1, _WORDS, 59))
     corpus = Corpus([np.append(ids, END_ID)], "a random text")
@@ -37,31 +50,22 @@ def _outcome(device: Device, config: ModelConfig) -> list[np.ndarray]:
     vocabulary = Vocabulary([END, UNKNOWN, *map(str, range(_WORDS - 2))], counts, bounds)
     before = initial_weights(config, vocabulary, seed=0)
     weights = DeviceWeights(device, config, vocabulary, before)
-    recipe = Recipe(
-        streams=5,
-        bptt=3,
-        epochs=1,
-        learning_rate=1,
-        clip=0.5,
-        dropout=0.4,
-        weight_decay=0.1,
-        samples=8,
-        seed=0,
-    )
-    windows = Streams(corpus, recipe.streams, recipe.bptt).windows(0, _STEPS, config.history)
-    Learner(weights, recipe, corpus).learn(windows, 0, 0, np.ones(_STEPS))
+    windows = Streams(corpus, _RECIPE.streams, _RECIPE.bptt).windows(0, _STEPS, config.history)
+    Learner(weights, _RECIPE, corpus).learn(windows, 0, 0, np.ones(_STEPS))
     losses = Scorer(weights).sentences(ids[:15], np.array([6, 15]))
     return [losses, *(array - before[name] for name, array in weights.export().items())]
 
 
 def compare(device: Device, config: ModelConfig) -> Comparison:
+    """Return the largest relative error of the device's outcome against the reference's."""
     pairs = zip(_outcome(device, config), _outcome(ReferenceDevice(), config), strict=True)
-    error = np.max([np.linalg.norm(found - wanted) / np.linalg.norm(wanted) for found, wanted in pairs])
+    error = np.max([np.linalg.norm(actual - expected) / np.linalg.norm(expected) for actual, expected in pairs])
     return Comparison(config.describe(), device.precision, float(error), TOLERANCES[device.precision])
 
 
-def check_device(device: str, threads: int) -> Iterator[Comparison]:
-    """In single precision, which scoring uses, and in the precision that training picks."""
-    for precision in dict.fromkeys(["fp32", open_device(device, threads, None).precision]):
+def check_device(name: str, threads: int) -> Iterator[Comparison]:
+    """Compare every configuration in float32, which scoring uses, and in the precision that training picks."""
+    training_precision = open_device(name, threads, None).precision
+    for precision in dict.fromkeys(["fp32", training_precision]):
         for config in CONFIGS:
-            yield compare(open_device(device, threads, precision), config)
+            yield compare(open_device(name, threads, precision), config)

@@ -1,6 +1,8 @@
+"""AdamW and gradient clipping on a CPU."""
+
 import math
 
-from manystream.kernels import LANES, Array, Floats
+from manystream.kernels import LANES, Floats
 from manystream.kernels.adam import EPSILON, LIMIT, MOMENTUM, RATE, SHRINK, SMOOTHING
 from manystream.kernels.native.lanes import if_positive, magnitude
 from manystream.kernels.native.launch import Kernel
@@ -8,7 +10,7 @@ from manystream.kernels.native.memory import empty
 from manystream.kernels.native.vector import Vector, address_of, inlined, lane_sum, load, part_range, splat, sqrt, store
 from manystream.runtime.trace import Cost
 
-# The length is summed in a fixed number of sections, so that it does not depend on the number of threads.
+# The squared norm is summed in a fixed number of sections, so that it does not depend on the number of threads.
 _SECTIONS = 64
 
 
@@ -18,8 +20,8 @@ def _sum_squares(part: int, parts: int, gradient: Floats, size: int, sections: F
     for section in range(first_section, last_section):
         first, last = part_range(size // LANES, section, _SECTIONS)
         sums = splat(0.0)
-        for at in range(first * LANES, last * LANES, LANES):
-            sums += load(gradient, at) * load(gradient, at)
+        for index in range(first * LANES, last * LANES, LANES):
+            sums += load(gradient, index) * load(gradient, index)
         sections[section] = lane_sum(sums)
 
 
@@ -34,7 +36,10 @@ def _clip(part: int, parts: int, sections: Floats, controls: Floats, scale: Floa
 
 @inlined
 def _flushed(value: Vector) -> Vector:
-    """An idle weight's averages decay to denormal numbers, which are a hundred times slower on Intel's cores."""
+    """Return `value` with its tiny lanes set to 0.
+
+    An idle weight's averages would decay to denormal numbers, which are a hundred times slower on Intel's cores.
+    """
     return if_positive(1e-30 - magnitude(value), splat(0.0), value)
 
 
@@ -44,26 +49,29 @@ def _update(
     controls: Floats, scale: Floats,
 ) -> None:  # fmt: skip
     first, last = part_range(size // LANES, part, parts)
-    factor, rate, shrink = splat(scale[0]), splat(controls[RATE]), splat(controls[SHRINK])
-    mean_rate, square_rate = 1.0 - splat(controls[MOMENTUM]), 1.0 - splat(controls[SMOOTHING])
-    for at in range(first * LANES, last * LANES, LANES):
-        g = load(gradient, at) * factor
-        step = _flushed(load(mean, at) + mean_rate * (g - load(mean, at)))
-        store(mean, at, step)
+    factor = splat(scale[0])
+    rate = splat(controls[RATE])
+    shrink = splat(controls[SHRINK])
+    mean_rate = 1.0 - splat(controls[MOMENTUM])
+    square_rate = 1.0 - splat(controls[SMOOTHING])
+    for index in range(first * LANES, last * LANES, LANES):
+        g = load(gradient, index) * factor
+        step = _flushed(load(mean, index) + mean_rate * (g - load(mean, index)))
+        store(mean, index, step)
         if address_of(square):
-            v = _flushed(load(square, at) + square_rate * (g * g - load(square, at)))
-            store(square, at, v)
+            v = _flushed(load(square, index) + square_rate * (g * g - load(square, index)))
+            store(square, index, v)
             step /= sqrt(v) + EPSILON
-        store(weights, at, load(weights, at) * shrink - rate * step)
+        store(weights, index, load(weights, index) * shrink - rate * step)
 
 
-def clip(gradient: Array, controls: Array, scale: Array) -> None:
+def clip(gradient: Floats, controls: Floats, scale: Floats) -> None:
     sections = empty(_SECTIONS)
     _sum_squares(gradient, len(gradient), sections)
     _clip(sections, controls, scale)
 
 
-def update(weights: Array, gradient: Array, mean: Array, square: Array, controls: Array, scale: Array) -> None:
+def update(weights: Floats, gradient: Floats, mean: Floats, square: Floats, controls: Floats, scale: Floats) -> None:
     passes = 5 if square is None else 7
     _update.configured(cost=lambda: Cost(passes * weights.nbytes))(
         len(weights), weights, gradient, mean, square, controls, scale

@@ -1,14 +1,16 @@
+"""AdamW and gradient clipping, in NumPy."""
+
 import numpy as np
 
-from manystream.kernels import Array
+from manystream.kernels import Floats
 from manystream.kernels.adam import EPSILON, LIMIT, MOMENTUM, RATE, SHRINK, SMOOTHING
 
 
-def clip(gradient: Array, controls: Array, scale: Array) -> None:
+def clip(gradient: Floats, controls: Floats, scale: Floats) -> None:
     scale[0] = controls[LIMIT] / max(np.linalg.norm(gradient), controls[LIMIT])
 
 
-def update(weights: Array, gradient: Array, mean: Array, square: Array, controls: Array, scale: Array) -> None:
+def update(weights: Floats, gradient: Floats, mean: Floats, square: Floats, controls: Floats, scale: Floats) -> None:
     gradient = gradient * scale[0]
     mean += (1 - controls[MOMENTUM]) * (gradient - mean)
     step = mean

@@ -1,26 +1,32 @@
+"""The softmax within classes, in NumPy."""
+
 import numpy as np
 
-from manystream.kernels import Array
-from manystream.kernels.class_softmax import Classes
+from manystream.kernels import Floats
+from manystream.kernels.class_softmax import Classes, Learning, Tokens
 from manystream.kernels.rows import Table
 from manystream.kernels.softmax import reference as softmax
 
 
-def loss(
-    hidden: Array, targets: Array, target_classes: Array, classes: Classes, table: Table, losses: Array,
-    d_hidden: Array = None, rates: Array = None, extra: Array = None, d_extra: Array = None,
-) -> None:  # fmt: skip
-    for index in np.unique(target_classes[target_classes >= 0]):
-        members, tokens = np.arange(*classes.bounds[index : index + 2]), target_classes == index
-        logits, own_losses = hidden[tokens] @ table.weights[members].T, np.empty(tokens.sum())
-        logits += 0 if extra is None else extra[tokens, : len(members)]
-        softmax.loss(logits, table.bias[members], targets[tokens] - members[0], own_losses, gradient=True)
-        losses[tokens] += own_losses
-        if d_extra is not None and len(members) > 1:
-            d_extra[tokens, : len(members)] = logits
-        if d_hidden is not None:
-            d_hidden[tokens] += logits @ table.weights[members]
-            table.squares[members] += logits.T**2 @ np.sum(hidden[tokens] ** 2, axis=1)
-            table.weights[members] -= rates[0] * logits.T @ hidden[tokens] / np.sqrt(table.squares[members, None])
-            table.bias_squares[members] += logits.sum(axis=0) ** 2
-            table.bias[members] -= rates[1] * logits.sum(axis=0) / np.sqrt(table.bias_squares[members])
+def loss(tokens: Tokens, classes: Classes, table: Table, losses: Floats, learning: Learning | None = None) -> None:
+    for c in np.unique(tokens.classes[tokens.classes >= 0]):
+        rows = np.arange(classes.bounds[c], classes.bounds[c + 1])
+        in_class = tokens.classes == c
+        hidden = tokens.hidden[in_class]
+        logits = hidden @ table.weights[rows].T
+        if tokens.extra_logits is not None:
+            logits += tokens.extra_logits[in_class, : len(rows)]
+        class_losses = np.empty(len(hidden))
+        softmax.loss(logits, table.bias[rows], tokens.targets[in_class] - rows[0], class_losses, gradient=True)
+        losses[in_class] += class_losses
+        if learning is None:
+            continue
+        d_logits = logits
+        d_bias = d_logits.sum(axis=0)
+        if learning.d_extra_logits is not None and len(rows) > 1:
+            learning.d_extra_logits[in_class, : len(rows)] = d_logits
+        learning.d_hidden[in_class] += d_logits @ table.weights[rows]
+        table.squares[rows] += d_logits.T**2 @ np.sum(hidden**2, axis=1)
+        table.weights[rows] -= learning.rates[0] * d_logits.T @ hidden / np.sqrt(table.squares[rows, None])
+        table.bias_squares[rows] += d_bias**2
+        table.bias[rows] -= learning.rates[1] * d_bias / np.sqrt(table.bias_squares[rows])

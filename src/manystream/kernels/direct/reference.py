@@ -1,30 +1,34 @@
+"""Hashed maximum-entropy features, in NumPy."""
+
 from collections.abc import Iterator
 
 import numpy as np
 
-from manystream.kernels import Array
-from manystream.kernels.direct import STRETCH
+from manystream.kernels import Floats
+from manystream.kernels.direct import STRETCH, Runs
 
 
-def _runs(weights: Array, starts: Array, sizes: Array) -> Iterator[tuple[int, int, int]]:
-    for token, row in enumerate(starts.reshape(len(sizes), -1)):
-        length = sizes[token]
-        for start in row:
+def _each_run(weights: Floats, runs: Runs) -> Iterator[tuple[int, int, int]]:
+    """Yield the token, start and length of every run."""
+    for token, starts in enumerate(runs.starts.reshape(-1, runs.orders)):
+        length = runs.sizes[token]
+        for start in starts:
             if start < 0:
                 break
             length = min(length, len(weights) - start)
             yield token, start, length
 
 
-def add(weights: Array, starts: Array, sizes: Array, out: Array, accumulate: bool) -> None:
-    for token, size in enumerate(sizes):
-        out[token, :size] = out[token, :size] if accumulate else 0
-    for token, start, length in _runs(weights, starts, sizes):
+def add(weights: Floats, runs: Runs, out: Floats, accumulate: bool) -> None:
+    if not accumulate:
+        for token, size in enumerate(runs.sizes):
+            out[token, :size] = 0
+    for token, start, length in _each_run(weights, runs):
         out[token, :length] += weights[start : start + length]
 
 
-def update(weights: Array, squares: Array, starts: Array, sizes: Array, gradient: Array, rate: Array) -> None:
-    for token, start, _ in _runs(weights, starts, sizes):
-        squares[start // STRETCH] += np.sum(gradient[token, : sizes[token]] ** 2)
-    for token, start, length in _runs(weights, starts, sizes):
+def update(weights: Floats, squares: Floats, runs: Runs, gradient: Floats, rate: Floats) -> None:
+    for token, start, _ in _each_run(weights, runs):
+        squares[start // STRETCH] += np.sum(gradient[token, : runs.sizes[token]] ** 2)
+    for token, start, length in _each_run(weights, runs):
         weights[start : start + length] -= rate[0] * gradient[token, :length] / np.sqrt(squares[start // STRETCH])

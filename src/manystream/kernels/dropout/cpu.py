@@ -1,9 +1,11 @@
+"""Hashed dropout masks on a CPU."""
+
 from typing import Any
 
 from numba import types
 from numba.extending import intrinsic
 
-from manystream.kernels import LANES, Array, Floats, Ints
+from manystream.kernels import LANES, Floats, Ints
 from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
 from manystream.kernels.native.lanes import if_positive
 from manystream.kernels.native.launch import Kernel
@@ -36,7 +38,7 @@ def _mix(typing: Any, start: Any) -> Any:
 
 @inlined
 def uniform(start: int) -> Vector:
-    """`reference.uniform(start + i)` in lane i."""
+    """Return `reference.uniform(start + i)` in lane i."""
     return (_mix(start) + 0.5) * (1 / RESOLUTION)
 
 
@@ -61,5 +63,7 @@ def _apply(
                 store(out, row * width + j, load(matrix, row * width + j) * load(mask, j))
 
 
-def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
-    _apply(matrix, *matrix.shape, out, int(rate * RESOLUTION), seed, site_key(site), period, Scratch(matrix.shape[1]))
+def apply(matrix: Floats, out: Floats, rate: float, seed: Ints, site: int, period: int) -> None:
+    rows, width = matrix.shape
+    threshold = int(rate * RESOLUTION)
+    _apply(matrix, rows, width, out, threshold, seed, site_key(site), period, Scratch(width))

@@ -1,10 +1,14 @@
+"""Hashed dropout masks on a GPU."""
+
 import triton
 import triton.language as tl
 
-from manystream.kernels import Array
+from manystream.kernels import Floats, Ints
 from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
 
-_MIX_1, _MIX_2, _RESOLUTION = tl.constexpr(MIX_1), tl.constexpr(MIX_2), tl.constexpr(RESOLUTION)
+_MIX_1 = tl.constexpr(MIX_1)
+_MIX_2 = tl.constexpr(MIX_2)
+_RESOLUTION = tl.constexpr(RESOLUTION)
 _BLOCK = 1024
 
 
@@ -26,13 +30,15 @@ def _apply(
     matrix: tl.tensor, out: tl.tensor, size: int, threshold: int, scale: float, seed: tl.tensor, key: int,
     cycle: int, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    drawn = mix(at % cycle + (tl.load(seed) ^ key))
-    values = tl.load(matrix + at, mask=at < size).to(tl.float32) * scale
-    tl.store(out + at, tl.where(drawn >= threshold, values, 0.0), mask=at < size)
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    drawn = mix(index % cycle + (tl.load(seed) ^ key))
+    values = tl.load(matrix + index, mask=index < size).to(tl.float32) * scale
+    tl.store(out + index, tl.where(drawn >= threshold, values, 0.0), mask=index < size)
 
 
-def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
-    size, threshold = matrix.numel(), int(rate * RESOLUTION)
-    scale, cycle = RESOLUTION / (RESOLUTION - threshold), period * matrix.shape[1]
+def apply(matrix: Floats, out: Floats, rate: float, seed: Ints, site: int, period: int) -> None:
+    size = matrix.numel()
+    threshold = int(rate * RESOLUTION)
+    scale = RESOLUTION / (RESOLUTION - threshold)
+    cycle = period * matrix.shape[1]
     _apply[(triton.cdiv(size, _BLOCK),)](matrix, out, size, threshold, scale, seed, site_key(site), cycle, BLOCK=_BLOCK)

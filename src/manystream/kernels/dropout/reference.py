@@ -1,6 +1,8 @@
+"""Hashed dropout masks, in NumPy."""
+
 import numpy as np
 
-from manystream.kernels import Array
+from manystream.kernels import Floats, Ints
 from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
 
 
@@ -12,10 +14,11 @@ def mix(keys: np.ndarray) -> np.ndarray:
 
 
 def uniform(keys: np.ndarray) -> np.ndarray:
+    """Hash 32-bit keys to numbers strictly between 0 and 1."""
     return (mix(keys) + 0.5) / RESOLUTION
 
 
-def apply(matrix: Array, out: Array, rate: float, seed: Array, site: int, period: int) -> None:
+def apply(matrix: Floats, out: Floats, rate: float, seed: Ints, site: int, period: int) -> None:
     rows, width = matrix.shape
     threshold = int(rate * RESOLUTION)
     positions = np.arange(rows)[:, None] % period * width + np.arange(width)

@@ -10,11 +10,12 @@ from manystream.kernels.native.vector import exp, inlined, lane_max, lane_sum, l
 
 @inlined
 def softmax_row(scores: Floats, width: int, target: int, gradient: int) -> float:
-    """−ln softmax(scores)[target]. With `gradient`, leaves softmax(scores) − onehot(target) in `scores`."""
+    """Return −ln softmax(scores)[target]. With `gradient`, leave softmax(scores) − onehot(target) in `scores`."""
     peaks = load(scores, 0)
     for j in range(LANES, width, LANES):
         peaks = maximum(peaks, load(scores, j))
-    peak, chosen = lane_max(peaks), scores[target]
+    peak = lane_max(peaks)
+    target_score = scores[target]
     total = 0.0
     for block in range(0, width, 1024):  # block sums go into a double, so a million terms lose nothing
         sums = splat(0.0)
@@ -28,14 +29,14 @@ def softmax_row(scores: Floats, width: int, target: int, gradient: int) -> float
         for j in range(0, width, LANES):
             store(scores, j, load(scores, j) * inverse)
         scores[target] -= 1.0
-    return math.log(total) + (peak - chosen)
+    return math.log(total) + (peak - target_score)
 
 
 @inlined
 def adagrad_row(
     weights: Floats, squares: Floats, row: int, gradient: Floats, width: int, rate: float, scale: float
 ) -> None:
-    """Apply `scale` · gradient to one row of a table; see `rows.reference.update`."""
+    """Take an Adagrad step on one row of a table, with `scale` times the gradient."""
     sums = splat(0.0)
     for j in range(0, width, LANES):
         sums += load(gradient, j) * load(gradient, j)
@@ -47,5 +48,6 @@ def adagrad_row(
 
 @inlined
 def adagrad_number(weights: Floats, squares: Floats, index: int, gradient: float, rate: float) -> None:
+    """Take an Adagrad step on one weight."""
     squares[index] += gradient * gradient
     weights[index] -= rate * gradient / np.sqrt(squares[index])

@@ -1,35 +1,43 @@
-"""One time step of a recurrent cell for many streams, given its two matrix products."""
+"""One time step of a recurrent cell for many streams, given its two matrix products.
+
+Each module here has a table, `CELLS`, of the forward and backward function of every cell, by name. `reference` has the
+equations. `docs/extending.md` says how to add a cell.
+"""
 
 from typing import NamedTuple, Protocol
 
-from manystream.kernels import Array
-
-SIGMOID, TANH, GRU, LSTM = range(4)
-GATES = {SIGMOID: 1, TANH: 1, GRU: 3, LSTM: 4}
+from manystream.kernels import Floats
 
 
 class Step(NamedTuple):
-    """The arrays of one time step, a row per stream. Gates lie side by side: r z n, or i f g o."""
+    """The arrays of one time step, with a row for each stream. A row of `gates` holds the gates side by side."""
 
-    gates: Array  # holds x · W_in; `forward` leaves the gates here, and `backward` the gradient of x · W_in
-    keep: Array  # 1 to carry the stream's state on after this step, 0 to reset it
-    hidden: Array
-    memory: Array  # the LSTM's cell state
-    next_hidden: Array
-    next_memory: Array  # a GRU keeps the n part of its recurrent product here, for `backward`
+    gates: Floats  # [streams, gates · width]: x · W_in before `forward`, the gates after it, and then their gradient
+    keep: Floats  # [streams]: 1 to carry the stream's state on after this step, 0 to reset it
+    hidden: Floats  # [streams, width], like the three below
+    cell_state: Floats
+    next_hidden: Floats
+    next_cell_state: Floats  # a cell that has no cell state may keep anything here for `backward`
+
+
+class Gradients(NamedTuple):
+    """The gradients that one backward step reads and writes. Each has a row for each stream."""
+
+    output: Floats  # of this step's output, from the layer above
+    hidden: Floats  # of `next_hidden`, through the next step's recurrent product
+    bypass: Floats  # what passes from step to step outside that product, such as the cell state's gradient; updated
+    product: Floats  # of hidden · W_rec. Only a cell for which it differs from the gradient of `gates` writes it
 
 
 class RecurrentKernels(Protocol):
-    """The functions that `device.recurrent` has on every device."""
+    """The functions that `device.recurrent` has on every device. `cell` is a key of `CELLS`."""
 
-    def forward(self, cell: int, step: Step, recurrent: Array, bias: Array, live: Array, output: Array) -> None:
-        """Advance by one step. `recurrent` is hidden · W_rec; `live` is 0 for units that only pad the width."""
+    def forward(self, cell: str, step: Step, product: Floats, bias: Floats, live: Floats, output: Floats) -> None:
+        """Compute `output` and the next state, and leave in `step.gates` what `backward` needs.
 
-    def backward(
-        self, cell: int, step: Step, d_output: Array, d_hidden: Array, d_memory: Array, d_recurrent: Array
-    ) -> None:
-        """Go back by one step.
-
-        `d_hidden` is the next step's d_recurrent · W_recᵀ. `d_memory` carries the gradient that bypasses that
-        product, and is updated. Only a GRU writes `d_recurrent`: for the others it equals `step.gates`.
+        `product` is hidden · W_rec, in the shape of the gates. `live`, of shape [width], is 0 for the units that only
+        pad the width. Those have zero weights, and their output must be 0.
         """
+
+    def backward(self, cell: str, step: Step, d: Gradients) -> None:
+        """Replace `step.gates` by the gradient of x · W_in, and update `d` for the step before."""

@@ -1,13 +1,15 @@
-"""Fused cells: one launch a time step, a thread per unit and stream. The equations are in `reference`."""
+"""Fused cells, with one launch for each time step and a thread for each unit. The equations are in `reference`.
+
+`index` is the position of a unit in a [streams, width] array, and `gate` that of its first gate.
+"""
 
 import triton
 import triton.language as tl
 
-from manystream.kernels import Array, recurrent
-from manystream.kernels.recurrent import GATES, Step
+from manystream.kernels import Floats
+from manystream.kernels.recurrent import Gradients, Step
 
-_SIGMOID, _GRU, _LSTM = (tl.constexpr(cell) for cell in (recurrent.SIGMOID, recurrent.GRU, recurrent.LSTM))
-_BLOCK = 256
+_BLOCK = tl.constexpr(256)
 
 
 @triton.jit
@@ -21,93 +23,160 @@ def _read(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _forward(
-    gates: tl.tensor, keep: tl.tensor, hidden: tl.tensor, memory: tl.tensor, next_hidden: tl.tensor,
-    next_memory: tl.tensor, product: tl.tensor, bias: tl.tensor, live: tl.tensor, output: tl.tensor, size: int,
-    WIDTH: tl.constexpr, CELL: tl.constexpr, GATES: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    mask, stream, unit = at < size, at // WIDTH, at % WIDTH
-    gate = stream * (GATES * WIDTH) + unit
-    gates, product, bias = gates + gate, product + gate, bias + unit
-    kept = _read(keep + stream, mask)
-    x = _read(gates, mask) + _read(product, mask) + _read(bias, mask)
-    if GATES > 1:
-        first = tl.sigmoid(x)
-        second = tl.sigmoid(_read(gates + WIDTH, mask) + _read(product + WIDTH, mask) + _read(bias + WIDTH, mask))
-        x_third = _read(gates + 2 * WIDTH, mask) + _read(bias + 2 * WIDTH, mask)
-        h_third = _read(product + 2 * WIDTH, mask)
-        if CELL == _LSTM:  # i f g o
-            third = _tanh(x_third + h_third)
-            x = _read(gates + 3 * WIDTH, mask) + _read(product + 3 * WIDTH, mask) + _read(bias + 3 * WIDTH, mask)
-            fourth = tl.sigmoid(x)
-            c = second * _read(memory + at, mask) + first * third
-            h = fourth * _tanh(c)
-            tl.store(next_memory + at, c * kept, mask=mask)
-            tl.store(gates + 3 * WIDTH, fourth, mask=mask)
-        else:  # r z n
-            third = _tanh(x_third + first * h_third)
-            h = third + second * (_read(hidden + at, mask) - third)
-            tl.store(next_memory + at, h_third, mask=mask)
-        tl.store(gates, first, mask=mask)
-        tl.store(gates + WIDTH, second, mask=mask)
-        tl.store(gates + 2 * WIDTH, third, mask=mask)
-    else:
-        h = tl.sigmoid(x) * _read(live + unit, mask) if CELL == _SIGMOID else _tanh(x)
-        tl.store(gates, h, mask=mask)
-    tl.store(output + at, h, mask=mask)
-    tl.store(next_hidden + at, h * kept, mask=mask)
+def _units(program: tl.tensor, step: Step, size: int, WIDTH: tl.constexpr, GATES: tl.constexpr) -> tl.tensor:
+    """Return `index`, `gate`, the mask and the keep flags of a program's units."""
+    index = program * _BLOCK + tl.arange(0, _BLOCK)
+    mask = index < size
+    stream = index // WIDTH
+    return index, stream * (GATES * WIDTH) + index % WIDTH, mask, _read(step.keep + stream, mask)
 
 
 @triton.jit
-def _backward(
-    gates: tl.tensor, keep: tl.tensor, hidden: tl.tensor, memory: tl.tensor, next_memory: tl.tensor,
-    d_output: tl.tensor, d_hidden: tl.tensor, d_memory: tl.tensor, d_product: tl.tensor, size: int,
-    WIDTH: tl.constexpr, CELL: tl.constexpr, GATES: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    mask, stream = at < size, at // WIDTH
-    gate = stream * (GATES * WIDTH) + at % WIDTH
-    gates, d_product = gates + gate, d_product + gate
-    kept = _read(keep + stream, mask)
-    d_h = _read(d_output + at, mask) + _read(d_hidden + at, mask) * kept
-    if CELL == _LSTM:
-        i, f = _read(gates, mask), _read(gates + WIDTH, mask)
-        g, o = _read(gates + 2 * WIDTH, mask), _read(gates + 3 * WIDTH, mask)
-        before = _read(memory + at, mask)
-        squashed = _tanh(f * before + i * g)
-        d_c = d_h * o * (1 - squashed * squashed) + _read(d_memory + at, mask) * kept
-        tl.store(d_memory + at, d_c * f, mask=mask)
-        tl.store(gates, d_c * g * i * (1 - i), mask=mask)
-        tl.store(gates + WIDTH, d_c * before * f * (1 - f), mask=mask)
-        tl.store(gates + 2 * WIDTH, d_c * i * (1 - g * g), mask=mask)
-        tl.store(gates + 3 * WIDTH, d_h * squashed * o * (1 - o), mask=mask)
-    elif CELL == _GRU:
-        r, z, n = _read(gates, mask), _read(gates + WIDTH, mask), _read(gates + 2 * WIDTH, mask)
-        d_h += _read(d_memory + at, mask) * kept
-        d_n = d_h * (1 - z) * (1 - n * n)
-        d_r = d_n * _read(next_memory + at, mask) * r * (1 - r)
-        d_z = d_h * (_read(hidden + at, mask) - n) * z * (1 - z)
-        tl.store(d_memory + at, d_h * z, mask=mask)
-        tl.store(gates, d_r, mask=mask)
-        tl.store(gates + WIDTH, d_z, mask=mask)
-        tl.store(gates + 2 * WIDTH, d_n, mask=mask)
-        tl.store(d_product, d_r, mask=mask)
-        tl.store(d_product + WIDTH, d_z, mask=mask)
-        tl.store(d_product + 2 * WIDTH, d_n * r, mask=mask)
-    else:
-        h = _read(gates, mask)
-        tl.store(gates, d_h * (1 - h) * (h if CELL == _SIGMOID else 1 + h), mask=mask)
+def _gate_input(
+    step: Step, product: tl.tensor, bias: tl.tensor, gate: tl.tensor, mask: tl.tensor, COLUMNS: tl.constexpr
+) -> tl.tensor:
+    """Return x · W_in + hidden · W_rec + bias, for gates in rows of `COLUMNS`."""
+    return _read(step.gates + gate, mask) + _read(product + gate, mask) + _read(bias + gate % COLUMNS, mask)
 
 
-def _launch(kernel: triton.JITFunction, cell: int, step: Step, *arrays: Array) -> None:
-    size, width = step.hidden.numel(), step.hidden.shape[1]
-    kernel[(triton.cdiv(size, _BLOCK),)](*arrays, size, WIDTH=width, CELL=cell, GATES=GATES[cell], BLOCK=_BLOCK)
+@triton.jit
+def _sigmoid_forward(
+    step: Step, product: tl.tensor, bias: tl.tensor, live: tl.tensor, output: tl.tensor, size: int, WIDTH: tl.constexpr
+) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 1)
+    h = tl.sigmoid(_gate_input(step, product, bias, gate, mask, WIDTH)) * _read(live + index % WIDTH, mask)
+    tl.store(step.gates + gate, h, mask=mask)
+    tl.store(output + index, h, mask=mask)
+    tl.store(step.next_hidden + index, h * keep, mask=mask)
 
 
-def forward(cell: int, step: Step, recurrent: Array, bias: Array, live: Array, output: Array) -> None:
-    _launch(_forward, cell, step, *step, recurrent, bias, live, output)
+@triton.jit
+def _sigmoid_backward(step: Step, d: Gradients, size: int, WIDTH: tl.constexpr) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 1)
+    d_h = _read(d.output + index, mask) + _read(d.hidden + index, mask) * keep
+    h = _read(step.gates + gate, mask)
+    tl.store(step.gates + gate, d_h * (1 - h) * h, mask=mask)
 
 
-def backward(cell: int, step: Step, d_output: Array, d_hidden: Array, d_memory: Array, d_recurrent: Array) -> None:
-    _launch(_backward, cell, step, *step[:4], step.next_memory, d_output, d_hidden, d_memory, d_recurrent)
+@triton.jit
+def _tanh_forward(
+    step: Step, product: tl.tensor, bias: tl.tensor, live: tl.tensor, output: tl.tensor, size: int, WIDTH: tl.constexpr
+) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 1)
+    h = _tanh(_gate_input(step, product, bias, gate, mask, WIDTH))
+    tl.store(step.gates + gate, h, mask=mask)
+    tl.store(output + index, h, mask=mask)
+    tl.store(step.next_hidden + index, h * keep, mask=mask)
+
+
+@triton.jit
+def _tanh_backward(step: Step, d: Gradients, size: int, WIDTH: tl.constexpr) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 1)
+    d_h = _read(d.output + index, mask) + _read(d.hidden + index, mask) * keep
+    h = _read(step.gates + gate, mask)
+    tl.store(step.gates + gate, d_h * (1 - h) * (1 + h), mask=mask)
+
+
+@triton.jit
+def _gru_forward(
+    step: Step, product: tl.tensor, bias: tl.tensor, live: tl.tensor, output: tl.tensor, size: int, WIDTH: tl.constexpr
+) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 3)
+    gates = step.gates + gate
+    r = tl.sigmoid(_gate_input(step, product, bias, gate, mask, 3 * WIDTH))
+    z = tl.sigmoid(_gate_input(step, product, bias, gate + WIDTH, mask, 3 * WIDTH))
+    x_n = _read(gates + 2 * WIDTH, mask) + _read(bias + index % WIDTH + 2 * WIDTH, mask)
+    h_n = _read(product + gate + 2 * WIDTH, mask)
+    n = _tanh(x_n + r * h_n)
+    h = n + z * (_read(step.hidden + index, mask) - n)
+    tl.store(gates, r, mask=mask)
+    tl.store(gates + WIDTH, z, mask=mask)
+    tl.store(gates + 2 * WIDTH, n, mask=mask)
+    tl.store(step.next_cell_state + index, h_n, mask=mask)
+    tl.store(output + index, h, mask=mask)
+    tl.store(step.next_hidden + index, h * keep, mask=mask)
+
+
+@triton.jit
+def _gru_backward(step: Step, d: Gradients, size: int, WIDTH: tl.constexpr) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 3)
+    gates = step.gates + gate
+    r = _read(gates, mask)
+    z = _read(gates + WIDTH, mask)
+    n = _read(gates + 2 * WIDTH, mask)
+    d_h = _read(d.output + index, mask) + _read(d.hidden + index, mask) * keep
+    d_h += _read(d.bypass + index, mask) * keep
+    d_n = d_h * (1 - z) * (1 - n * n)
+    d_r = d_n * _read(step.next_cell_state + index, mask) * r * (1 - r)
+    d_z = d_h * (_read(step.hidden + index, mask) - n) * z * (1 - z)
+    tl.store(d.bypass + index, d_h * z, mask=mask)
+    tl.store(gates, d_r, mask=mask)
+    tl.store(gates + WIDTH, d_z, mask=mask)
+    tl.store(gates + 2 * WIDTH, d_n, mask=mask)
+    tl.store(d.product + gate, d_r, mask=mask)
+    tl.store(d.product + gate + WIDTH, d_z, mask=mask)
+    tl.store(d.product + gate + 2 * WIDTH, d_n * r, mask=mask)
+
+
+@triton.jit
+def _lstm_forward(
+    step: Step, product: tl.tensor, bias: tl.tensor, live: tl.tensor, output: tl.tensor, size: int, WIDTH: tl.constexpr
+) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 4)
+    gates = step.gates + gate
+    i = tl.sigmoid(_gate_input(step, product, bias, gate, mask, 4 * WIDTH))
+    f = tl.sigmoid(_gate_input(step, product, bias, gate + WIDTH, mask, 4 * WIDTH))
+    g = _tanh(_gate_input(step, product, bias, gate + 2 * WIDTH, mask, 4 * WIDTH))
+    o = tl.sigmoid(_gate_input(step, product, bias, gate + 3 * WIDTH, mask, 4 * WIDTH))
+    c = f * _read(step.cell_state + index, mask) + i * g
+    h = o * _tanh(c)
+    tl.store(gates, i, mask=mask)
+    tl.store(gates + WIDTH, f, mask=mask)
+    tl.store(gates + 2 * WIDTH, g, mask=mask)
+    tl.store(gates + 3 * WIDTH, o, mask=mask)
+    tl.store(step.next_cell_state + index, c * keep, mask=mask)
+    tl.store(output + index, h, mask=mask)
+    tl.store(step.next_hidden + index, h * keep, mask=mask)
+
+
+@triton.jit
+def _lstm_backward(step: Step, d: Gradients, size: int, WIDTH: tl.constexpr) -> None:
+    index, gate, mask, keep = _units(tl.program_id(0), step, size, WIDTH, 4)
+    gates = step.gates + gate
+    i = _read(gates, mask)
+    f = _read(gates + WIDTH, mask)
+    g = _read(gates + 2 * WIDTH, mask)
+    o = _read(gates + 3 * WIDTH, mask)
+    c_before = _read(step.cell_state + index, mask)
+    tanh_c = _tanh(f * c_before + i * g)
+    d_h = _read(d.output + index, mask) + _read(d.hidden + index, mask) * keep
+    d_c = d_h * o * (1 - tanh_c * tanh_c) + _read(d.bypass + index, mask) * keep
+    tl.store(d.bypass + index, d_c * f, mask=mask)
+    tl.store(gates, d_c * g * i * (1 - i), mask=mask)
+    tl.store(gates + WIDTH, d_c * c_before * f * (1 - f), mask=mask)
+    tl.store(gates + 2 * WIDTH, d_c * i * (1 - g * g), mask=mask)
+    tl.store(gates + 3 * WIDTH, d_h * tanh_c * o * (1 - o), mask=mask)
+
+
+CELLS = {
+    "sigmoid": (_sigmoid_forward, _sigmoid_backward),
+    "tanh": (_tanh_forward, _tanh_backward),
+    "gru": (_gru_forward, _gru_backward),
+    "lstm": (_lstm_forward, _lstm_backward),
+}
+
+
+def _grid(size: int) -> tuple[int]:
+    return (triton.cdiv(size, _BLOCK.value),)
+
+
+def forward(cell: str, step: Step, product: Floats, bias: Floats, live: Floats, output: Floats) -> None:
+    kernel, _ = CELLS[cell]
+    size = output.numel()
+    kernel[_grid(size)](step, product, bias, live, output, size, WIDTH=output.shape[1])
+
+
+def backward(cell: str, step: Step, d: Gradients) -> None:
+    _, kernel = CELLS[cell]
+    size = d.output.numel()
+    kernel[_grid(size)](step, d, size, WIDTH=d.output.shape[1])

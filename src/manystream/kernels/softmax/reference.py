@@ -1,12 +1,15 @@
+"""The softmax loss, in NumPy."""
+
 import numpy as np
 
-from manystream.kernels import Array
+from manystream.kernels import Floats, Ints
 
 
-def loss(logits: Array, bias: Array, targets: Array, losses: Array, gradient: bool) -> None:
+def loss(logits: Floats, bias: Floats, targets: Ints, losses: Floats, gradient: bool) -> None:
     scores = logits + bias
     scores -= np.logaddexp.reduce(scores, axis=1, keepdims=True)
-    rows, counted = np.arange(len(targets)), targets >= 0
+    rows = np.arange(len(targets))
+    counted = targets >= 0
     losses[:] = -scores[rows, targets] * counted
     if gradient:
         logits[:] = np.exp(scores) * counted[:, None]

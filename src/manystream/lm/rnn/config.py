@@ -1,17 +1,21 @@
-"""What a model is: its shape and how it reads text."""
+"""The configuration of a network: its shape, and how it reads text."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
-from manystream.kernels import recurrent
+from manystream.lm.cells import Cell, find_cell
 from manystream.lm.options import checked
 from manystream.runtime.errors import OptionError
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]  # by the name of an array
 
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """A model file stores these fields. Apart from `imported`, each is the training option of the same name."""
+
     cell: str
-    activation: str  # of an Elman cell
+    activation: str  # it counts only for a cell that has a choice of activations
     hidden: int
     layers: int
     output: str
@@ -21,8 +25,8 @@ class ModelConfig:
     reverse: bool = False
     direct: float = 0
     direct_order: int = 3
-    # From rnnlm: the vocabulary is closed, one more word vector stands for the start of the text, and in carry
-    # mode the direct features reach across sentences.
+    # A model imported from rnnlm has a closed vocabulary, and one more word vector for the start of the text.
+    # If it carries its state, its direct features also reach across sentences.
     imported: bool = False
 
     def __post_init__(self) -> None:
@@ -33,66 +37,72 @@ class ModelConfig:
 
     @property
     def options(self) -> dict[str, Any]:
+        """The fields that are training options, by name."""
         return {name: value for name, value in vars(self).items() if name != "imported"}
 
     @property
     def direct_size(self) -> int:
+        """The number of direct weights."""
         return round(self.direct * 1e6)
 
     @property
     def history(self) -> int:
-        """How many of the latest words the direct features read."""
+        """The number of latest words that the direct features read."""
         return self.direct_order - 1 if self.direct else 0
 
     @property
-    def cell_code(self) -> int:
-        codes = {
-            "sigmoid": recurrent.SIGMOID,
-            "tanh": recurrent.TANH,
-            "gru": recurrent.GRU,
-            "lstm": recurrent.LSTM,
-        }
-        return codes[self.activation if self.cell == "elman" else self.cell]
+    def cell_type(self) -> Cell:
+        """This model's row of the cell table."""
+        return find_cell(self.cell, self.activation)
 
     @property
     def gates(self) -> int:
-        return recurrent.GATES[self.cell_code]
+        return self.cell_type.gates
 
     def has_input_matrix(self, layer: int) -> bool:
-        """A first Elman layer adds its own word vectors directly: a matrix after them would add nothing."""
-        return layer > 0 or self.tied or self.cell != "elman"
+        """Return whether a layer multiplies its inputs by a matrix.
 
-    def layer_shapes(self, width: int) -> dict[str, tuple[int, ...]]:
-        """The recurrent layers' arrays at a given width. The last axis is gates × width."""
-        shapes: dict[str, tuple[int, ...]] = {}
+        A first layer with one gate adds untied word vectors as they are, since a matrix after them would add nothing.
+        """
+        return layer > 0 or self.tied or self.gates > 1
+
+    def layer_shapes(self, width: int) -> Shapes:
+        """Return the shapes of the recurrent layers' arrays at a given width. The last axis is gates × width."""
+        columns = self.gates * width
+        shapes: Shapes = {}
         for layer in range(self.layers):
             if self.has_input_matrix(layer):
-                shapes[f"layers.{layer}.input"] = (width, self.gates * width)
-            shapes[f"layers.{layer}.recurrent"] = (width, self.gates * width)
-            shapes[f"layers.{layer}.bias"] = (self.gates * width,)
+                shapes[f"layers.{layer}.input"] = (width, columns)
+            shapes[f"layers.{layer}.recurrent"] = (width, columns)
+            shapes[f"layers.{layer}.bias"] = (columns,)
         return shapes
 
-    def table_shapes(self, words: int, classes: int) -> dict[str, tuple[int, ...]]:
-        """The arrays with a row per word or class."""
-        shapes: dict[str, tuple[int, ...]] = {
-            "embedding": (words + self.imported, self.hidden),
-            "output.bias": (words,),
-        }
+    def table_shapes(self, words: int, classes: int) -> Shapes:
+        """Return the shapes of the arrays that have a row for each word or class, and of the direct weights."""
+        input_words = words + 1 if self.imported else words
+        shapes: Shapes = {"embedding": (input_words, self.hidden), "output.bias": (words,)}
         if not self.tied:
             shapes["output.weights"] = (words, self.hidden)
         if self.output == "class":
-            shapes |= {"classes.weights": (classes, self.hidden), "classes.bias": (classes,)}
+            shapes["classes.weights"] = (classes, self.hidden)
+            shapes["classes.bias"] = (classes,)
         if self.direct:
             shapes["direct.weights"] = (self.direct_size,)
         return shapes
 
-    def shapes(self, words: int, classes: int) -> dict[str, tuple[int, ...]]:
+    def shapes(self, words: int, classes: int) -> Shapes:
+        """Return the shapes of all the weights, as a model file holds them."""
         return self.layer_shapes(self.hidden) | self.table_shapes(words, classes)
 
     def describe(self) -> str:
-        cell = f"Elman ({self.activation})" if self.cell == "elman" else self.cell.upper()
-        tied = ", tied embeddings" if self.tied else ""
-        context = "state carried across sentences" if self.context == "carry" else "independent sentences"
-        direct = f", {self.direct:g} million {self.direct_order}-gram weights" if self.direct else ""
-        direction = ", right to left" if self.reverse else ""
-        return f"{cell} {self.layers}x{self.hidden}{tied}{direct}, {self.output} softmax, {context}{direction}"
+        """Return the model's shape in words."""
+        facts = [f"{self.cell_type.title} {self.layers}x{self.hidden}"]
+        if self.tied:
+            facts.append("tied embeddings")
+        if self.direct:
+            facts.append(f"{self.direct:g} million {self.direct_order}-gram weights")
+        facts.append(f"{self.output} softmax")
+        facts.append("state carried across sentences" if self.context == "carry" else "independent sentences")
+        if self.reverse:
+            facts.append("right to left")
+        return ", ".join(facts)

@@ -8,161 +8,198 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Array
-from manystream.kernels.recurrent import GRU, LSTM, Step
+from manystream.kernels.recurrent import Gradients, Step
+from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.weights import DeviceWeights
 
 
 class Dropout(NamedTuple):
-    """Rates on the word vectors, on each layer's output and on the recurrent matrices.
+    """Dropout rates. A stream keeps its masks for the whole window, which is variational dropout."""
 
-    A stream keeps its masks for the whole window (variational dropout).
-    """
-
-    inputs: float = 0
-    outputs: float = 0
-    recurrent: float = 0
+    inputs: float = 0  # on the word vectors
+    outputs: float = 0  # on each layer's output
+    recurrent: float = 0  # on the recurrent matrices
     seed: Array = None
 
 
-class _Layer:
-    def __init__(self, weights: DeviceWeights, index: int, steps: int, streams: int) -> None:
-        self.device, self.sharing, self.cell = weights.device, weights.sharing, weights.config.cell_code
-        self.steps, self.streams, self.name = steps, streams, f"layers.{index}"
-        self.input_matrix = weights.arrays.get(f"{self.name}.input")
-        self.recurrent_matrix = weights.arrays[f"{self.name}.recurrent"]
-        self.bias = weights.arrays[f"{self.name}.bias"]
-        device, width, rows = self.device, weights.width, steps * streams
-        self.live = device.array((np.arange(width) < weights.config.hidden).astype(np.float32))
-        self.gates = device.empty(rows, len(self.bias))
-        self.output, self.product = device.empty(rows, width), device.empty(streams, len(self.bias))
-        # The state before each step, and after the last.
-        self.hidden, self.memory = (
-            device.empty(rows + streams, width),
-            device.empty(rows + streams, width, exact=True),
-        )
-        device.clear(self.hidden)
-        device.clear(self.memory)
+def carried_states(config: ModelConfig) -> range:
+    """Return the indices in `Network.state` of the arrays that the model's cell carries from step to step."""
+    return range(0, 2 * config.layers, 1 if config.cell_type.has_cell_state else 2)
 
-    def at(self, matrix: Array, time: int) -> Array:
-        return matrix[time * self.streams : (time + 1) * self.streams]
+
+# Each place where dropout is applied has a number, from which its masks are drawn.
+_INPUT_SITE = 0
+
+
+def _recurrent_site(layer: int) -> int:
+    return 2 * layer + 1
+
+
+def _output_site(layer: int) -> int:
+    return 2 * layer + 2
+
+
+class _Layer:
+    """One recurrent layer, with its activations for a window of `steps` time steps."""
+
+    def __init__(self, weights: DeviceWeights, index: int, steps: int, streams: int) -> None:
+        self._device = device = weights.device
+        self._cell = weights.config.cell_type
+        self._steps = steps
+        self._streams = streams
+        self.name = f"layers.{index}"
+        self.input = weights.linear(f"{self.name}.input") if weights.config.has_input_matrix(index) else None
+        self.recurrent = weights.linear(f"{self.name}.recurrent")
+        self._bias = weights.arrays[f"{self.name}.bias"]
+
+        width = weights.width
+        tokens = steps * streams
+        self._live = device.array((np.arange(width) < weights.config.hidden).astype(np.float32))
+        self.gates = device.empty(tokens, len(self._bias))
+        self.output = device.empty(tokens, width)
+        self._product = device.empty(streams, len(self._bias))
+        # These two hold the state before each step, and after the last.
+        self._hidden = device.empty(tokens + streams, width)
+        self._cell_state = device.empty(tokens + streams, width, exact=True)
+        device.clear(self._hidden)
+        device.clear(self._cell_state)
+
+    def _at(self, matrix: Array, time: int) -> Array:
+        """Return the rows of one time step."""
+        return matrix[time * self._streams : (time + 1) * self._streams]
 
     def _step(self, time: int, keep: Array) -> Step:
-        now = (self.at(array, time) for array in (self.gates, keep, self.hidden, self.memory))
-        return Step(*now, self.at(self.hidden, time + 1), self.at(self.memory, time + 1))  # type: ignore[call-arg]
+        return Step(
+            gates=self._at(self.gates, time),
+            keep=self._at(keep, time),
+            hidden=self._at(self._hidden, time),
+            cell_state=self._at(self._cell_state, time),
+            next_hidden=self._at(self._hidden, time + 1),
+            next_cell_state=self._at(self._cell_state, time + 1),
+        )
 
-    def pack(self, recurrent_matrix: Array) -> None:
-        self.packed_input = None if self.input_matrix is None else self.device.pack(self.input_matrix)
-        self.packed_recurrent = self.device.pack(recurrent_matrix)
-        self._matrix_in_use = recurrent_matrix
+    def state(self, final: bool) -> tuple[Array, Array]:
+        """Return the hidden units and the cell state before the window, or if `final`, after it."""
+        time = self._steps if final else 0
+        return self._at(self._hidden, time), self._at(self._cell_state, time)
 
     def forward(self, inputs: Array, keep: Array) -> None:
-        """Without an input matrix, the inputs must already be in `gates`."""
-        device = self.device
-        if self.packed_input is not None:
-            self.sharing.multiply(inputs, self.packed_input, self.gates)
-        product = self.product
-        for time in range(self.steps):
+        """Fill `output`. For a layer with no input matrix, the inputs must already be in `gates`."""
+        if self.input is not None:
+            self.input.forward(inputs, self.gates)
+        for time in range(self._steps):
             step = self._step(time, keep)
-            self.sharing.multiply(step.hidden, self.packed_recurrent, product)
-            device.recurrent.forward(self.cell, step, product, self.bias, self.live, self.at(self.output, time))
+            self.recurrent.forward(step.hidden, self._product)
+            output = self._at(self.output, time)
+            self._device.recurrent.forward(self._cell.kernel, step, self._product, self._bias, self._live, output)
+
+    def _back_through_time(self, keep: Array, d_output: Array) -> Array:
+        """Replace `gates` by their gradient, and return the gradient of the recurrent products."""
+        device = self._device
+        width = self.output.shape[1]
+        d_hidden = device.empty(self._streams, width)
+        d_bypass = device.empty(self._streams, width, exact=True)
+        device.clear(d_hidden)
+        device.clear(d_bypass)
+        d_products = device.empty(*self.gates.shape) if self._cell.has_product_gradient else self.gates
+        self.recurrent.pack_transposed()
+        for time in reversed(range(self._steps)):
+            d = Gradients(self._at(d_output, time), d_hidden, d_bypass, self._at(d_products, time))
+            device.recurrent.backward(self._cell.kernel, self._step(time, keep), d)
+            if time > 0:
+                self.recurrent.backward_inputs(d.product, d_hidden)
+        return d_products
 
     def backward(self, inputs: Array, keep: Array, d_output: Array, gradients: dict[str, Array]) -> Array:
-        """Fills this layer's `gradients` and returns that of its inputs, which may reuse `d_output`."""
-        device, device, matmul = self.device, self.device, self.device.matmul
-        sharing, width = self.sharing, self.output.shape[1]
-        d_hidden, d_memory = device.empty(self.streams, width), device.empty(self.streams, width, exact=True)
-        device.clear(d_hidden)
-        device.clear(d_memory)
-        d_recurrent = device.empty(*self.gates.shape) if self.cell == GRU else self.gates
-        transposed = device.pack(self._matrix_in_use, transpose=True)
-        for time in reversed(range(self.steps)):
-            step, d_product = self._step(time, keep), self.at(d_recurrent, time)
-            device.recurrent.backward(self.cell, step, self.at(d_output, time), d_hidden, d_memory, d_product)
-            if time > 0:
-                matmul.multiply(sharing.own_columns(d_product), transposed, d_hidden)
-                sharing.add_parts(d_hidden)
-
-        matmul.sum_columns(self.gates, gradients[f"{self.name}.bias"])
-        d_own = sharing.own_columns(d_recurrent)
-        packed = device.pack(d_own)
-        previous = device.pack(self.hidden[: len(self.gates)])
-        matmul.multiply_transposed(previous, packed, gradients[f"{self.name}.recurrent"])
-        if self.input_matrix is None:
-            return self.gates
-        if self.cell == GRU:
-            d_own = sharing.own_columns(self.gates)
-            packed = device.pack(d_own)
-        matmul.multiply_transposed(device.pack(inputs), packed, gradients[f"{self.name}.input"])
-        matmul.multiply(d_own, device.pack(self.input_matrix, transpose=True), d_output)
-        sharing.add_parts(d_output)
+        """Fill this layer's `gradients`, and return the gradient of its inputs, which may overwrite `d_output`."""
+        d_products = self._back_through_time(keep, d_output)
+        d_gates = self.gates
+        self._device.matmul.sum_columns(d_gates, gradients[f"{self.name}.bias"])
+        packed_gradient = self.recurrent.pack_gradient(d_products)
+        hidden_before = self._hidden[: len(d_gates)]
+        self.recurrent.backward_weights(hidden_before, packed_gradient, gradients[f"{self.name}.recurrent"])
+        if self.input is None:
+            return d_gates
+        if d_products is not d_gates:
+            packed_gradient = self.input.pack_gradient(d_gates)
+        self.input.backward_weights(inputs, packed_gradient, gradients[f"{self.name}.input"])
+        self.input.pack_transposed()
+        self.input.backward_inputs(d_gates, d_output)
         return d_output
 
 
 class Network:
-    """Holds the streams' state from one window to the next."""
+    """The word vectors and the recurrent layers. It holds the streams' state from one window to the next."""
 
     def __init__(self, weights: DeviceWeights, steps: int, streams: int, dropout: Dropout | None = None) -> None:
-        self._device, self._dropout, self._streams = weights.device, dropout or Dropout(), streams
-        self._embedding, self._sharing = weights.arrays["embedding"], weights.sharing
+        self._weights = weights
+        self._device = weights.device
+        self._dropout = dropout or Dropout()
+        self._streams = streams
         self._layers = [_Layer(weights, index, steps, streams) for index in range(weights.config.layers)]
         first = self._layers[0]
-        self._vectors = first.gates if first.input_matrix is None else self._device.empty(*first.output.shape)
+        self._vectors = first.gates if first.input is None else self._device.empty(*first.output.shape)
 
-    def _drop(self, matrix: Array, rate: float, site: int, out: Array = None, period: int = 0) -> None:
+    def _drop_units(self, matrix: Array, rate: float, site: int) -> None:
         if rate > 0:
-            out = matrix if out is None else out
-            self._device.dropout.apply(matrix, out, rate, self._dropout.seed, site, period or self._streams)
+            self._device.dropout.apply(matrix, matrix, rate, self._dropout.seed, site, self._streams)
 
-    def _drop_weights(self, matrix: Array, layer: int, out: Array = None) -> None:
-        self._drop(matrix, self._dropout.recurrent, 2 * layer + 1, out, period=len(matrix))
+    def _drop_weights(self, matrix: Array, out: Array, layer: int) -> None:
+        dropout = self._dropout
+        self._device.dropout.apply(matrix, out, dropout.recurrent, dropout.seed, _recurrent_site(layer), len(matrix))
 
     def pack(self) -> None:
-        """Call after the weights have changed, before `forward`."""
+        """Prepare for `forward`, after the weights have changed."""
         for index, layer in enumerate(self._layers):
-            matrix = layer.recurrent_matrix
+            matrix = layer.recurrent.weights
             if self._dropout.recurrent > 0:
                 matrix = self._device.empty(*matrix.shape, exact=True)
-                self._drop_weights(layer.recurrent_matrix, index, matrix)
-            layer.pack(matrix)
+                self._drop_weights(layer.recurrent.weights, matrix, index)
+            if layer.input is not None:
+                layer.input.pack()
+            layer.recurrent.pack(matrix)
 
     def forward(self, inputs: Array, keep: Array, out: Array = None) -> Array:
-        """The top layer's output for these word ids. A stream's state is reset after a step whose `keep` is 0."""
+        """Return the top layer's output for these word ids, in `out` if that is given.
+
+        A stream's state is reset after a step whose `keep` is 0.
+        """
         if out is not None:
             self._layers[-1].output = out
-        self._device.rows.take(self._embedding, inputs, self._vectors)
-        self._sharing.add_parts(self._vectors)
-        self._drop(self._vectors, self._dropout.inputs, site=0)
+        self._weights.look_up(inputs, self._vectors)
+        self._drop_units(self._vectors, self._dropout.inputs, _INPUT_SITE)
         below = self._vectors
         for index, layer in enumerate(self._layers):
             layer.forward(below, keep)
             below = layer.output
-            self._drop(below, self._dropout.outputs, site=2 * index + 2)
+            self._drop_units(below, self._dropout.outputs, _output_site(index))
         return below
 
     def backward(self, keep: Array, d_output: Array, gradients: dict[str, Array]) -> Array:
-        """Fills the layers' `gradients` and returns the gradient of each input's word vector."""
-        for index, layer in reversed(list(enumerate(self._layers))):
-            self._drop(d_output, self._dropout.outputs, site=2 * index + 2)
+        """Fill the layers' `gradients`, and return the gradient of each input's word vector."""
+        for index in reversed(range(len(self._layers))):
+            layer = self._layers[index]
+            self._drop_units(d_output, self._dropout.outputs, _output_site(index))
             below = self._layers[index - 1].output if index else self._vectors
             d_output = layer.backward(below, keep, d_output, gradients)
-            self._drop_weights(gradients[f"{layer.name}.recurrent"], index)
-        self._drop(d_output, self._dropout.inputs, site=0)
+            if self._dropout.recurrent > 0:
+                d_recurrent = gradients[f"{layer.name}.recurrent"]
+                self._drop_weights(d_recurrent, d_recurrent, index)
+        self._drop_units(d_output, self._dropout.inputs, _INPUT_SITE)
         return d_output
 
     def state(self, final: bool = False) -> list[Array]:
-        """Each layer's hidden and memory rows before the window, or after it."""
-        return [
-            layer.at(array, layer.steps if final else 0)
-            for layer in self._layers
-            for array in (layer.hidden, layer.memory)
-        ]
+        """Return each layer's hidden units and cell state, before the window or if `final`, after it."""
+        return [array for layer in self._layers for array in layer.state(final)]
 
     def carry(self) -> None:
         """Start the next window where this one ended."""
-        parts = slice(None, None, 1 if self._layers[0].cell == LSTM else 2)  # only an LSTM has a memory
-        for source, target in zip(self.state(final=True)[parts], self.state()[parts], strict=True):
-            self._device.copy(source, target)
+        before = self.state()
+        after = self.state(final=True)
+        for index in carried_states(self._weights.config):
+            self._device.copy(after[index], before[index])
 
     def reset(self) -> None:
+        """Give every stream a fresh state."""
         for array in self.state():
             self._device.clear(array)

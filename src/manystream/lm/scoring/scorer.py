@@ -50,7 +50,7 @@ class _Window:
                 self.network.carry()
             output.score(hidden, feed, losses)
 
-        self._loop = weights.sharing.loop(step, feed, losses)
+        self._loop = weights.record_loop(step, feed, losses)
 
     def run(self, inputs: np.ndarray, targets: np.ndarray, keep: np.ndarray, history: np.ndarray) -> np.ndarray:
         rows = self._feed.blank(len(inputs))

@@ -27,42 +27,60 @@ from manystream.runtime.progress import Progress, format_duration
 # A block is sized by its arithmetic, never by the clock, so that the same run always takes the same blocks.
 _BLOCK_OPERATIONS = {"cpu": 4e10, "gpu": 5e12}
 _BLOCK_TOKENS = {"cpu": 1 << 16, "gpu": 1 << 18}
-_OVERHEAD = 1 / 20  # of the run, at most, for each of validation and checkpoints
+_VALIDATION_SHARE = 1 / 20  # of the run's work, at most
 _FEWEST_VALIDATIONS = 8  # where they are cheap enough
 _CHECKPOINT_SECONDS = 10
+_GUESSED_WRITE_SPEED = 5e8  # bytes a second
+_SPEED_SMOOTHING = 0.2  # the weight of the latest block
 
 
 class Run:
+    """One training run, from the checkpoint `start`, which may be that of a new model.
+
+    `started` is the `time.monotonic` at which the command began. `checkpoint` is where to save, if anywhere.
+    """
+
     timer_class = CheckpointTimer
-    copies = 1  # of the model, each of which learns from as many tokens as this one
+    copies = 1  # data-parallel copies of the model, each of which learns from as many tokens as this one
 
     def __init__(
         self, start: Checkpoint, data: Data, device: Device, progress: Progress, checkpoint: Path | None,
         options: Mapping[str, Any], started: float,
     ) -> None:  # fmt: skip
-        config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
-        self._data, self._progress, self._checkpoint, self._options = data, progress, checkpoint, options
-        self._recipe, self._inputs, self._best = recipe, start.inputs, start.best
-        self.schedule, self.position, self._tokenizer = start.schedule, start.position, start.model.tokenizer
+        self.schedule = start.schedule
+        self.position = start.position
+        self._recipe = recipe = start.recipe
+        self._inputs = start.inputs
+        self._best = start.best
+        self._tokenizer = start.model.tokenizer
+        self._data = data
+        self._progress = progress
+        self._checkpoint = checkpoint
+        self._options = options
 
-        seconds = self.position.seconds + time.monotonic() - started
+        seconds_so_far = self.position.seconds + time.monotonic() - started
         with progress.explaining_delay("compiling kernels for this machine; later runs reuse them"):
             self._weights, self._learner = self._set_up(start, device)
-        self._origin = time.monotonic() - seconds  # compiling does not count against --max-time
-        self._timer = self.timer_class(checkpoint, options.get("checkpoint_every"), _CHECKPOINT_SECONDS)
-        if checkpoint is not None:  # until the first save, its time is guessed from the vocabulary's rows at 500 MB/s
-            self._timer.save_seconds = len(vocabulary) * self._weights.width * 8 / 5e8
-        self._validation_seconds = 0.0
-        self._speed = 0.0  # tokens a second, lately; 0 until measured
+        self._origin = time.monotonic() - seconds_so_far  # compiling does not count against --max-time
+        self._validation_seconds = 0.0  # that the last validation took
+        self._tokens_per_second = 0.0  # lately, and 0 until it has been measured
 
-        sizes = len(vocabulary), vocabulary.class_count
-        cost = training_cost(config, *sizes, recipe)
-        block_tokens = min(_BLOCK_TOKENS[device.kind], _BLOCK_OPERATIONS[device.kind] / cost)
-        self._block_steps = max(1, int(block_tokens) // (recipe.streams * max(recipe.bptt, 16 // recipe.streams)))
-        self._validation_tokens = len(data.valid) * scoring_cost(config, *sizes) / cost  # its cost, in training tokens
-        self._diverged_above = 2 * math.log(len(vocabulary)) + 2
+        config = start.model.config
+        words = len(start.model.vocabulary)
+        classes = start.model.vocabulary.class_count
+        self._timer = self.timer_class(checkpoint, options.get("checkpoint_every"), _CHECKPOINT_SECONDS)
+        if checkpoint is not None:  # until the first save, guess its time from two float32 vectors for each word
+            self._timer.save_seconds = 8 * words * self._weights.width / _GUESSED_WRITE_SPEED
+        token_cost = training_cost(config, words, classes, recipe)
+        block_tokens = min(_BLOCK_TOKENS[device.kind], _BLOCK_OPERATIONS[device.kind] / token_cost)
+        step_tokens = recipe.streams * max(recipe.bptt, 16 // recipe.streams)  # a tiny step costs as much as 16 tokens
+        self._block_steps = max(1, int(block_tokens) // step_tokens)
+        # The cost of a validation, as a number of training tokens.
+        self._validation_tokens = len(data.valid) * scoring_cost(config, words, classes) / token_cost
+        self._diverged_loss = 2 * math.log(words) + 2  # nats a token
 
     def _set_up(self, start: Checkpoint, device: Device) -> tuple[DeviceWeights, Learner]:
+        """Put the model on the device, and make its learner."""
         weights = DeviceWeights(device, start.model.config, start.model.vocabulary, start.model.weights)
         learner = Learner(weights, start.recipe, self._data.train)
         if start.learner:
@@ -73,36 +91,45 @@ class Run:
         return weights, learner
 
     def _streams(self) -> Streams:
+        """Return the streams of the current epoch."""
         return self._streams_of(self._data.train)
 
     def _streams_of(self, corpus: Corpus) -> Streams:
-        """Each epoch cuts the corpus at other places, so that other sentences meet in a window."""
-        offset = int(np.random.default_rng([self._recipe.seed, self.position.epoch]).integers(len(corpus)))
+        """Cut a corpus into streams. Each epoch cuts at other places, so that other sentences meet in a window."""
+        random = np.random.default_rng([self._recipe.seed, self.position.epoch])
+        offset = int(random.integers(len(corpus)))
         return Streams(corpus, self._recipe.streams, self._recipe.bptt, offset)
 
     @property
     def _seconds(self) -> float:
+        """The length of the run so far, with its earlier sittings."""
         return time.monotonic() - self._origin
 
     def finish(self) -> StoredModel:
         """Train to the end of the schedule, and return the best model."""
-        schedule, position = self.schedule, self.position
         with self._timer.handling_signals():
-            if "init" in self._options and not position.history:
-                self._validate()  # so that the result is never worse than the model it started from
-            while not schedule.finished:
-                streams = self._streams()
-                if position.window == 0:
-                    self._learner.begin_epoch()
-                while position.window < streams.window_count and not schedule.finished:
-                    self._learn_block(streams)
-                    if schedule.finished or self._validation_is_due():
-                        self._validate()
-                    self._timer.after_step(self._save, not schedule.finished and self._checkpoint_is_due())
-                position.epoch, position.window = position.epoch + 1, 0
+            if "init" in self._options and not self.position.history:
+                self._validate()  # so that the result is never worse than the model that it started from
+            while not self.schedule.finished:
+                self._finish_epoch()
         return self._stored(self._best)
 
+    def _finish_epoch(self) -> None:
+        schedule = self.schedule
+        position = self.position
+        streams = self._streams()
+        if position.window == 0:
+            self._learner.begin_epoch()
+        while position.window < streams.window_count and not schedule.finished:
+            self._learn_block(streams)
+            if schedule.finished or self._validation_is_due():
+                self._validate()
+            self._timer.after_step(self._save, is_due=not schedule.finished and self._checkpoint_is_due())
+        position.epoch += 1
+        position.window = 0
+
     def _stored(self, weights: dict[str, np.ndarray]) -> StoredModel:
+        """Return the model with these weights, and a summary of the run so far."""
         summary = {"epochs": self.schedule.tokens / len(self._data.train), "tokens": len(self._data.train)}
         if self._best:
             summary["valid_perplexity"] = self._valid_perplexity(self.schedule.best_loss)
@@ -113,39 +140,49 @@ class Run:
         return math.exp(self._weights.vocabulary.charged_mean(loss, self._data.valid_oov_rate))
 
     def _affordable_tokens(self) -> float:
-        """What fits in the time left, with the last validation set aside."""
-        if "max_time" not in self._options or not self._speed:
+        """Return how many more tokens fit into --max-time, with time set aside for the last validation and save."""
+        if "max_time" not in self._options or not self._tokens_per_second:
             return math.inf
-        closing = self._validation_seconds or 2 * self._validation_tokens / self._speed
-        budget = self._options["max_time"]
+        max_time = self._options["max_time"]
+        validation_seconds = self._validation_seconds or 2 * self._validation_tokens / self._tokens_per_second
         # A validation text too large for the budget makes the run late, rather than leave no time to train.
-        return (budget - min(closing + self._timer.save_seconds, budget / 2) - self._seconds) * self._speed
+        closing_seconds = min(validation_seconds + self._timer.save_seconds, max_time / 2)
+        return (max_time - closing_seconds - self._seconds) * self._tokens_per_second
 
     def _learn_block(self, streams: Streams) -> None:
-        schedule, position, began = self.schedule, self.position, time.monotonic()
-        # Against the clock, blocks stay short: the first measures the speed, and none may overshoot the end.
-        most = self._block_steps
-        if "max_time" in self._options:
-            most = min(most, 2 + schedule.steps // 4)
-        windows = streams.windows(position.window, most, self._weights.config.history)
-        first_step, before = schedule.steps, schedule.tokens
+        """Take the next block of steps."""
+        began = time.monotonic()
+        schedule = self.schedule
+        position = self.position
+        most_steps = self._block_steps
+        if "max_time" in self._options:  # blocks stay short: the first measures the speed, and none may overshoot
+            most_steps = min(most_steps, 2 + schedule.steps // 4)
+        windows = streams.windows(position.window, most_steps, self._weights.config.history)
+        first_step = schedule.steps
+        tokens_before = schedule.tokens
         factors = schedule.advance(self.copies * windows.live.sum(axis=1), self._affordable_tokens())
         losses = self._learner.learn(windows, first_step, position.epoch, factors)
         loss = self.copies * float(losses.sum(dtype=np.float64))
-        tokens, seconds = schedule.tokens - before, time.monotonic() - began
-        if not loss <= self._diverged_above * tokens:
+        tokens = schedule.tokens - tokens_before
+        seconds = time.monotonic() - began
+        if not loss <= self._diverged_loss * tokens:  # NaN too
             raise self._divergence(loss / tokens)
         position.window += len(factors)
         position.train_loss += loss
         position.learning_seconds += seconds
         if first_step == 0 and self._weights.device.kind == "gpu":  # Triton compiled during this block
             self._origin += seconds
-            return
-        self._speed += (tokens / seconds - self._speed) * (0.2 if self._speed else 1)
-        left = schedule.tokens_left(self._affordable_tokens()) / self._speed
+        else:
+            self._report_speed(tokens / seconds)
+
+    def _report_speed(self, tokens_per_second: float) -> None:
+        weight = _SPEED_SMOOTHING if self._tokens_per_second else 1
+        self._tokens_per_second += (tokens_per_second - self._tokens_per_second) * weight
+        seconds_left = self.schedule.tokens_left(self._affordable_tokens()) / self._tokens_per_second
         self._progress.update(
-            schedule.progress,
-            f"{self._speed:,.0f} words/s, perplexity {self._train_perplexity():.1f}, {format_duration(left)} left",
+            self.schedule.progress,
+            f"{self._tokens_per_second:,.0f} words/s, perplexity {self._train_perplexity():.1f}, "
+            f"{format_duration(seconds_left)} left",
         )
 
     def _divergence(self, loss: float) -> DivergenceError:
@@ -155,43 +192,52 @@ class Run:
         )
 
     def _train_perplexity(self) -> float:
+        """Return the perplexity of the training tokens since the last validation."""
         return math.exp(self.position.train_loss / (self.schedule.tokens - self.position.validated_at))
 
     def _validation_is_due(self) -> bool:
-        schedule, epoch = self.schedule, len(self._data.train)
-        interval = max(min(epoch, schedule.planned_tokens / _FEWEST_VALIDATIONS), self._validation_tokens / _OVERHEAD)
-        if interval > epoch / 2:
-            interval = math.ceil(interval / epoch) * epoch
-        near_end = schedule.tokens_left(self._affordable_tokens()) < interval / 2
-        return schedule.tokens // interval > self.position.validated_at // interval and not near_end
+        schedule = self.schedule
+        epoch_tokens = len(self._data.train)
+        wanted_interval = min(epoch_tokens, schedule.planned_tokens / _FEWEST_VALIDATIONS)
+        interval = max(wanted_interval, self._validation_tokens / _VALIDATION_SHARE)
+        if interval > epoch_tokens / 2:  # then validate at the ends of epochs
+            interval = math.ceil(interval / epoch_tokens) * epoch_tokens
+        is_near_end = schedule.tokens_left(self._affordable_tokens()) < interval / 2
+        return schedule.tokens // interval > self.position.validated_at // interval and not is_near_end
 
     def _valid_loss(self) -> float:
         return Scorer(self._weights).mean_loss(self._data.valid)
 
     def _validate(self) -> None:
-        schedule, position, began = self.schedule, self.position, time.monotonic()
+        """Score the validation text, keep the weights if they are the best so far, and report."""
+        began = time.monotonic()
         loss = self._valid_loss()
         if not loss < HIGHEST_LOSS:  # NaN too
             raise self._divergence(loss)
-        if schedule.record(loss):
+        if self.schedule.record(loss):
             self._best = {}  # let go of the old copy first
-            self._best = {
-                name: array if schedule.finished else array.copy() for name, array in self._weights.export().items()
-            }
+            self._best = self._weights.export()
+            if not self.schedule.finished:
+                self._best = {name: array.copy() for name, array in self._best.items()}
         self._validation_seconds = time.monotonic() - began
+        self._report_validation(loss)
+        self.position.validated_at = self.schedule.tokens
+        self.position.train_loss = 0.0
+
+    def _report_validation(self, loss: float) -> None:
+        """Add an entry to the history, and print it."""
+        tokens = self.schedule.tokens
         entry = {
-            "epoch": schedule.tokens / len(self._data.train),
+            "epoch": tokens / len(self._data.train),
             "seconds": self._seconds,
             "valid_perplexity": self._valid_perplexity(loss),
         }
         line = f"epoch {entry['epoch']:5.1f}  {format_duration(self._seconds)}"
         line += f"  valid perplexity {entry['valid_perplexity']:.1f} ({self._data.valid_oov_rate:.1%} unknown)"
-        if schedule.tokens:
+        if tokens:
             entry["train_perplexity"] = self._train_perplexity()
-            speed = schedule.tokens / position.learning_seconds
-            line += f"  train {entry['train_perplexity']:.1f}  {speed:,.0f} words/s"
-        position.history.append(entry)
-        position.validated_at, position.train_loss = schedule.tokens, 0.0
+            line += f"  train {entry['train_perplexity']:.1f}  {tokens / self.position.learning_seconds:,.0f} words/s"
+        self.position.history.append(entry)
         self._progress.say(line)
 
     def _checkpoint_is_due(self) -> bool:
