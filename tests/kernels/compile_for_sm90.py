@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 from triton.compiler import ASTSource
-from triton.devices.compiler import GPUTarget
+from triton.backends.compiler import GPUTarget
 
 from manystream import DivergenceError
 from manystream.crf.batches import Scorer as ChainScorer
@@ -127,7 +127,7 @@ for case in selfcheck.CASES.values():
     with contextlib.suppress(DivergenceError):  # nothing is computed, so the loss may be anything
         selfcheck.outcome(device, *case)
 wide = Network(device, [Layer.of("softmax", np.zeros((512, 3755)), np.zeros(3755))])
-wide.judge(Examples.of(device, np.zeros((2, 48, 48), np.uint8), np.arange(2), (48, 48), True))()
+wide.validator(Examples.of(device, np.zeros((2, 48, 48), np.uint8), np.arange(2), (48, 48), True))()
 passes = gpu.vectors
 passes.combine(problem.x, 1.0, problem.x, 1.0, problem.x, problem.x)
 passes.precondition(problem.x, problem.x, problem.x, 0.1, 0.1)
