@@ -1,3 +1,5 @@
+"""Compiled sweeps over a directed graph."""
+
 import numpy as np
 
 from manystream.kernels import Doubles, Int64s
@@ -6,24 +8,28 @@ from manystream.kernels.native.launch import Kernel
 
 @Kernel
 def _levels(
-    part: int, parts: int, firsts: Int64s, targets: Int64s, waiting: Int64s, queue: Int64s, nodes: int, found: Int64s
+    part: int, parts: int, bounds: Int64s, targets: Int64s, in_degrees: Int64s, queue: Int64s, nodes: int, out: Int64s
 ) -> None:
-    """Kahn's algorithm: a node is ready once no arc into it is waiting."""
-    size = done = 0
+    """Run Kahn's algorithm. The arcs out of node i lead to targets[bounds[i] : bounds[i + 1]].
+
+    `in_degrees` counts down as arcs are followed, and a node joins the queue when it reaches 0.
+    """
+    queued = 0
     for node in range(nodes):
-        if waiting[node] == 0:
-            queue[size] = node
-            size += 1
-    while done < size:
-        node = queue[done]
-        done += 1
-        for arc in range(firsts[node], firsts[node + 1]):
+        if in_degrees[node] == 0:
+            queue[queued] = node
+            queued += 1
+    visited = 0
+    while visited < queued:
+        node = queue[visited]
+        visited += 1
+        for arc in range(bounds[node], bounds[node + 1]):
             target = targets[arc]
-            found[target] = max(found[target], found[node] + 1)
-            waiting[target] -= 1
-            if waiting[target] == 0:
-                queue[size] = target
-                size += 1
+            out[target] = max(out[target], out[node] + 1)
+            in_degrees[target] -= 1
+            if in_degrees[target] == 0:
+                queue[queued] = target
+                queued += 1
 
 
 @Kernel
@@ -33,16 +39,22 @@ def _relax(part: int, parts: int, sources: Int64s, targets: Int64s, scores: Doub
 
 
 def levels(sources: np.ndarray, targets: np.ndarray, nodes: int) -> np.ndarray:
+    """Return the number of arcs on the longest path to each node, or −1 for a node on or after a cycle."""
     order = np.argsort(sources, kind="stable")
-    firsts, waiting = np.searchsorted(sources[order], np.arange(nodes + 1)), np.bincount(targets, minlength=nodes)
-    found = np.zeros(nodes, np.int64)
-    _levels(firsts, targets[order].astype(np.int64), waiting, np.empty(nodes, np.int64), nodes, found)
-    return np.where(waiting == 0, found, -1)
+    bounds = np.searchsorted(sources[order], np.arange(nodes + 1))
+    in_degrees = np.bincount(targets, minlength=nodes)
+    queue = np.empty(nodes, np.int64)
+    lengths = np.zeros(nodes, np.int64)
+    _levels(bounds, targets[order].astype(np.int64), in_degrees, queue, nodes, lengths)
+    return np.where(in_degrees == 0, lengths, -1)
 
 
 def best_scores(sources: np.ndarray, targets: np.ndarray, scores: np.ndarray, nodes: int, start: int) -> np.ndarray:
+    """Return the highest sum of scores on a path from `start` to each node."""
+    sources = np.ascontiguousarray(sources, np.int64)
+    targets = np.ascontiguousarray(targets, np.int64)
+    scores = np.ascontiguousarray(scores, np.float64)
     best = np.full(nodes, -np.inf)
     best[start] = 0
-    ends = (np.ascontiguousarray(array, np.int64) for array in (sources, targets))
-    _relax(*ends, np.ascontiguousarray(scores, np.float64), len(scores), best)
+    _relax(sources, targets, scores, len(scores), best)
     return best
