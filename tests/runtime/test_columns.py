@@ -5,11 +5,11 @@ from manystream.runtime.tables import place_of
 
 
 @pytest.mark.parametrize(
-    ("column", "header", "place"),
+    ("column", "header", "index"),
     [("b", ["a", " B", "c"], 1), ("3", ["a", "b", "c"], 2), ("1", ["0", "1", "2"], 1), ("1", None, 0)],
 )
-def test_a_heading_comes_before_a_number(column, header, place):
-    assert place_of(column, header, 3, "my.csv") == place
+def test_a_heading_comes_before_a_number(column, header, index):
+    assert place_of(column, header, 3, "my.csv") == index
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What one cell of a table holds: a number, a missing value or a name."""
+"""Tell what one cell of a table holds: a number, a missing value or a name."""
 
 import re
 import unicodedata
@@ -12,14 +12,17 @@ TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 _MISSING = {"", "nan", "-nan", "inf", "-inf", "na", "n/a", "#n/a", "<na>", "null", "none", "?", "-", "--", "."}
 _NO_LABEL = ("", "nan", "n/a", "#n/a")
 _LONGEST_NUMBER = 400  # characters; the largest float has 309 digits
+_CSV_SPECIALS = ',;"\t\r\n'
 
 
-def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+def _number_pattern(decimal_mark: str, group_mark: str) -> re.Pattern[str]:
+    in_threes = rf"[1-9]\d{{0,2}}(?:[{group_mark} ']\d{{3}})+"
     # India groups the digits above the thousands in twos.
-    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping} ']\d{{3}})+|[1-9]\d?(?:[{grouping}]\d\d)+[{grouping}]\d{{3}}"
+    in_twos = rf"[1-9]\d?(?:[{group_mark}]\d\d)+[{group_mark}]\d{{3}}"
+    whole = rf"(?:\d+|{in_threes}|{in_twos})"
     # A comma needs digits on both sides, or the "1," of "1, 2" would be a number.
-    digits = rf"(?:\d+|{grouped})(?:\.\d*)?|\.\d+" if decimal == "." else rf"(?:\d+|{grouped})(?:,\d+)?"
-    return re.compile(rf"[-+]?(?:{digits})(?:[eE][-+]?\d+)?", re.ASCII)
+    mantissa = rf"{whole}(?:\.\d*)?|\.\d+" if decimal_mark == "." else rf"{whole}(?:,\d+)?"
+    return re.compile(rf"[-+]?(?:{mantissa})(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # by decimal mark
@@ -27,6 +30,7 @@ _TYPOGRAPHY = str.maketrans("−–’\u00a0\u202f\u2009．，＋－０１２３
 
 
 def _in_ascii(cell: str) -> str:
+    """Return the stripped cell with plain signs, spaces and digits in place of typographic ones."""
     return cell.strip().translate(_TYPOGRAPHY)
 
 
@@ -40,25 +44,27 @@ def _fitting_marks(cell: str) -> str:
 
 
 def is_number(cell: str) -> bool:
-    """Tell whether the cell is a number under either decimal mark. `NumberFormat` gives its value."""
+    """Return whether the cell is a number under either decimal mark. `NumberFormat` gives its value."""
     return bool(_fitting_marks(cell))
 
 
 def is_missing(cell: str) -> bool:
+    """Return whether the cell is empty, or a sign for a missing value such as NaN or n/a."""
     return cell.strip().lower() in _MISSING
 
 
 def first_bad_label(labels: list[str]) -> int | None:
-    """Return the index of the first label that is missing, or is a stray word among numbers.
+    """Return the index of the first class label that is missing, or is a stray word among numbers.
 
-    None, NA and - may be classes where the others are words, and any character may be one.
+    None, NA and - may be classes where the others are words, and any single character may be one.
     """
     counts = Counter(labels)
     words = [label for label in counts if not is_number(label)]
     bad = {word for word in words if word.lower() in _NO_LABEL}
-    if 2 * sum(counts[word] for word in words) < len(labels):
+    are_mostly_numbers = 2 * sum(counts[word] for word in words) < len(labels)
+    if are_mostly_numbers:
         bad |= {word for word in words if len(word) > 1 and (is_missing(word) or counts[word] == 1)}
-    if "?" in words and len(words) == 1:
+    if words == ["?"]:
         bad.add("?")
     return next((index for index, label in enumerate(labels) if label in bad), None)
 
@@ -70,7 +76,10 @@ def plain_name(heading: str) -> str:
 
 
 def _has_thousands(column: list[str]) -> bool:
-    """A program pads the decimals of all of a column's numbers or of none, so 8,200 beside 950 is no fraction."""
+    """Return whether a column shows that its marks group thousands.
+
+    A program pads the decimals of all of a column's numbers or of none, so 8,200 beside 950 is no fraction.
+    """
     return any(re.search(r"[.,]\d\d0$", cell) for cell in column) and any(cell.isdecimal() for cell in column)
 
 
@@ -78,65 +87,77 @@ class NumberFormat:
     """The one decimal mark of a file. The other mark, a space or an apostrophe may group the thousands."""
 
     def __init__(self, name: str, separator: str = ",", decimal_mark: str | None = None) -> None:
-        self.decimal_mark = decimal_mark
-        self._name = name
+        self.decimal_mark = decimal_mark  # None until the numbers have shown it
+        self._file_name = name
         self._separator = separator
 
-    def settle(self, rows: Iterable[tuple[int, list[str]]]) -> None:
-        """Take the decimal mark from rows of numbers, if it is still open and they have a point or a comma."""
+    def infer_decimal_mark(self, rows: Iterable[tuple[int, list[str]]]) -> None:
+        """Take the decimal mark from rows of numbers, if it is not yet known and they have a point or a comma."""
         if self.decimal_mark:
             return
         columns: dict[int, list[str]] = {}
-        doubtful: dict[str, tuple[int, str]] = {}  # for each mark, the first number such as 8,200 or 1.758
+        ambiguous: dict[str, tuple[int, str]] = {}  # for each mark, the line and the first number like 8,200 or 1.758
         for line, cells in rows:
-            for place, cell in enumerate(map(_in_ascii, cells)):
-                columns.setdefault(place, []).append(cell)
+            for column, cell in enumerate(map(_in_ascii, cells)):
+                columns.setdefault(column, []).append(cell)
                 marks = "" if cell.isdecimal() else _fitting_marks(cell)
                 if len(marks) == 1:
                     self.decimal_mark = marks
                     return
-                for mark in filter(cell.__contains__, marks):
-                    doubtful.setdefault(mark, (line, cell))
-        if doubtful:
-            self.decimal_mark = self._customary_mark(doubtful, any(map(_has_thousands, columns.values())))
+                for mark in marks:
+                    if mark in cell:
+                        ambiguous.setdefault(mark, (line, cell))
+        if ambiguous:
+            has_thousands = any(map(_has_thousands, columns.values()))
+            self.decimal_mark = self._customary_mark(ambiguous, has_thousands)
 
-    def _customary_mark(self, doubtful: dict[str, tuple[int, str]], has_thousands: bool) -> str:
-        if self._separator != ";" and ("." in doubtful or has_thousands):
+    def _customary_mark(self, ambiguous: dict[str, tuple[int, str]], has_thousands: bool) -> str:
+        """Return the likely decimal mark where every number could be read in both ways. docs/tables.md has the rule."""
+        if self._separator != ";" and ("." in ambiguous or has_thousands):
             return "."
         # Spreadsheets separate by semicolons where the comma is the decimal mark.
         if self._separator == ";" and not has_thousands:
-            return "," if "," in doubtful else "."
-        line, cell = min(doubtful.values())
+            return "," if "," in ambiguous else "."
+        line, cell = min(ambiguous.values())
         raise InputError(
-            f"{self._name}, line {line}: {cell!r} may be {re.sub('[.,]', '', cell)} or a fraction; "
+            f"{self._file_name}, line {line}: {cell!r} may be {re.sub('[.,]', '', cell)} or a fraction; "
             "save the numbers without thousands separators, and with another number of decimals than three"
         )
 
-    def value(self, cell: str, where: str) -> float:
-        """Return the number in a cell. `where` names its file and line in an error."""
-        mark, fitting = self.decimal_mark or ".", _fitting_marks(cell)
-        if mark in fitting:
+    def value(self, cell: str, location: str) -> float:
+        """Return the number in a cell. `location` names its file and line in an error."""
+        mark = self.decimal_mark or "."
+        fitting_marks = _fitting_marks(cell)
+        if mark in fitting_marks:
             whole, _, fraction = _in_ascii(cell).partition(mark)
             whole = re.sub("[.,' ]", "", whole)
             return float(f"{whole}.{fraction}" if fraction else whole)
         shown = repr(cell.strip()[:40])
-        if fitting:
-            raise InputError(f"{where}: {shown} has another decimal mark than the numbers before it; write them alike")
+        if fitting_marks:
+            raise InputError(
+                f"{location}: {shown} has another decimal mark than the numbers before it; write them alike"
+            )
         if is_missing(cell):
-            raise InputError(f"{where}: {shown} is a missing value; fill it in, or remove the line")
-        if (truth := TRUTH_VALUES.get(cell.strip().lower())) is None:
-            raise InputError(f"{where}: {shown} is not a number; correct it")
-        return truth
+            raise InputError(f"{location}: {shown} is a missing value; fill it in, or remove the line")
+        truth_value = TRUTH_VALUES.get(cell.strip().lower())
+        if truth_value is None:
+            raise InputError(f"{location}: {shown} is not a number; correct it")
+        return truth_value
 
 
-def number_of(text: str, where: str) -> float:
+def number_of(text: str, location: str) -> float:
     """Return the value of a number that stands in no column. If it has one mark only, that is its decimal mark."""
-    has_decimal_comma = "," in _fitting_marks(text) and ("," in text or "." not in _fitting_marks(text))
-    return NumberFormat(where, decimal_mark="," if has_decimal_comma else ".").value(text, where)
+    marks = _fitting_marks(text)
+    has_decimal_comma = "," in marks and ("," in text or "." not in marks)
+    number_format = NumberFormat(location, decimal_mark="," if has_decimal_comma else ".")
+    return number_format.value(text, location)
 
 
 def csv_cell(text: str) -> str:
     """Quote users' text for CSV, so that a spreadsheet does not take it for a formula."""
     if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text):
         text = f"'{text}"
-    return '"{}"'.format(text.replace('"', '""')) if any(mark in text for mark in ',;"\t\r\n') else text
+    if any(mark in text for mark in _CSV_SPECIALS):
+        escaped = text.replace('"', '""')
+        return f'"{escaped}"'
+    return text
