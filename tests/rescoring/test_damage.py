@@ -96,7 +96,7 @@ def test_lists(save, name, files):
         assert {key: sorted(rescored[key]) for key in rescored} == {key: sorted(lists[key]) for key in lists}
         assert all(key.split() == [key] and all(map(math.isfinite, rescored.scores(key))) for key in rescored)
 
-    paths = {own: save(own, text) for own, text in files.items()}
+    paths = {file_name: save(file_name, text) for file_name, text in files.items()}
     assert_survives_damage(paths[name], use)
 
 

@@ -22,33 +22,33 @@ def test_counts_agree_with_jiwer(pairs, unit):
     references, hypotheses = (
         [(" " if unit == "word" else "").join(words) for words in side] for side in zip(*pairs, strict=True)
     )
-    wanted = (jiwer.process_words if unit == "word" else jiwer.process_characters)(references, hypotheses)
-    found = error_rate(references, hypotheses, unit=unit, normalize=False)
-    assert found.error_rate == pytest.approx(wanted.wer if unit == "word" else wanted.cer)
-    assert (found.substitutions, found.deletions, found.insertions) == (
-        wanted.substitutions,
-        wanted.deletions,
-        wanted.insertions,
+    expected = (jiwer.process_words if unit == "word" else jiwer.process_characters)(references, hypotheses)
+    actual = error_rate(references, hypotheses, unit=unit, normalize=False)
+    assert actual.error_rate == pytest.approx(expected.wer if unit == "word" else expected.cer)
+    assert (actual.substitutions, actual.deletions, actual.insertions) == (
+        expected.substitutions,
+        expected.deletions,
+        expected.insertions,
     )
 
 
 @given(PAIRS)
 def test_an_alignment_spells_both_sides_with_the_fewest_errors(pairs):
-    for wanted, found in pairs:
-        row = list(range(len(found) + 1))
-        for index, word in enumerate(wanted, 1):
+    for expected, actual in pairs:
+        row = list(range(len(actual) + 1))
+        for index, word in enumerate(expected, 1):
             above, row = row, [index]
-            for at, other in enumerate(found):
-                row.append(min(above[at] + (word != other), above[at + 1] + 1, row[at] + 1))
-        columns = align(" ".join(wanted), " ".join(found), normalize=False)
-        assert [[word for word in side if word] for side in zip(*columns, strict=True)] == [wanted, found]
+            for column, other in enumerate(actual):
+                row.append(min(above[column] + (word != other), above[column + 1] + 1, row[column] + 1))
+        columns = align(" ".join(expected), " ".join(actual), normalize=False)
+        assert [[word for word in side if word] for side in zip(*columns, strict=True)] == [expected, actual]
         assert sum(a != b for a, b in columns) == row[-1]
 
 
 @pytest.mark.parametrize("unit", ["char", "mixed", None])
 def test_a_chinese_character_or_an_english_word_is_one_unit(unit):
-    found = error_rate(["我 很 喜欢 python 语言"], ["我很喜欢pithon语言啊"], unit=unit)
-    assert (found.length, found.substitutions, found.deletions, found.insertions) == (7, 1, 0, 1)
+    actual = error_rate(["我 很 喜欢 python 语言"], ["我很喜欢pithon语言啊"], unit=unit)
+    assert (actual.length, actual.substitutions, actual.deletions, actual.insertions) == (7, 1, 0, 1)
 
 
 def test_normalizing_ignores_case_and_punctuation():
@@ -71,13 +71,19 @@ def test_normalizing_ignores_case_and_punctuation():
     ],
 )
 def test_case_and_punctuation_are_ignored_if_only_one_side_has_them(reference, hypothesis, normalized, errors):
-    found = error_rate([reference], [hypothesis])
-    assert (found.normalized, found.substitutions + found.deletions + found.insertions) == (normalized, errors)
+    actual = error_rate([reference], [hypothesis])
+    assert (actual.normalized, actual.substitutions + actual.deletions + actual.insertions) == (normalized, errors)
 
 
 def test_unpaired_utterances_are_reported():
-    found = error_rate({"1": "a b", "2": "c d e", "3": ""}, {"1": "a b", "3": "x", "4": "y"})
-    assert (found.deletions, found.insertions, found.length, found.missing, found.extra) == (3, 1, 5, ("2",), ("4",))
+    actual = error_rate({"1": "a b", "2": "c d e", "3": ""}, {"1": "a b", "3": "x", "4": "y"})
+    assert (actual.deletions, actual.insertions, actual.length, actual.missing, actual.extra) == (
+        3,
+        1,
+        5,
+        ("2",),
+        ("4",),
+    )
     for references, hypotheses, message in [
         ({"1": "a"}, {"2": "a"}, "no id is in both"),
         (["a"], [], "0 hypotheses"),
@@ -94,11 +100,11 @@ def test_the_oracle_takes_each_lists_closest():
 def test_the_bootstrap_interval_is_that_of_the_normal_approximation():
     before, after = np.random.default_rng(0).binomial(10, [0.3, 0.27], (2000, 2)).T
     first, second = (["x " * errors + "a " * (10 - errors) for errors in side] for side in (before, after))
-    found, change = compare(["a " * 10] * 2000, first, second), (after - before) / 10
+    actual, change = compare(["a " * 10] * 2000, first, second), (after - before) / 10
     margin = 1.96 * change.std() / 2000**0.5
-    assert found.interval == pytest.approx((change.mean() - margin, change.mean() + margin), abs=margin / 15)
-    assert found.relative == pytest.approx(after.sum() / before.sum() - 1)
-    assert found.probability_of_improvement > 0.99
+    assert actual.interval == pytest.approx((change.mean() - margin, change.mean() + margin), abs=margin / 15)
+    assert actual.relative == pytest.approx(after.sum() / before.sum() - 1)
+    assert actual.probability_of_improvement > 0.99
     assert compare(["a b"] * 9, ["a"] * 9, ["a"] * 9).interval == (0, 0)
 
 
@@ -107,7 +113,7 @@ def test_wide_characters_line_up():
 
 
 @pytest.mark.parametrize(
-    ("references", "hypotheses", "how", "errors", "length"),
+    ("references", "hypotheses", "options", "errors", "length"),
     [
         (["<s> open the door </s>"], ["open the door"], {}, 0, 3),
         (["we { um / uh / @ } left"], ["we uh left"], {}, 0, 3),
@@ -123,9 +129,9 @@ def test_wide_characters_line_up():
         (["un caf\u00e9"], ["un cafe\u0301"], {}, 0, 2),
     ],
 )
-def test_units_suit_the_script(references, hypotheses, how, errors, length):
-    found = error_rate(references, hypotheses, **how)
-    assert (found.substitutions + found.deletions + found.insertions, found.length) == (errors, length)
+def test_units_suit_the_script(references, hypotheses, options, errors, length):
+    actual = error_rate(references, hypotheses, **options)
+    assert (actual.substitutions + actual.deletions + actual.insertions, actual.length) == (errors, length)
 
 
 def test_the_order_of_the_utterances_does_not_choose_the_unit():

@@ -62,10 +62,10 @@ def save(tmp_path, monkeypatch):
     ids=range(11),
 )
 def test_every_score_and_scale_of_slf_counts(save, text, hat, cat):
-    wanted = {"cat": cat} if hat is None else {"hat": hat, "cat": cat}
-    assert paths(save(text)) == {"u1": pytest.approx(wanted)}
+    expected = {"cat": cat} if hat is None else {"hat": hat, "cat": cat}
+    assert paths(save(text)) == {"u1": pytest.approx(expected)}
     (rescored,) = Rescorer().rescore_lattices(read_lattices("u1.slf"))
-    assert dict(rescored.nbest(5)) == pytest.approx(wanted)
+    assert dict(rescored.nbest(5)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -100,10 +100,10 @@ def test_an_archive_is_in_words_or_in_numbers_throughout(save):
 
 
 def test_specifiers_name_files_and_never_run_commands(save, tmp_path):
-    wanted = paths(save(kaldi("u1"), "lat.1"))
-    assert paths("ark:lat.1") == paths("ark,s,cs:lat.1") == paths("t,ark:lat.1") == wanted
+    expected = paths(save(kaldi("u1"), "lat.1"))
+    assert paths("ark:lat.1") == paths("ark,s,cs:lat.1") == paths("t,ark:lat.1") == expected
     write_lattices("ark,t:out", read_lattices("lat.1"))
-    assert paths("out") == wanted
+    assert paths("out") == expected
     with pytest.raises(InputError, match="commands are never run"):
         paths("ark:touch ran |")
     with pytest.raises(InputError, match="commands are never run"):
@@ -131,7 +131,7 @@ def test_sphinx_lattices_are_refused_with_the_flag_that_writes_slf(save):
 
 @pytest.mark.parametrize("text", [kaldi("u1").replace("1\n\n", "1 2 a\n1 2 b\n2\n"), converted("u1")], ids=range(2))
 def test_a_lattice_past_the_limit_is_refused(save, monkeypatch, text):
-    monkeypatch.setattr("manystream.rescoring.lattices.arcs.MOST_ARCS", 2)
+    monkeypatch.setattr("manystream.rescoring.lattices.arcs.MAX_ARCS", 2)
     with pytest.raises(InputError, match="limit of 2 arcs"):
         paths(save(text))
 

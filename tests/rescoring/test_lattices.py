@@ -79,18 +79,18 @@ def test_every_format_gives_the_same_paths_and_survives_writing(tmp_path, text):
     (tmp_path / "words").write_text("<eps> 0\nit's 1\n猫 2\n<SIL> 3\n", encoding="utf-8")
     rescorer = Rescorer(weights=Weights(acoustic_scale=0.5))
     (lattice,) = rescorer.rescore_lattices(read(tmp_path, text, words=tmp_path / "words"))
-    wanted = [("it's", pytest.approx(-5, abs=1e-4)), ("猫", pytest.approx(-6, abs=1e-4))]
-    assert (lattice.id, lattice.nbest(9)) == ("u1", wanted)
+    expected = [("it's", pytest.approx(-5, abs=1e-4)), ("猫", pytest.approx(-6, abs=1e-4))]
+    assert (lattice.id, lattice.nbest(9)) == ("u1", expected)
     write_lattices(tmp_path / "out", [lattice], format="slf")
-    assert [copy.nbest(9) for copy in read_lattices(tmp_path / "out")] == [wanted]
+    assert [copy.nbest(9) for copy in read_lattices(tmp_path / "out")] == [expected]
 
 
 def test_kaldi_output_keeps_numbers_and_alignments(tmp_path):
     (tmp_path / "words").write_text("<eps> 0\nw2 1\nw3 2\n<SIL> 3\n")
     lattices = read(tmp_path, BINARY + binary(b"empty", []), words=tmp_path / "words")
     write_lattices(tmp_path / "out", lattices)
-    wanted = "u1\n0\t1\t1\t1.5,4,7_8\n0\t1\t2\t3.5,2,\n1\t2\t3\t0.5,1,9\n2\t0.5,0,\n\nempty\n0\t0,0,\n\n"
-    assert (tmp_path / "out").read_text() == wanted
+    expected = "u1\n0\t1\t1\t1.5,4,7_8\n0\t1\t2\t3.5,2,\n1\t2\t3\t0.5,1,9\n2\t0.5,0,\n\nempty\n0\t0,0,\n\n"
+    assert (tmp_path / "out").read_text() == expected
     rescored = list(Rescorer([NETWORK, BACKWARD]).rescore_lattices(lattices))
     write_lattices(tmp_path / "out.gz", rescored)
     for before, after in zip(rescored, read_lattices(tmp_path / "out.gz", words=tmp_path / "words"), strict=True):
@@ -174,12 +174,12 @@ def test_without_pruning_the_best_paths_are_those_of_scoring_every_path(tmp_path
     )
     everything = rescorer.rescore({key: list(paths) for key, paths in lists.items()})
     for lattice in rescorer.rescore_lattices(lattices, **limits):
-        wanted = {}
+        expected = {}
         for text, score in zip(everything[lattice.id], everything.scores(lattice.id), strict=True):
-            wanted.setdefault(text, score)
+            expected.setdefault(text, score)
         assert lattice.best() == everything[lattice.id][0]
-        assert dict(lattice.nbest(10_000)) == pytest.approx(wanted, abs=1e-4)
-        assert [score for _, score in lattice.nbest(5)] == pytest.approx(list(wanted.values())[:5], abs=1e-4)
+        assert dict(lattice.nbest(10_000)) == pytest.approx(expected, abs=1e-4)
+        assert [score for _, score in lattice.nbest(5)] == pytest.approx(list(expected.values())[:5], abs=1e-4)
 
 
 def test_taking_out_the_model_that_is_put_in_changes_nothing(tmp_path):
@@ -221,14 +221,14 @@ def test_tuning_on_lattices(tmp_path):
 @needs_data
 def test_best_paths_are_kaldis():
     folder = DATA / "kaldi-lattices"
-    wanted, rescorer = (
+    expected, rescorer = (
         read_transcripts(folder / "best-path.txt"),
         Rescorer(weights=Weights(acoustic_scale=1 / 17, word_penalty=1)),
     )
     lattices = list(rescorer.rescore_lattices(read_lattices(folder / "lat.1.gz", words=folder / "words.txt")))
-    assert len(lattices) == len(wanted) == 1000
+    assert len(lattices) == len(expected) == 1000
     for lattice in lattices:
         paths = dict(lattice.nbest(3))
-        assert paths[wanted[lattice.id]] == pytest.approx(paths[lattice.best()], abs=1e-4)
-    found = error_rate(read_transcripts(folder / "reference.txt"), wanted)
-    assert found.error_rate == pytest.approx(0.1528, abs=5e-5)
+        assert paths[expected[lattice.id]] == pytest.approx(paths[lattice.best()], abs=1e-4)
+    rate = error_rate(read_transcripts(folder / "reference.txt"), expected)
+    assert rate.error_rate == pytest.approx(0.1528, abs=5e-5)

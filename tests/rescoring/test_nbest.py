@@ -59,8 +59,8 @@ def write(folder, files):
 def test_every_format_gives_the_same_lists(tmp_path, files):
     lists = read_nbest(write(tmp_path, files))
     lists.save(tmp_path / "saved.gz")
-    for found in (lists, read_nbest(tmp_path / "saved.gz")):
-        assert (dict(found), {key: found.scores(key) for key in found}) == (TEXTS, SCORES)
+    for result in (lists, read_nbest(tmp_path / "saved.gz")):
+        assert (dict(result), {key: result.scores(key) for key in result}) == (TEXTS, SCORES)
 
 
 @pytest.mark.parametrize("text", ["sp-1 a b\nsp-1\nsp-2 c\n", KALDI["text"], json.dumps(TEXTS)])
@@ -107,31 +107,31 @@ def test_totals_are_the_weighted_sum_of_each_models_own_scores(monkeypatch):
     ngram, old = (lm.estimate_ngram(zipf_sentences(2000, seed), order=2) for seed in (1, 2))
     texts = list(dict.fromkeys(["", *(" ".join(dict.fromkeys(words)) for words in zipf_sentences(30))]))
     weights = Weights(acoustic_scale=2, lm_scale=(0.7, 0.2), old_lm_scale=0.4, word_penalty=-1.5, mixture=(1, 9, 3))
-    found = Rescorer([forward, backward, ngram], old_lm=old, weights=weights).rescore(
+    result = Rescorer([forward, backward, ngram], old_lm=old, weights=weights).rescore(
         {"u": [(text, -len(text)) for text in texts], "none": []}
     )
-    order = found["u"]
-    wanted = (
+    order = result["u"]
+    expected = (
         0.7 * lm.Mixture([forward, ngram], [1, 3]).score(order) + 0.2 * backward.score(order) - 0.4 * old.score(order)
     )
-    wanted = wanted * LN_10 + [1.5 * len(text.split()) - 2 * len(text) for text in order]
-    np.testing.assert_allclose(found.scores("u"), wanted, atol=1e-4)
-    assert (sorted(order), found.best()["none"]) == (sorted(texts), "")
-    assert (np.diff(found.scores("u")) <= 0).all()
+    expected = expected * LN_10 + [1.5 * len(text.split()) - 2 * len(text) for text in order]
+    np.testing.assert_allclose(result.scores("u"), expected, atol=1e-4)
+    assert (sorted(order), result.best()["none"]) == (sorted(texts), "")
+    assert (np.diff(result.scores("u")) <= 0).all()
 
 
 def test_the_unigram_score_is_that_of_the_words_alone():
     model, texts = lm.estimate_ngram(grammar_sentences(50), order=1), ["the cat runs", "the zebra"]
-    found = Rescorer(model, weights=Weights(acoustic_scale=0, lm_scale=0, unigram_scale=-1)).rescore({"u": texts})
-    assert found.scores("u") == pytest.approx(LN_10 * model.score(found["u"]))
+    result = Rescorer(model, weights=Weights(acoustic_scale=0, lm_scale=0, unigram_scale=-1)).rescore({"u": texts})
+    assert result.scores("u") == pytest.approx(LN_10 * model.score(result["u"]))
 
 
 def lm_scores(model, texts, **options):
-    found = Rescorer(model, weights=Weights(lm_scale=1), **options).rescore(
+    result = Rescorer(model, weights=Weights(lm_scale=1), **options).rescore(
         {f"u{index}": [text] for index, text in enumerate(texts)}
     )
-    assert [own[0] for own in found.values()] == texts
-    return [found.scores(key)[0] / LN_10 for key in found]
+    assert [hypotheses[0] for hypotheses in result.values()] == texts
+    return [result.scores(key)[0] / LN_10 for key in result]
 
 
 @pytest.mark.parametrize("unit", ["word", "char"])
@@ -211,8 +211,8 @@ def test_tuning_on_little_data_stays_near_the_defaults_and_claims_no_gain_from_n
     gains = []
     for first in range(0, 1000, 100):  # every hypothesis is good grammar, so no weight can really help
         lists = {
-            f"u{at}": [(text, -random.random() - 3) for text in said[at : at + 5]]
-            for at in range(first, first + 100, 5)
+            f"u{start}": [(text, -random.random() - 3) for text in said[start : start + 5]]
+            for start in range(first, first + 100, 5)
         }
         references = {key: pairs[random.integers(5)][0] for key, pairs in lists.items()}
         tuning = Rescorer(GRAMMAR).tune(lists, references)
@@ -229,27 +229,27 @@ def test_tuning_on_little_data_stays_near_the_defaults_and_claims_no_gain_from_n
 def test_a_hypothesis_that_drops_the_sentence_or_loops_does_not_win(scores):
     model = lm.estimate_ngram([*grammar_sentences(50), *["the", "the cat " * 9] * 50])
     texts = ["The zebra near home run", "", "The", "the cat " * 9, "The cat near home runs"]
-    found = Rescorer(model).rescore({"u": list(zip(texts, scores, strict=True)) if scores else texts})
-    assert found["u"][:2] == [texts[-1], texts[0]]
+    result = Rescorer(model).rescore({"u": list(zip(texts, scores, strict=True)) if scores else texts})
+    assert result["u"][:2] == [texts[-1], texts[0]]
 
 
 def test_a_first_choice_that_loops_can_lose_to_a_short_one():
-    found = Rescorer(GRAMMAR).rescore({"u": [("the cat " * 9, -3), ("the cat near home runs", -4)]})
-    assert found.best() == {"u": "the cat near home runs"}
+    result = Rescorer(GRAMMAR).rescore({"u": [("the cat " * 9, -3), ("the cat near home runs", -4)]})
+    assert result.best() == {"u": "the cat near home runs"}
 
 
 def test_mean_scores_choose_as_their_sums_do():
     texts = ["the cat near home run", "the cat near home runs", "the cat near town runs", "the cat near home sun"]
-    for sums, wanted in [((-1, -2, -3, -4), texts[1]), ((-0.3, -8, -9, -0.5), texts[0])]:
+    for sums, expected in [((-1, -2, -3, -4), texts[1]), ((-0.3, -8, -9, -0.5), texts[0])]:
         for length in (1, 7):
             lists = {"u": [(text, score / length) for text, score in zip(texts, sums, strict=True)]}
-            kind = "sum" if length == 1 else "auto"
-            assert Rescorer(GRAMMAR, scores=kind).rescore(lists).best() == {"u": wanted}
+            score_kind = "sum" if length == 1 else "auto"
+            assert Rescorer(GRAMMAR, scores=score_kind).rescore(lists).best() == {"u": expected}
 
 
 def test_means_are_recognised_in_lists_of_two():
     lists = {"u": [("the cat near home run", -0.1), ("the cat near home runs", -0.4)]}
-    auto, means = (Rescorer(GRAMMAR, scores=kind).rescore(lists).scores("u") for kind in ("auto", "mean"))
+    auto, means = (Rescorer(GRAMMAR, scores=score_kind).rescore(lists).scores("u") for score_kind in ("auto", "mean"))
     assert auto == means
 
 

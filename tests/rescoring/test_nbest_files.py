@@ -18,7 +18,9 @@ def kaldi_job(number):
     """These are the files that steps/rnnlmrescore.sh leaves."""
     columns = {"words": "1 ,2 ", "words_text": "hat ,cat ", "acwt": "1,2", "lmwt.withlm": "3,4", "lmwt.nolm": "0,0"}
     return {
-        f"d/archives.{number}/{name}": "".join(f"u{number}-{n} {own}\n" for n, own in enumerate(values.split(","), 1))
+        f"d/archives.{number}/{name}": "".join(
+            f"u{number}-{n} {value}\n" for n, value in enumerate(values.split(","), 1)
+        )
         for name, values in columns.items()
     }
 
@@ -54,8 +56,8 @@ def read(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("beam_size", [None, 2])
 def test_nemo_beams(read, beam_size):
-    found = read({"d": BEAMS, "m": MANIFEST}, manifest="m", beam_size=beam_size)
-    assert found == {"u1": {"the cat sat": -1.5, "the cat sad": -2.5}, "u2": {"hello": -0.25, "": -7}}
+    actual = read({"d": BEAMS, "m": MANIFEST}, manifest="m", beam_size=beam_size)
+    assert actual == {"u1": {"the cat sat": -1.5, "the cat sad": -2.5}, "u2": {"hello": -0.25, "": -7}}
 
 
 @pytest.mark.parametrize(
@@ -77,12 +79,12 @@ def test_beams_that_do_not_fit_their_manifest_are_refused(read, beams, options, 
 
 def test_pocketsphinx_folder(read):
     files = {"d/u1.hyp": "a hat -30120\na cat -30103\na hat -30138\n", "d/ann/u2.hyp": "(null) -78\n", "d/u3.hyp": ""}
-    found, unit = read(files), 1024 * math.log(1.0001) / 9.5
-    assert list(found["u1"].items()) == [
+    actual, unit = read(files), 1024 * math.log(1.0001) / 9.5
+    assert list(actual["u1"].items()) == [
         (text, pytest.approx(n * unit)) for text, n in [("a cat", -30103), ("a hat", -30120)]
     ]
-    assert (list(found["ann/u2"]), found["u3"]) == ([""], {})
-    assert read({}, "d/u1.hyp") == {"u1": found["u1"]}
+    assert (list(actual["ann/u2"]), actual["u3"]) == ([""], {})
+    assert read({}, "d/u1.hyp") == {"u1": actual["u1"]}
 
 
 def test_a_folder_of_json_files(read):
@@ -119,8 +121,8 @@ def test_no_utterance_of_an_unfinished_folder_vanishes(read, files, message):
 
 def test_kaldi_specifiers_and_tables_for_any_form(read):
     costs = "ark:d/archives.1/acwt", "ark,t:d/archives.1/lmwt.withlm"
-    found = read(KALDI | {"w": WORDS}, "ark,t:d/archives.1/words", costs=costs, words="w")
-    assert found == read('{"u1": [["1", -1], ["2", -2]]}', "j", words="w") == {"u1": {"hat": -1, "cat": -2}}
+    actual = read(KALDI | {"w": WORDS}, "ark,t:d/archives.1/words", costs=costs, words="w")
+    assert actual == read('{"u1": [["1", -1], ["2", -2]]}', "j", words="w") == {"u1": {"hat": -1, "cat": -2}}
     assert list(read({}, "d/archives.1/words_text", words="w")["u1"]) == ["hat", "cat"]
     with pytest.raises(OptionError, match="--costs"):
         read({}, "j", costs=costs)
@@ -143,8 +145,8 @@ def test_scores_in_any_column_are_scores(read, text):
 
 @pytest.mark.parametrize("separator", "\t,;")
 def test_ranks_alone_are_not_scores(read, separator):
-    found = read("u1,2,the hat\nu1,1,the cat\n".replace(",", separator))
-    assert list(found["u1"].items()) == [("the cat", None), ("the hat", None)]
+    actual = read("u1,2,the hat\nu1,1,the cat\n".replace(",", separator))
+    assert list(actual["u1"].items()) == [("the cat", None), ("the hat", None)]
 
 
 @pytest.mark.parametrize(
@@ -197,7 +199,7 @@ def test_only_json_may_be_one_long_line(read):
         read(f"u1 {gap}the cat sat")
 
 
-@pytest.mark.parametrize("limit", ["MOST_LINES", "MOST_CHARACTERS"])
+@pytest.mark.parametrize("limit", ["MAX_LINES", "MAX_CHARACTERS"])
 def test_a_file_past_the_limit_is_refused(read, monkeypatch, limit):
     monkeypatch.setattr(f"manystream.rescoring.recognised.{limit}", 3)
     with pytest.raises(InputError, match="longer than the limit of 3"):

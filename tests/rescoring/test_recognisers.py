@@ -77,8 +77,8 @@ def texts(content, side="hypothesis", name="out/u1.wav.json"):
 
 def lists(tmp_path, content, name="u1.json", **options):
     (tmp_path / name).write_text(content, encoding="utf-8")
-    found = read_nbest(tmp_path / name, **options)
-    return {key: list(zip(found[key], found.scores(key) or [None] * 99, strict=False)) for key in found}
+    nbest = read_nbest(tmp_path / name, **options)
+    return {key: list(zip(nbest[key], nbest.scores(key) or [None] * 99, strict=False)) for key in nbest}
 
 
 @pytest.mark.parametrize("form", WITH_BOTH_SIDES)
@@ -155,8 +155,8 @@ def test_vosk_results_at_pauses_are_joined_for_counting_and_apart_for_rescoring(
     ],
 )
 def test_scores_under_other_names_are_not_ignored(tmp_path, entry, scores):
-    wanted = list(zip(["hat tee", "hot tea"], scores, strict=True))
-    assert lists(tmp_path, json_lines({"id": "u9"} | entry)) == {"u9": wanted}
+    expected = list(zip(["hat tee", "hot tea"], scores, strict=True))
+    assert lists(tmp_path, json_lines({"id": "u9"} | entry)) == {"u9": expected}
 
 
 def test_one_lost_confidence_does_not_discard_the_others(tmp_path):

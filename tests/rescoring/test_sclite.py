@@ -10,19 +10,19 @@ from damage import ROUNDS
 
 from manystream.kernels.alignment import SUBSTITUTION, cpu, reference
 from manystream.rescoring import error_rate, read_transcripts
-from manystream.rescoring.sclite import _Builder
+from manystream.rescoring.sclite import _NetworkBuilder
 
 
-def marked_text(rng, most, alternations=0.25):
+def marked_text(rng, max_words, alternations=0.25):
     """Few distinct words, so that many alignments tie."""
     parts = []
-    for _ in range(rng.randint(1, most)):
-        word, kind = rng.choice("a b c d B".split()), rng.random()  # noqa: SIM905
-        if kind < alternations:
+    for _ in range(rng.randint(1, max_words)):
+        word, draw = rng.choice("a b c d B".split()), rng.random()  # noqa: SIM905
+        if draw < alternations:
             choices = [marked_text(rng, 2, alternations / 3) for _ in range(rng.randint(1, 2))]
             choices.insert(rng.randint(0, len(choices)), rng.choice(["@", word]))
             word = "{ " + " / ".join(choices) + " }"
-        elif kind > 0.85:
+        elif draw > 0.85:
             word = f"({word})"
         parts.append(word)
     return " ".join(parts)
@@ -32,7 +32,9 @@ def test_the_kernel_finds_the_cheapest_of_all_paths():
     rng = random.Random(0)
     for _ in range(150):
         numbers = {}
-        first, second = (_Builder(marked_text(rng, 4, share), str.split).network(numbers) for share in (0.3, 0.1))
+        first, second = (
+            _NetworkBuilder(marked_text(rng, 4, share), str.split).network(numbers) for share in (0.3, 0.1)
+        )
         cost = sum(
             SUBSTITUTION * (first.words[a] != second.words[b])
             if a and b
@@ -43,8 +45,8 @@ def test_the_kernel_finds_the_cheapest_of_all_paths():
 
 
 def test_costs_and_optional_words_are_sclites():
-    found = error_rate(["a b c d e", "I am a (farmer)"], ["d e x y z", "i am a"], sclite=True)
-    assert (found.length, found.substitutions, found.deletions, found.insertions) == (9, 0, 3, 3)
+    rate = error_rate(["a b c d e", "I am a (farmer)"], ["d e x y z", "i am a"], sclite=True)
+    assert (rate.length, rate.substitutions, rate.deletions, rate.insertions) == (9, 0, 3, 3)
 
 
 @pytest.mark.skipif(not shutil.which("sctk"), reason="NIST's sclite is not installed; Debian's package is sctk")
@@ -65,7 +67,7 @@ def test_counts_are_sclites(tmp_path):
     references, hypotheses = (read_transcripts(tmp_path / f"marked-{name}") for name in ("ref", "hyp"))
     for key, *counts in rows:
         # The second utterance keeps the length above 0.
-        found = error_rate([references[key], "x"], [hypotheses[key], "x"], sclite=True)
-        correct = found.length - 1 - found.substitutions - found.deletions
-        ours = [correct, found.substitutions, found.deletions, found.insertions]
+        rate = error_rate([references[key], "x"], [hypotheses[key], "x"], sclite=True)
+        correct = rate.length - 1 - rate.substitutions - rate.deletions
+        ours = [correct, rate.substitutions, rate.deletions, rate.insertions]
         assert ours == list(map(int, counts)), (references[key], hypotheses[key])

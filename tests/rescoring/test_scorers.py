@@ -59,8 +59,8 @@ def test_a_hugging_face_model_scores_as_its_own_loss_does(tmp_path, architecture
         part.save_pretrained(tmp_path)
     scorer = HuggingFaceScorer(tmp_path, device="cpu")
     rows = [torch.tensor([[0, *pieces.encode(text).ids]]) for text in WRITTEN]
-    wanted = [-model(row, labels=row).loss.item() * (row.shape[1] - 1) for row in rows]
-    np.testing.assert_allclose(scorer.log_probabilities(TEXTS), wanted, rtol=1e-4)
+    expected = [-model(row, labels=row).loss.item() * (row.shape[1] - 1) for row in rows]
+    np.testing.assert_allclose(scorer.log_probabilities(TEXTS), expected, rtol=1e-4)
     assert scorer._takes_trees == (architecture == "GPT2")
 
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")

@@ -35,8 +35,8 @@ def wer(tmp_path, reference, hypothesis, *flags):
     for name, text in (("ref", reference), ("hyp", hypothesis)):
         (tmp_path / name).write_bytes(text.encode())
     arguments = [str(tmp_path / "ref"), str(tmp_path / "hyp"), "--json", *flags]
-    found = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
-    return found["substitutions"] + found["deletions"] + found["insertions"], found["length"]
+    report = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+    return report["substitutions"] + report["deletions"] + report["insertions"], report["length"]
 
 
 @pytest.mark.parametrize(

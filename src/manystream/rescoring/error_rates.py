@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar, Unpack
 import numpy as np
 
 from manystream.rescoring.sclite import Pair
-from manystream.rescoring.units import Counting, Units
+from manystream.rescoring.units import CountingOptions, Units
 from manystream.runtime.errors import InputError, require_range
 
 Transcripts = Mapping[str, str] | Sequence[str]  # by id, or in the same order as the other side
@@ -18,6 +18,8 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class ErrorRate:
+    """The errors that a set of hypotheses makes against its references."""
+
     error_rate: float  # a fraction of `length`
     substitutions: int
     deletions: int
@@ -33,7 +35,9 @@ class ErrorRate:
 
 @dataclass(frozen=True)
 class Comparison:
-    difference: float  # the second system's error rate less the first's
+    """How a second system's error rate differs from a first one's, and how sure that is."""
+
+    difference: float  # the second system's error rate minus the first's
     interval: tuple[float, float]  # holds the difference in 95% of the resamples
     relative: float | None  # the difference over the first's rate, unless that is 0
     relative_interval: tuple[float, float] | None
@@ -47,15 +51,16 @@ class _Counts(NamedTuple):
     insertions: int
 
 
-def _counts(units: Units, references: Mapping[str, str], hypotheses: Mapping[str, str]) -> np.ndarray:
-    """Return a row of `_Counts` for each reference."""
+def _count_errors(units: Units, references: Mapping[str, str], hypotheses: Mapping[str, str]) -> np.ndarray:
+    """Return a matrix [reference, field of `_Counts`]."""
     rows = []
     for key, text in references.items():
         pairs = units.aligned(text, hypotheses.get(key, ""))
         errors = [pair for pair in pairs if pair[0] != pair[1]]
-        insertions = sum(wanted is None for wanted, _ in errors)
-        deletions = sum(found is None for _, found in errors)
-        rows.append(_Counts(len(pairs) - insertions, len(errors) - insertions - deletions, deletions, insertions))
+        insertions = sum(reference is None for reference, _ in errors)
+        deletions = sum(hypothesis is None for _, hypothesis in errors)
+        substitutions = len(errors) - insertions - deletions
+        rows.append(_Counts(len(pairs) - insertions, substitutions, deletions, insertions))
     if not any(row.length for row in rows):
         raise InputError("the references hold no words; give lines of 'id words...'")
     return np.array(rows)
@@ -65,27 +70,16 @@ def with_ids_of(references: Mapping[str, str], hypotheses: Mapping[str, Value]) 
     """Return the hypotheses with each id in its reference's letter case, where that leaves no doubt."""
     if hypotheses.keys() <= references.keys():
         return hypotheses
-    unpaired = [references.keys() - hypotheses.keys(), hypotheses.keys() - references.keys()]
-    uses = Counter(key.casefold() for keys in unpaired for key in keys)
-    spellings = {key.casefold(): key for key in unpaired[0] if uses[key.casefold()] == 2}
-    renamed = {key: spellings.get(key.casefold(), key) for key in unpaired[1]}
-    return {renamed.get(key, key): text for key, text in hypotheses.items()}
-
-
-def _paired(references: Transcripts, *systems: Transcripts) -> list[Mapping[str, str]]:
-    sides: list[Mapping[str, str]] = []
-    for side in (references, *systems):
-        side = [side] if isinstance(side, str) else side
-        sides.append(side if isinstance(side, Mapping) else {str(index): text for index, text in enumerate(side)})
-        if not isinstance(side, Mapping) and len(side) != len(sides[0]):
-            raise InputError(f"{len(side)} hypotheses were given for {len(sides[0])} references; give one for each")
-    sides[1:] = [with_ids_of(sides[0], side) for side in sides[1:]]
-    for side in sides[1:]:
-        require_overlap(sides[0], side)
-    return sides
+    missing = references.keys() - hypotheses.keys()
+    extra = hypotheses.keys() - references.keys()
+    uses = Counter(key.casefold() for key in missing | extra)
+    spellings = {key.casefold(): key for key in missing if uses[key.casefold()] == 2}
+    renamed = {key: spellings.get(key.casefold(), key) for key in extra}
+    return {renamed.get(key, key): value for key, value in hypotheses.items()}
 
 
 def require_overlap(references: Mapping[str, str], ids: Iterable[str]) -> None:
+    """Refuse hypotheses whose `ids` include none of the references' ids."""
     ids = list(ids)
     if ids and references and references.keys().isdisjoint(ids):
         raise InputError(
@@ -94,26 +88,80 @@ def require_overlap(references: Mapping[str, str], ids: Iterable[str]) -> None:
         )
 
 
-def error_rate(references: Transcripts, hypotheses: Transcripts, **how: Unpack[Counting]) -> ErrorRate:
-    wanted, found = _paired(references, hypotheses)
-    units = Units.choose(wanted, found.values(), **how)
-    counts = _counts(units, wanted, found)
-    length, *errors = counts.sum(axis=0).tolist()
+def _by_id(transcripts: Transcripts) -> Mapping[str, str]:
+    """Return the texts by id. Those in a sequence get their indices for ids, and a string is one text."""
+    if isinstance(transcripts, Mapping):
+        return transcripts
+    texts = [transcripts] if isinstance(transcripts, str) else transcripts
+    return {str(index): text for index, text in enumerate(texts)}
+
+
+def _match_ids(references: Mapping[str, str], hypotheses: Transcripts) -> Mapping[str, str]:
+    """Return the hypotheses under the references' ids."""
+    by_id = _by_id(hypotheses)
+    if not isinstance(hypotheses, Mapping) and len(by_id) != len(references):
+        given = "1 hypothesis was" if len(by_id) == 1 else f"{len(by_id)} hypotheses were"
+        noun = "reference" if len(references) == 1 else "references"
+        raise InputError(f"{given} given for {len(references)} {noun}; give one for each")
+    by_id = with_ids_of(references, by_id)
+    require_overlap(references, by_id)
+    return by_id
+
+
+def error_rate(references: Transcripts, hypotheses: Transcripts, **options: Unpack[CountingOptions]) -> ErrorRate:
+    """Count the substitutions, deletions and insertions that turn each reference into its hypothesis."""
+    references = _by_id(references)
+    hypotheses = _match_ids(references, hypotheses)
+    units = Units.choose(references, hypotheses.values(), **options)
+    counts = _count_errors(units, references, hypotheses)
+    length, substitutions, deletions, insertions = counts.sum(axis=0).tolist()
+    has_errors = counts[:, 1:].any(axis=1)
     return ErrorRate(
-        sum(errors) / length, errors[0], errors[1], errors[2], length, units.name, units.normalizer is not None,
-        len(wanted), float(counts[:, 1:].any(axis=1).mean()),
-        tuple(key for key in wanted if key not in found), tuple(key for key in found if key not in wanted),
-    )  # fmt: skip
+        error_rate=(substitutions + deletions + insertions) / length,
+        substitutions=substitutions,
+        deletions=deletions,
+        insertions=insertions,
+        length=length,
+        unit=units.name,
+        normalized=units.normalizer is not None,
+        utterances=len(references),
+        sentence_error_rate=float(has_errors.mean()),
+        missing=tuple(key for key in references if key not in hypotheses),
+        extra=tuple(key for key in hypotheses if key not in references),
+    )
 
 
 def oracle_rate(
-    references: Mapping[str, str], lists: Mapping[str, Sequence[str]], **how: Unpack[Counting]
+    references: Mapping[str, str], lists: Mapping[str, Sequence[str]], **options: Unpack[CountingOptions]
 ) -> ErrorRate:
-    """The error rate of always choosing the hypothesis that is closest to the reference."""
-    units, best = Units.choose(references, (texts[0] for texts in lists.values() if texts), **how), {}
+    """Return the error rate of always choosing the hypothesis that is closest to the reference."""
+    first_choices = (texts[0] for texts in lists.values() if texts)
+    units = Units.choose(references, first_choices, **options)
+    closest = {}
     for key, texts in with_ids_of(references, lists).items():
-        best[key] = texts[int(np.argmin(units.errors(references.get(key, ""), texts)))] if texts else ""
-    return error_rate(references, best, **units.counting)
+        if texts:
+            errors = units.errors(references.get(key, ""), texts)
+            closest[key] = texts[int(np.argmin(errors))]
+        else:
+            closest[key] = ""
+    return error_rate(references, closest, **units.counting)
+
+
+def _bootstrap_totals(rows: np.ndarray, resamples: int, seed: int) -> np.ndarray:
+    """Return the column sums of `rows`, and then those of each resample of them, as [1 + resamples, column]."""
+    # Equal rows are interchangeable, so a resample is one multinomial draw over the distinct ones.
+    distinct, frequencies = np.unique(rows, axis=0, return_counts=True)
+    probabilities = frequencies / len(rows)
+    random = np.random.default_rng(seed)
+    totals = [frequencies @ distinct]
+    for _ in range(resamples):
+        totals.append(random.multinomial(len(rows), probabilities) @ distinct)
+    return np.array(totals)
+
+
+def _interval_95(values: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(values, [2.5, 97.5])
+    return float(low), float(high)
 
 
 def compare(
@@ -123,52 +171,65 @@ def compare(
     *,
     resamples: int = 10_000,
     seed: int = 0,
-    **how: Unpack[Counting],
+    **options: Unpack[CountingOptions],
 ) -> Comparison:
-    """A paired bootstrap over utterances (Bisani and Ney 2004)."""
+    """Compare two systems by a paired bootstrap over utterances (Bisani and Ney 2004)."""
     require_range("resamples", resamples, 1, 10**7)
-    wanted, *systems = _paired(references, first, second)
-    units = Units.choose(wanted, *(system.values() for system in systems), **how)
-    counts = [_counts(units, wanted, system) for system in systems]
-    columns = [column for own in counts for column in (own[:, 0], own[:, 1:].sum(axis=1))]
-    # Utterances with equal counts are interchangeable, so a resample is one multinomial draw over the kinds.
-    kinds, sizes = np.unique(np.column_stack(columns), axis=0, return_counts=True)
-    random = np.random.default_rng(seed)
-    draws = [sizes @ kinds, *(random.multinomial(len(wanted), sizes / len(wanted)) @ kinds for _ in range(resamples))]
-    first_length, first_errors, second_length, second_errors = np.transpose(draws)  # the set itself comes first
-    before, after = first_errors / np.maximum(first_length, 1), second_errors / np.maximum(second_length, 1)
-    change = after - before
-    relative = change / np.maximum(before, 1 / np.maximum(first_length, 1))
+    references = _by_id(references)
+    first = _match_ids(references, first)
+    second = _match_ids(references, second)
+    units = Units.choose(references, first.values(), second.values(), **options)
+    columns = []
+    for hypotheses in (first, second):
+        counts = _count_errors(units, references, hypotheses)
+        columns.append(counts[:, 0])
+        columns.append(counts[:, 1:].sum(axis=1))
 
-    def interval(values: np.ndarray) -> tuple[float, float]:
-        low, high = np.percentile(values[1:], [2.5, 97.5])
-        return float(low), float(high)
-
+    # In each of these arrays, element 0 is of the test set itself, and the others are of the resamples.
+    totals = _bootstrap_totals(np.column_stack(columns), resamples, seed)
+    first_length, first_errors, second_length, second_errors = totals.T
+    first_rate = first_errors / np.maximum(first_length, 1)
+    second_rate = second_errors / np.maximum(second_length, 1)
+    difference = second_rate - first_rate
+    rate_of_one_error = 1 / np.maximum(first_length, 1)
+    relative = difference / np.maximum(first_rate, rate_of_one_error)
     return Comparison(
-        difference=float(change[0]),
-        interval=interval(change),
-        relative=float(relative[0]) if before[0] else None,
-        relative_interval=interval(relative) if before[0] else None,
-        probability_of_improvement=float((change[1:] < 0).mean()),
+        difference=float(difference[0]),
+        interval=_interval_95(difference[1:]),
+        relative=float(relative[0]) if first_rate[0] else None,
+        relative_interval=_interval_95(relative[1:]) if first_rate[0] else None,
+        probability_of_improvement=float((difference[1:] < 0).mean()),
     )
 
 
-def align(reference: str, hypothesis: str, **how: Unpack[Counting]) -> list[Pair]:
-    """Pairs of units from the two texts, with None opposite a deletion or an insertion."""
-    return Units.choose({"": reference}, [hypothesis], **how).aligned(reference, hypothesis)
+def align(reference: str, hypothesis: str, **options: Unpack[CountingOptions]) -> list[Pair]:
+    """Return pairs of units from the two texts, with None opposite a deletion or an insertion."""
+    return Units.choose({"": reference}, [hypothesis], **options).aligned(reference, hypothesis)
 
 
-def _width(text: str) -> int:
+def _display_width(text: str) -> int:
+    """Return the columns that a text takes in a terminal: none for a combining mark, and two for a wide character."""
     letters = (letter for letter in text if unicodedata.category(letter) != "Mn")
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in letters)
 
 
+def _error_mark(reference: str | None, hypothesis: str | None) -> str:
+    if reference == hypothesis:
+        return ""
+    if reference is None:
+        return "I"
+    if hypothesis is None:
+        return "D"
+    return "S"
+
+
 def draw_alignment(pairs: Sequence[Pair]) -> str:
-    """Three lines in columns: reference, hypothesis, and S, D or I under each error."""
-    rows: list[list[str]] = [["REF:"], ["HYP:"], ["    "]]
-    for wanted, found in pairs:
-        width = max(_width(wanted or ""), _width(found or ""))
-        mark = "" if wanted == found else "I" if wanted is None else "D" if found is None else "S"
-        for row, text in zip(rows, (wanted or "*" * width, found or "*" * width, mark), strict=True):
-            row.append(text + " " * (width - _width(text)))
+    """Return three lines in columns: the reference, the hypothesis, and S, D or I under each error."""
+    rows = [["REF:"], ["HYP:"], ["    "]]
+    for reference, hypothesis in pairs:
+        width = max(_display_width(reference or ""), _display_width(hypothesis or ""))
+        gap = "*" * width
+        cells = (reference or gap, hypothesis or gap, _error_mark(reference, hypothesis))
+        for row, cell in zip(rows, cells, strict=True):
+            row.append(cell + " " * (width - _display_width(cell)))
     return "\n".join(" ".join(row).rstrip() for row in rows)

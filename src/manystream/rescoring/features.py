@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from itertools import pairwise
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -15,14 +16,14 @@ from manystream.lm.text.numbered import Numbered, one_a_line
 from manystream.lm.text.scripts import MIXED_UNIT, is_spaced_out, looks_unsegmented, without_gaps
 from manystream.lm.text.styles import case_of, language_of, looks_raw
 from manystream.lm.text.vocabulary import CLOSED_LOSS, UNKNOWN_SHARE_LOSS, UNSEEN_CODE
-from manystream.rescoring.mismatch import IN_LISTS, refuse_mismatch
-from manystream.rescoring.nbest import Flat
+from manystream.rescoring.mismatch import MAX_UNKNOWN_IN_LISTS, refuse_mismatch
+from manystream.rescoring.nbest import FlatLists
 from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
 from manystream.runtime.errors import OptionError
 
 _BLOCK_CHARACTERS = 1 << 20  # enough for each depth of the prefix tree to fill batches
 _SAMPLE_TEXTS = 500
-_RAREST_LOSS = 18.0  # nats; an ARPA file may give a word −99
+_MAX_UNIGRAM_LOSS = 18.0  # nats; an ARPA file may give a word −99
 _PRIOR_TOKENS = 20  # the default mixture counts for as much as this many tokens of the references
 
 
@@ -34,95 +35,120 @@ class TextScorer(Protocol):
         """Return the natural log of each text's probability. Texts come as the recogniser wrote them."""
 
 
-class _Style:
-    """How some hypotheses are written."""
+class _TextStyle:
+    """How a set of hypotheses is written: with or without letter case, punctuation and spaces between words."""
 
     def __init__(self, texts: Sequence[str], normalize: bool | None) -> None:
-        sample = "\n".join(texts[:: max(1, len(texts) // _SAMPLE_TEXTS)])
+        stride = max(1, len(texts) // _SAMPLE_TEXTS)
+        sample = "\n".join(texts[::stride])
         self._is_spaced_out = is_spaced_out(sample)
         self._is_unsegmented = self._is_spaced_out or looks_unsegmented(sample)
         self.has_one_case = case_of(set(sample.split())) != "mixed" and not looks_raw(sample)
-        is_written = normalize is not False and (self._is_unsegmented or not self.has_one_case)
-        self._normalizer = Normalizer(language_of(sample)) if is_written else None
+        may_be_prose = normalize is not False and (self._is_unsegmented or not self.has_one_case)
+        self._normalizer = Normalizer(language_of(sample)) if may_be_prose else None
 
     def blocks(self, texts: Sequence[str]) -> Iterator[tuple[slice, str]]:
-        """Yield runs of texts as lines. Spaces between all characters mark no words, and are removed."""
+        """Yield runs of texts, each as its rows and as one string with a line for each text.
+
+        Spaces between all characters mark no words, and are removed.
+        """
         sizes = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
-        step = _BLOCK_CHARACTERS // (4 if self._is_unsegmented else 1)
-        cuts = np.unique([0, *np.searchsorted(sizes.cumsum(), np.arange(step, sizes.sum(), step)), len(texts)])
-        for rows in map(slice, cuts, cuts[1:]):
+        block_size = _BLOCK_CHARACTERS // 4 if self._is_unsegmented else _BLOCK_CHARACTERS
+        cuts = np.searchsorted(sizes.cumsum(), np.arange(block_size, sizes.sum(), block_size))
+        for start, stop in pairwise(np.unique([0, *cuts, len(texts)])):
+            rows = slice(start, stop)
             text = one_a_line(texts[rows])
             yield rows, without_gaps(text) if self._is_spaced_out else text
 
     def word_counts(self, lines: Numbered) -> np.ndarray:
         """Count the words that are said in each line. Where words are not marked, count Chinese characters."""
-        said = ["" if is_filler(word) else word for word in lines.words[1:]]
-        if self._normalizer and said:
-            said = self._normalizer.normalize("\n".join(said)).split("\n")
-        sizes = np.array([0, *map(len, map(MIXED_UNIT.findall if self._is_unsegmented else str.split, said))])
-        return sentence_sums(sizes[lines.numbers], np.flatnonzero(lines.numbers == 0) + 1)
+        # Word 0 is the end of a line.
+        spoken = ["" if is_filler(word) else word for word in lines.words[1:]]
+        if self._normalizer and spoken:
+            spoken = self._normalizer.normalize("\n".join(spoken)).split("\n")
+        split = MIXED_UNIT.findall if self._is_unsegmented else str.split
+        counts = np.array([0, *map(len, map(split, spoken))])
+        line_ends = np.flatnonzero(lines.numbers == 0) + 1
+        return sentence_sums(counts[lines.numbers], line_ends)
 
 
-def _checked_scores(scorer: TextScorer, texts: Sequence[str]) -> np.ndarray:
+def _validated_scores(scorer: TextScorer, texts: Sequence[str]) -> np.ndarray:
     scores = np.asarray(scorer.log_probabilities(list(texts)), float)
     if scores.shape != (len(texts),) or not np.isfinite(scores).all():
         raise OptionError(f"{type(scorer).__name__}.log_probabilities must return a finite number for each text")
     return scores
 
 
+class _Mixture(NamedTuple):
+    """A group of several models, which are mixed word by word."""
+
+    column: int
+    members: list[int]  # indices among all the models
+    predictor: MixturePredictor
+
+
 class Scorers:
-    """What fills each column of language-model scores. Models of one unit and direction share a column."""
+    """Fills the columns of a feature matrix. Models of one unit and direction form a group, and share a column.
+
+    `predictors` has the language model of each column, and `text_scorers` the columns that other scorers fill.
+    """
 
     def __init__(self, scorers: Sequence[Model | TextScorer], old_lm: Model | None, normalize: bool | None) -> None:
         self._normalize = normalize
-        self._predictors: list[Predictor] = []
-        self.by_column: dict[int, Predictor] = {} if old_lm is None else {OLD_LM: predictor_of(old_lm)}
-        self.others: dict[int, TextScorer] = {}
+        self._models: list[Predictor] = []
+        self._mixtures: list[_Mixture] = []
+        self._spellers: dict[tuple[int, bool], Speller] = {}
+        self.predictors: dict[int, Predictor] = {}
+        self.text_scorers: dict[int, TextScorer] = {}
+        if old_lm is not None:
+            self.predictors[OLD_LM] = predictor_of(old_lm)
+
         groups: dict[Hashable, list[int]] = {}
-        for position, scorer in enumerate(scorers):
+        for index, scorer in enumerate(scorers):
             if isinstance(scorer, TextScorer) and not isinstance(scorer, Model):
-                self.others[FIRST_LM + len(groups)] = scorer
-                groups[position] = []
+                self.text_scorers[FIRST_LM + len(groups)] = scorer
+                groups[index] = []  # a group with no models, which only takes up the column
             else:
-                groups.setdefault(mixing_group(predictor_of(scorer)), []).append(len(self._predictors))
-                self._predictors.append(predictor_of(scorer))
+                predictor = predictor_of(scorer)
+                groups.setdefault(mixing_group(predictor), []).append(len(self._models))
+                self._models.append(predictor)
         self.groups = len(groups)
-        self._mixtures: list[tuple[int, list[int], MixturePredictor]] = []
         for column, members in enumerate(groups.values(), FIRST_LM):
             if len(members) == 1:
-                self.by_column[column] = self._predictors[members[0]]
+                self.predictors[column] = self._models[members[0]]
             elif members:
-                self.by_column[column] = mixture = MixturePredictor([self._predictors[index] for index in members])
-                self._mixtures.append((column, members, mixture))
-        self._spellers: dict[tuple[int, bool], Speller] = {}
+                mixture = MixturePredictor([self._models[index] for index in members])
+                self.predictors[column] = mixture
+                self._mixtures.append(_Mixture(column, members, mixture))
 
     @cached_property
-    def first_model(self) -> int | None:
+    def first_model_column(self) -> int | None:
         """The column of the model that says which words are unknown, and how common the others are."""
-        return min(self.by_column.keys() - {OLD_LM}, default=None)
+        return min(self.predictors.keys() - {OLD_LM}, default=None)
 
     @cached_property
     def unigram_scores(self) -> np.ndarray:
-        """That model's score of each code with no context. The tail serves UNSEEN_CODE."""
-        assert self.first_model is not None
-        predictor = self.by_column[self.first_model]
-        losses, vocabulary = np.minimum(predictor.word_losses(), _RAREST_LOSS), predictor.vocabulary
-        unseen = CLOSED_LOSS if vocabulary.closed else losses[vocabulary.unknown_id] + UNKNOWN_SHARE_LOSS
-        return -np.append(losses, np.full(-UNSEEN_CODE, unseen))
+        """The first model's score of each code with no context. UNSEEN_CODE is negative, and indexes from the end."""
+        assert self.first_model_column is not None
+        predictor = self.predictors[self.first_model_column]
+        vocabulary = predictor.vocabulary
+        losses = np.minimum(predictor.word_losses(), _MAX_UNIGRAM_LOSS)
+        unseen_loss = CLOSED_LOSS if vocabulary.closed else losses[vocabulary.unknown_id] + UNKNOWN_SHARE_LOSS
+        return -np.append(losses, np.full(-UNSEEN_CODE, unseen_loss))
 
     def speller(self, column: int, any_case: bool) -> Speller:
-        """The first-pass model saw the words just as they are."""
+        """Return what turns text into the codes of a column's model."""
         if (column, any_case) not in self._spellers:
-            normalize = False if column == OLD_LM else self._normalize
-            self._spellers[column, any_case] = Speller(self.by_column[column], normalize, any_case)
+            normalize = False if column == OLD_LM else self._normalize  # the first pass saw the words as they are
+            self._spellers[column, any_case] = Speller(self.predictors[column], normalize, any_case)
         return self._spellers[column, any_case]
 
     @property
     def exact_mixture(self) -> list[float]:
         """Each model's weight within its group."""
-        weights = np.ones(len(self._predictors))
-        for _, members, mixture in self._mixtures:
-            weights[members] = mixture.weights
+        weights = np.ones(len(self._models))
+        for mixture in self._mixtures:
+            weights[mixture.members] = mixture.predictor.weights
         return weights.tolist()
 
     @property
@@ -131,39 +157,45 @@ class Scorers:
         return tuple(np.round(self.exact_mixture, 4).tolist()) if self._mixtures else None
 
     def set_mixture(self, weights: Sequence[float] | None) -> None:
-        weights = [predictor.default_weight for predictor in self._predictors] if weights is None else weights
-        if len(weights) != len(self._predictors):
-            raise OptionError(
-                f"{len(weights)} mixture weights were given for {len(self._predictors)} model(s); give one each"
-            )
-        for _, members, mixture in self._mixtures:
-            mixture.set_weights(weights[index] for index in members)
+        """Set each model's weight within its group. None restores the defaults."""
+        if weights is None:
+            weights = [model.default_weight for model in self._models]
+        if len(weights) != len(self._models):
+            given = "1 mixture weight was" if len(weights) == 1 else f"{len(weights)} mixture weights were"
+            noun = "model" if len(self._models) == 1 else "models"
+            raise OptionError(f"{given} given for {len(self._models)} {noun}; give one each")
+        for mixture in self._mixtures:
+            mixture.predictor.set_weights(weights[index] for index in mixture.members)
 
     def fit_mixture(self, texts: Sequence[str]) -> None:
-        """Fit each mixture to these texts, pulled towards its present weights as far as they are few."""
-        style = _Style(texts, self._normalize)
-        for column, _, mixture in self._mixtures:
+        """Fit each mixture to these texts. The fewer they are, the closer it stays to its present weights."""
+        style = _TextStyle(texts, self._normalize)
+        for column, _, predictor in self._mixtures:
             losses = []
             for _, text in style.blocks(texts):
                 codes, ends = self.speller(column, style.has_one_case).sentences(text)
-                losses.append(mixture.each_sentences(codes, ends)[:, codes != UNSEEN_CODE])
-            mixture.set_weights(fit_weights(np.hstack(losses), _PRIOR_TOKENS * mixture.weights))
+                losses.append(predictor.each_sentences(codes, ends)[:, codes != UNSEEN_CODE])
+            predictor.set_weights(fit_weights(np.hstack(losses), _PRIOR_TOKENS * predictor.weights))
 
-    def features(self, lists: Flat) -> np.ndarray:
-        features, style = np.zeros((len(lists.texts), FIRST_LM + self.groups)), _Style(lists.texts, self._normalize)
-        features[:, ACOUSTIC], features[:, GRAPH] = lists.acoustic, 0 if lists.graph is None else lists.graph
+    def features(self, lists: FlatLists) -> np.ndarray:
+        """Return the matrix [hypothesis, column] of all scores and counts."""
+        features = np.zeros((len(lists.texts), FIRST_LM + self.groups))
+        features[:, ACOUSTIC] = lists.acoustic
+        if lists.graph is not None:
+            features[:, GRAPH] = lists.graph
+        style = _TextStyle(lists.texts, self._normalize)
         for rows, text in style.blocks(lists.texts):
             lines = Numbered.from_text(text)
             features[rows, WORDS] = style.word_counts(lines)
-            for column, predictor in self.by_column.items():
+            for column, predictor in self.predictors.items():
                 codes, ends = self.speller(column, style.has_one_case).sentences(text, lines)
                 if rows.start == 0:
-                    refuse_mismatch(predictor, codes, lists.texts[0], IN_LISTS)
+                    refuse_mismatch(predictor, codes, lists.texts[0], MAX_UNKNOWN_IN_LISTS)
                 losses = predictor.sentences(codes, ends, share=True)
                 features[rows, column] = -sentence_sums(predictor.vocabulary.charged(codes, losses), ends)
-                if column == self.first_model:
+                if column == self.first_model_column:
                     features[rows, UNIGRAM] = sentence_sums(self.unigram_scores[codes], ends)
                     features[rows, OOV] = sentence_sums(codes == UNSEEN_CODE, ends)
-        for column, scorer in self.others.items():
-            features[:, column] = _checked_scores(scorer, lists.texts)
+        for column, scorer in self.text_scorers.items():
+            features[:, column] = _validated_scores(scorer, lists.texts)
         return features

@@ -1,14 +1,14 @@
-"""Lists of hypotheses, and their JSON form."""
+"""N-best lists: the public class, and the flat arrays that rescoring works on."""
 
 import json
-import math
-import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from manystream.rescoring.fields import as_natural_logs
+from manystream.rescoring.collector import Collector
+from manystream.rescoring.json_lists import add_records
+from manystream.rescoring.json_records import find_records
 from manystream.rescoring.weights import Weights
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath
@@ -16,70 +16,13 @@ from manystream.runtime.outputs import write_lines
 
 # A single score has a language model in it already, which knows at least how common each word is. These did best over
 # ESPnet's and Whisper's development lists, in English and Mandarin, with their scores and with their ranks alone.
-_FOR_ONE_SCORE = Weights(acoustic_scale=1, lm_scale=0.4, unigram_scale=0.25, word_penalty=0.5, oov_penalty=2)
-
-
-class Hypothesis(NamedTuple):
-    text: str
-    score: float | None = None  # natural log; the acoustic part if there is a graph score
-    graph: float | None = None
-
-
-def as_score(value: Any, place: str) -> float:
-    try:
-        score = float(value) if isinstance(value, float | str | numbers.Real) else math.nan
-    except (ValueError, OverflowError):
-        score = math.nan
-    if not math.isfinite(score):
-        raise InputError(f"{place}: the score {value!r:.40} is not a finite number; repair or remove that hypothesis")
-    return score
-
-
-def require_one_word(key: str, place: str) -> None:
-    if key.split() != [key]:
-        raise InputError(f"{place}: the id {key!r:.60} is empty or holds a space; give ids of one word")
-
-
-class Collector:
-    """Gathers lists by id, and refuses an id that comes twice."""
-
-    def __init__(self) -> None:
-        self.lists: dict[str, list[Hypothesis]] = {}
-        self.score_name = "score"  # of the field or column that the scores came from
-        self._places: dict[str, str] = {}
-
-    def add(self, key: str, hypotheses: list[Hypothesis], place: str, may_continue: bool = False) -> None:
-        require_one_word(key, place)
-        if key in self.lists and not (may_continue and key == next(reversed(self.lists))):
-            raise InputError(
-                f"{place}: the id {key:.60} is also at {self._places[key]}; "
-                "give each utterance its own id, with its hypotheses together"
-            )
-        self._places.setdefault(key, place)
-        self.lists.setdefault(key, []).extend(hypotheses)
-
-    def _column(self, part: int, is_optional: bool = False) -> np.ndarray | None:
-        """Return one score of every hypothesis, or None if they do not have it."""
-        column = [item[part] for items in self.lists.values() for item in items]
-        if 0 < column.count(None) < len(column) and not is_optional:
-            key = next(key for key, items in self.lists.items() if any(item[part] is None for item in items))
-            raise InputError(f"{self._places[key]}: a hypothesis of {key} has no score; give all a score, or none")
-        return None if None in column else np.array(column, float)
-
-    def finish(self, name: str) -> "NBest":
-        if not self.lists:
-            raise InputError(f"{name}: holds no hypotheses; give the recogniser's n-best lists")
-        # Some services give a confidence for their first choice alone. The ranks then say more.
-        later = (item for items in self.lists.values() for item in items[1:])
-        scores = self._column(1, self.score_name == "confidence" and all(item.score is None for item in later))
-        if scores is not None:
-            scores = as_natural_logs(scores, self.score_name)
-        texts = [item.text for items in self.lists.values() for item in items]
-        return NBest(list(self.lists), map(len, self.lists.values()), texts, scores, self._column(2))
+_WEIGHTS_FOR_ONE_SCORE = Weights(acoustic_scale=1, lm_scale=0.4, unigram_scale=0.25, word_penalty=0.5, oov_penalty=2)
+_WEIGHTS_WITH_GRAPH = Weights(acoustic_scale=0.1)
+_DATA_NAME = "the lists"  # what error messages call lists that come from Python objects
 
 
 class NBest(Mapping[str, Sequence[str]]):
-    """Each utterance's hypotheses, first choice first. Made by `read_nbest` or `NBest.from_data`."""
+    """Maps each utterance's id to its hypotheses, first choice first. `read_nbest` and `NBest.from_data` make one."""
 
     def __init__(
         self,
@@ -89,21 +32,27 @@ class NBest(Mapping[str, Sequence[str]]):
         scores: np.ndarray | None = None,
         graph: np.ndarray | None = None,
     ) -> None:
-        self._index, self._bounds = {key: index for index, key in enumerate(ids)}, np.cumsum([0, *sizes])
-        self._texts, self._scores, self._graph = texts, scores, graph
+        self._index = {key: index for index, key in enumerate(ids)}
+        self._bounds = np.cumsum([0, *sizes])
+        self._texts = texts
+        self._scores = scores
+        self._graph = graph
 
     @classmethod
-    def from_data(cls, data: Any) -> "NBest":
-        """From {id: [text, or (text, score), ...]}, or whatever else a JSON file of lists may hold."""
-        from manystream.rescoring.json_lists import lists_from_data
+    def from_data(cls, data: object) -> "NBest":
+        """Make lists from `{id: [text or (text, score), ...]}`, or from anything else that a JSON file may hold."""
+        if isinstance(data, NBest):
+            return data
+        collector = Collector()
+        add_records(collector, find_records([(data, _DATA_NAME)], file_id=None))
+        return build_nbest(collector, _DATA_NAME)
 
-        return data if isinstance(data, NBest) else lists_from_data(data)
-
-    def _span(self, key: str) -> slice:
-        return slice(*self._bounds[self._index[key] : self._index[key] + 2])
+    def _rows(self, key: str) -> slice:
+        index = self._index[key]
+        return slice(self._bounds[index], self._bounds[index + 1])
 
     def __getitem__(self, key: str) -> Sequence[str]:
-        return self._texts[self._span(key)]
+        return self._texts[self._rows(key)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._index)
@@ -112,48 +61,60 @@ class NBest(Mapping[str, Sequence[str]]):
         return len(self._index)
 
     def scores(self, key: str) -> list[float] | None:
-        """The scores of an utterance's hypotheses, if there are any. After rescoring they are the totals."""
-        return None if self._scores is None else self._scores[self._span(key)].tolist()
+        """Return the scores of an utterance's hypotheses, if there are any. After rescoring they are the totals."""
+        return None if self._scores is None else self._scores[self._rows(key)].tolist()
 
     def best(self) -> dict[str, str]:
-        """Each utterance's first hypothesis. An empty list gives an empty text."""
+        """Return each utterance's first hypothesis. An empty list gives an empty text."""
         return {key: next(iter(self[key]), "") for key in self}
 
     def save(self, path: FilePath) -> None:
-        """As JSON Lines, which `read_nbest` reads."""
+        """Write the lists as JSON Lines, which `read_nbest` reads."""
+        write_lines(path, map(self._json_line, self))
 
-        def line(key: str) -> str:
-            span, columns = self._span(key), {"text": self._texts, "score": self._scores, "graph": self._graph}
-            present = {name: column[span] for name, column in columns.items() if column is not None}
-            rows = [dict(zip(present, values, strict=True)) for values in zip(*present.values(), strict=True)]
-            return json.dumps({"id": key, "hypotheses": rows}, ensure_ascii=False)
+    def _json_line(self, key: str) -> str:
+        rows = self._rows(key)
+        columns = {"text": self._texts, "score": self._scores, "graph": self._graph}
+        present = {name: column[rows] for name, column in columns.items() if column is not None}
+        hypotheses = [dict(zip(present, values, strict=True)) for values in zip(*present.values(), strict=True)]
+        return json.dumps({"id": key, "hypotheses": hypotheses}, ensure_ascii=False)
 
-        write_lines(path, map(line, self))
+
+def build_nbest(collector: Collector, file_name: str) -> NBest:
+    """Return the lists that a collector has gathered. There must be at least one."""
+    if not collector.lists:
+        raise InputError(f"{file_name}: holds no hypotheses; give the recogniser's n-best lists")
+    sizes = map(len, collector.lists.values())
+    return NBest(list(collector.lists), sizes, collector.texts(), collector.scores(), collector.graph_scores())
 
 
 def all_texts(lists: NBest) -> Sequence[str]:
+    """Return the text of every hypothesis, list after list."""
     return lists._texts
 
 
 def with_texts(lists: NBest, texts: Sequence[str]) -> NBest:
-    """Return the same lists and scores, with each hypothesis spelled anew."""
+    """Return the same lists and scores, with another text for each hypothesis."""
     return NBest(list(lists), np.diff(lists._bounds), texts, lists._scores, lists._graph)
 
 
-class Flat(NamedTuple):
-    """Lists laid end to end. Utterance i has the rows bounds[i] to bounds[i + 1]."""
+class FlatLists(NamedTuple):
+    """N-best lists laid end to end, with a row for each hypothesis. List i has the rows bounds[i] to bounds[i + 1]."""
 
     ids: list[str]
     bounds: np.ndarray
     texts: Sequence[str]
     acoustic: np.ndarray
     graph: np.ndarray | None
-    weights: Weights  # that suit scores of this kind
+    weights: Weights  # the defaults that suit scores of this kind
 
 
-def flatten(lists: NBest) -> Flat:
-    bounds, scores = lists._bounds, lists._scores
-    if scores is None:  # the rank is all that the recogniser said
-        scores = -np.log1p(np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds)))
-    weights = _FOR_ONE_SCORE if lists._graph is None else Weights(acoustic_scale=0.1)
-    return Flat(list(lists), bounds, lists._texts, scores, lists._graph, weights)
+def flatten(lists: NBest) -> FlatLists:
+    """Return the lists as arrays. Where the recogniser gave no scores, a hypothesis scores −ln rank."""
+    bounds = lists._bounds
+    scores = lists._scores
+    if scores is None:
+        ranks_from_zero = np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
+        scores = -np.log1p(ranks_from_zero)
+    weights = _WEIGHTS_FOR_ONE_SCORE if lists._graph is None else _WEIGHTS_WITH_GRAPH
+    return FlatLists(list(lists), bounds, lists._texts, scores, lists._graph, weights)

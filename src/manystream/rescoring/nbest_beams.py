@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
 from pathlib import PurePath
 
-from manystream.rescoring.json_records import file_records, opens_json
-from manystream.rescoring.nbest import Collector, Hypothesis, NBest, as_score
+from manystream.rescoring.collector import Collector, Hypothesis, parse_score
+from manystream.rescoring.json_records import opens_json, parse_records
+from manystream.rescoring.nbest import NBest, build_nbest
 from manystream.rescoring.nbest_lines import SAMPLE_LINES
-from manystream.rescoring.recognised import held_text
+from manystream.rescoring.recognised import read_whole_text
 from manystream.runtime.errors import InputError, require_range
 from manystream.runtime.files import FilePath, display_name
 
@@ -21,70 +22,82 @@ _POCKETSPHINX_SCALE = math.log(1.0001) * 1024 / 9.5
 
 
 def are_beams(lines: Iterable[str]) -> bool:
+    """Return whether most of the first lines are a text, a tab and a score, as in NeMo's beam files."""
     sample = list(islice(filter(str.strip, lines), SAMPLE_LINES))
-    return 2 * sum(_BEAM_LINE.fullmatch(line) is not None for line in sample) > len(sample)
+    matching = sum(_BEAM_LINE.fullmatch(line) is not None for line in sample)
+    return 2 * matching > len(sample)
 
 
 def _manifest_ids(manifest: FilePath, encoding: str) -> list[str]:
-    name, text = display_name(manifest), held_text(manifest, encoding)
-    if not opens_json(text) or not (ids := [record.key for record in file_records(text, name)]):
-        raise InputError(f"{name}: not a manifest; NeMo's beams need the manifest that was decoded, as --manifest")
+    file_name = display_name(manifest)
+    text = read_whole_text(manifest, encoding)
+    ids = [record.key for record in parse_records(text, file_name)] if opens_json(text) else []
+    if not ids:
+        raise InputError(f"{file_name}: not a manifest; NeMo's beams need the manifest that was decoded, as --manifest")
     return ids
 
 
-def _beam(line: str, place: str) -> Hypothesis:
+def _parse_beam_line(line: str, location: str) -> Hypothesis:
     text, tab, score = line.rstrip().rpartition("\t")
     if not tab:
-        raise InputError(f"{place}: expected a text, a tab and a score, as NeMo writes; repair or remove the line")
-    return Hypothesis(text.strip(), as_score(score, place))
+        raise InputError(f"{location}: expected a text, a tab and a score, as NeMo writes; repair or remove the line")
+    return Hypothesis(text.strip(), parse_score(score, location))
+
+
+def _has_rising_score(beam: Sequence[Hypothesis]) -> bool:
+    scores = [hypothesis.score for hypothesis in beam if hypothesis.score is not None]
+    return any(later > earlier for earlier, later in pairwise(scores))
 
 
 def read_beams(
-    lines: Sequence[str], name: str, manifest: FilePath | None, beam_size: int | None, encoding: str
+    lines: Sequence[str], file_name: str, manifest: FilePath | None, beam_size: int | None, encoding: str
 ) -> NBest:
-    """NeMo writes the same number of lines for each entry of its manifest, in the manifest's order."""
+    """Read NeMo's beam file, which has the same number of lines for each entry of its manifest, in that order."""
     require_range("--beam-size", beam_size, 1, 10**6)
     if manifest is None:
-        raise InputError(f"{name}: has texts and scores but no ids, as NeMo's beams do; give their --manifest")
+        raise InputError(f"{file_name}: has texts and scores but no ids, as NeMo's beams do; give their --manifest")
     ids = _manifest_ids(manifest, encoding)
-    numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
-    size = beam_size or max(1, len(numbers) // len(ids))
-    if size * len(ids) != len(numbers):
+    line_numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
+    size = beam_size or max(1, len(line_numbers) // len(ids))
+    if size * len(ids) != len(line_numbers):
         raise InputError(
-            f"{name}: its {len(numbers):,} lines are not {beam_size or 'the same number'} for each of the {len(ids):,} "
-            f"entries of {display_name(manifest)}; give the manifest that was decoded, and a file with whole beams"
+            f"{file_name}: its {len(line_numbers):,} lines are not {beam_size or 'the same number'} for each of the "
+            f"{len(ids):,} entries of {display_name(manifest)}; "
+            "give the manifest that was decoded, and a file with whole beams"
         )
     collector = Collector()
-    for key, start in zip(ids, range(0, len(numbers), size), strict=True):
-        place = f"{name}, line {numbers[start]}"
-        beam = [_beam(lines[number - 1], f"{name}, line {number}") for number in numbers[start : start + size]]
+    for key, start in zip(ids, range(0, len(line_numbers), size), strict=True):
+        numbers = line_numbers[start : start + size]
+        beam = [_parse_beam_line(lines[number - 1], f"{file_name}, line {number}") for number in numbers]
+        location = f"{file_name}, line {numbers[0]}"
         # Falling scores show that the beams were cut apart at the right lines.
-        if beam_size is None and any(after.score > before.score for before, after in pairwise(beam)):  # type: ignore[operator]
+        if beam_size is None and _has_rising_score(beam):
             raise InputError(
-                f"{place}: the scores of {key:.60} do not fall over {size} lines; check the manifest, "
+                f"{location}: the scores of {key:.60} do not fall over {size} lines; check the manifest, "
                 f"and if each beam does have {size} lines, add --beam-size {size}"
             )
-        collector.add(key, beam, place)
-    return collector.finish(name)
+        collector.add(key, beam, location)
+    return build_nbest(collector, file_name)
 
 
-def is_pocketsphinx(lines: Iterable[str], name: str) -> bool:
-    """Only the file's ending tells its lines from `id words score`."""
+def is_pocketsphinx(lines: Iterable[str], file_name: str) -> bool:
+    """Return whether this is pocketsphinx's list. Only the file's ending tells its lines from `id words score`."""
     sample = islice(filter(None, map(str.strip, lines)), SAMPLE_LINES)
-    return ".hyp" in PurePath(name).suffixes and all(map(_POCKETSPHINX_LINE.fullmatch, sample))
+    return ".hyp" in PurePath(file_name).suffixes and all(map(_POCKETSPHINX_LINE.fullmatch, sample))
 
 
-def pocketsphinx_list(lines: Iterable[tuple[int, str]], name: str) -> list[Hypothesis]:
+def parse_pocketsphinx(lines: Iterable[tuple[int, str]], file_name: str) -> list[Hypothesis]:
     """Return the distinct texts, best first. The file repeats a text for each timing, and is only roughly in order."""
-    scores: dict[str, int] = {}
+    best_scores: dict[str, int] = {}
     for number, line in lines:
         if match := _POCKETSPHINX_LINE.fullmatch(line.strip()):
             text = "" if match[1] in (None, "(null)") else match[1].strip()
-            scores[text] = max(int(match[2]), scores.get(text, int(match[2])))
+            score = int(match[2])
+            best_scores[text] = max(score, best_scores.get(text, score))
         elif line.strip():
             raise InputError(
-                f"{name}, line {number}: expected words and a score, as pocketsphinx writes to -nbestdir; "
+                f"{file_name}, line {number}: expected words and a score, as pocketsphinx writes to -nbestdir; "
                 "repair this file, or move it away"
             )
-    ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-    return [Hypothesis(text, scores[text] * _POCKETSPHINX_SCALE) for text in ranked]
+    ranked = sorted(best_scores, key=best_scores.__getitem__, reverse=True)
+    return [Hypothesis(text, best_scores[text] * _POCKETSPHINX_SCALE) for text in ranked]

@@ -11,116 +11,162 @@ Texts = dict[str, str]
 
 _SENTENCE_ENDS = (".", "?", "!")
 _TOO_MANY_FOR_CHANCE = 20  # lines that all start with different words
+_MAX_UNSPACED_IN_ID = 4  # characters of a script without spaces; a field with more is a sentence
 
 
-def _rows(transcript: Transcript) -> list[list[str]]:
+def _split_lines(transcript: Transcript) -> list[list[str]]:
+    """Return each line that is neither blank nor a comment as its first field and, if there is more, the rest."""
     return [line.split(None, 1) for line in transcript.lines if line.strip() and not line.startswith("# ")]
 
 
-def _is_label(row: list[str]) -> bool:
-    """Whether a line's first field is plainly not the first word of its sentence."""
-    first, rest = row[0], "".join(row[1:])
-    if not rest:
+def _first_fields(transcript: Transcript) -> list[str]:
+    return [row[0] for row in _split_lines(transcript)]
+
+
+def _plainly_has_id(row: list[str]) -> bool:
+    """Return whether a line's first field is plainly not the first word of its sentence."""
+    first = row[0]
+    if len(row) == 1:
         return looks_like_id(first) and first.isascii()
-    is_other_script = first.isascii() and not rest.isascii() and not re.search("[A-Za-z]", rest)
+    rest = row[1]
+    if looks_like_id(first) and len(UNSPACED.findall(first)) <= _MAX_UNSPACED_IN_ID:
+        return True
+    is_other_script = first.isascii() and first.isalnum() and not rest.isascii() and not re.search("[A-Za-z]", rest)
     is_other_case = first.islower() and rest[0].isupper() and (rest.isupper() or rest.endswith(_SENTENCE_ENDS))
-    is_sentence = len(UNSPACED.findall(first)) > 4
-    return (looks_like_id(first) and not is_sentence) or (is_other_script and first.isalnum()) or is_other_case
+    return is_other_script or is_other_case
 
 
-def _is_prose(row: list[str]) -> bool:
-    """Whether it plainly is that word."""
-    first, rest = row[0], "".join(row[1:])
-    opens_sentence = first.istitle() and rest[:1].islower() and (rest.endswith(_SENTENCE_ENDS) or not rest.islower())
+def _plainly_has_no_id(row: list[str]) -> bool:
+    """Return whether a line's first field plainly is the first word of its sentence."""
+    first = row[0]
+    rest = "".join(row[1:])
+    is_written_prose = rest.endswith(_SENTENCE_ENDS) or not rest.islower()
+    opens_sentence = first.istitle() and rest[:1].islower() and is_written_prose
     return opens_sentence or first.endswith((",", *_SENTENCE_ENDS))
 
 
 def _starts_with_ids(transcript: Transcript) -> bool | None:
-    """Return None if the file does not show it."""
+    """Return whether a file's utterances have ids, or None if the file alone does not show it."""
     if transcript.texts is not None:
         return True
-    rows = _rows(transcript)
-    firsts = {row[0] for row in rows}
-    has_tabs = all("\t" in line.strip() for line in transcript.lines if len(line.split(None, 1)) > 1)
+    rows = _split_lines(transcript)
     if not rows:
         return None
-    if 2 * sum(map(_is_label, rows)) > len(rows):
+    if 2 * sum(map(_plainly_has_id, rows)) > len(rows):
         return True
-    if len(firsts) < len(rows) or all(len(row) == 1 for row in rows) or any(map(_is_prose, rows)):
+    first_fields = {row[0] for row in rows}
+    has_repeats = len(first_fields) < len(rows)
+    if has_repeats or all(len(row) == 1 for row in rows) or any(map(_plainly_has_no_id, rows)):
         return False
-    are_letters = all(len(first) == 1 and first.isascii() and first.islower() for first in firsts)
-    is_pronoun = firsts - {"a"} == {"i"}
-    return True if has_tabs or (are_letters and not is_pronoun) else None
+    has_tabs = all("\t" in line.strip() for line in transcript.lines if len(line.split(None, 1)) > 1)
+    are_letters = all(len(field) == 1 and field.isascii() and field.islower() for field in first_fields)
+    are_english_words = first_fields - {"a"} == {"i"}
+    if has_tabs or (are_letters and not are_english_words):
+        return True
+    return None
 
 
-def _share_ids(first: Transcript, second: Transcript) -> bool:
-    """Whether most ids or first words of the shorter file are also those of the other."""
-    one, other = ({key.casefold() for key in side.texts or (row[0] for row in _rows(side))} for side in (first, second))
-    return 2 * len(one & other) > min(len(one), len(other)) or not (one and other)
+def _possible_ids(transcript: Transcript) -> set[str]:
+    """Return a file's ids, or else the first fields of its lines, without letter case."""
+    return {key.casefold() for key in transcript.texts or _first_fields(transcript)}
 
 
-def _are_reordered(wanted: list[str], found: list[str]) -> bool:
-    """Whether first fields that never repeat stand on other lines, so that matching in order would be wrong."""
-    known = set(wanted)
-    if not len(known) == len(wanted) == len(found) == len(set(found)):
+def _share_ids(references: Transcript, hypotheses: Transcript) -> bool:
+    """Return whether most ids or first fields of the shorter file are also those of the other."""
+    reference_ids = _possible_ids(references)
+    hypothesis_ids = _possible_ids(hypotheses)
+    fewest = min(len(reference_ids), len(hypothesis_ids))
+    return fewest == 0 or 2 * len(reference_ids & hypothesis_ids) > fewest
+
+
+def _are_reordered(reference_fields: list[str], hypothesis_fields: list[str]) -> bool:
+    """Return whether first fields that never repeat stand on other lines, so that matching in order would be wrong."""
+    known = set(reference_fields)
+    if not len(known) == len(reference_fields) == len(hypothesis_fields) == len(set(hypothesis_fields)):
         return False
-    return any(first != other and other in known for first, other in zip(wanted, found, strict=True))
+    pairs = zip(reference_fields, hypothesis_fields, strict=True)
+    return any(actual != expected and actual in known for expected, actual in pairs)
 
 
-def _by_line(references: Transcript, hypotheses: Transcript) -> tuple[Texts, Texts]:
-    """A blank line is an utterance with no words, unless only leaving such lines out makes the files agree."""
+def _numbered(texts: list[str]) -> Texts:
+    return {str(number): text for number, text in enumerate(texts, 1)}
+
+
+def _pair_in_order(references: Transcript, hypotheses: Transcript) -> tuple[Texts, Texts]:
+    """Return both sides by line number.
+
+    A blank line is an utterance with no words, unless only leaving such lines out makes the files agree.
+    """
     sides = [[line.strip() for line in side.lines] for side in (references, hypotheses)]
-    length = max((number for side in sides for number, line in enumerate(side, 1) if line), default=0)
-    if min(map(len, sides)) >= length:
-        sides = [side[:length] for side in sides]
+    last_filled = max((number for side in sides for number, line in enumerate(side, 1) if line), default=0)
+    if min(map(len, sides)) >= last_filled:
+        sides = [side[:last_filled] for side in sides]
     else:
         sides = [list(filter(None, side)) for side in sides]
     if min(map(len, sides)) <= 1:  # one text, wrapped in another way
         sides = [[" ".join(side)] for side in sides]
-    if len(sides[0]) != len(sides[1]):
+    reference_lines, hypothesis_lines = sides
+    if len(reference_lines) != len(hypothesis_lines):
         raise InputError(
-            f"{references.name} has {len(sides[0]):,} lines and {hypotheses.name} has {len(sides[1]):,}; "
+            f"{references.name} has {len(reference_lines):,} lines and {hypotheses.name} has "
+            f"{len(hypothesis_lines):,}; "
             "give each utterance one line in both, or start the lines with ids and add --ids"
         )
-    wanted, found = ({str(number): text for number, text in enumerate(side, 1)} for side in sides)
-    return wanted, found
+    return _numbered(reference_lines), _numbered(hypothesis_lines)
 
 
-def _have_ids(references: Transcript, hypotheses: Transcript) -> bool:
-    """Whether the lines of those sides that are plain start with ids."""
-    sides = references, hypotheses
-    verdicts, are_shared = set(map(_starts_with_ids, sides)), _share_ids(*sides)
-    if any(side.texts is not None for side in sides):
-        firsts = [row[0] for side in sides if side.texts is None for row in _rows(side)]
-        return are_shared or all(looks_like_id(first) and first[0].isalpha() and first.isascii() for first in firsts)
-    if verdicts == {True} or (True in verdicts and are_shared):
+def _shared_fields_are_ids(references: Transcript, hypotheses: Transcript, either_is_prose: bool) -> bool:
+    """Decide for two plain files that share most first fields, and of which neither plainly has ids."""
+    reference_fields = _first_fields(references)
+    hypothesis_fields = _first_fields(hypotheses)
+    if _are_reordered(reference_fields, hypothesis_fields):
         return True
-    if True in verdicts:
-        keyed, plain = sides if _starts_with_ids(references) else sides[::-1]
-        raise InputError(
-            f"{plain.name}: its lines do not start with the ids of {keyed.name}, such as {_rows(keyed)[0][0]!r:.40}; "
-            "add those ids, or --no-ids if they are words"
-        )
-    if not are_shared:
+    if either_is_prose:
         return False
-    wanted, found = ([row[0] for row in _rows(side)] for side in sides)
-    if _are_reordered(wanted, found):
-        return True
-    if False in verdicts:
-        return False
-    if len(wanted) == len(found) and wanted != found:  # a first word was misheard
-        return False
-    if len(wanted) >= _TOO_MANY_FOR_CHANCE or not (wanted and found):
+    if len(reference_fields) == len(hypothesis_fields) and reference_fields != hypothesis_fields:
+        return False  # a first word was misheard
+    if len(reference_fields) >= _TOO_MANY_FOR_CHANCE or not reference_fields or not hypothesis_fields:
         return True
     raise InputError(
-        f"{references.name}: cannot tell whether {wanted[0]!r:.40} is an id or the first word; add --ids or --no-ids"
+        f"{references.name}: cannot tell whether {reference_fields[0]!r:.40} is an id or the first word; "
+        "add --ids or --no-ids"
     )
 
 
+def _have_ids(references: Transcript, hypotheses: Transcript) -> bool:
+    """Return whether the lines start with ids, on each side that is plain lines."""
+    sides = (references, hypotheses)
+    are_shared = _share_ids(references, hypotheses)
+    if any(side.texts is not None for side in sides):
+        fields = [field for side in sides if side.texts is None for field in _first_fields(side)]
+        return are_shared or all(looks_like_id(field) and field[0].isalpha() and field.isascii() for field in fields)
+
+    verdicts = [_starts_with_ids(side) for side in sides]
+    if all(verdicts) or (any(verdicts) and are_shared):
+        return True
+    if any(verdicts):
+        keyed, plain = sides if verdicts[0] else sides[::-1]
+        raise InputError(
+            f"{plain.name}: its lines do not start with the ids of {keyed.name}, "
+            f"such as {_first_fields(keyed)[0]!r:.40}; add those ids, or --no-ids if they are words"
+        )
+    return are_shared and _shared_fields_are_ids(references, hypotheses, either_is_prose=False in verdicts)
+
+
 def _has_title(references: Texts, hypotheses: Texts) -> bool:
-    """Whether the first line alone starts with no id, and has no hypothesis."""
-    first, *others = list(references) or [""]
-    return bool(others) and first not in hypotheses and not looks_like_id(first) and all(map(looks_like_id, others))
+    """Return whether the first line alone starts with no id, and has no hypothesis."""
+    if len(references) < 2:
+        return False
+    first, *others = references
+    return first not in hypotheses and not looks_like_id(first) and all(map(looks_like_id, others))
+
+
+def _join_lines(plain: Transcript, keyed: Transcript) -> Texts:
+    """Return all the lines of `plain` as one text, under the id of the other side's only utterance."""
+    ids = keyed.keyed()
+    if len(ids) != 1:
+        raise InputError(f"{plain.name}: its lines do not start with the ids of {keyed.name}; add those ids")
+    return dict.fromkeys(ids, whole_text(plain))
 
 
 def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = None) -> tuple[Texts, Texts]:
@@ -129,20 +175,20 @@ def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = No
     Lines without ids are matched in order. Opposite a single utterance, they are joined.
     """
     has_ids = _have_ids(references, hypotheses) if ids is None else ids
-    wanted, found = (side.keyed() if has_ids else side.texts for side in (references, hypotheses))
-    if wanted is None and found is None:
-        return _by_line(references, hypotheses)
-    if wanted is not None and found is not None:
-        is_named_by_file = references.is_one_recording or hypotheses.is_one_recording
-        if is_named_by_file and len(wanted) == len(found) == 1:
-            found = dict(zip(wanted, found.values(), strict=True))
-        if references.texts is None and _has_title(wanted, found):
-            title = next(iter(wanted))
-            warnings.warn(f"{references.name}: the line of {title!r:.40} is left out as a title", stacklevel=2)
-            del wanted[title]
-        return wanted, found
-    plain, other = (references, hypotheses) if wanted is None else (hypotheses, references)
-    if len(other.keyed()) != 1:
-        raise InputError(f"{plain.name}: its lines do not start with the ids of {other.name}; add those ids")
-    joined = dict.fromkeys(other.keyed(), whole_text(plain))
-    return wanted or joined, found or joined
+    reference_texts = references.keyed() if has_ids else references.texts
+    hypothesis_texts = hypotheses.keyed() if has_ids else hypotheses.texts
+    if reference_texts is None:
+        if hypothesis_texts is None:
+            return _pair_in_order(references, hypotheses)
+        return _join_lines(references, hypotheses), hypothesis_texts
+    if hypothesis_texts is None:
+        return reference_texts, _join_lines(hypotheses, references)
+
+    is_named_by_file = references.is_one_recording or hypotheses.is_one_recording
+    if is_named_by_file and len(reference_texts) == len(hypothesis_texts) == 1:
+        hypothesis_texts = dict(zip(reference_texts, hypothesis_texts.values(), strict=True))
+    if references.texts is None and _has_title(reference_texts, hypothesis_texts):
+        title = next(iter(reference_texts))
+        warnings.warn(f"{references.name}: the line of {title!r:.40} is left out as a title", stacklevel=2)
+        del reference_texts[title]
+    return reference_texts, hypothesis_texts

@@ -1,4 +1,4 @@
-"""Files that hold one text for each utterance: `id words...` lines, trn, CTM, subtitles and recognisers' own."""
+"""Read and write files with one text for each utterance: `id words...` lines, trn, CTM, subtitles and JSON."""
 
 import os
 import re
@@ -7,15 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from manystream.rescoring.fields import id_of_file
-from manystream.rescoring.kaldi_tables import Keyed, archive_path, by_key, keyed
+from manystream.rescoring.kaldi_tables import KeyedLine, archive_path, index_by_key, split_key
 from manystream.rescoring.nbest_files import read_nbest
-from manystream.rescoring.recognised import (
-    Side,
-    files_ending,
-    held_text,
-    recognised_folder,
-    recognised_texts,
-)
+from manystream.rescoring.recognised import Side, find_files, read_whole_text, recognised_folder, recognised_texts
 from manystream.rescoring.sclite import TrnTranscripts
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name
@@ -43,10 +37,18 @@ _OTHER_LINES = {
     "a table with times": r"(\S+\s+){0,2}\d+\.\d+\s+\d+\.\d+\s",
     "a table": r'(?a)"?(?=[\w./-]*[\d_])[\w./-]+"?[,;|][^\s\d]|(?=.* )[^\t]*\t[^\t]+\t|(id|file\w*|path)[,;|]\w+',
 }
+_SAMPLE_LINES = 20
+_INSPECTED_CHARACTERS = 500  # at the start of a line
+
+_TimedWord = tuple[float | None, str]  # a start in seconds, or None for CTM's "*", and a word
 
 
 class Transcript(NamedTuple):
-    """A file's texts by id, or if it shows no format its `lines`, which may or may not start with ids."""
+    """The contents of a file of transcripts.
+
+    `texts` holds them by id if the file has a format that gives ids. Otherwise it is None, and there are only the
+    `lines`, which may or may not start with ids.
+    """
 
     name: str
     texts: dict[str, str] | None
@@ -54,89 +56,110 @@ class Transcript(NamedTuple):
     is_one_recording: bool = False  # then its id is only the file's name
 
     def keyed(self) -> dict[str, str]:
+        """Return the texts by id, taking the first word of each plain line for its id."""
         if self.texts is not None:
             return self.texts
-        filled = [(number, line) for number, line in _filled(self.lines) if not line.startswith("# ")]
-        if filled and _HEADER.fullmatch(filled[0][1]):
-            del filled[0]
-        return _texts([keyed(number, line) for number, line in filled], self.name)
+        lines = [(number, line) for number, line in _content_lines(self.lines) if not line.startswith("# ")]
+        if lines and _HEADER.fullmatch(lines[0][1]):
+            del lines[0]
+        return _texts_by_id([split_key(number, line) for number, line in lines], self.name)
 
 
 def looks_like_id(word: str) -> bool:
+    """Return whether a word has a digit, an underscore, a slash or a file's ending."""
     return _ID_MARK.search(word) is not None
 
 
-def _filled(lines: Sequence[str]) -> list[Line]:
-    """Lines that start with ;; are comments in sclite's formats."""
+def _content_lines(lines: Sequence[str]) -> list[Line]:
+    """Return the stripped lines with their numbers, without blank ones and sclite's comments, which start with ;;."""
     stripped = enumerate(map(str.strip, lines), 1)
     return [(number, line) for number, line in stripped if line and not line.startswith(";;")]
 
 
-def _texts(entries: list[Keyed], name: str) -> dict[str, str]:
-    return {key: entry.text for key, entry in by_key(entries, name).items()}
+def _texts_by_id(entries: list[KeyedLine], file_name: str) -> dict[str, str]:
+    return {key: entry.text for key, entry in index_by_key(entries, file_name).items()}
 
 
-def _is_most(count: int, lines: Sized) -> bool:
+def _is_majority(count: int, lines: Sized) -> bool:
     return 2 * count > len(lines)
 
 
-def _trn_texts(lines: list[Line], name: str) -> TrnTranscripts | None:
-    """Return None if the words in brackets are more likely remarks, as in `talk1 thank you (applause)`."""
+def _is_trn(lines: list[Line], bracketed: list[str], file_name: str) -> bool:
+    """Return whether the bracketed words that end lines are ids, and not remarks as in `talk1 thanks (applause)`."""
+    if not bracketed:
+        return False
+    if ".trn" in Path(file_name.lower()).suffixes:
+        return True
+    starts_with_ids = _is_majority(sum(looks_like_id(line.split(None, 1)[0]) for _, line in lines), lines)
+    ends_with_ids = _is_majority(sum(map(looks_like_id, bracketed)), lines)
+    if ends_with_ids and not starts_with_ids:
+        return True
+    all_lines_differ = len(set(bracketed)) == len(lines)
+    return all_lines_differ and (any(map(looks_like_id, bracketed)) or not starts_with_ids)
+
+
+def _parse_trn(lines: list[Line], file_name: str) -> TrnTranscripts | None:
+    """Return the texts of `words (id)` lines, or None if the file is not trn."""
     matches = [_TRN_ID.search(line) for _, line in lines]
-    ids = [match[1] for match in matches if match]
-    starts_with_ids = _is_most(sum(looks_like_id(line.split(None, 1)[0]) for _, line in lines), lines)
-    ends_with_ids = _is_most(sum(map(looks_like_id, ids)), lines)
-    is_certain = ".trn" in Path(name.lower()).suffixes or (ends_with_ids and not starts_with_ids)
-    is_likely = len(set(ids)) == len(lines) and (any(map(looks_like_id, ids)) or not starts_with_ids)
-    if not (ids and (is_certain or is_likely)):
+    if not _is_trn(lines, [match[1] for match in matches if match], file_name):
         return None
     entries = []
     for (number, line), match in zip(lines, matches, strict=True):
         if match is None:
-            raise InputError(f"{name}, line {number}: lacks the id that ends the other lines; add it in brackets")
-        entries.append(Keyed(number, match[1], line[: match.start()].rstrip()))
-    return TrnTranscripts(_texts(entries, name))
+            raise InputError(f"{file_name}, line {number}: lacks the id that ends the other lines; add it in brackets")
+        entries.append(KeyedLine(number, match[1], line[: match.start()].rstrip()))
+    return TrnTranscripts(_texts_by_id(entries, file_name))
 
 
-def _ctm_texts(lines: list[Line], name: str) -> dict[str, str] | None:
-    """A recording's words go in order of time. With several channels, each is an utterance, named as in `7654-A`."""
+def _join_in_time_order(words: list[_TimedWord]) -> str:
+    # Alternatives are marked by words with no time, and their order is not that of time.
+    if all(start is not None for start, _ in words):
+        words.sort(key=lambda timed_word: timed_word[0] or 0)
+    return " ".join(word for _, word in words if word)
+
+
+def _parse_ctm(lines: list[Line], file_name: str) -> dict[str, str] | None:
+    """Return each recording's text, or None if the file is not CTM. Several channels are named as in `7654-A`."""
     matches = [_CTM_LINE.fullmatch(line) for _, line in lines]
     times = [match[0][match.start(3) : match.start(4)] for match in matches if match]
-    if not _is_most(sum("." in start_and_duration for start_and_duration in times), lines):
+    if not _is_majority(sum("." in start_and_duration for start_and_duration in times), lines):
         return None
-    recordings: dict[str, dict[str, list[tuple[float | None, str]]]] = {}
+    recordings: dict[str, dict[str, list[_TimedWord]]] = {}
     for (number, _), match in zip(lines, matches, strict=True):
         if match is None:
-            raise InputError(f"{name}, line {number}: expected 'recording channel start duration word'; correct it")
+            raise InputError(
+                f"{file_name}, line {number}: expected 'recording channel start duration word'; correct it"
+            )
         recording, channel, start, word = match.groups()
         words = recordings.setdefault(recording, {}).setdefault(channel, [])
         words.append((None if start == "*" else float(start), _CTM_MARKS.get(word, word)))
     texts = {}
     for recording, channels in recordings.items():
         for channel, words in channels.items():
-            if all(start is not None for start, _ in words):  # the order of alternatives is not that of time
-                words.sort(key=lambda timed: timed[0] or 0)
             key = recording if len(channels) == 1 else f"{recording}-{channel}"
-            texts[key] = " ".join(word for _, word in words if word)
+            texts[key] = _join_in_time_order(words)
     return texts
 
 
-def _refuse_other_formats(lines: list[Line], name: str) -> None:
-    starts = [line[:500] for _, line in lines[:20]]
-    kinds = [kind for kind, pattern in _OTHER_HEADERS.items() if starts and re.match(pattern, starts[0])]
-    for kind, pattern in _OTHER_LINES.items():
-        if _is_most(sum(re.match(pattern, start) is not None for start in starts), starts):
-            kinds.append(kind)
-    if kinds:
-        raise InputError(f"{name}: looks like {kinds[0]}, which is not read; give {FORMATS}")
+def _unsupported_format(lines: list[Line]) -> str | None:
+    """Return the name of a format that the first lines show and that is not read, if there is one."""
+    starts = [line[:_INSPECTED_CHARACTERS] for _, line in lines[:_SAMPLE_LINES]]
+    for format_name, pattern in _OTHER_HEADERS.items():
+        if starts and re.match(pattern, starts[0]):
+            return format_name
+    for format_name, pattern in _OTHER_LINES.items():
+        if _is_majority(sum(re.match(pattern, start) is not None for start in starts), starts):
+            return format_name
+    return None
 
 
-def _folder_texts(folder: FilePath, encoding: str, side: Side) -> dict[str, str]:
-    """Each file is one recording, with its name for an id."""
-    if (texts := recognised_folder(folder, encoding, side)) is not None:
+def _read_folder(folder: FilePath, encoding: str, side: Side) -> dict[str, str]:
+    """Read a folder in which each file is one recording, with its name for an id, or else a folder of n-best lists."""
+    texts = recognised_folder(folder, encoding, side)
+    if texts is not None:
         return texts
     for ending in (".txt", ".srt", ".vtt"):
-        if files := files_ending(folder, ending):
+        if files := find_files(folder, ending):
             texts = {id_of_file(str(path)): whole_text(read_transcript(path, encoding, side)) for path in files}
             if len(texts) < len(files):
                 raise InputError(f"{display_name(folder)}: two {ending} files give the same id; rename or remove one")
@@ -147,27 +170,30 @@ def _folder_texts(folder: FilePath, encoding: str, side: Side) -> dict[str, str]
 
 
 def whole_text(transcript: Transcript) -> str:
+    """Return all the words of a file as one text."""
     parts = transcript.lines if transcript.texts is None else transcript.texts.values()
     return " ".join(" ".join(parts).split())
 
 
 def read_transcript(path: FilePath, encoding: str, side: Side) -> Transcript:
+    """Read a file or a folder in whichever format it shows. Whether plain lines start with ids is left open."""
     path = archive_path(path)
-    name = display_name(path)
+    file_name = display_name(path)
     if os.path.isdir(path):
-        return Transcript(name, _folder_texts(path, encoding, side))
-    content = held_text(path, encoding)
+        return Transcript(file_name, _read_folder(path, encoding, side))
+    content = read_whole_text(path, encoding)
     lines = content.removesuffix("\n").split("\n") if content else []
-    if (texts := recognised_texts(lines, name, side)) is not None:
-        return Transcript(name, texts, is_one_recording=list(texts) == [id_of_file(name)])
-    filled = _filled(lines)
-    if is_subtitles([line for _, line in filled[:2]]):
-        text = " ".join(cue.text for cue in cues(enumerate(lines, 1), name))
-        return Transcript(name, {id_of_file(name): text}, is_one_recording=True)
-    texts = _ctm_texts(filled, name) or _trn_texts(filled, name)
-    if texts is None:
-        _refuse_other_formats(filled, name)
-    return Transcript(name, texts, lines)
+    texts = recognised_texts(lines, file_name, side)
+    if texts is not None:
+        return Transcript(file_name, texts, is_one_recording=list(texts) == [id_of_file(file_name)])
+    content_lines = _content_lines(lines)
+    if is_subtitles([line for _, line in content_lines[:2]]):
+        text = " ".join(cue.text for cue in cues(enumerate(lines, 1), file_name))
+        return Transcript(file_name, {id_of_file(file_name): text}, is_one_recording=True)
+    texts = _parse_ctm(content_lines, file_name) or _parse_trn(content_lines, file_name)
+    if texts is None and (format_name := _unsupported_format(content_lines)):
+        raise InputError(f"{file_name}: looks like {format_name}, which is not read; give {FORMATS}")
+    return Transcript(file_name, texts, lines)
 
 
 def read_transcripts(path: FilePath, *, encoding: str = "utf-8", side: Side = "reference") -> dict[str, str]:
@@ -179,4 +205,5 @@ def read_transcripts(path: FilePath, *, encoding: str = "utf-8", side: Side = "r
 
 
 def write_transcripts(path: FilePath, transcripts: Mapping[str, str]) -> None:
+    """Write an `id words...` line for each utterance."""
     write_lines(path, (" ".join([key, *text.split()]) for key, text in transcripts.items()))

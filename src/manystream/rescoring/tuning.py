@@ -6,7 +6,7 @@ sound direction and temperature; then the expected number of errors is lowered f
 data, while a prior around the starting weights does not, so the less data there is, the less the weights move.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,113 +15,158 @@ from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OOV, WORDS
 
 _FOLDS = 5
 _SHARPENING = 4  # of the softmax in the second stage, which brings expected errors close to real ones
-# The prior is Student's t, whose long tails let plenty of data overrule a start that is far out. Its scales are
-# multiples of the language scores' starting weight.
-_DEGREES, _SCORE_SCALE, _COUNT_SCALE = 4, 0.3, 1.0
+# The prior is Student's t, whose long tails let plenty of data overrule a start that is far out.
+_DEGREES_OF_FREEDOM = 4
+# Its scales for the weights of scores and of counts, as multiples of the language scores' starting weight.
+_SCORE_SCALE = 0.3
+_COUNT_SCALE = 1.0
 _FACTOR_SCALE = 0.25  # of the log of a factor on all free weights, for a recogniser whose scores have another scale
 _SPREAD_SCALE = 2.0  # of a normal prior on the log of the spread of scores within a list, which is the temperature
+_LOG_SPREAD_BOUNDS = (-20, 20)
+_FACTOR_BOUNDS = (-50, 50)
+_MIN_DEVIATION = 1e-9  # a feature that varies less within lists cannot be learnt
+
+# Takes a score for each hypothesis, and returns a loss and its gradient with respect to the scores.
+_Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 class _Lists:
-    """Lists laid end to end, with each feature less its mean within the list."""
+    """Lists laid end to end. From each feature, its mean within the list is subtracted."""
 
     def __init__(self, features: Sequence[np.ndarray], errors: Sequence[np.ndarray]) -> None:
         self._sizes = np.array(list(map(len, errors)))
-        self._firsts = self._sizes.cumsum() - self._sizes
-        self.features, self._errors = np.vstack(features), np.concatenate(errors).astype(float)
-        self.features -= self._spread(self.features) / np.repeat(self._sizes, self._sizes)[:, None]
-        self._is_best = self._errors == self._spread(self._errors, np.minimum)
+        self._starts = self._sizes.cumsum() - self._sizes
+        self._errors = np.concatenate(errors).astype(float)
+        self._is_oracle = self._errors == self._per_list(self._errors, np.minimum)
+        self.features = np.vstack(features)
+        self.features -= self._per_list(self.features) / np.repeat(self._sizes, self._sizes)[:, None]
 
-    def _spread(self, values: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
+    def _per_list(self, values: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
         """Combine the values within each list, and give each row its list's result."""
-        return np.repeat(combine.reduceat(values, self._firsts), self._sizes, axis=0)
+        return np.repeat(combine.reduceat(values, self._starts), self._sizes, axis=0)
 
     def _softmax(self, scores: np.ndarray) -> tuple[np.ndarray, float]:
-        peaks = self._spread(scores, np.maximum)
-        totals = self._spread(shares := np.exp(scores - peaks))
-        return shares / totals, (peaks + np.log(totals))[self._firsts].sum()
+        """Return each hypothesis's probability within its list, and the sum of the lists' log normalisers."""
+        peaks = self._per_list(scores, np.maximum)
+        exponentials = np.exp(scores - peaks)
+        totals = self._per_list(exponentials)
+        log_normalisers = (peaks + np.log(totals))[self._starts]
+        return exponentials / totals, log_normalisers.sum()
 
-    def surprise(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return −Σ log P(a hypothesis with fewest errors), and its gradient by the scores."""
-        shares, total = self._softmax(scores)
-        best_shares, best_total = self._softmax(np.where(self._is_best, scores, -np.inf))
-        return total - best_total, shares - best_shares
+    def oracle_log_loss(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return −Σ log P(a hypothesis with fewest errors), and its gradient with respect to the scores."""
+        probabilities, log_total = self._softmax(scores)
+        oracle_probabilities, oracle_log_total = self._softmax(np.where(self._is_oracle, scores, -np.inf))
+        return log_total - oracle_log_total, probabilities - oracle_probabilities
 
-    def risk(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return the expected number of errors, and its gradient by the scores."""
-        shares, _ = self._softmax(scores)
-        return shares @ self._errors, shares * (self._errors - self._spread(shares * self._errors))
+    def expected_errors(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the expected number of errors, and its gradient with respect to the scores."""
+        probabilities, _ = self._softmax(scores)
+        list_means = self._per_list(probabilities * self._errors)
+        return probabilities @ self._errors, probabilities * (self._errors - list_means)
 
 
 def _prior_scales(start: np.ndarray, varies: np.ndarray) -> np.ndarray:
-    sizes = np.abs(start) * varies
-    unit = sizes[FIRST_LM:].sum() or sizes[GRAPH] or sizes[ACOUSTIC] or 1.0
-    scales = _SCORE_SCALE * np.maximum(unit, np.abs(start))
-    scales[[WORDS, OOV]] = _COUNT_SCALE * unit
-    scales[ACOUSTIC] = _SCORE_SCALE * (sizes[ACOUSTIC] or unit)
+    """Return the scale of the prior around each starting weight."""
+    magnitudes = np.where(varies, np.abs(start), 0.0)
+    language_weight = magnitudes[FIRST_LM:].sum() or magnitudes[GRAPH] or magnitudes[ACOUSTIC] or 1.0
+    scales = _SCORE_SCALE * np.maximum(language_weight, np.abs(start))
+    scales[[WORDS, OOV]] = _COUNT_SCALE * language_weight
+    scales[ACOUSTIC] = _SCORE_SCALE * (magnitudes[ACOUSTIC] or language_weight)
     return scales
 
 
+def _prior_loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return −log prior, up to a constant, and its gradient. `_Objective` says what a point holds."""
+    log_spread = point[0]
+    moves = point[1:]
+    student = (_DEGREES_OF_FREEDOM + 1) / 2 * np.log1p(moves**2 / _DEGREES_OF_FREEDOM).sum()
+    normal = (log_spread / _SPREAD_SCALE) ** 2 / 2
+    d_log_spread = log_spread / _SPREAD_SCALE**2
+    d_moves = (_DEGREES_OF_FREEDOM + 1) * moves / (_DEGREES_OF_FREEDOM + moves**2)
+    return student + normal, np.append(d_log_spread, d_moves)
+
+
+class _Objective:
+    """A loss plus the prior, as a function of the point that the optimiser moves.
+
+    point[0] is the log of the scores' spread, point[1] the log of a factor on all free weights, and point[2:] the
+    distance of each free weight from its start. All but the first are in units of the prior's scales.
+    """
+
+    def __init__(self, features: np.ndarray, start: np.ndarray, free: np.ndarray, scales: np.ndarray) -> None:
+        self._fixed_totals = features[:, ~free] @ start[~free]
+        self._features = features[:, free]
+        self._start = start[free]
+        self._scales = scales[free]
+
+    def free_weights(self, point: np.ndarray) -> np.ndarray:
+        """Return the free weights that a point stands for."""
+        return np.exp(_FACTOR_SCALE * point[1]) * (self._start + self._scales * point[2:])
+
+    def __call__(self, point: np.ndarray, loss_of: _Loss) -> tuple[float, np.ndarray]:
+        """Return the value and the gradient. `d_x` is the loss's derivative with respect to x."""
+        weights = self.free_weights(point)
+        totals = self._fixed_totals + self._features @ weights
+        # The totals are scaled so that their root mean square is the spread.
+        sum_of_squares = totals @ totals + 1e-12
+        sharpness = np.exp(point[0]) / np.sqrt(sum_of_squares / len(totals))
+        loss, d_scores = loss_of(sharpness * totals)
+
+        d_log_spread = sharpness * d_scores @ totals
+        d_weights = (sharpness * d_scores - d_log_spread * totals / sum_of_squares) @ self._features
+        d_factor = _FACTOR_SCALE * d_weights @ weights
+        d_distances = np.exp(_FACTOR_SCALE * point[1]) * self._scales * d_weights
+        gradient = np.append([d_log_spread, d_factor], d_distances)
+        prior, prior_gradient = _prior_loss(point)
+        return loss + prior, gradient + prior_gradient
+
+
 class Problem(NamedTuple):
-    features: Sequence[np.ndarray]  # of each list, none of which is empty
-    errors: Sequence[np.ndarray]
+    """The lists of a development set, none of which is empty, and the weights that tuning starts from."""
+
+    features: Sequence[np.ndarray]  # for each list, [hypothesis, column]
+    errors: Sequence[np.ndarray]  # for each list, [hypothesis]
     start: np.ndarray
-    fixed: np.ndarray  # where the weights stay as they start
+    fixed: np.ndarray  # True where a weight stays as it starts
 
     def fit(self) -> np.ndarray:
+        """Return the tuned weight of each column."""
         from scipy.optimize import minimize
 
-        if not any(map(np.ptp, self.errors)):
+        if not any(map(np.ptp, self.errors)):  # no choice changes the errors
             return self.start
         lists = _Lists(self.features, self.errors)
-        varies = lists.features.std(axis=0) > 1e-9  # the others cannot be learnt
+        varies = lists.features.std(axis=0) > _MIN_DEVIATION
         free = varies & ~self.fixed
         if not free.any():
             return self.start
-        scales = _prior_scales(self.start, varies)[free]
-        base, steps = lists.features[:, ~free] @ self.start[~free], lists.features[:, free]
+        objective = _Objective(lists.features, self.start, free, _prior_scales(self.start, varies))
 
-        def free_weights(point: np.ndarray) -> np.ndarray:
-            """point[1] is a factor on all of them, and the rest move each. Both are in units of the prior's scales."""
-            return np.exp(_FACTOR_SCALE * point[1]) * (self.start[free] + scales * point[2:])
-
-        def objective(point: np.ndarray, is_first_stage: bool) -> tuple[float, np.ndarray]:
-            """point[0] is the log of the scores' spread."""
-            log_spread, moves, weights = point[0], point[1:], free_weights(point)
-            totals = base + steps @ weights
-            squares = totals @ totals + 1e-12
-            sharpness = np.exp(log_spread) / np.sqrt(squares / len(totals))
-            loss, slopes = lists.surprise(sharpness * totals) if is_first_stage else lists.risk(sharpness * totals)
-            by_spread = sharpness * slopes @ totals
-            by_weights = (sharpness * slopes - by_spread * totals / squares) @ steps
-            by_factor = _FACTOR_SCALE * by_weights @ weights
-            gradient = np.append([by_spread, by_factor], np.exp(_FACTOR_SCALE * point[1]) * scales * by_weights)
-            prior = (_DEGREES + 1) / 2 * np.log1p(moves**2 / _DEGREES).sum() + (log_spread / _SPREAD_SCALE) ** 2 / 2
-            by_prior = np.append(log_spread / _SPREAD_SCALE**2, (_DEGREES + 1) * moves / (_DEGREES + moves**2))
-            return loss + prior, gradient + by_prior
-
-        limits = [(-20, 20), (-50, 50), *[(None, None)] * len(scales)]
-        point = minimize(objective, np.zeros(len(limits)), (True,), jac=True, bounds=limits).x
+        bounds: list[tuple[float | None, float | None]] = [_LOG_SPREAD_BOUNDS, _FACTOR_BOUNDS]
+        bounds += [(None, None)] * np.count_nonzero(free)
+        point = minimize(objective, np.zeros(len(bounds)), (lists.oracle_log_loss,), jac=True, bounds=bounds).x
         # Expected errors alone would make the softmax a step again, so the temperature is held.
         point[0] += np.log(_SHARPENING)
-        point = minimize(objective, point, (False,), jac=True, bounds=[(point[0], point[0]), *limits[1:]]).x
+        bounds[0] = (point[0], point[0])
+        point = minimize(objective, point, (lists.expected_errors,), jac=True, bounds=bounds).x
+
         weights = self.start.copy()
-        weights[free] = free_weights(point)
+        weights[free] = objective.free_weights(point)
         return weights
+
+    def _subset(self, indices: list[int]) -> "Problem":
+        features = [self.features[index] for index in indices]
+        errors = [self.errors[index] for index in indices]
+        return self._replace(features=features, errors=errors)
 
     def held_out_choices(self) -> list[int]:
         """Return each list's best row under weights that were fitted without it."""
-        folds = (
-            np.arange(len(self.errors)) * _FOLDS // max(1, len(self.errors))
-        )  # in runs, which keep speakers together
-        weights = {}
-        for fold in set(folds.tolist()):
-            others = np.flatnonzero(folds != fold).tolist()
-            features, errors = [self.features[index] for index in others], [self.errors[index] for index in others]
-            weights[fold] = self._replace(features=features, errors=errors).fit()
-        return [int(np.argmax(own @ weights[fold])) for own, fold in zip(self.features, folds.tolist(), strict=True)]
-
-
-def chosen(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The rows in order of falling score within each list. Ties keep their order."""
-    return np.lexsort((-scores, np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))))
+        count = len(self.errors)
+        folds = np.arange(count) * _FOLDS // max(1, count)  # consecutive lists, which keeps speakers together
+        choices = []
+        for fold in np.unique(folds):
+            weights = self._subset(np.flatnonzero(folds != fold).tolist()).fit()
+            for index in np.flatnonzero(folds == fold).tolist():
+                choices.append(int(np.argmax(self.features[index] @ weights)))
+        return choices

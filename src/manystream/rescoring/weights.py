@@ -20,6 +20,7 @@ from manystream.runtime.outputs import write_lines
 
 # The columns of a feature matrix. There is one from FIRST_LM on for each group of models.
 ACOUSTIC, GRAPH, OLD_LM, WORDS, OOV, UNIGRAM, FIRST_LM = range(7)
+# The weights of the columns before FIRST_LM, in that order, each with its sign in the total.
 _SIGNS = {
     "acoustic_scale": 1,
     "graph_scale": 1,
@@ -32,7 +33,7 @@ _SIGNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
-    """Whatever is None takes a default that suits the input, and is free to be tuned.
+    """The weights in a hypothesis's total. One that is None takes a default that suits the input, and may be tuned.
 
     Models of one unit and direction form a group, mixed word by word. `lm_scale` has a value for each group,
     and `mixture` one for each model.
@@ -49,25 +50,30 @@ class Weights:
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
-            values = tuple(value) if name not in _SIGNS and isinstance(value, list | tuple) else (value,)
+            is_scalar = name in _SIGNS
+            values = tuple(value) if not is_scalar and isinstance(value, list | tuple) else (value,)
             if not all(isinstance(item, numbers.Real) and math.isfinite(item) for item in values):
                 raise OptionError(f"{flag(name)} cannot be {value!r:.60}; give a finite number")
-            object.__setattr__(self, name, float(value) if name in _SIGNS else tuple(map(float, values)))
+            object.__setattr__(self, name, float(value) if is_scalar else tuple(map(float, values)))
 
     def given(self) -> dict[str, Any]:
+        """Return the weights that are not None, by name."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def over(self, defaults: "Weights") -> "Weights":
-        """These weights, with the gaps filled from `defaults`."""
+        """Return these weights, with the gaps filled from `defaults`."""
         return replace(defaults, **self.given())
 
     def save(self, path: FilePath) -> None:
+        """Write the weights that are not None, as JSON."""
         write_lines(path, [json.dumps(self.given(), indent=1)])
 
     @classmethod
     def load(cls, path: FilePath) -> "Weights":
+        """Read a file that `save` wrote."""
         try:
-            return cls(**json.loads("".join(islice(read_text(path), 1))))  # the first block holds any weights
+            first_block = "".join(islice(read_text(path), 1))  # a file of weights is never longer
+            return cls(**json.loads(first_block))
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{display_name(path)}: not a file of weights ({error}); give one from --save-weights"
@@ -75,33 +81,42 @@ class Weights:
 
 
 def as_vector(weights: Weights, groups: int) -> np.ndarray:
-    """The factor on each column of a feature matrix, or NaN where it is not given. One scale serves all groups."""
+    """Return the factor on each column of a feature matrix, or NaN where the weight is None.
+
+    A single `lm_scale` serves all groups of models.
+    """
     given = weights.given()
-    scales = given.get("lm_scale", (math.nan,))
-    if len(scales) not in (1, groups):
-        raise OptionError(f"{len(scales)} scales were given for {groups} group(s) of models; give one --lm-scale each")
-    return np.append([sign * given.get(name, math.nan) for name, sign in _SIGNS.items()], np.resize(scales, groups))
+    lm_scales = given.get("lm_scale", (math.nan,))
+    if len(lm_scales) not in (1, groups):
+        noun = "group" if groups == 1 else "groups"
+        raise OptionError(f"{len(lm_scales)} scales were given for {groups} {noun} of models; give one --lm-scale each")
+    factors = [sign * given.get(name, math.nan) for name, sign in _SIGNS.items()]
+    return np.append(factors, np.resize(lm_scales, groups))
 
 
 def from_vector(vector: np.ndarray) -> Weights:
+    """Return the weights that `as_vector` would turn into this vector, rounded to four significant digits."""
     rounded = [float(f"{value:.4g}") for value in vector]
-    named: dict[str, Any] = {
-        name: sign * value + 0 for (name, sign), value in zip(_SIGNS.items(), rounded, strict=False)
-    }
-    return Weights(**named, lm_scale=tuple(rounded[FIRST_LM:]) or None)
+    scalars: dict[str, Any] = {}
+    for (name, sign), factor in zip(_SIGNS.items(), rounded, strict=False):
+        scalars[name] = sign * factor + 0  # adding 0 turns −0.0 into 0.0
+    return Weights(**scalars, lm_scale=tuple(rounded[FIRST_LM:]) or None)
 
 
-def defaults(own: Weights, keeps_corrections: bool, has_graph: bool, has_old_lm: bool, groups: int) -> Weights:
-    """Fill the gaps in `own`, which is what the input says of itself.
+def default_weights(
+    suggested: Weights, *, keeps_corrections: bool, has_graph: bool, has_old_lm: bool, groups: int
+) -> Weights:
+    """Fill the gaps in the weights that the input suggests, by its kind of scores or by its header.
 
-    With graph scores, the new models take the place of an old one that is given, and otherwise half of the graph's
-    weight. Corrections are a unigram scale and the penalties that were chosen with it.
+    With graph scores, the new models replace an old one that is given, and otherwise take half of the graph's weight.
+    Corrections are a unigram scale and the penalties that were chosen with it.
     """
-    blended = has_graph and groups > 0 and not has_old_lm
-    (scale,) = own.given().get("lm_scale", (0.5 if blended else 1.0,))
-    has_corrections = own.unigram_scale is not None  # a lattice's header may give a word penalty, which stays
-    corrections = Weights(unigram_scale=0, word_penalty=0, oov_penalty=0)
+    shares_with_graph = has_graph and groups > 0 and not has_old_lm
+    graph_scale = 0.5 if shares_with_graph else 1.0
+    (lm_scale,) = suggested.given().get("lm_scale", (graph_scale,))
+    no_corrections = Weights(unigram_scale=0, word_penalty=0, oov_penalty=0)
+    has_corrections = suggested.unigram_scale is not None  # a lattice's header may give a word penalty, which stays
     if has_corrections and not keeps_corrections:
-        own = corrections.over(own)
-    others = Weights(graph_scale=0.5 if blended else 1, old_lm_scale=scale * has_old_lm)
-    return replace(own, lm_scale=scale / max(1, groups)).over(corrections).over(others)
+        suggested = no_corrections.over(suggested)
+    first_pass = Weights(graph_scale=graph_scale, old_lm_scale=lm_scale if has_old_lm else 0)
+    return replace(suggested, lm_scale=lm_scale / max(1, groups)).over(no_corrections).over(first_pass)

@@ -1,4 +1,4 @@
-"""Find and open lattice files of either kind, and write them."""
+"""Find, read and write lattice files, in Kaldi's format or HTK's."""
 
 import os
 import re
@@ -22,77 +22,104 @@ _COMPRESSED = r"(\.(gz|bz2|xz))?"
 _NAMES = re.compile(rf"(.*\.(slf|lat|htk|lattice)|lat\.\d+(\.txt)?){_COMPRESSED}", re.IGNORECASE)
 _ENDINGS = re.compile(rf"(\.(slf|lat|htk|lattice|txt))?{_COMPRESSED}$", re.IGNORECASE)
 _BINARY = re.compile(rb"\s*\S+ (\0B)?" + re.escape(kaldi.FST_MAGIC))
-_SPHINX = re.compile(r"Frames \d+\s*")
-_SCRATCH = ".lattices."
+_SPHINX_HEADER = re.compile(r"Frames \d+\s*")
+_SCRATCH_PREFIX = ".lattices."
 _LONGEST_NAME = 200  # bytes
 
 
-def _in_folder(folder: Path) -> list[Path]:
-    files = [file for file in folder.iterdir() if _NAMES.fullmatch(file.name) and file.name[0] != "."]
+def _natural_sort_key(file: Path) -> str:
+    """Pad the numbers in a file's name, so that lat.2 sorts before lat.10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name)
+
+
+def _files_in_folder(folder: Path) -> list[Path]:
+    files = [file for file in folder.iterdir() if _NAMES.fullmatch(file.name) and not file.name.startswith(".")]
     if not files:
         raise InputError(f"{folder}: no *.slf, *.lat or lat.N.gz in this folder; name the files")
-    jobs = {int(match[1]) for file in files if (match := re.match(r"lat\.(\d+)", file.name))}
-    if jobs and (absent := set(range(1, job_count(folder) + 1)) - jobs):
-        raise InputError(
-            f"{folder}: has no lat.{min(absent)}.gz, though num_jobs counts that job; "
-            "let the job finish, or name the files to read"
-        )
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+    job_matches = (re.match(r"lat\.(\d+)", file.name) for file in files)
+    jobs = {int(match[1]) for match in job_matches if match}
+    if jobs:
+        missing_jobs = set(range(1, job_count(folder) + 1)) - jobs
+        if missing_jobs:
+            raise InputError(
+                f"{folder}: has no lat.{min(missing_jobs)}.gz, though num_jobs counts that job; "
+                "let the job finish, or name the files to read"
+            )
+    return sorted(files, key=_natural_sort_key)
 
 
 def lattice_files(paths: FilePath | Iterable[FilePath]) -> list[FilePath]:
     """Return the files that these files, folders and Kaldi specifiers stand for, once each is known to be readable."""
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
     files: list[FilePath] = []
-    for path in map(archive_path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        files += _in_folder(Path(path)) if os.path.isdir(path) else [path]
+    for path in map(archive_path, paths):
+        files += _files_in_folder(Path(path)) if os.path.isdir(path) else [path]
     for file in files:
         check_readable(file)
     return files
 
 
-def _read(path: FilePath, builder: kaldi.Builder, encoding: str) -> Iterator[tuple[str, Lattice]]:
-    name = display_name(path)
+def _id_from_file_name(path: FilePath) -> str:
+    stem = _ENDINGS.sub("", Path(path).name, count=1)
+    return "_".join(stem.split()) or "-"
+
+
+def _is_blank_or_comment(line: str) -> bool:
+    return not line.strip() or line.lstrip().startswith("#")
+
+
+def _read_file(path: FilePath, builder: kaldi.LatticeBuilder, encoding: str) -> Iterator[tuple[str, Lattice]]:
+    """Yield the location and the lattice of each utterance, in whichever format the file's start shows."""
+    file_name = display_name(path)
     builder.start_archive()
     with reading(path) as file:
         if _BINARY.match(file.peek()):
-            yield from kaldi.read_binary(file, name, builder)
+            yield from kaldi.read_binary(file, file_name, builder)
             return
-        lines = numbered_lines(decode(file, name, encoding))
-        first = next((pair for pair in lines if pair[1].strip() and not pair[1].lstrip().startswith("#")), None)
+        lines = numbered_lines(decode(file, file_name, encoding))
+        first = next(((number, line) for number, line in lines if not _is_blank_or_comment(line)), None)
         if first is None:
             return
-        if _SPHINX.fullmatch(first[1]):
-            raise InputError(f"{name}: a lattice in Sphinx's own format; run pocketsphinx with -outlatfmt htk")
-        if slf.opens_slf(first[1]):
-            key = "_".join(_ENDINGS.sub("", Path(path).name, 1).split()) or "-"
-            yield from slf.read(chain([first], lines), name, key, builder, encoding)
+        _, first_line = first
+        if _SPHINX_HEADER.fullmatch(first_line):
+            raise InputError(f"{file_name}: a lattice in Sphinx's own format; run pocketsphinx with -outlatfmt htk")
+        if slf.opens_slf(first_line):
+            yield from slf.read(chain([first], lines), file_name, _id_from_file_name(path), builder, encoding)
         else:
-            yield from kaldi.read_text(chain([first], lines), name, builder)
+            yield from kaldi.read_text(chain([first], lines), file_name, builder)
 
 
 def read_lattices(
     paths: FilePath | Iterable[FilePath], *, words: FilePath | None = None, encoding: str = "utf-8"
 ) -> Iterator[Lattice]:
-    """Lattices from files or folders, one at a time. `words` is the table that turns Kaldi's numbers into words."""
-    builder, places = kaldi.Builder(None if words is None else WordTable(words, encoding)), dict[str, str]()
+    """Yield the lattices in files or folders. `words` is the table that turns Kaldi's numbers into words."""
+    table = None if words is None else WordTable(words, encoding)
+    builder = kaldi.LatticeBuilder(table)
+    locations: dict[str, str] = {}  # by id
     empty_files = []
     for path in lattice_files(paths):
-        count_before = len(places)
-        for place, lattice in _read(path, builder, encoding):
-            if lattice.id in places:
-                raise InputError(f"{place}: the id {lattice.id:.60} is also at {places[lattice.id]}; give each once")
-            places[lattice.id] = place
+        count_before = len(locations)
+        for location, lattice in _read_file(path, builder, encoding):
+            if lattice.id in locations:
+                raise InputError(
+                    f"{location}: the id {lattice.id:.60} is also at {locations[lattice.id]}; give each once"
+                )
+            locations[lattice.id] = location
             yield lattice
-        if len(places) == count_before:
+        if len(locations) == count_before:
             empty_files.append(display_name(path))
-    if empty_files and not places:
+    if empty_files and not locations:
         raise InputError(f"{empty_files[0]}: holds no lattice; give a file of HTK's or Kaldi's")
-    for name in empty_files:
-        warnings.warn(f"{name} holds no lattice, and is left out", stacklevel=2)
+    for file_name in empty_files:
+        warnings.warn(f"{file_name} holds no lattice, and is left out", stacklevel=2)
 
 
-def _file_name(key: str, taken: set[str]) -> str:
-    """Return a name that is no other folder or hidden file, and that even a file system blind to case has not had."""
+def _unique_file_name(key: str, taken: set[str]) -> str:
+    """Return a file name for an id, and add it to `taken`.
+
+    The name is never hidden or in another folder. It differs from earlier ones even where letter case is ignored.
+    """
     escaped = re.sub(r"^\.|[^\w.-]", lambda match: f"%{ord(match[0]):02X};", key)
     stem = escaped.encode()[:_LONGEST_NAME].decode(errors="ignore")
     folded = unicodedata.normalize("NFKD", stem.casefold())
@@ -102,27 +129,29 @@ def _file_name(key: str, taken: set[str]) -> str:
 
 
 def _write_folder(folder: Path, lattices: Iterable[Lattice]) -> None:
-    """Files take their places only when all are written, since `lattices` may still be reading, or may fail."""
-    names, taken = [], set[str]()
+    """Write an SLF file for each lattice. They appear only at the end, since `lattices` may be reading, or may fail."""
+    names = []
+    taken: set[str] = set()
     with writing(folder):
         folder.mkdir(exist_ok=True)
-        for leftover in folder.glob(f"{_SCRATCH}*.partial"):  # of a command that was killed
+        for leftover in folder.glob(f"{_SCRATCH_PREFIX}*.partial"):  # of a command that was killed
             shutil.rmtree(leftover, ignore_errors=True)
-        with tempfile.TemporaryDirectory(".partial", _SCRATCH, folder) as scratch:
+        with tempfile.TemporaryDirectory(suffix=".partial", prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
             for lattice in lattices:
-                names.append(name := _file_name(lattice.id, taken))
+                name = _unique_file_name(lattice.id, taken)
+                names.append(name)
                 note_output(folder / name)
                 with creating(Path(scratch, name), like=folder / name) as file:
-                    file.writelines(f"{line}\n".encode(errors="replace") for line in slf.lines(lattice))
+                    file.writelines(f"{line}\n".encode(errors="replace") for line in slf.format_lines(lattice))
             for name in names:
                 Path(scratch, name).replace(folder / name)
 
 
 def write_lattices(path: FilePath, lattices: Iterable[Lattice], *, format: str = "kaldi") -> None:
-    """As one text archive of Kaldi's, or with format "slf" as a folder with a file for each."""
+    """Write lattices as one text archive of Kaldi's, or with `format="slf"` as a folder with a file for each."""
     require_choice("--lattice-format", format, ("kaldi", "slf"))
     if format == "kaldi":
-        write_lines(archive_path(path), chain.from_iterable(map(kaldi.lines, lattices)))
+        write_lines(archive_path(path), chain.from_iterable(map(kaldi.format_lines, lattices)))
     elif path == "-":
         raise OptionError("--lattice-format slf writes a file for each lattice; give --lattices-out a folder")
     else:

@@ -9,10 +9,12 @@ from manystream.rescoring.weights import Weights
 _OTHER_SCORES = {"r": ("prscale", 1), "ds": ("duscale", 0)} | {f"x{n}": (f"x{n}scale", 0) for n in range(1, 10)}
 _RARE_SCORES = {"n", *_OTHER_SCORES}
 NODE_SCORES = {"a", *_OTHER_SCORES}  # those that may stand on a node
+_DEFAULT_LM_SCALE = 1 / ACOUSTIC_SCALE
+_LARGEST_WEIGHT = 1e9
 
 
 class Scales:
-    """What a header says of scores. A link's total is acscale·a + lmscale·l + ngscale·n + prscale·r + wdpenalty."""
+    """The scales in a header. A link's total is acscale·a + lmscale·l + ngscale·n + prscale·r + wdpenalty."""
 
     def __init__(self, header: dict[str, str]) -> None:
         self._header = header
@@ -20,17 +22,19 @@ class Scales:
         if base < 0 or base == 1:
             raise ValueError(f"no logarithm has the base {base:g}")
         self._log_base = math.log(base) if base else None  # a base of 0 says that scores are plain probabilities
-        self._acoustic, self._ngram = self._number("acscale", 1), self._number("ngscale", 1)
-        self._language = self._number("lmscale", 1 / ACOUSTIC_SCALE if "acscale" not in header else 1)
-        # All is divided by this, which gives a language model's score the weight 1.
-        self._unit = self._language or self._number("ngscale", 0) or 1 / ACOUSTIC_SCALE
+        self._acoustic_scale = self._number("acscale", 1)
+        self._ngram_scale = self._number("ngscale", 1)
+        self._lm_scale = self._number("lmscale", 1 if "acscale" in header else _DEFAULT_LM_SCALE)
+        # The total is divided by this, which gives a language model's score the weight 1.
+        self._divisor = self._lm_scale or self._number("ngscale", 0) or _DEFAULT_LM_SCALE
 
     def _number(self, name: str, default: float) -> float:
-        if not math.isfinite(value := float(self._header.get(name, default))):
+        value = float(self._header.get(name, default))
+        if not math.isfinite(value):
             raise ValueError(f"{name} is not a finite number")
         return value
 
-    def _log(self, text: str) -> float:
+    def _natural_log(self, text: str) -> float:
         """Return a score as a natural log, which is −inf for a link that cannot be taken."""
         value = float(text)
         if not value < math.inf:
@@ -43,23 +47,28 @@ class Scales:
 
     def scores(self, fields: dict[str, str]) -> tuple[float, float]:
         """Return the acoustic and the graph score of a link."""
-        acoustic = self._log(fields["a"]) if "a" in fields else 0.0
-        graph = self._log(fields["l"]) if "l" in fields and self._language else 0.0
-        if not _RARE_SCORES.isdisjoint(fields):
-            if "n" in fields and self._ngram:
-                graph += self._log(fields["n"]) * self._ngram / self._unit
-            for name, (scale_name, default) in _OTHER_SCORES.items():
-                if name in fields and (scale := self._number(scale_name, default)):
-                    acoustic += self._log(fields[name]) * scale / (self._acoustic or 1)
+        acoustic = self._natural_log(fields["a"]) if "a" in fields else 0.0
+        graph = self._natural_log(fields["l"]) if "l" in fields and self._lm_scale else 0.0
+        if _RARE_SCORES.isdisjoint(fields):
+            return acoustic, graph
+        if "n" in fields and self._ngram_scale:
+            graph += self._natural_log(fields["n"]) * self._ngram_scale / self._divisor
+        for name, (scale_name, default_scale) in _OTHER_SCORES.items():
+            scale = self._number(scale_name, default_scale) if name in fields else 0
+            if scale:
+                acoustic += self._natural_log(fields[name]) * scale / (self._acoustic_scale or 1)
         return acoustic, graph
 
     def weights(self, has_graph: bool) -> Weights:
-        """Return the header's weights. Alone, `acscale` says how acoustic scores weigh against the file's others."""
-        unit = self._unit if has_graph or "lmscale" in self._header else 1 / ACOUSTIC_SCALE
+        """Return the acoustic scale and the word penalty, relative to a language model's score."""
+        # Without lmscale, acscale only says how acoustic scores weigh against the file's graph scores, if it has any.
+        divisor = self._divisor if has_graph or "lmscale" in self._header else _DEFAULT_LM_SCALE
         penalty = self._number("wdpenalty", 0)
-        if self._log_base is not None or penalty > 0:  # beside plain probabilities, any other is a log already
-            penalty = self._log(str(penalty))
-        acoustic_scale, word_penalty = self._acoustic / unit, -penalty / unit
-        if not abs(acoustic_scale) + abs(word_penalty) < 1e9:
+        # Where scores are plain probabilities, a penalty of 0 or less can only be a log already.
+        if self._log_base is not None or penalty > 0:
+            penalty = self._natural_log(str(penalty))
+        acoustic_scale = self._acoustic_scale / divisor
+        word_penalty = -penalty / divisor
+        if not abs(acoustic_scale) + abs(word_penalty) < _LARGEST_WEIGHT:
             raise ValueError("its scales are too far apart")
         return Weights(acoustic_scale=acoustic_scale, word_penalty=word_penalty)
