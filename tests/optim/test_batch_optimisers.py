@@ -50,10 +50,8 @@ def test_directions_are_those_of_the_two_loop_recursion():
     for _ in range(8):
         size = optimiser.step().step
         gradients = [DESIGN.T @ (DESIGN @ point - TARGET) for point in points]
-        pairs, direction = (
-            list(zip(np.diff(points, axis=0), np.diff(gradients, axis=0), strict=True))[-3:],
-            -gradients[-1],
-        )
+        pairs = list(zip(np.diff(points, axis=0), np.diff(gradients, axis=0), strict=True))[-3:]
+        direction = -gradients[-1]
         alphas = []
         for s, y in pairs[::-1]:
             alphas.append(s @ direction / (s @ y))
@@ -84,7 +82,7 @@ def test_a_loss_that_is_not_finite_is_reported():
 @pytest.mark.parametrize("improved", [False, True])
 def test_conjugate_gradients_solve_the_normal_equations(improved):
     optimiser = ConjugateGradients(least_squares(Penalty(0, 2)), improved)
-    objectives = [done.objective for done in islice(iter(optimiser.step, None), 150)]
+    objectives = [iteration.objective for iteration in islice(iter(optimiser.step, None), 150)]
     assert objectives == sorted(objectives, reverse=True)
     exact = np.linalg.solve(DESIGN.T @ DESIGN + 4 * np.eye(30), DESIGN.T @ TARGET)
     np.testing.assert_allclose(optimiser.weights()[:30], exact, atol=5e-3)

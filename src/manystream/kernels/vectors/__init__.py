@@ -1,4 +1,4 @@
-"""Sums and products of long vectors, entry by entry. `factors`, a diagonal matrix, may be None for the identity."""
+"""Sums and products of long float32 vectors, entry by entry. Their length is a multiple of `LANES`."""
 
 from typing import Protocol
 
@@ -9,9 +9,10 @@ class VectorsKernels(Protocol):
     """The functions that `device.vectors` has on every device."""
 
     def combine(self, out: Array, a: float, first: Array, b: float, second: Array, factors: Array = None) -> None:
-        """out = a · factors ∘ first + b · second. `out` may be either."""
+        """Set out = a · factors ∘ first + b · second. `out` may be either input, and None stands for factors of 1."""
 
-    def dot(self, first: Array, second: Array, factors: Array, threads: int) -> float: ...
+    def dot(self, first: Array, second: Array, factors: Array, threads: int) -> float:
+        """Return Σ factors ∘ first ∘ second, where None stands for factors of 1. This call cannot be recorded."""
 
     def precondition(self, factors: Array, squares: Array, gradient: Array, rate: float, damping: float) -> None:
-        """Move `squares` towards the gradient's by a share `rate`. Then factors = 1 / (√squares + damping)."""
+        """Move `squares` a fraction `rate` of the way to gradient², and then set factors = 1 / (√squares + damping)."""

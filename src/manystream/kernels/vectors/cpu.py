@@ -1,3 +1,5 @@
+"""Numba kernels for `VectorsKernels`."""
+
 import numpy as np
 
 from manystream.kernels import LANES, Array, Doubles, Floats
@@ -7,44 +9,49 @@ from manystream.kernels.native.team import parallel
 from manystream.kernels.native.vector import Vector, address_of, inlined, lane_sum, load, part_range, splat, sqrt, store
 
 _SLICES = 64  # fixed, so that a sum does not depend on the number of threads
-_WORTH_A_THREAD = 1 << 19
+_MIN_ENTRIES_PER_THREAD = 1 << 19
 
 
 @inlined
-def _scaled(vector: Floats, factors: Floats, at: int) -> Vector:
-    return load(vector, at) * load(factors, at) if address_of(factors) else load(vector, at)
+def _load_scaled(vector: Floats, factors: Floats, index: int) -> Vector:
+    return load(vector, index) * load(factors, index) if address_of(factors) else load(vector, index)
 
 
 @Kernel
 def _combine(
-    part: int, parts: int, size: int, out: Floats, first: Floats, second: Floats, factors: Floats, scales: Floats
+    part: int, parts: int, size: int, out: Floats, first: Floats, second: Floats, factors: Floats, a_and_b: Floats
 ) -> None:
     start, stop = part_range(size // LANES, part, parts)
-    a, b = splat(scales[0]), splat(scales[1])
-    for at in range(start * LANES, stop * LANES, LANES):
-        store(out, at, a * _scaled(first, factors, at) + b * load(second, at))
+    a = splat(a_and_b[0])
+    b = splat(a_and_b[1])
+    for index in range(start * LANES, stop * LANES, LANES):
+        store(out, index, a * _load_scaled(first, factors, index) + b * load(second, index))
 
 
 @Kernel
 def _dot(part: int, parts: int, size: int, first: Floats, second: Floats, factors: Floats, sums: Doubles) -> None:
     first_slice, last_slice = part_range(_SLICES, part, parts)
-    for piece in range(first_slice, last_slice):
-        (start, stop), total = part_range(size // LANES, piece, _SLICES), splat(0.0)
-        for at in range(start * LANES, stop * LANES, LANES):
-            total += _scaled(first, factors, at) * load(second, at)
-        sums[piece] = lane_sum(total)
+    for slice_index in range(first_slice, last_slice):
+        start, stop = part_range(size // LANES, slice_index, _SLICES)
+        total = splat(0.0)
+        for index in range(start * LANES, stop * LANES, LANES):
+            total += _load_scaled(first, factors, index) * load(second, index)
+        sums[slice_index] = lane_sum(total)
 
 
 @Kernel
 def _precondition(
-    part: int, parts: int, size: int, factors: Floats, squares: Floats, gradient: Floats, settings: Floats
+    part: int, parts: int, size: int, factors: Floats, squares: Floats, gradient: Floats, rate_and_damping: Floats
 ) -> None:
     start, stop = part_range(size // LANES, part, parts)
-    rate, damping = splat(settings[0]), splat(settings[1])
-    for at in range(start * LANES, stop * LANES, LANES):
-        square = load(squares, at) + rate * (load(gradient, at) * load(gradient, at) - load(squares, at))
-        store(squares, at, square)
-        store(factors, at, 1.0 / (sqrt(square) + damping))
+    rate = splat(rate_and_damping[0])
+    damping = splat(rate_and_damping[1])
+    for index in range(start * LANES, stop * LANES, LANES):
+        g = load(gradient, index)
+        old_square = load(squares, index)
+        square = old_square + rate * (g * g - old_square)
+        store(squares, index, square)
+        store(factors, index, 1.0 / (sqrt(square) + damping))
 
 
 def combine(out: Array, a: float, first: Array, b: float, second: Array, factors: Array = None) -> None:
@@ -53,7 +60,7 @@ def combine(out: Array, a: float, first: Array, b: float, second: Array, factors
 
 def dot(first: Array, second: Array, factors: Array, threads: int) -> float:
     sums = np.zeros(_SLICES)
-    with parallel(max(1, min(threads, len(first) // _WORTH_A_THREAD))):
+    with parallel(max(1, min(threads, len(first) // _MIN_ENTRIES_PER_THREAD))):
         _dot(len(first), first, second, factors, sums)
     return float(sums.sum())
 

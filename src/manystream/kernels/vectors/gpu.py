@@ -1,10 +1,12 @@
+"""`VectorsKernels` in Triton and PyTorch."""
+
 import torch
 import triton
 import triton.language as tl
 
 from manystream.kernels import Array
 
-_BLOCK = 1024
+_BLOCK = 1024  # entries for one program
 
 
 @triton.jit
@@ -12,11 +14,12 @@ def _combine(
     out: tl.tensor, first: tl.tensor, second: tl.tensor, factors: tl.tensor, a: float, b: float, size: int,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
-    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    scaled = a * tl.load(first + at, mask=at < size, other=0.0)
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = index < size
+    scaled = a * tl.load(first + index, mask=inside, other=0.0)
     if factors is not None:
-        scaled *= tl.load(factors + at, mask=at < size, other=0.0)
-    tl.store(out + at, scaled + b * tl.load(second + at, mask=at < size, other=0.0), mask=at < size)
+        scaled *= tl.load(factors + index, mask=inside, other=0.0)
+    tl.store(out + index, scaled + b * tl.load(second + index, mask=inside, other=0.0), mask=inside)
 
 
 def combine(out: Array, a: float, first: Array, b: float, second: Array, factors: Array = None) -> None:

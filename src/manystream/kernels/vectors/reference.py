@@ -1,3 +1,5 @@
+"""`VectorsKernels` in plain NumPy."""
+
 import numpy as np
 
 from manystream.kernels import Array
