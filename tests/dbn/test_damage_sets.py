@@ -29,9 +29,9 @@ def folder(tmp_path):
 @pytest.mark.parametrize("name", ["x.idx", "x.gnt", "x.npy", "x.npz", "x.csv"])
 def test_images(folder, name):
     def use(path):
-        found = read_set(path, None, "train", {})
-        framed = found.framed(Frame(8, 8, 6, (4, 4), True), 1)
-        assert found.labels is None or len(found.labels) == len(framed)
+        image_set = read_set(path, None, "train", {})
+        framed = image_set.framed(Frame(8, 8, 6, (4, 4), True), 1)
+        assert image_set.labels is None or len(image_set.labels) == len(framed)
 
     assert_survives_damage(folder / name, use)
 

@@ -28,7 +28,7 @@ def test_gradients_are_those_of_autograd(device):
     arrays = [random.normal(0, 0.5, shape) for a, b in pairwise(sizes) for shape in ((a, b), b)]
     network = Network(device, list(map(Layer.of, kinds, arrays[::2], arrays[1::2])))
     examples = Examples.of(device, inputs, targets)
-    losses = Steps(device, examples, 4, lambda steps: network.differentiate(steps, 0, 0, True), 4).in_order()
+    losses = Steps(device, examples, 4, lambda steps: network.differentiate(steps, 0, 0, True), 4).run_in_order()
 
     tensors, x = [torch.tensor(array, requires_grad=True) for array in arrays], torch.tensor(inputs)
     for kind, weights, bias in zip(kinds, tensors[::2], tensors[1::2], strict=True):
@@ -36,12 +36,12 @@ def test_gradients_are_those_of_autograd(device):
     loss = torch.nn.functional.cross_entropy(x, torch.tensor(targets), reduction="sum")
     loss.backward()
     assert losses.sum() == pytest.approx(loss.item(), rel=1e-4)
-    for found, wanted in zip(network.weights.on_host(network.weights.gradient), tensors, strict=True):
-        np.testing.assert_allclose(found, wanted.grad, atol=1e-4)
+    for gradient, tensor in zip(network.weights.on_host(network.weights.gradient), tensors, strict=True):
+        np.testing.assert_allclose(gradient, tensor.grad, atol=1e-4)
 
 
 def test_whole_steps_match_the_reference(device):
-    assert all(found.error < 1e-3 for found in selfcheck.compare(device))
+    assert all(comparison.error < 1e-3 for comparison in selfcheck.compare(device))
 
 
 def energies(machine, visible):
@@ -52,14 +52,14 @@ def energies(machine, visible):
 
 
 @pytest.mark.parametrize(
-    ("way", "least"),
+    ("options", "floor"),
     [({"persistent": False}, -2), ({"persistent": False, "gibbs_steps": 5}, -1.35), ({"momentum": 0.5}, -1.45)],
 )
-def test_a_tiny_machines_exact_likelihood_rises_towards_the_best(way, least):
+def test_a_tiny_machines_exact_likelihood_rises_towards_the_best(options, floor):
     """The draws differ between CPUs, so many seeds are tried. At higher rates chains stick in one pattern."""
 
     def likelihood(epochs, seed):
-        machine = dbn.RBM(4, learning_rate=0.03, n_iter=epochs, random_state=seed, device="cpu", threads=1, **way)
+        machine = dbn.RBM(4, learning_rate=0.03, n_iter=epochs, random_state=seed, device="cpu", threads=1, **options)
         machine.fit(BARS)
         everything = np.array(list(product([0, 1], repeat=6)))
         return logsumexp(energies(machine, BARS), axis=1).mean() - logsumexp(energies(machine, everything))
@@ -67,15 +67,15 @@ def test_a_tiny_machines_exact_likelihood_rises_towards_the_best(way, least):
     runs = np.array([[likelihood(epochs, seed) for epochs in (1, 100, 400)] for seed in range(31)])
     for first, second, third in runs:
         assert first < second < third < -np.log(3)
-        assert first < -3.5 < least < third
+        assert first < -3.5 < floor < third
     assert np.median(runs[:, -1]) > -1.6
 
 
 def test_a_score_is_one_units_conditional_by_enumeration():
     machine = dbn.RBM(4, random_state=0, device="cpu").fit(BARS)
     for row, score in zip(BARS[::60], machine.score_samples(BARS[::60]), strict=True):
-        own, flipped = (logsumexp(energies(machine, rows), axis=1) for rows in (row[None], abs(row - np.eye(6))))
-        assert np.abs(6 * (own - np.logaddexp(own, flipped)) - score).min() < 1e-9
+        original, flipped = (logsumexp(energies(machine, rows), axis=1) for rows in (row[None], abs(row - np.eye(6))))
+        assert np.abs(6 * (original - np.logaddexp(original, flipped)) - score).min() < 1e-9
 
 
 def test_gaussian_units_learn_a_mixture():
@@ -119,14 +119,14 @@ def test_the_classifier_learns_real_digits(scale):
 @pytest.mark.parametrize("trainer", ["adam", "momentum", "cg", "cg-classic", "rprop"])
 def test_every_trainer_learns(trainer, units):
     options = QUICK | {"epochs": 100, "pretrain_epochs": 5}
-    done = dbn.train(IMAGES, labels=LABELS, trainer=trainer, units=units, **options)
-    assert done.model.evaluate(*UNSEEN).error_rate <= 0.02
+    result = dbn.train(IMAGES, labels=LABELS, trainer=trainer, units=units, **options)
+    assert result.model.evaluate(*UNSEEN).error_rate <= 0.02
 
 
 @pytest.mark.parametrize("options", [{"features": "directions"}, {"size": 12, "persistent": True, "gibbs_steps": 2}])
 def test_other_inputs_and_unlabelled_images(options):
-    done = dbn.train(IMAGES[:200], labels=LABELS[:200], unlabelled=IMAGES[200:], **QUICK | options | {"epochs": 30})
-    assert done.model.evaluate(*UNSEEN).error_rate <= 0.02
+    result = dbn.train(IMAGES[:200], labels=LABELS[:200], unlabelled=IMAGES[200:], **QUICK | options | {"epochs": 30})
+    assert result.model.evaluate(*UNSEEN).error_rate <= 0.02
 
 
 def test_each_epoch_is_a_permutation_wherever_it_is_cut():
@@ -162,8 +162,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, layers_don
 
 
 def test_a_time_limit_shortens_the_schedule():
-    done = dbn.train(IMAGES, labels=LABELS, max_time=1, **QUICK | {"epochs": 1e6})
-    assert 0 < done.epochs < 1e5
+    result = dbn.train(IMAGES, labels=LABELS, max_time=1, **QUICK | {"epochs": 1e6})
+    assert 0 < result.epochs < 1e5
 
 
 def test_divergence_is_named():

@@ -16,10 +16,10 @@ from sklearn.metrics import confusion_matrix, top_k_accuracy_score
 
 from manystream import InputError, OptionError, dbn
 from manystream.dbn.compression import factored
+from manystream.dbn.data.labels import label_numbers
 from manystream.dbn.decoder import Decoder, DeviceDecoder
 from manystream.dbn.frame import Frame
 from manystream.dbn.layers import Layer
-from manystream.dbn.model import label_numbers
 from manystream.dbn.storage import StoredModel
 from manystream.runtime.modelfile import ModelFile
 
@@ -43,7 +43,7 @@ def random_layers(inputs, kept, bits):
     return layers
 
 
-def plainly(layers, x):
+def plain_forward(layers, x):
     for layer in layers:
         x = UNITS[layer.unit](x @ layer.weights.astype(float) + layer.bias)
     return x
@@ -55,16 +55,16 @@ def test_decoding_is_the_plain_product(kept, bits):
     layers, random = random_layers(45, kept, bits), np.random.default_rng(1)
     assert all((layer.kept is None) == (kept == 1) for layer in layers)
     inputs, decoder = random.normal(size=(150, 45)) * (random.random((150, 45)) < 0.5), Decoder(layers)
-    wanted = plainly(layers, inputs)
-    np.testing.assert_allclose(decoder.many(inputs, 2), wanted, atol=2e-5)
-    np.testing.assert_allclose(decoder.many(inputs[:3], 1), wanted[:3], atol=2e-5)
-    np.testing.assert_allclose([decoder.one(row) for row in inputs], wanted, atol=2e-5)
+    expected = plain_forward(layers, inputs)
+    np.testing.assert_allclose(decoder.decode_many(inputs, 2), expected, atol=2e-5)
+    np.testing.assert_allclose(decoder.decode_many(inputs[:3], 1), expected[:3], atol=2e-5)
+    np.testing.assert_allclose([decoder.decode_one(row) for row in inputs], expected, atol=2e-5)
 
 
 def test_decoding_on_a_gpu():
     layers, inputs = random_layers(45, 0.3, 8), np.random.default_rng(1).normal(size=(5, 45))
     np.testing.assert_allclose(
-        DeviceDecoder(make_device("gpu"), layers).many(inputs, 1), plainly(layers, inputs), atol=1e-3
+        DeviceDecoder(make_device("gpu"), layers).decode_many(inputs, 1), plain_forward(layers, inputs), atol=1e-3
     )
 
 
@@ -74,28 +74,30 @@ def random_recognizer(features="pixels", kept=1, bits=32):
     return dbn.Recognizer(stored)
 
 
-@pytest.mark.parametrize("way", [("pixels", 1, 32), ("pixels", 0.2, 8), ("directions", 1, 8), ("directions", 0.2, 32)])
-def test_onnx_runtime_gives_the_same_labels(tmp_path, way):
-    (model := random_recognizer(*way)).export_onnx(tmp_path / "m.onnx")
+@pytest.mark.parametrize(
+    "model_form", [("pixels", 1, 32), ("pixels", 0.2, 8), ("directions", 1, 8), ("directions", 0.2, 32)]
+)
+def test_onnx_runtime_gives_the_same_labels(tmp_path, model_form):
+    (model := random_recognizer(*model_form)).export_onnx(tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
-    (chances,) = session.run(["probabilities"], {"images": np.ascontiguousarray(IMAGES[:, 1:])})
+    (probabilities,) = session.run(["probabilities"], {"images": np.ascontiguousarray(IMAGES[:, 1:])})
     labels = json.loads(session.get_modelmeta().custom_metadata_map["labels"])
-    np.testing.assert_allclose(chances, model.predict_proba(IMAGES[:, 1:]), atol=1e-3)
-    assert [labels[best] for best in chances.argmax(axis=1)] == model.predict(IMAGES[:, 1:])
+    np.testing.assert_allclose(probabilities, model.predict_proba(IMAGES[:, 1:]), atol=1e-3)
+    assert [labels[best] for best in probabilities.argmax(axis=1)] == model.predict(IMAGES[:, 1:])
 
 
 def test_scores_are_scikit_learns():
     model = random_recognizer()
-    scores, chances = model.evaluate(IMAGES, LABELS), model.predict_proba(IMAGES)
+    scores, probabilities = model.evaluate(IMAGES, LABELS), model.predict_proba(IMAGES)
     for top in (1, 10):
-        assert scores.accuracy(top) == top_k_accuracy_score(LABELS, chances, k=top, labels=model.labels)
+        assert scores.accuracy(top) == top_k_accuracy_score(LABELS, probabilities, k=top, labels=model.labels)
     counts = confusion_matrix(LABELS, model.predict(IMAGES), labels=model.labels)
     wrong = {(model.labels[a], model.labels[b]): counts[a, b] for a, b in np.argwhere(counts) if a != b}
     assert (scores.confusions(), scores.errors) == (wrong, sum(wrong.values()))
 
 
 def test_an_unknown_label_counts_as_an_error(recognizer_file):
-    with pytest.warns(UserWarning, match="1 images have a label that the model lacks"):
+    with pytest.warns(UserWarning, match="1 image has a label that the model lacks"):
         assert dbn.load(recognizer_file).evaluate(IMAGES, ["?", *LABELS[1:]]).errors == 1
 
 
@@ -118,8 +120,8 @@ def test_factoring_leaves_the_smallest_singular_values():
     ],
 )
 def test_compression_shrinks_the_file_and_keeps_the_accuracy(tmp_path, recognizer_file, options, largest):
-    done = dbn.compress(recognizer_file, path := tmp_path / "small", epochs=30, device="cpu", **options)
-    assert done.after.bytes == path.stat().st_size <= largest < done.before.bytes / 3
+    result = dbn.compress(recognizer_file, path := tmp_path / "small", epochs=30, device="cpu", **options)
+    assert result.after.bytes == path.stat().st_size <= largest < result.before.bytes / 3
     assert dbn.load(path).evaluate(IMAGES, LABELS).error_rate <= 0.03
     assert b"letters.npz" not in path.read_bytes()
 
@@ -142,7 +144,7 @@ def test_a_model_holds_no_path_and_is_not_pruned_without_its_images(tmp_path, le
         dbn.compress(model, tmp_path / "small")
     assert not (tmp_path / "small").exists()
     assert dbn.compress(model, sparsity=0).after.error_rate is None
-    with pytest.raises(OptionError, match="below this model's least"):
+    with pytest.raises(OptionError, match="below this model's smallest possible size"):
         dbn.compress(recognizer_file, max_size=500)
 
 
@@ -172,17 +174,17 @@ def test_a_model_whose_parts_do_not_fit_is_refused(tmp_path, damage):
 
 @pytest.mark.parametrize("name", ["dense-v1", "compressed-v1"])
 def test_stored_models_open(name):
-    wanted = json.loads((STORED / "probabilities.json").read_text())[name]
-    found = dbn.load(STORED / f"{name}.model").predict_proba(np.load(STORED / "letters.npz")["images"][:2])
-    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    expected = json.loads((STORED / "probabilities.json").read_text())[name]
+    actual = dbn.load(STORED / f"{name}.model").predict_proba(np.load(STORED / "letters.npz")["images"][:2])
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
 def test_a_stored_checkpoint_resumes(tmp_path, capsys):
     shutil.copy(STORED / "v1.model.checkpoint", tmp_path)
     options = QUICK | {"hidden": "16", "epochs": 100, "batch": 10, "learning_rate": 0.01, "distortion": 0}
-    done = dbn.train(STORED / "letters.npz", tmp_path / "v1.model", resume=True, verbose=True, **options)
+    result = dbn.train(STORED / "letters.npz", tmp_path / "v1.model", resume=True, verbose=True, **options)
     assert "layer 1" not in capsys.readouterr().err
-    assert done.error_rate == 0
+    assert result.error_rate == 0
 
 
 def test_an_accent_matches_however_it_is_encoded():

@@ -21,8 +21,8 @@ def model(recognizer_file):
     return dbn.load(recognizer_file)
 
 
-def saved(image, form="PNG", **options):
-    image.save(file := io.BytesIO(), form, **options)
+def saved(image, file_format="PNG", **options):
+    image.save(file := io.BytesIO(), file_format, **options)
     return io.BytesIO(file.getvalue())
 
 
@@ -54,38 +54,40 @@ def bordered(image, *borders):
 
 
 FORMS = {
-    "light on dark": lambda own: saved(picture(own, paper=0, ink=255)),
-    "blue on cream": lambda own: saved(picture(own, paper=(250, 240, 210), ink=(30, 40, 160), mode="RGB"), "JPEG"),
-    "pencil": lambda own: saved(picture(own, paper=200, ink=160)),
-    "black on nothing": lambda own: saved(picture(own, paper=(0, 0, 0, 0), ink=(0, 0, 0, 255), mode="RGBA")),
-    "white on nothing": lambda own: saved(picture(own, paper=(255, 0), ink=(255, 255), mode="LA")),
-    "palette": lambda own: saved(picture(own).convert("P"), "GIF", transparency=255),
-    "16 bits": lambda own: saved(Image.fromarray(np.asarray(picture(own)).astype(np.uint16) * 257)),
-    "1 bit": lambda own: saved(picture(own).convert("1"), "TIFF"),
-    "CMYK": lambda own: saved(picture(own).convert("CMYK"), "JPEG"),
-    "a large photo": lambda own: saved(picture(own, (4000, 3000), (2500, 1200), 800, 90), "JPEG"),
-    "floats": lambda own: np.asarray(picture(own).convert("RGB")) / 255,
+    "light on dark": lambda letter: saved(picture(letter, paper=0, ink=255)),
+    "blue on cream": lambda letter: saved(
+        picture(letter, paper=(250, 240, 210), ink=(30, 40, 160), mode="RGB"), "JPEG"
+    ),
+    "pencil": lambda letter: saved(picture(letter, paper=200, ink=160)),
+    "black on nothing": lambda letter: saved(picture(letter, paper=(0, 0, 0, 0), ink=(0, 0, 0, 255), mode="RGBA")),
+    "white on nothing": lambda letter: saved(picture(letter, paper=(255, 0), ink=(255, 255), mode="LA")),
+    "palette": lambda letter: saved(picture(letter).convert("P"), "GIF", transparency=255),
+    "16 bits": lambda letter: saved(Image.fromarray(np.asarray(picture(letter)).astype(np.uint16) * 257)),
+    "1 bit": lambda letter: saved(picture(letter).convert("1"), "TIFF"),
+    "CMYK": lambda letter: saved(picture(letter).convert("CMYK"), "JPEG"),
+    "a large photo": lambda letter: saved(picture(letter, (4000, 3000), (2500, 1200), 800, 90), "JPEG"),
+    "floats": lambda letter: np.asarray(picture(letter).convert("RGB")) / 255,
     "turned by EXIF": turned,
     "badly lit": badly_lit,
     "with a speck": specked,
-    "LAB": lambda own: saved(Image.merge("LAB", [picture(own), *[picture("", paper=128)] * 2]), "TIFF"),
-    "a border of one pixel": lambda own: saved(bordered(picture(own), (1, 0)), "JPEG"),
-    "a wide red border": lambda own: bordered(picture(own).convert("RGB"), (70, "red")),
-    "a border on two sides": lambda own: bordered(picture(own), ((4, 0, 0, 15), 40)),
-    "a white border on black": lambda own: bordered(picture(own, paper=0, ink=255), (6, 255)),
-    "two borders around pencil": lambda own: bordered(picture(own, paper=230, ink=170), (10, 150), (2, 0)),
-    "a border that it touches": lambda own: bordered(picture(own, corner=(80, 0)), (5, 0)),
-    "badly lit, with a border": lambda own: np.pad(badly_lit(own), 5),
-    "askew on a black lid": lambda own: picture(own).rotate(1.5, Image.Resampling.BICUBIC, expand=True),
-    "a frame": lambda own: bordered(picture(own), (2, 0), (6, 255)),
-    "ruled": lambda own: ruled(picture(own)),
+    "LAB": lambda letter: saved(Image.merge("LAB", [picture(letter), *[picture("", paper=128)] * 2]), "TIFF"),
+    "a border of one pixel": lambda letter: saved(bordered(picture(letter), (1, 0)), "JPEG"),
+    "a wide red border": lambda letter: bordered(picture(letter).convert("RGB"), (70, "red")),
+    "a border on two sides": lambda letter: bordered(picture(letter), ((4, 0, 0, 15), 40)),
+    "a white border on black": lambda letter: bordered(picture(letter, paper=0, ink=255), (6, 255)),
+    "two borders around pencil": lambda letter: bordered(picture(letter, paper=230, ink=170), (10, 150), (2, 0)),
+    "a border that it touches": lambda letter: bordered(picture(letter, corner=(80, 0)), (5, 0)),
+    "badly lit, with a border": lambda letter: np.pad(badly_lit(letter), 5),
+    "askew on a black lid": lambda letter: picture(letter).rotate(1.5, Image.Resampling.BICUBIC, expand=True),
+    "a frame": lambda letter: bordered(picture(letter), (2, 0), (6, 255)),
+    "ruled": lambda letter: ruled(picture(letter)),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_picture_in_any_form_gives_the_clean_ones_frame(model, form):
-    clean, found = (model.normalize(image).astype(float) for image in (picture("L"), FORMS[form]("L")))
-    assert np.corrcoef(clean.ravel(), found.ravel())[0, 1] > 0.95
+    clean, altered = (model.normalize(image).astype(float) for image in (picture("L"), FORMS[form]("L")))
+    assert np.corrcoef(clean.ravel(), altered.ravel())[0, 1] > 0.95
     assert model.recognize(FORMS[form]("Z"))[0].label == "Z"
 
 
@@ -128,20 +130,20 @@ def test_a_very_long_stroke(model):
 
 
 def test_the_frame_is_measured_from_the_data():
-    wanted = Frame(24, 30, 16, (11, 17), by_mass=True)
-    found = Frame.of(np.stack([wanted.place(image) for image in samples(50)[0]]))
-    assert found.by_mass
-    assert (found.box, *found.centre) == pytest.approx((16, 11, 17), abs=0.6)
+    frame = Frame(24, 30, 16, (11, 17), by_mass=True)
+    measured = Frame.of(np.stack([frame.fit(image) for image in samples(50)[0]]))
+    assert measured.by_mass
+    assert (measured.box, *measured.centre) == pytest.approx((16, 11, 17), abs=0.6)
 
 
 def test_a_line_is_read_from_left_to_right(model):
-    found = model.recognize_line(picture("TOXZLL", (760, 140)))
-    assert "".join(candidates[0].label for candidates in found) == "TOXZLL"
+    characters = model.recognize_line(picture("TOXZLL", (760, 140)))
+    assert "".join(candidates[0].label for candidates in characters) == "TOXZLL"
 
 
 def test_a_line_on_ruled_paper_with_a_border(model):
-    found = model.recognize_line(bordered(ruled(picture("TOXZLL", (760, 140))), (3, 0)))
-    assert "".join(candidates[0].label for candidates in found) == "TOXZLL"
+    characters = model.recognize_line(bordered(ruled(picture("TOXZLL", (760, 140))), (3, 0)))
+    assert "".join(candidates[0].label for candidates in characters) == "TOXZLL"
 
 
 def test_square_characters_keep_their_parts_together():

@@ -33,7 +33,7 @@ CLEAN = table(NUMBERS, FLAT)
 WITH_LABELS = {
     "label first": CLEAN,
     "label last": table(FLAT, NUMBERS),
-    "header": table(NUMBERS, FLAT, header=",".join(["label", *(f"pixel{at}" for at in range(400))])),
+    "header": table(NUMBERS, FLAT, header=",".join(["label", *(f"pixel{index}" for index in range(400))])),
     "title, mark, CRLF, blank rows": b"\xef\xbb\xbfMy digits\r\n\r\n" + CLEAN.replace(b"\n", b"\r\n\r\n"),
     "tabs": CLEAN.replace(b",", b"\t"),
     "savetxt": written(np.savetxt, np.column_stack([NUMBERS, FLAT])),
@@ -49,9 +49,9 @@ WITH_LABELS = {
 @pytest.mark.parametrize("form", WITH_LABELS)
 def test_one_file_in_any_form_gives_the_same_set(tmp_path, form):
     (path := tmp_path / "set").write_bytes(WITH_LABELS[form])
-    found = read_set(path, None, "train", {})
-    np.testing.assert_array_equal(found.array, IMAGES)
-    assert found.labels == TEXTS
+    image_set = read_set(path, None, "train", {})
+    np.testing.assert_array_equal(image_set.array, IMAGES)
+    assert image_set.labels == TEXTS
 
 
 QMNIST = np.column_stack([NUMBERS, *(np.arange(15) + 100 * column for column in range(7))])
@@ -72,18 +72,18 @@ LABELS = {
 def test_images_and_labels_in_two_files(tmp_path, images, labels):
     (tmp_path / "x.gz").write_bytes(gzip.compress(images))
     (tmp_path / "y").write_bytes(LABELS[labels])
-    found = read_set(tmp_path / "x.gz", tmp_path / "y", "train", {})
-    np.testing.assert_array_equal(found.array, IMAGES)
-    assert found.labels == TEXTS
+    image_set = read_set(tmp_path / "x.gz", tmp_path / "y", "train", {})
+    np.testing.assert_array_equal(image_set.array, IMAGES)
+    assert image_set.labels == TEXTS
 
 
 def test_emnist_is_turned_upright_and_its_labels_are_found_and_mapped(tmp_path):
     (path := tmp_path / "emnist-balanced-train-images-idx3-ubyte").write_bytes(idx(IMAGES.swapaxes(1, 2)))
     (tmp_path / "emnist-balanced-train-labels-idx1-ubyte").write_bytes(idx(NUMBERS))
     (tmp_path / "emnist-balanced-mapping.txt").write_text("".join(f"{n} {ord(c)}\n" for n, c in enumerate("LOTXZ")))
-    found = read_set(path, None, "train", {})
-    np.testing.assert_array_equal(found.array, IMAGES)
-    assert found.labels == LETTERS
+    image_set = read_set(path, None, "train", {})
+    np.testing.assert_array_equal(image_set.array, IMAGES)
+    assert image_set.labels == LETTERS
 
 
 def test_the_labels_of_qmnist_and_kmnist_are_found_beside_the_images(tmp_path):

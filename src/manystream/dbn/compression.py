@@ -1,4 +1,4 @@
-"""Make a model smaller and quicker: low rank, pruning and 8 bits, with retraining."""
+"""Make a model smaller and quicker by low rank, pruning and 8-bit weights, with retraining."""
 
 import math
 import os
@@ -15,16 +15,16 @@ import numpy as np
 
 from manystream.dbn import origins
 from manystream.dbn.data.sets import read_set
+from manystream.dbn.dataset import Dataset
 from manystream.dbn.layers import Layer
-from manystream.dbn.material import Material
 from manystream.dbn.model import Recognizer
 from manystream.dbn.network import Network
 from manystream.dbn.options import COMPRESSING, CompressOptions
-from manystream.dbn.pruning import PRUNED_BY, Pruning, block_count
+from manystream.dbn.pruning import PRUNING_ENDS, Pruning, block_count
 from manystream.dbn.recipe import default_epochs, plan_tuning
 from manystream.dbn.run import Run
 from manystream.dbn.storage import StoredModel
-from manystream.dbn.training import device_for, paths_among
+from manystream.dbn.training import open_training_device, paths_among
 from manystream.kernels import LANES, padded
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
@@ -37,99 +37,151 @@ from manystream.runtime.progress import Progress
 _DEFAULT_SPARSITY = 0.9
 _TIMED_IMAGES = 200
 _HEADER_SLACK = 256  # bytes by which the numbers in a file's header may grow
+_SIZE = re.compile(r"(?P<number>\d+\.?\d*|\.\d+) ?(?:(?P<prefix>[kmg])(?P<binary>i)?)?b?")
+_PREFIX_POWERS = {None: 0, "k": 1, "m": 2, "g": 3}
 
 
 class Measures(NamedTuple):
+    """A model's size, speed and accuracy."""
+
     bytes: int
     microseconds: float  # for one image, from the network's inputs to its probabilities
-    error_rate: float | None  # on the validation images
+    error_rate: float | None  # on the validation images, if there are any
 
 
 @dataclass(frozen=True)
 class CompressionResult:
+    """What `compress` returns."""
+
     model: Recognizer
     before: Measures
     after: Measures
 
 
 def factored(layer: Layer, rank: int) -> list[Layer]:
-    """W ≈ (U √S)(√S Vᵀ), if that is smaller."""
+    """Return two layers whose product has this rank, W ≈ (U √S)(√S Vᵀ), or the layer itself if that is no larger."""
     weights = layer.weights
     if padded(rank) * sum(weights.shape) >= weights.size:
         return [layer]
-    left, strengths, right = np.linalg.svd(weights, full_matrices=False)
-    roots = np.sqrt(strengths[:rank])
+    left, singular_values, right = np.linalg.svd(weights, full_matrices=False)
+    roots = np.sqrt(singular_values[:rank])
     return [
         Layer.of("linear", left[:, :rank] * roots, np.zeros(rank)),
         Layer.of(layer.unit, roots[:, None] * right[:rank], layer.bias),
     ]
 
 
-def _size(stored: StoredModel) -> int:
+def _file_size(model: StoredModel) -> int:
+    """Return the size of the model's file in bytes."""
     with tempfile.TemporaryDirectory() as folder:
-        stored.as_file().save(path := Path(folder, "model"))
+        path = Path(folder, "model")
+        model.as_file().save(path)
         return path.stat().st_size
 
 
-def _measured(stored: StoredModel, material: Material | None, threads: int) -> Measures:
-    model = Recognizer(stored, threads)
-    noise = np.random.default_rng(0).integers(256, size=(_TIMED_IMAGES, *stored.frame.shape), dtype=np.uint8)
-    inputs = list(model._inputs(material.valid_images[:_TIMED_IMAGES] if material else noise))
-    seconds = min(timeit.repeat(lambda: list(map(model._decoder.one, inputs)), number=1, repeat=10)) / len(inputs)
-    error = model._evaluation(material.valid_images, material.valid_targets).error_rate if material else None
-    return Measures(_size(stored), 1e6 * seconds, error)
+def _with_bits(model: StoredModel, layers: list[Layer], bits: int) -> StoredModel:
+    """Return the model with these layers, each in the form in which it is stored."""
+    return replace(model, layers=[layer.stored(bits) for layer in layers])
 
 
-def _in_bytes(size: Any) -> int:
-    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?(?:([kmg])(i)?)?b?", str(size).strip().lower())):
+def _microseconds_per_image(recognizer: Recognizer, images: np.ndarray) -> float:
+    inputs = list(recognizer._network_inputs(images))
+
+    def decode_each() -> None:
+        for row in inputs:
+            recognizer._decoder.decode_one(row)
+
+    return 1e6 * min(timeit.repeat(decode_each, number=1, repeat=10)) / len(inputs)
+
+
+def _measure(model: StoredModel, dataset: Dataset | None, threads: int) -> Measures:
+    """Measure a model on the validation images. With no dataset, it is timed on noise."""
+    recognizer = Recognizer(model, threads)
+    if dataset is None:
+        noise = np.random.default_rng(0).integers(256, size=(_TIMED_IMAGES, *model.frame.shape), dtype=np.uint8)
+        return Measures(_file_size(model), _microseconds_per_image(recognizer, noise), error_rate=None)
+    microseconds = _microseconds_per_image(recognizer, dataset.valid_images[:_TIMED_IMAGES])
+    evaluation = recognizer._evaluate_framed(dataset.valid_images, dataset.valid_targets)
+    return Measures(_file_size(model), microseconds, evaluation.error_rate)
+
+
+def _parse_size(size: str | int) -> int:
+    """Return the number of bytes in a size such as 5000, "300k", "2MB" or "2MiB"."""
+    match = _SIZE.fullmatch(str(size).strip().lower())
+    if not match:
         raise OptionError(f"--max-size cannot be {size!r}; give bytes, or such as 300k or 2MB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " "))
+    base = 1024 if match["binary"] else 1000
+    return int(float(match["number"]) * base ** _PREFIX_POWERS[match["prefix"]])
 
 
-def _blocks_wanted(stored: StoredModel, given: Mapping[str, Any], bits: int) -> int:
-    total = block_count([layer.weights for layer in stored.layers])
-    sparsity = given.get("sparsity", 0 if given.keys() & {"rank", "max_size"} else _DEFAULT_SPARSITY)
-    wanted = max(len(stored.layers), round(total * (1 - sparsity)))
-    if "max_size" not in given:
-        return wanted
-    limit, each = _in_bytes(given["max_size"]) - _HEADER_SLACK, LANES * bits // 8
-    if _size(replace(stored, layers=[layer.stored(bits) for layer in stored.layers])) <= limit:
-        return wanted
-    empty = [Layer.of(layer.unit, 0 * layer.weights, layer.bias).stored(bits) for layer in stored.layers]
-    fixed = _size(replace(stored, layers=empty))
-    if limit < (least := fixed + each * len(empty)):
+def _blocks_that_fit(model: StoredModel, max_size: str | int, bits: int) -> int | None:
+    """Return how many blocks of weights a file of this size can hold, or None if the whole model fits."""
+    limit = _parse_size(max_size) - _HEADER_SLACK
+    if _file_size(_with_bits(model, model.layers, bits)) <= limit:
+        return None
+    empty_layers = [Layer.of(layer.unit, np.zeros_like(layer.weights), layer.bias) for layer in model.layers]
+    overhead = _file_size(_with_bits(model, empty_layers, bits))
+    block_bytes = LANES * bits // 8
+    smallest = overhead + block_bytes * len(model.layers)  # each layer keeps a block
+    if limit < smallest:
         raise OptionError(
-            f"--max-size {given['max_size']} is below this model's least, {least + _HEADER_SLACK:,} bytes; "
+            f"--max-size {max_size} is below this model's smallest possible size, {smallest + _HEADER_SLACK:,} bytes; "
             "raise it, add --rank, or train with a smaller --hidden"
         )
-    return min(wanted, (limit - fixed) // each)
+    return (limit - overhead) // block_bytes
 
 
-def _remembered(model: FilePath | Recognizer, stored: StoredModel, threads: int) -> Material | None:
-    """Return the training data, if it is where it was and has not changed."""
-    origin = origins.find(stored.training, None if isinstance(model, Recognizer) else model)
+def _blocks_to_keep(model: StoredModel, options: Mapping[str, Any], bits: int) -> int:
+    """Return the number of blocks that meets both --sparsity and --max-size."""
+    has_other_goal = "rank" in options or "max_size" in options
+    sparsity = options.get("sparsity", 0 if has_other_goal else _DEFAULT_SPARSITY)
+    total = block_count([layer.weights for layer in model.layers])
+    blocks = max(len(model.layers), round(total * (1 - sparsity)))
+    fitting = _blocks_that_fit(model, options["max_size"], bits) if "max_size" in options else None
+    return blocks if fitting is None else min(blocks, fitting)
+
+
+def _find_training_data(model: StoredModel, model_path: FilePath | None, threads: int) -> Dataset | None:
+    """Return the data that the model was trained on, if it is where it was and has not changed."""
+    origin = origins.find(model.training, model_path)
     if origin is None:
         return None
     paths, reading = origin
-    found = read_set(paths["images"], paths.get("labels"), "train", reading, stored.frame)
-    material = Material.of(stored, found, paths.get("valid"), paths.get("valid_labels"), reading, threads)
-    return material if material.checksum == stored.training.get("checksum") else None
+    image_set = read_set(paths["images"], paths.get("labels"), "train", reading, model.frame)
+    dataset = Dataset.of(model, image_set, paths.get("valid"), paths.get("valid_labels"), reading, threads)
+    return dataset if dataset.checksum == model.training.get("checksum") else None
 
 
-def _retrained(
-    stored: StoredModel, material: Material, wanted: int, given: Mapping[str, Any], progress: Progress, deadline: float
+def _retrain(
+    model: StoredModel, dataset: Dataset, blocks: int, options: Mapping[str, Any], progress: Progress, deadline: float
 ) -> list[Layer]:
-    device, count, distortion = device_for(given), len(material.targets), stored.training["distortion"]
-    units = "sigmoid" if any(layer.unit == "sigmoid" for layer in stored.layers) else "relu"
-    asked = {"dropout": 0, **given} if distortion else given  # a smaller network has no room for both kinds of noise
-    tuning = plan_tuning(asked, count, units, distortion > 0, device.kind == "gpu")
-    examples, valid = material.on_device(device, stored, distortion)
-    network = Network(device, stored.layers)
-    stage = Pruning(network, examples, tuning, (given.get("seed", 0), 0), wanted)
-    epochs = given.get("epochs", default_epochs(count))
-    Run(device, progress, deadline).finish(stage, "retraining", epochs, 1, network.judge(valid), (1 + PRUNED_BY) / 2)
-    stage.end()
+    """Return the model's layers after fine-tuning that prunes them to this many blocks."""
+    device = open_training_device(options)
+    count = len(dataset.targets)
+    distortion = model.training["distortion"]
+    units = "sigmoid" if any(layer.unit == "sigmoid" for layer in model.layers) else "relu"
+    if distortion:  # a smaller network lacks the capacity for both kinds of noise
+        options = {"dropout": 0, **options}
+    tuning = plan_tuning(options, count, units, distorted=distortion > 0, on_gpu=device.kind == "gpu")
+    examples, valid_examples = dataset.on_device(device, model, distortion)
+    network = Network(device, model.layers)
+    stage = Pruning(network, examples, tuning, key=(options.get("seed", 0), 0), final_blocks=blocks)
+    epochs = options.get("epochs", default_epochs(count))
+    halfway_through_recovery = (1 + PRUNING_ENDS) / 2
+    run = Run(device, progress, deadline)
+    run.finish(
+        stage, "retraining", epochs, validate=network.validator(valid_examples), best_from=halfway_through_recovery
+    )
+    stage.finish_pruning()
     return network.layers()
+
+
+def _factor_model(original: StoredModel, rank: int | None) -> StoredModel:
+    """Return a copy of the model in which each layer is factored if that helps. It has no record of its images."""
+    layers = original.layers
+    if rank is not None:
+        layers = [factor for layer in layers for factor in factored(layer, rank)]
+    return replace(original, layers=layers, training={"distortion": original.training["distortion"]})
 
 
 def compress(
@@ -140,35 +192,45 @@ def compress(
 
     With no `images`, it looks for those that the model was trained on, on this machine.
     """
-    started, given = time.monotonic(), checked_against(COMPRESSING, options)
-    bits, threads = given.get("bits", 8), pick_threads(given.get("threads"))
+    started = time.monotonic()
+    settings = checked_against(COMPRESSING, options)
+    bits = settings.get("bits", 8)
+    threads = pick_threads(settings.get("threads"))
     if bits not in (8, 32):
         raise OptionError(f"--bits cannot be {bits}; choose 8 or 32")
     if images is None and any(source is not None for source in (labels, valid, valid_labels)):
         raise OptionError("labels and --valid need the training images; give those after the model")
     check_outputs([path], paths_among(model, images, labels, valid, valid_labels), DBN)
+    model_path = None if isinstance(model, Recognizer) else os.fspath(model)
     original = model._stored if isinstance(model, Recognizer) else StoredModel.load(model)
+
     with Progress(verbose) as progress, watching_memory("lower --batch"):
-        layers = [part for layer in original.layers for part in factored(layer, given.get("rank", 2**40))]
-        stored = replace(original, layers=layers, training={"distortion": original.training["distortion"]})
-        wanted = _blocks_wanted(stored, given, bits)
-        if images is not None:
-            found = read_set(images, labels, "train", given, stored.frame)
-            material: Material | None = Material.of(stored, found, valid, valid_labels, given, threads)
+        compressed = _factor_model(original, settings.get("rank"))
+        blocks = _blocks_to_keep(compressed, settings, bits)
+        if images is None:
+            dataset = _find_training_data(original, model_path, threads)
         else:
-            material = _remembered(model, original, threads)
-        loses_weights = len(layers) > len(original.layers) or wanted < sum(int(layer.mask.sum()) for layer in layers)
-        if loses_weights and material:
-            layers = _retrained(stored, material, wanted, given, progress, started + given.get("max_time", math.inf))
-        elif loses_weights:
-            name = "the model" if isinstance(model, Recognizer) else os.fspath(model)
-            raise InputError(
-                f"{name}: retraining needs its training images, which were not found or have changed; "
-                "give them after it, or add --sparsity 0 to cut only the bits"
-            )
-        stored.layers = [layer.stored(bits) for layer in layers]
-        before, after = _measured(original, material, threads), _measured(stored, material, threads)
-    stored.summary = original.summary | ({} if after.error_rate is None else {"error_rate": after.error_rate})
+            image_set = read_set(images, labels, "train", settings, original.frame)
+            dataset = Dataset.of(original, image_set, valid, valid_labels, settings, threads)
+
+        layers = compressed.layers
+        is_factored = len(layers) > len(original.layers)
+        needs_pruning = blocks < sum(int(layer.mask.sum()) for layer in layers)
+        if is_factored or needs_pruning:
+            if dataset is None:
+                raise InputError(
+                    f"{model_path or 'the model'}: retraining needs its training images, which were not found or have "
+                    "changed; give them after it, or add --sparsity 0 to cut only the bits"
+                )
+            deadline = started + settings.get("max_time", math.inf)
+            layers = _retrain(compressed, dataset, blocks, settings, progress, deadline)
+        compressed = _with_bits(compressed, layers, bits)
+        before = _measure(original, dataset, threads)
+        after = _measure(compressed, dataset, threads)
+
+    if after.error_rate is not None:
+        compressed.summary = original.summary | {"error_rate": after.error_rate}
+        after = after._replace(bytes=_file_size(compressed))  # the summary is part of the file
     if path is not None:
-        stored.as_file().save(path)
-    return CompressionResult(Recognizer(stored, threads), before, after._replace(bytes=_size(stored)))
+        compressed.as_file().save(path)
+    return CompressionResult(Recognizer(compressed, threads), before, after)

@@ -1,69 +1,86 @@
 """Stack Boltzmann machines one on another, put a softmax on top, and fine-tune the whole."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
-from manystream.dbn.boltzmann import Contrastive, Machine
+from manystream.dbn.boltzmann import ContrastiveDivergence, Machine
 from manystream.dbn.layers import Layer
 from manystream.dbn.network import Network
 from manystream.dbn.recipe import Recipe
-from manystream.dbn.run import Position, Run
+from manystream.dbn.run import Run
+from manystream.dbn.schedule import Position
 from manystream.dbn.steps import Examples, Steps
-from manystream.dbn.tuning import tuner
+from manystream.dbn.tuning import fine_tuning_stage
 from manystream.kernels import padded
 from manystream.kernels.devices import Device
 
-_PRETRAINING_SHARE = 0.2  # of a limited time, at most
-_SAMPLE = 1024
+_PRETRAINING_TIME_SHARE = 0.2  # of a time limit, at most
+_MEAN_SAMPLE_SIZE = 1024
+_INITIAL_GAINS = {"relu": 2**0.5, "sigmoid": 4, "softmax": 0.1}  # a random weight's deviation, times √inputs
+_WEIGHT_STREAM = 2**41  # keeps the random key of a layer's weights apart from those of its shuffles and noise
 
 
-def _means(device: Device, examples: Examples, below: list[Layer], width: int) -> np.ndarray:
-    """Of a sample of what the next machine will see."""
-    network, count = Network(device, below) if below else None, len(examples.targets)
-    rows = np.arange(count)[:: -(-count // _SAMPLE)]
+def _input_means(device: Device, examples: Examples, below: list[Layer], inputs: int) -> np.ndarray:
+    """Return the mean of each input of the machine above the layers `below`, over a sample of the examples."""
+    network = Network(device, below) if below else None
+    count = len(examples.targets)
+    stride = -(-count // _MEAN_SAMPLE_SIZE)
+    rows = np.arange(0, count, stride)
 
-    def add_up(steps: Steps) -> None:
-        outputs = network.forward(steps.inputs, network.pack())[-1] if network else steps.inputs
-        device.matmul.sum_columns(outputs, steps.result)
+    def sum_inputs(steps: Steps) -> None:
+        values = network.forward(steps.inputs, network.pack())[-1] if network else steps.inputs
+        device.matmul.sum_columns(values, steps.result)
 
-    return Steps(device, examples, len(rows), add_up, padded(width)).run(rows, np.zeros(1, int))[0, :width] / len(rows)
+    one_batch = Steps(device, examples, len(rows), sum_inputs, result_size=padded(inputs))
+    (sums,) = one_batch.run(rows, seeds=np.zeros(1, int))
+    return sums[:inputs] / len(rows)
 
 
 class Fitting:
-    """`layers` are those pre-trained so far."""
+    """Trains a network by a recipe. `layers` are those whose pre-training is over."""
 
     def __init__(self, device: Device, recipe: Recipe, inputs: int, classes: int, layers: Sequence[Layer] = ()) -> None:
-        self._device, self._recipe, self._sizes = device, recipe, [inputs, *recipe.hidden, classes]
         self.layers = list(layers)
-
-    def _random(self, index: int) -> np.random.Generator:
-        return np.random.default_rng([self._recipe.seed, index, 2**41])
+        self._device = device
+        self._recipe = recipe
+        self._sizes = [inputs, *recipe.hidden, classes]
 
     def pretrain(self, run: Run, examples: Examples) -> None:
-        recipe, depth = self._recipe, len(self._recipe.hidden)
-        for index in range(len(self.layers), depth if recipe.pretrain_epochs else 0):
-            visible = recipe.units if index else recipe.visible
-            means = _means(self._device, examples, self.layers, self._sizes[index])
-            machine = Machine.fresh(visible, recipe.units, means, recipe.hidden[index], self._random(index))
-            stage = Contrastive(
-                self._device, machine, recipe.rule_for(visible), examples, self.layers, (recipe.seed, index)
-            )
-            run.finish(stage, f"layer {index + 1}", recipe.pretrain_epochs, _PRETRAINING_SHARE / depth)
+        """Train each hidden layer that is not yet in `layers` as a Boltzmann machine, from the bottom up."""
+        recipe = self._recipe
+        if not recipe.pretrain_epochs:
+            return
+        depth = len(recipe.hidden)
+        for index in range(len(self.layers), depth):
+            visible = recipe.visible if index == 0 else recipe.units
+            means = _input_means(self._device, examples, self.layers, self._sizes[index])
+            machine = Machine.initial(visible, recipe.units, means, recipe.hidden[index], self._random(index))
+            rule = recipe.rule_for(visible)
+            stage = ContrastiveDivergence(self._device, machine, rule, examples, self.layers, key=(recipe.seed, index))
+            run.finish(stage, f"layer {index + 1}", recipe.pretrain_epochs, time_share=_PRETRAINING_TIME_SHARE / depth)
             self.layers.append(stage.machine().layer)
 
     def fine_tune(self, run: Run, examples: Examples, valid: Examples | None) -> tuple[list[Layer], Position]:
-        recipe, layers = self._recipe, list(self.layers)
-        for index, (inputs, outputs) in list(enumerate(pairwise(self._sizes)))[len(layers) :]:
-            unit = "softmax" if index == len(recipe.hidden) else recipe.units
-            spread = {"relu": 2**0.5, "sigmoid": 4, "softmax": 0.1}[unit] / inputs**0.5
-            weights = self._random(index).normal(0, spread, (inputs, outputs))
-            # Sigmoids give about a half, which would otherwise push each unit above them to one side.
-            layers.append(
-                Layer.of(unit, weights, -0.5 * weights.sum(axis=0) * (index > 0 and recipe.units == "sigmoid"))
-            )
+        """Add the missing layers with random weights, and train them all. Return them and the stage's last position."""
+        recipe = self._recipe
+        depth = len(recipe.hidden) + 1
+        layers = self.layers + [self._random_layer(index) for index in range(len(self.layers), depth)]
         network = Network(self._device, layers)
-        stage = tuner(network, examples, recipe.tuning, (recipe.seed, len(layers)))
-        position = run.finish(stage, "fine-tuning", recipe.epochs, judge=valid and network.judge(valid))
+        stage = fine_tuning_stage(network, examples, recipe.tuning, key=(recipe.seed, len(layers)))
+        validate = None if valid is None else network.validator(valid)
+        position = run.finish(stage, "fine-tuning", recipe.epochs, validate=validate)
         return network.layers(), position
+
+    def _random(self, index: int) -> np.random.Generator:
+        """Return the generator for the first weights of a layer."""
+        return np.random.default_rng([self._recipe.seed, index, _WEIGHT_STREAM])
+
+    def _random_layer(self, index: int) -> Layer:
+        recipe = self._recipe
+        inputs, outputs = self._sizes[index : index + 2]
+        unit = "softmax" if index == len(recipe.hidden) else recipe.units
+        weights = self._random(index).normal(0, _INITIAL_GAINS[unit] / inputs**0.5, (inputs, outputs))
+        # Sigmoids give about a half, which without this bias would push each unit above them to one side.
+        mean_input = 0.5 if index > 0 and recipe.units == "sigmoid" else 0.0
+        return Layer.of(unit, weights, -mean_input * weights.sum(axis=0))

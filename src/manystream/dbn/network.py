@@ -1,114 +1,120 @@
 """Layers on the device, with the forward and backward passes that a step records."""
 
-import math
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from manystream.dbn.layers import Layer
 from manystream.dbn.steps import Examples, Steps
+from manystream.dbn.weights import Weights
 from manystream.kernels import Array, padded
 from manystream.kernels.devices import Device
 from manystream.kernels.softmax import ABSENT
 from manystream.kernels.units import KINDS, LINEAR, Noise, Units
-from manystream.optim.base import vector_length
 
-_SCORING_BATCH = 512
+_VALIDATION_BATCH = 512
 
 
-class Weights:
-    """Arrays, padded to whole lanes, that lie end to end in one vector. The gradient is laid out alike."""
+class Validation(NamedTuple):
+    """How a network does on held-out examples. Of two results, the lesser tuple is the better."""
 
-    def __init__(self, device: Device, arrays: Sequence[np.ndarray]) -> None:
-        self._device, self._shapes = device, [array.shape for array in arrays]
-        self._padded = [tuple(map(padded, shape)) for shape in self._shapes]
-        self._bounds = list(accumulate(map(math.prod, self._padded), initial=0))
-        self.flat = device.array(self.laid_out(arrays))
-        self.gradient = self.zeros()
-        self.arrays, self.gradients = self.views(self.flat), self.views(self.gradient)
+    error_rate: float
+    loss: float  # the mean of an example
 
-    def zeros(self) -> Array:
-        return self._device.full(len(self.flat), value=0)
 
-    def views(self, vector: Array) -> list[Array]:
-        return [vector[a:b].reshape(shape) for (a, b), shape in zip(pairwise(self._bounds), self._padded, strict=True)]
+Validator = Callable[[], Validation]
 
-    def laid_out(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        vector = np.zeros(vector_length(self._bounds[-1]), np.float32)
-        for view, array in zip(self._unpadded(vector), arrays, strict=True):
-            view[...] = array
-        return vector
 
-    def _unpadded(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [view[tuple(map(slice, shape))] for view, shape in zip(self.views(vector), self._shapes, strict=True)]
-
-    def on_host(self, vector: Array = None) -> list[np.ndarray]:
-        return self._unpadded(np.array(self._device.get(self.flat if vector is None else vector), np.float32))
+def _kernel_kind(unit: str) -> int:
+    """Return the kind of unit that `kernels.units` applies. A softmax is left to the loss, so it counts as linear."""
+    return LINEAR if unit == "softmax" else KINDS.index(unit)
 
 
 class Network:
-    def __init__(self, device: Device, layers: Sequence[Layer]) -> None:
-        self.device, self._kernels, self._kinds = device, device.units, [own.unit for own in layers]
-        self.weights = Weights(device, [array for layer in layers for array in (layer.weights, layer.bias)])
-        self._matrices, self._inputs = self.weights.arrays[::2], layers[0].inputs
-        self._units = [
-            Units(LINEAR if layer.unit == "softmax" else KINDS.index(layer.unit), len(layer.bias), bias)
-            for layer, bias in zip(layers, self.weights.arrays[1::2], strict=True)
-        ]
-        self._no_bias = device.full(padded(self._inputs), value=0)
-        self._absent = device.array((np.arange(len(self._units[-1].bias)) >= len(layers[-1].bias)) * ABSENT)
+    """A stack of dense layers. Its `weights` hold each layer's matrix and then its bias."""
 
-    def layers(self, vector: Array = None) -> list[Layer]:
-        arrays = self.weights.on_host(vector)
-        return list(map(Layer.of, self._kinds, arrays[::2], arrays[1::2]))
+    def __init__(self, device: Device, layers: Sequence[Layer]) -> None:
+        self.device = device
+        self.weights = Weights(device, [array for layer in layers for array in (layer.weights, layer.bias)])
+        self._unit_names = [layer.unit for layer in layers]
+        self._matrices = self.weights.arrays[::2]
+        biases = self.weights.arrays[1::2]
+        self._units = [
+            Units(_kernel_kind(layer.unit), layer.outputs, bias) for layer, bias in zip(layers, biases, strict=True)
+        ]
+        inputs = layers[0].inputs
+        self._input_units = Units(LINEAR, inputs, device.full(padded(inputs), value=0))  # for their dropout
+        is_padding = np.arange(len(biases[-1])) >= layers[-1].outputs
+        self._padding_bias = device.array(np.where(is_padding, ABSENT, 0.0))  # keeps padding out of the softmax
+
+    def layers(self) -> list[Layer]:
+        """Return a copy of the layers on the host, with the current weights."""
+        arrays = self.weights.on_host()
+        return list(map(Layer.of, self._unit_names, arrays[::2], arrays[1::2]))
 
     def pack(self) -> list[Any]:
+        """Return each layer's matrix as `Device.pack` prepares it. `forward` takes these."""
         return [self.device.pack(matrix) for matrix in self._matrices]
 
     def forward(self, inputs: Array, packed: list[Any], seed: Array = None, dropout: float = 0) -> list[Array]:
-        """The inputs, and each layer's outputs. The last layer's are logits."""
-        outputs = [inputs]
+        """Return the inputs followed by each layer's outputs, as [batch, padded width]. A softmax gives its logits."""
+        activations = [inputs]
         for site, (matrix, units) in enumerate(zip(packed, self._units, strict=True), 1):
-            outputs.append(self.device.empty(len(inputs), len(units.bias)))
-            self.device.matmul.multiply(outputs[-2], matrix, outputs[-1])
-            rate = dropout * (units.kind != LINEAR)
-            self._kernels.activate(outputs[-1], units, Noise(seed, site, rate) if rate else None, scale=1 / (1 - rate))
-        return outputs
+            outputs = self.device.empty(len(inputs), len(units.bias))
+            self.device.matmul.multiply(activations[-1], matrix, outputs)
+            if dropout and units.kind != LINEAR:
+                self.device.units.activate(outputs, units, Noise(seed, site, dropout), scale=1 / (1 - dropout))
+            else:
+                self.device.units.activate(outputs, units)
+            activations.append(outputs)
+        return activations
 
     def differentiate(self, steps: Steps, dropout: float, input_dropout: float, accumulate: bool) -> None:
-        """Leaves each example's loss in the result, and their summed gradient in that of the weights."""
-        device, seed, gradients = self.device, steps.feed["seed"], self.weights.gradients
+        """Write each example's loss to the step's result, and the gradient of their sum to `weights.gradient`.
+
+        With `accumulate`, the gradient is added to what is there.
+        """
+        seed = steps.feed["seed"]
         if input_dropout:
-            units, noise = Units(LINEAR, self._inputs, self._no_bias), Noise(seed, len(self._units) + 1, input_dropout)
-            self._kernels.activate(steps.inputs, units, noise, scale=1 / (1 - input_dropout))
-        *outputs, delta = self.forward(steps.inputs, self.pack(), seed, dropout)
-        device.softmax.loss(delta, self._absent, steps.feed["targets"], steps.result, True)
-        for index, below in reversed(list(enumerate(outputs))):
-            device.matmul.multiply_transposed(device.pack(below), device.pack(delta), gradients[2 * index], accumulate)
-            device.matmul.sum_columns(delta, gradients[2 * index + 1], accumulate)
-            if index:
-                above, delta = delta, device.empty(*below.shape)
-                device.matmul.multiply(above, device.pack(self._matrices[index], transpose=True), delta)
-                if (kind := self._units[index - 1].kind) != LINEAR:
-                    self._kernels.backpropagate(delta, below, kind, 1 / (1 - dropout))
+            noise = Noise(seed, len(self._units) + 1, input_dropout)
+            self.device.units.activate(steps.inputs, self._input_units, noise, scale=1 / (1 - input_dropout))
+        *layer_inputs, logits = self.forward(steps.inputs, self.pack(), seed, dropout)
+        self.device.softmax.loss(logits, self._padding_bias, steps.feed["targets"], steps.result, True)
+        self._backward(layer_inputs, logits, dropout, accumulate)  # the loss has replaced the logits by their gradient
 
-    def _judge(self, steps: Steps) -> None:
-        logits, targets = self.forward(steps.inputs, self.pack())[-1], steps.feed["targets"]
-        self._kernels.mistakes(logits, self._units[-1].number, targets, steps.result[: steps.batch])
-        self.device.softmax.loss(logits, self._absent, targets, steps.result[steps.batch :], False)
+    def _backward(self, layer_inputs: list[Array], delta: Array, dropout: float, accumulate: bool) -> None:
+        """Backpropagate `delta`, the gradient for the last layer's logits."""
+        device = self.device
+        for index in reversed(range(len(layer_inputs))):
+            inputs = layer_inputs[index]
+            matrix_gradient, bias_gradient = self.weights.gradients[2 * index : 2 * index + 2]
+            device.matmul.multiply_transposed(device.pack(inputs), device.pack(delta), matrix_gradient, accumulate)
+            device.matmul.sum_columns(delta, bias_gradient, accumulate)
+            if index == 0:
+                break
+            delta_below = device.empty(*inputs.shape)
+            device.matmul.multiply(delta, device.pack(self._matrices[index], transpose=True), delta_below)
+            kind_below = self._units[index - 1].kind
+            if kind_below != LINEAR:
+                device.units.backpropagate(delta_below, inputs, kind_below, 1 / (1 - dropout))
+            delta = delta_below
 
-    def judge(self, examples: Examples) -> "Judge":
-        batch = min(_SCORING_BATCH, len(examples.targets))
-        return Judge(Steps(self.device, examples._replace(distortion=0), batch, self._judge, 2 * batch), examples)
+    def _score_batch(self, steps: Steps) -> None:
+        """Write to the step's result whether each example is misclassified, and then each one's loss."""
+        logits = self.forward(steps.inputs, self.pack())[-1]
+        targets = steps.feed["targets"]
+        self.device.units.mistakes(logits, self._units[-1].size, targets, steps.result[: steps.batch])
+        self.device.softmax.loss(logits, self._padding_bias, targets, steps.result[steps.batch :], False)
 
+    def validator(self, examples: Examples) -> Validator:
+        """Return a function that validates the network on these examples, with the weights that it has by then."""
+        count = len(examples.targets)
+        batch = min(_VALIDATION_BATCH, count)
+        steps = Steps(self.device, examples._replace(distortion=0), batch, self._score_batch, 2 * batch)
 
-class Judge:
-    def __init__(self, steps: Steps, examples: Examples) -> None:
-        self._steps, self._count = steps, len(examples.targets)
+        def validate() -> Validation:
+            mistakes, loss = steps.run_in_order().reshape(-1, 2, batch).sum(axis=(0, 2), dtype=float)
+            return Validation(float(mistakes) / count, float(loss) / count)
 
-    def __call__(self) -> tuple[float, float]:
-        """The error rate and the mean loss of the network as it is now."""
-        sums = self._steps.in_order().reshape(-1, 2, self._steps.batch).sum(axis=(0, 2), dtype=float)
-        return float(sums[0]) / self._count, float(sums[1]) / self._count
+        return validate

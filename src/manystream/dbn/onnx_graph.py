@@ -1,7 +1,7 @@
 """Write a model as an ONNX graph. Sparse and 8-bit weights stay small in the file; a runtime expands them once."""
 
 import json
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,67 +14,108 @@ from manystream.runtime.files import FilePath
 from manystream.runtime.outputs import creating
 
 try:
-    from onnx import TensorProto, helper, numpy_helper
+    from onnx import NodeProto, TensorProto, helper, numpy_helper
 except ImportError:
     raise OptionError('exporting needs ONNX; run pip install onnx, or pip install ".[onnx]" in a clone') from None
 
-_OPSET, _IR_VERSION = 13, 7
-_OPERATORS = {"linear": "Identity", "sigmoid": "Sigmoid", "relu": "Relu", "softmax": "Softmax"}
+_OPSET = 13
+_IR_VERSION = 7
+_INPUT = "images"
+_OUTPUT = "probabilities"
+_ACTIVATIONS = {"linear": "Identity", "sigmoid": "Sigmoid", "relu": "Relu", "softmax": "Softmax"}
+
+_Operand: TypeAlias = str | np.ndarray | list[int] | float  # the name of a value in the graph, or a constant
 
 
 class _Graph:
+    """Collects nodes and constants, and names them."""
+
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
 
-    def _name(self, value: Any) -> str:
-        if not isinstance(value, str):
-            array = np.asarray(value, np.float32 if np.asarray(value).dtype.kind == "f" else None)
-            self.constants.append(numpy_helper.from_array(array, value := f"c{len(self.constants)}"))
-        return value
+    def add(self, operator: str, *operands: _Operand, **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
+        inputs = [operand if isinstance(operand, str) else self._add_constant(operand) for operand in operands]
+        output = f"n{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
 
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        self.nodes.append(
-            helper.make_node(operator, list(map(self._name, inputs)), [f"n{len(self.nodes)}"], **attributes)
-        )
-        return self.nodes[-1].output[0]
+    def _add_constant(self, value: _Operand) -> str:
+        array = np.asarray(value)
+        if array.dtype.kind == "f":
+            array = array.astype(np.float32, copy=False)
+        name = f"c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
 
 
-def _weights(node: _Graph, layer: Layer) -> Any:
-    values = layer.values if layer.scales is None else node("Cast", layer.values, to=TensorProto.FLOAT)
+def _add_weights(graph: _Graph, layer: Layer) -> _Operand:
+    """Add the nodes that expand a layer's stored values, and return its float32 matrix of [inputs, units]."""
+    weights: _Operand = layer.values
+    if layer.scales is not None:
+        weights = graph.add("Cast", weights, to=TensorProto.FLOAT)
     if layer.kept is not None:
-        places = node("Cast", np.argwhere(layer.mask)[:, ::-1].astype(np.int32), to=TensorProto.INT64)
-        zeros = node("ConstantOfShape", [*layer.mask.shape[::-1], LANES])
-        values = node("Reshape", node("ScatterND", zeros, places, values), [layer.inputs, -1])
-        values = node("Slice", values, [0], [len(layer.bias)], [1])
-    return values if layer.scales is None else node("Mul", values, layer.scales)
+        mask = layer.mask
+        input_and_panel = np.argwhere(mask)[:, ::-1].astype(np.int32)
+        indices = graph.add("Cast", input_and_panel, to=TensorProto.INT64)
+        zeros = graph.add("ConstantOfShape", [layer.inputs, len(mask), LANES])
+        blocks = graph.add("ScatterND", zeros, indices, weights)
+        padded_matrix = graph.add("Reshape", blocks, [layer.inputs, -1])
+        weights = graph.add("Slice", padded_matrix, [0], [layer.outputs], [1])
+    if layer.scales is not None:
+        weights = graph.add("Mul", weights, layer.scales)
+    return weights
 
 
-def _directions(node: _Graph, pixels: str, shape: glyphs.Shape) -> str:
-    """As `kernels.glyphs.reference.directions`. Each plane is the lesser of two filters, as x − |y| = min(x ∓ y)."""
+def _direction_filters() -> np.ndarray:
+    """Return two 3 x 3 filters for each direction, as [2, direction, 1, 3, 3].
+
+    A gradient's part along a direction is the lesser of their outputs, since x − |y| = min(x − y, x + y).
+    """
     x = np.outer([1, 2, 1], [-1, 0, 1]) / 4
-    y, root = x.T, 2**0.5
-    pairs = [(a - b, a + b) for a, b in ((x, y), (-x, y), (y, x), (-y, x))]
-    pairs += [(root * a, root * b) for a in (x, -x) for b in (y, -y)]
-    image, windows = node("Reshape", pixels, [-1, 1, *shape]), glyphs.blur_windows(shape)
-    filtered = (node("Conv", image, np.array(own)[:, None], pads=[1] * 4) for own in zip(*pairs, strict=True))
-    planes = node("Relu", node("Min", *filtered))
-    return node("Sqrt", node("MatMul", windows[0, :, : shape[0]], node("MatMul", planes, windows[1, :, : shape[1]].T)))
+    y = x.T
+    straight = [(along - across, along + across) for along, across in ((x, y), (-x, y), (y, x), (-y, x))]
+    diagonal = [(2**0.5 * a, 2**0.5 * b) for a in (x, -x) for b in (y, -y)]
+    return np.array(straight + diagonal).swapaxes(0, 1)[:, :, None]
+
+
+def _add_directions(graph: _Graph, pixels: str, shape: glyphs.Shape) -> str:
+    """Add the nodes that compute what `kernels.glyphs.reference.directions` does, and return the features."""
+    height, width = shape
+    images = graph.add("Reshape", pixels, [-1, 1, height, width])
+    filtered = [graph.add("Conv", images, filters, pads=[1, 1, 1, 1]) for filters in _direction_filters()]
+    amounts = graph.add("Relu", graph.add("Min", *filtered))
+    y_windows, x_windows = glyphs.blur_windows(shape)
+    blurred_along_x = graph.add("MatMul", amounts, x_windows[:, :width].T)
+    blurred = graph.add("MatMul", y_windows[:, :height], blurred_along_x)
+    return graph.add("Sqrt", blurred)
+
+
+def _build_graph(model: StoredModel) -> _Graph:
+    graph = _Graph()
+    values = graph.add("Div", graph.add("Cast", _INPUT, to=TensorProto.FLOAT), 255.0)
+    if model.features == "directions":
+        values = _add_directions(graph, values, model.frame.shape)
+    values = graph.add("Flatten", values)
+    for layer in model.layers:
+        sums = graph.add("Gemm", values, _add_weights(graph, layer), layer.bias)
+        values = graph.add(_ACTIVATIONS[layer.unit], sums)
+    graph.nodes[-1].output[0] = _OUTPUT
+    return graph
 
 
 def export(model: StoredModel, path: FilePath) -> None:
-    node = _Graph()
-    values = node("Div", node("Cast", "images", to=TensorProto.FLOAT), 255.0)
-    values = node("Flatten", _directions(node, values, model.frame.shape) if model.features == "directions" else values)
-    for layer in model.layers:
-        values = node(_OPERATORS[layer.unit], node("Gemm", values, _weights(node, layer), layer.bias))
-    node.nodes[-1].output[0] = "probabilities"
-    images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", *model.frame.shape])
-    chances = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", len(model.labels)])
-    graph = helper.make_graph(node.nodes, "dbn", [images], [chances], node.constants)
-    made = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="manystream"
+    """Write the graph, which takes bytes of [batch, height, width] and gives probabilities of [batch, label]."""
+    graph = _build_graph(model)
+    images = helper.make_tensor_value_info(_INPUT, TensorProto.UINT8, ["batch", *model.frame.shape])
+    probabilities = helper.make_tensor_value_info(_OUTPUT, TensorProto.FLOAT, ["batch", len(model.labels)])
+    onnx_model = helper.make_model(
+        helper.make_graph(graph.nodes, "dbn", [images], [probabilities], graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="manystream",
     )
-    helper.set_model_props(made, {"labels": json.dumps(model.labels, ensure_ascii=False)})
+    helper.set_model_props(onnx_model, {"labels": json.dumps(model.labels, ensure_ascii=False)})
     with creating(path, ONNX) as file:
-        file.write(made.SerializeToString())
+        file.write(onnx_model.SerializeToString())

@@ -1,15 +1,15 @@
-"""Take stages through their schedules, against the clock, with validation and checkpoints."""
+"""Take stages through their schedules, with reports, validation and checkpoints."""
 
 import math
-import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from manystream.dbn.network import Validator
+from manystream.dbn.schedule import Position, Schedule
 from manystream.dbn.stage import Stage
 from manystream.kernels.devices import Device
 from manystream.runtime.checkpoint_timer import CheckpointTimer
@@ -18,32 +18,102 @@ from manystream.runtime.errors import DivergenceError
 from manystream.runtime.modelfile import ModelFile, translate_read_errors
 from manystream.runtime.progress import Progress
 
-_BLOCK_SECONDS, _MOST_BLOCK_EXAMPLES = 0.25, 1 << 18
-_FEWEST_BETWEEN_REPORTS = 5000  # examples
 _CHECKPOINT_SECONDS = 30
 
 
-@dataclass
-class Position:
-    """In a stage."""
+class _Monitor:
+    """Watches one stage: reports its loss, validates it, and keeps its best weights."""
 
-    step: int = 0
-    progress: float = 0.0
-    seconds: float = 0.0  # spent on it
-    best: tuple[float, float] = (math.inf, math.inf)  # validation error and loss
-    history: list[dict[str, float]] = field(default_factory=list)
+    def __init__(
+        self, device: Device, progress: Progress, stage: Stage, name: str, validate: Validator | None, best_from: float
+    ) -> None:
+        self._device = device
+        self._progress = progress
+        self._stage = stage
+        self._name = name
+        self._validate = validate
+        self._best_from = best_from
+        self._losses: list[float] = []  # one for each step since the last report
+        if validate:
+            stage.arrays["best"] = stage.weights.zeros()  # among the stage's arrays, so that checkpoints hold it
+
+    def after_block(self, schedule: Schedule, loss: float, steps: int) -> None:
+        """Take note of a block's mean loss, and make a report if one is due."""
+        self._require_finite(loss)
+        self._losses += [loss] * steps
+        if schedule.is_report_due:
+            self._report(schedule.position, float(np.mean(self._losses)))
+            self._losses = []
+        self._progress.update(schedule.position.progress, self._name)
+
+    def restore_best_weights(self, position: Position) -> None:
+        """Give the stage the weights that validated best, if any were validated."""
+        if self._validate and position.history:
+            self._device.copy(self._stage.arrays["best"], self._stage.weights.flat)
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise DivergenceError(f"{self._name} diverged; lower --learning-rate, or scale the inputs to about 1")
+
+    def _report(self, position: Position, loss: float) -> None:
+        stage = self._stage
+        epoch = position.step * stage.batch / stage.epoch_size
+        row = {"epoch": epoch, "loss": loss, "seconds": position.seconds}
+        line = f"{self._name}, epoch {epoch:.3g}: {stage.loss_name} {loss:.4g}"
+        if self._validate:
+            validation = self._validate()
+            self._require_finite(validation.loss)
+            row |= {"error_rate": validation.error_rate, "valid_loss": validation.loss}
+            line += f", validation error {validation.error_rate:.2%}"
+            if position.progress >= self._best_from and validation <= tuple(position.best):
+                position.best = validation
+                self._device.copy(stage.weights.flat, stage.arrays["best"])
+        position.history.append(row)
+        self._progress.say(line)
 
 
 class Run:
-    """`snapshot` gives the file to which a checkpoint adds the stage's state."""
+    """Runs stages one after another, until `deadline` on the clock of `time.monotonic` at the latest.
+
+    A checkpoint is the file that `snapshot` returns, plus the current stage's state. `resume_from` is such a file, and
+    the first stage that is run continues from it.
+    """
 
     def __init__(
-        self, device: Device, progress: Progress, deadline: float = math.inf, checkpoint: Path | None = None,
-        every: float | None = None, snapshot: Callable[[], ModelFile] | None = None, earlier: ModelFile | None = None,
+        self, device: Device, progress: Progress, deadline: float = math.inf, *, checkpoint: Path | None = None,
+        checkpoint_every: float | None = None, snapshot: Callable[[], ModelFile] | None = None,
+        resume_from: ModelFile | None = None,
     ) -> None:  # fmt: skip
-        self._device, self._progress, self._deadline = device, progress, deadline
-        self._checkpoint, self._snapshot, self._earlier = checkpoint, snapshot, earlier
-        self._timer = CheckpointTimer(checkpoint, every, _CHECKPOINT_SECONDS)
+        self._device = device
+        self._progress = progress
+        self._deadline = deadline
+        self._checkpoint = checkpoint
+        self._snapshot = snapshot
+        self._resume_from = resume_from
+        self._timer = CheckpointTimer(checkpoint, checkpoint_every, _CHECKPOINT_SECONDS)
+
+    def finish(
+        self, stage: Stage, name: str, epochs: float, *, time_share: float = 1.0, validate: Validator | None = None,
+        best_from: float = 0.0,
+    ) -> Position:  # fmt: skip
+        """Train a stage to its end, in at most a fraction `time_share` of the time left, and return its position.
+
+        With `validate`, the stage ends with the best weights that it had once its progress had reached `best_from`.
+        """
+        schedule = Schedule(epochs, stage.epoch_size, stage.batch, self._deadline, time_share)
+        monitor = _Monitor(self._device, self._progress, stage, name, validate, best_from)
+        self._resume(stage, schedule)
+        save = partial(self._save, stage, schedule.position)
+        with self._timer.handling_signals():
+            while not schedule.is_over:
+                progress = schedule.start_block()
+                loss = stage.advance(schedule.position.step, progress)
+                schedule.count_steps()
+                monitor.after_block(schedule, loss, len(progress))
+                schedule.count_time()
+                self._timer.after_step(save)
+        monitor.restore_best_weights(schedule.position)
+        return schedule.position
 
     def _save(self, stage: Stage, position: Position, path: Path) -> None:
         assert self._snapshot is not None
@@ -52,83 +122,32 @@ class Run:
         file.arrays |= {f"stage/{name}": self._device.get(array) for name, array in stage.arrays.items()}
         save_checkpoint(file, path)
 
-    def _restored(self, stage: Stage, steps: int) -> Position:
-        earlier, self._earlier = self._earlier, None
-        if earlier is None or self._checkpoint is None:
-            return Position()
+    def _resume(self, stage: Stage, schedule: Schedule) -> None:
+        """Load the stage's state and position from the checkpoint, unless an earlier stage has used it."""
+        file = self._resume_from
+        self._resume_from = None
+        if file is None or self._checkpoint is None:
+            return
         with resuming(self._checkpoint), translate_read_errors(self._checkpoint):
-            check_numbers(earlier.header["numbers"], stage.numbers, "the optimiser's state")
-            stage.numbers.update(earlier.header["numbers"])
-            for name, array in stage.arrays.items():
-                check_arrays(earlier.arrays, {f"stage/{name}": self._device.get(array)})
-                self._device.copy(earlier.arrays[f"stage/{name}"], array)
-            check_numbers(earlier.header["position"], asdict(Position()), "the position")
-            position = Position(**earlier.header["position"])
-            for row in position.history:
-                check_numbers(row, dict.fromkeys(("epoch", *row), 0.0), "the history")
-            has_ended = position.step >= steps or position.progress >= 1
-            if position.step > steps or position.progress < 0 or (has_ended and not position.history):
-                raise ValueError("its position is not in its schedule")
-        return position
+            self._restore_state(stage, file)
+            _restore_position(schedule, file)
 
-    def finish(
-        self, stage: Stage, name: str, epochs: float, share: float = 1.0, judge: Any = None, settled: float = 0.0
-    ) -> Position:
-        """The stage may take a `share` of the time left.
+    def _restore_state(self, stage: Stage, file: ModelFile) -> None:
+        check_numbers(file.header["numbers"], stage.numbers, "the optimiser's state")
+        stage.numbers.update(file.header["numbers"])
+        for name, array in stage.arrays.items():
+            key = f"stage/{name}"
+            check_arrays(file.arrays, {key: self._device.get(array)})
+            self._device.copy(file.arrays[key], array)
 
-        With a `judge`, the stage ends with the best weights that it had from progress `settled` on.
-        """
-        if judge:
-            stage.arrays["best"] = stage.weights.zeros()
-        steps = math.ceil(epochs * stage.size / stage.batch)
-        position = self._restored(stage, steps)
-        period, losses = math.ceil(max(stage.size, _FEWEST_BETWEEN_REPORTS) / stage.batch), []
-        budget, pace = math.nan, 0.0  # seconds for the stage, and for a step
-        with self._timer.handling_signals():
-            while position.step < steps and position.progress < 1:
-                count = min(steps, (position.step // period + 1) * period) - position.step
-                count = min(
-                    count, max(1, min(int(_BLOCK_SECONDS / pace), _MOST_BLOCK_EXAMPLES // stage.batch)) if pace else 1
-                )
-                progress = (position.step + np.arange(count + 1)) / steps
-                if not math.isnan(budget):
-                    progress = np.clip((position.seconds + pace * np.arange(count + 1)) / budget, progress, 1)
-                    progress = np.maximum(progress, position.progress)
-                began = time.monotonic()
-                losses += [stage.advance(position.step, progress[:-1])] * count
-                if not math.isfinite(losses[-1]):
-                    raise DivergenceError(f"{name} diverged; lower --learning-rate, or scale the inputs to about 1")
-                pace, position.step, position.progress = (
-                    (time.monotonic() - began) / count,
-                    position.step + count,
-                    progress[-1],
-                )
-                if position.step % period == 0 or position.progress >= 1:
-                    self._report(stage, name, position, float(np.mean(losses)), judge, settled)
-                    losses = []
-                if math.isnan(budget):  # the first step may have compiled kernels. However late it was, some follow.
-                    budget, pace = (
-                        position.seconds + max(share * (self._deadline - time.monotonic()), share),
-                        min(pace, 0.05),
-                    )
-                else:
-                    position.seconds += time.monotonic() - began
-                self._progress.update(position.progress, name)
-                self._timer.after_step(partial(self._save, stage, position))
-        if judge and position.history:
-            self._device.copy(stage.arrays["best"], stage.weights.flat)
-        return position
 
-    def _report(self, stage: Stage, name: str, position: Position, loss: float, judge: Any, settled: float) -> None:
-        row = {"epoch": position.step * stage.batch / stage.size, "loss": loss, "seconds": position.seconds}
-        line = f"{name}, epoch {row['epoch']:.3g}: {stage.loss_name} {loss:.4g}"
-        if judge:
-            row["error_rate"], row["valid_loss"] = result = judge()
-            if not math.isfinite(result[1]):
-                raise DivergenceError(f"{name} diverged; lower --learning-rate, or scale the inputs to about 1")
-            line += f", validation error {result[0]:.2%}"
-            if position.progress >= settled and result <= tuple(position.best):
-                position.best = result
-                self._device.copy(stage.weights.flat, stage.arrays["best"])
-        position.history.append(row)
-        self._progress.say(line)
+def _restore_position(schedule: Schedule, file: ModelFile) -> None:
+    """Move the schedule to a checkpoint's position. Raise ValueError or KeyError if no run can have been there."""
+    check_numbers(file.header["position"], asdict(Position()), "the position")
+    position = Position(**file.header["position"])
+    for row in position.history:
+        check_numbers(row, dict.fromkeys(("epoch", *row), 0.0), "the history")
+    schedule.position = position
+    lacks_final_report = schedule.is_over and not position.history
+    if position.step > schedule.total_steps or position.progress < 0 or lacks_final_report:
+        raise ValueError("its position is not in its schedule")

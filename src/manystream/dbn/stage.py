@@ -1,37 +1,51 @@
-"""A stretch of training: one Boltzmann machine, or the whole network."""
+"""A stage of training: the pre-training of one Boltzmann machine, or the fine-tuning of the whole network."""
 
 from typing import Any
 
 import numpy as np
 
-from manystream.dbn.network import Weights
 from manystream.dbn.steps import Examples, Order
+from manystream.dbn.weights import Weights
 from manystream.kernels import Array, adam
 
 
 class Stage:
-    """`arrays` and `numbers` are its whole state. Restoring both continues it exactly."""
+    """Trains some weights, a block of steps at a time. `key` seeds its shuffles and its noise.
+
+    `arrays` and `numbers` are its whole state, so restoring both continues it exactly.
+    """
 
     loss_name = "loss"
 
     def __init__(self, weights: Weights, examples: Examples, batch: int, key: tuple[int, ...]) -> None:
         self.weights = weights
-        self.size, self.batch = len(examples.targets), min(batch, len(examples.targets))
-        self.order = Order(self.size, *key)
+        self.epoch_size = len(examples.targets)
+        self.batch = min(batch, self.epoch_size)
+        self.order = Order(self.epoch_size, *key)
         self.arrays: dict[str, Array] = {}
         self.numbers: dict[str, Any] = {}
 
-    def advance(self, first: int, progress: np.ndarray) -> float:
-        """Take a step for each share of the schedule in `progress`. Returns the mean loss of an example."""
+    def advance(self, first_step: int, progress: np.ndarray) -> float:
+        """Take a step for each entry of `progress`, and return the mean loss of an example.
+
+        An entry is the fraction of the schedule that is over before that step, which sets the learning rate.
+        """
         raise NotImplementedError
 
-    def batches(self, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return self.order.rows(first * self.batch, (first + count) * self.batch), self.order.seeds(first, count)
+    def batches(self, first_step: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices of the examples for these steps, end to end, and a seed for each step."""
+        rows = self.order.rows(first_step * self.batch, (first_step + steps) * self.batch)
+        return rows, self.order.seeds(first_step, steps)
 
 
-def controls(rate: np.ndarray, shrink: Any, momentum: Any, smoothing: float = 0, limit: float = 1) -> np.ndarray:
-    """A row for each step of `kernels.adam`."""
-    rows = np.zeros((len(rate), adam.CONTROLS))
-    rows[:, adam.RATE], rows[:, adam.SHRINK], rows[:, adam.MOMENTUM] = rate, shrink, momentum
-    rows[:, adam.SMOOTHING], rows[:, adam.LIMIT] = smoothing, limit
-    return rows
+def update_controls(
+    rate: np.ndarray, shrink: np.ndarray | float, momentum: float, smoothing: float = 0, limit: float = 1
+) -> np.ndarray:
+    """Return the controls of `kernels.adam`, with a row for each step's rate."""
+    controls = np.zeros((len(rate), adam.CONTROLS))
+    controls[:, adam.RATE] = rate
+    controls[:, adam.SHRINK] = shrink
+    controls[:, adam.MOMENTUM] = momentum
+    controls[:, adam.SMOOTHING] = smoothing
+    controls[:, adam.LIMIT] = limit
+    return controls

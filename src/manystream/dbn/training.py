@@ -2,29 +2,29 @@
 
 import json
 import math
-import os
 import time
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise, repeat
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from manystream.dbn import origins
-from manystream.dbn.data.sets import ImageSet, read_set
+from manystream.dbn.data.image_set import ImageSet
+from manystream.dbn.data.sets import is_path, read_set
+from manystream.dbn.dataset import Dataset, classes_of
 from manystream.dbn.fitting import Fitting
 from manystream.dbn.frame import Frame
 from manystream.dbn.layers import Layer
-from manystream.dbn.material import Material, classes_of
 from manystream.dbn.model import Recognizer
 from manystream.dbn.options import READING, TRAINING, TrainOptions
 from manystream.dbn.recipe import MANY_CLASSES, Recipe, plan
 from manystream.dbn.run import Run
-from manystream.dbn.steps import Examples
 from manystream.dbn.storage import CHECKPOINT, VERSIONS, StoredModel
+from manystream.dbn.wording import counted
 from manystream.kernels.devices import Device, open_device
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
@@ -36,72 +36,133 @@ from manystream.runtime.options import checked_against
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
-SMALLER = "lower --hidden, --batch or --size"
-_LARGEST_KEPT = 64  # arrays of larger images are scaled down
-_BYTES_A_WEIGHT = 48
-_MAY_CHANGE = ("device", "threads", "precision", "max_time", "resume", "checkpoint_every", *READING)  # on resuming
+_MEMORY_ADVICE = "lower --hidden, --batch or --size"
+_BYTES_PER_WEIGHT = 48  # in training
+_MAX_UNSCALED_SIDE = 64  # arrays of larger images are scaled down
+_MIN_DISTORTED_SIDE = 14  # in a frame of 8 pixels a side, resampling blurs more than distortion helps
+_MAY_CHANGE_ON_RESUMING = ("device", "threads", "precision", "max_time", "resume", "checkpoint_every", *READING)
+_NAMES_IN_IDENTITY = {"learning_rate": "rate"}  # stored checkpoints know an option by this name
 
 
 @dataclass(frozen=True)
 class TrainingResult:
-    model: Recognizer  # the best on the validation images
-    error_rate: float  # on those
+    """What `train` returns."""
+
+    model: Recognizer  # with the weights that did best on the validation images
+    error_rate: float  # on those images
     epochs: float  # of fine-tuning
     seconds: float
-    history: list[dict[str, float]]
+    history: list[dict[str, float]]  # a row for each report of fine-tuning
 
 
-def device_for(given: Mapping[str, Any]) -> Device:
-    device, threads = pick_device(given.get("device", "auto")), pick_threads(given.get("threads"))
-    return open_device(device, threads, given.get("precision"))
+class _Start(NamedTuple):
+    """The point from which a run starts."""
+
+    recipe: Recipe
+    layers: list[Layer]  # whose pre-training is over
+    checkpoint: ModelFile | None
 
 
-def paths_among(*sources: Any) -> list[Any]:
-    return [source for source in sources if isinstance(source, str | os.PathLike)]
+def open_training_device(options: Mapping[str, Any]) -> Device:
+    """Open the device that the options "device", "threads" and "precision" ask for."""
+    name = pick_device(options.get("device", "auto"))
+    return open_device(name, pick_threads(options.get("threads")), options.get("precision"))
 
 
-def _frame(found: ImageSet, classes: int, given: Mapping[str, Any]) -> Frame:
-    if "size" not in given and found.array is not None and max(found.array.shape[1:]) <= _LARGEST_KEPT:
-        return Frame.of(found.array)
-    return Frame.square(given.get("size", 48 if classes > MANY_CLASSES else 28))
+def paths_among(*sources: Any) -> list[FilePath]:
+    """Return those of the sources that are paths, and not data in memory."""
+    return [source for source in sources if is_path(source)]
 
 
-def _announce(progress: Progress, device: Device, stored: StoredModel, material: Material, recipe: Recipe) -> None:
-    sizes, tuning = [stored.inputs, *recipe.hidden, len(stored.labels)], recipe.tuning
-    weights = int(np.dot(sizes[:-1], sizes[1:]))
-    if device.kind == "cpu" and _BYTES_A_WEIGHT * weights > host_memory():
-        raise DeviceError(
-            f"{weights:,} weights need {_BYTES_A_WEIGHT * weights / 1e9:.0f} GB, which is too much; {SMALLER}"
-        )
-    where = "a GPU" if device.kind == "gpu" else f"{device.threads} CPU thread(s)"
-    progress.say(
-        f"images:   {len(material.targets):,} of {stored.frame.height}x{stored.frame.width} in {sizes[-1]:,} classes, "
-        f"and {len(material.valid_targets):,} to validate\n"
-        f"model:    {'-'.join(map(str, sizes))}, {recipe.units} units on {stored.features}\n"
-        f"training: {recipe.pretrain_epochs:.3g} epochs a layer, then up to {recipe.epochs:g} of {tuning.trainer} "
-        f"in batches of {tuning.batch:,}, distortion {stored.training['distortion']:g}; {device.precision} on {where}"
-    )
+def _choose_frame(image_set: ImageSet, classes: int, options: Mapping[str, Any]) -> Frame:
+    if "size" in options:
+        return Frame.square(options["size"])
+    if image_set.array is not None and max(image_set.array.shape[1:]) <= _MAX_UNSCALED_SIDE:
+        return Frame.of(image_set.array)
+    return Frame.square(48 if classes > MANY_CLASSES else 28)
 
 
-def _identity(given: Mapping[str, Any], *facts: Any) -> int:
-    """Of the options that shape a run, and of facts about its data."""
-    stored_as = {"learning_rate": "rate"}
-    shaping = {stored_as.get(name, name): str(value) for name, value in given.items() if name not in _MAY_CHANGE}
+def _read_labelled(sources: Mapping[str, Any], options: Mapping[str, Any], threads: int) -> tuple[StoredModel, Dataset]:
+    """Read the labelled images. Return a model that suits them and has no layers yet, and the images in its frame."""
+    image_set = read_set(sources["images"], sources["labels"], "train", options)
+    classes = classes_of(image_set)
+    features = options.get("features", "directions" if len(classes) > MANY_CLASSES else "pixels")
+    model = StoredModel(classes, _choose_frame(image_set, len(classes), options), features, layers=[])
+    dataset = Dataset.of(model, image_set, sources["valid"], sources["valid_labels"], options, threads)
+    usual_distortion = 1.0 if min(model.frame.shape) >= _MIN_DISTORTED_SIDE else 0.0
+    model.training = {"distortion": options.get("distortion", usual_distortion), "checksum": dataset.checksum}
+    return model, dataset
+
+
+def _join_unlabelled(
+    dataset: Dataset, unlabelled: Any, frame: Frame, options: Mapping[str, Any], threads: int
+) -> np.ndarray:
+    """Read the unlabelled images, and return the training images followed by them."""
+    image_set = read_set(unlabelled, None, "train", options, frame)
+    return np.concatenate([dataset.images, image_set.framed(frame, threads)])
+
+
+def _plan_recipe(
+    options: Mapping[str, Any], model: StoredModel, dataset: Dataset, device: Device, has_unlabelled: bool
+) -> Recipe:
+    # Rectifiers on gradient features learn more slowly after pre-training than from random weights.
+    if model.features == "directions" and options.get("units") != "sigmoid" and not has_unlabelled:
+        options = {"pretrain_epochs": 0, **options}
+    distorted = model.training["distortion"] > 0
+    return plan(options, len(dataset.targets), len(model.labels), "sigmoid", distorted, on_gpu=device.kind == "gpu")
+
+
+def _run_identity(options: Mapping[str, Any], model: StoredModel, dataset: Dataset, pretraining_images: int) -> int:
+    """Return a checksum of the data and of the options that shape a run. A checkpoint resumes only if it matches."""
+    shaping = {}
+    for name, value in options.items():
+        if name not in _MAY_CHANGE_ON_RESUMING:
+            shaping[_NAMES_IN_IDENTITY.get(name, name)] = str(value)
+    sizes = pretraining_images, len(dataset.valid_targets)
+    facts = dataset.checksum, sizes, model.training["distortion"], model.features
     return zlib.crc32(json.dumps([shaping, facts], sort_keys=True).encode())
 
 
-def _earlier(path: Path, identity: int, inputs: int) -> tuple[ModelFile, Recipe, list[Layer]]:
-    """A run goes on by its own recipe, since defaults differ between devices and may between releases."""
+def _load_checkpoint(path: Path, identity: int, inputs: int) -> _Start:
+    """Return the start of a resumed run. It keeps its recipe, since defaults differ between devices and releases."""
     with resuming(path), translate_read_errors(path):
         file = ModelFile.load(path, {CHECKPOINT: VERSIONS[CHECKPOINT]})
-        run = file.header["training"]["run"]
-        if run["identity"] != identity:
+        record = file.header["training"]["run"]
+        if record["identity"] != identity:
             raise InputError(f"{path}: was made with other images or options; repeat those")
-        recipe, layers = Recipe.from_record(run["recipe"]), StoredModel.from_file(file).layers
-        planned = zip(pairwise([inputs, *recipe.hidden]), repeat(recipe.units))
-        if [((layer.inputs, len(layer.bias)), layer.unit) for layer in layers] != list(planned)[: len(layers)]:
+        recipe = Recipe.from_record(record["recipe"])
+        layers = StoredModel.from_file(file).layers
+        planned = [(below, above, recipe.units) for below, above in pairwise([inputs, *recipe.hidden])]
+        if [(layer.inputs, layer.outputs, layer.unit) for layer in layers] != planned[: len(layers)]:
             raise ValueError("its layers are not those of its recipe")
-        return file, recipe, layers
+        return _Start(recipe, layers, file)
+
+
+def _layer_sizes(model: StoredModel, recipe: Recipe) -> list[int]:
+    return [model.inputs, *recipe.hidden, len(model.labels)]
+
+
+def _check_memory(device: Device, sizes: list[int]) -> None:
+    weights = sum(below * above for below, above in pairwise(sizes))
+    needed = _BYTES_PER_WEIGHT * weights
+    if device.kind == "cpu" and needed > host_memory():
+        raise DeviceError(f"{weights:,} weights need {needed / 1e9:.0f} GB, which is too much; {_MEMORY_ADVICE}")
+
+
+def _describe_run(device: Device, model: StoredModel, dataset: Dataset, recipe: Recipe) -> str:
+    height, width = model.frame.shape
+    sizes = "-".join(map(str, _layer_sizes(model, recipe)))
+    pretrain_epochs = f"{recipe.pretrain_epochs:.3g}"
+    epoch_noun = "epoch" if pretrain_epochs == "1" else "epochs"
+    hardware = "a GPU" if device.kind == "gpu" else counted(device.threads, "CPU thread")
+    return (
+        f"images:   {len(dataset.targets):,} of {height}x{width} in {len(model.labels):,} classes, "
+        f"and {len(dataset.valid_targets):,} to validate\n"
+        f"model:    {sizes}, {recipe.units} units on {model.features}\n"
+        f"training: {pretrain_epochs} {epoch_noun} a layer, then up to {recipe.epochs:g} of {recipe.tuning.trainer} "
+        f"in batches of {recipe.tuning.batch:,}, distortion {model.training['distortion']:g}; "
+        f"{device.precision} on {hardware}"
+    )
 
 
 def train(
@@ -113,50 +174,56 @@ def train(
     A set of images is the path of an IDX, CSV, NumPy or GNT file or of a folder, an array, or a list of images. Labels
     are a path or a list, unless the set holds them. With no `valid` set, some images are held out.
     """
-    started, given = time.monotonic(), checked_against(TRAINING, options)
+    started = time.monotonic()
+    settings = checked_against(TRAINING, options)
     sources = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
     checkpoint = checkpoint_path(path)
     check_outputs([path, checkpoint], paths_among(*sources.values(), unlabelled), DBN)
-    device = device_for(given)
-    with Progress(verbose) as progress, watching_memory(SMALLER):
-        resumed = checkpoint_to_resume(path, DBN, given.get("resume"), progress)
-        with progress.explaining_delay("reading the images"):
-            found, threads = read_set(images, labels, "train", given), pick_threads(given.get("threads"))
-            classes = classes_of(found)
-            features = given.get("features", "directions" if len(classes) > MANY_CLASSES else "pixels")
-            stored = StoredModel(classes, _frame(found, len(classes), given), features, [])
-            material = Material.of(stored, found, valid, valid_labels, given, threads)
-            more = None if unlabelled is None else read_set(unlabelled, None, "train", given, stored.frame)
-            all_images = None if more is None else np.concatenate([material.images, more.framed(stored.frame, threads)])
-            del found, more
-        # In a frame of 8 pixels a side, resampling blurs more than distortion helps.
-        distortion = given.get("distortion", float(min(stored.frame.shape) >= 14))
-        # Rectifiers on gradient features learn more slowly after pre-training than from random weights.
-        is_better_without = features == "directions" and given.get("units") != "sigmoid" and unlabelled is None
-        asked = {"pretrain_epochs": 0, **given} if is_better_without else given
-        recipe = plan(asked, len(material.targets), len(classes), "sigmoid", distortion > 0, device.kind == "gpu")
-        stored.training = {"distortion": distortion, "checksum": material.checksum}
-        sizes = len(material.images if all_images is None else all_images), len(material.valid_targets)
-        identity = _identity(given, material.checksum, sizes, distortion, features)
-        earlier, recipe, layers = _earlier(resumed, identity, stored.inputs) if resumed else (None, recipe, [])
-        _announce(progress, device, stored, material, recipe)
-        if resumed:
-            progress.say(f"resuming from {resumed}")
-        examples, checked = material.on_device(device, stored, distortion)
-        everything = examples if all_images is None else Examples.of(device, all_images, None, *examples[2:])
-        del material, all_images
+    device = open_training_device(settings)
+    threads = pick_threads(settings.get("threads"))
 
-        fitting = Fitting(device, recipe, stored.inputs, len(classes), layers)
-        unfinished = stored.training | {"run": {"identity": identity, "recipe": recipe.record()}}
+    with Progress(verbose) as progress, watching_memory(_MEMORY_ADVICE):
+        resume_path = checkpoint_to_resume(path, DBN, settings.get("resume"), progress)
+        with progress.explaining_delay("reading the images"):
+            model, dataset = _read_labelled(sources, settings, threads)
+            pretraining_images = dataset.images
+            if unlabelled is not None:
+                pretraining_images = _join_unlabelled(dataset, unlabelled, model.frame, settings, threads)
+
+        recipe = _plan_recipe(settings, model, dataset, device, has_unlabelled=unlabelled is not None)
+        identity = _run_identity(settings, model, dataset, len(pretraining_images))
+        start = _load_checkpoint(resume_path, identity, model.inputs) if resume_path else _Start(recipe, [], None)
+        _check_memory(device, _layer_sizes(model, start.recipe))
+        progress.say(_describe_run(device, model, dataset, start.recipe))
+        if resume_path:
+            progress.say(f"resuming from {resume_path}")
+
+        examples, valid_examples = dataset.on_device(device, model, model.training["distortion"])
+        pretraining_examples = examples if unlabelled is None else examples.with_unlabelled(device, pretraining_images)
+        del dataset, pretraining_images  # the device has what training needs
+
+        fitting = Fitting(device, start.recipe, model.inputs, len(model.labels), start.layers)
+
+        def snapshot() -> ModelFile:
+            training = model.training | {"run": {"identity": identity, "recipe": start.recipe.record()}}
+            return replace(model, layers=fitting.layers, training=training).as_file(CHECKPOINT)
+
         run = Run(
-            device, progress, started + given.get("max_time", math.inf), checkpoint, given.get("checkpoint_every"),
-            lambda: replace(stored, layers=fitting.layers, training=unfinished).as_file(CHECKPOINT), earlier,
-        )  # fmt: skip
-        fitting.pretrain(run, everything)
-        stored.layers, position = fitting.fine_tune(run, examples, checked)
-    stored.summary = {"error_rate": position.best[0], "epochs": position.history[-1]["epoch"]}
+            device,
+            progress,
+            deadline=started + settings.get("max_time", math.inf),
+            checkpoint=checkpoint,
+            checkpoint_every=settings.get("checkpoint_every"),
+            snapshot=snapshot,
+            resume_from=start.checkpoint,
+        )
+        fitting.pretrain(run, pretraining_examples)
+        model.layers, position = fitting.fine_tune(run, examples, valid_examples)
+
+    error_rate, _ = position.best
+    epochs = position.history[-1]["epoch"]
+    model.summary = {"error_rate": error_rate, "epochs": epochs}
     if path is not None:
-        save_final(stored.as_file(), path)
-        origins.remember(stored.training["checksum"], sources, given)
-    recognizer = Recognizer(stored, given.get("threads"))
-    return TrainingResult(recognizer, **stored.summary, seconds=time.monotonic() - started, history=position.history)
+        save_final(model.as_file(), path)
+        origins.remember(model.training["checksum"], sources, settings)
+    return TrainingResult(Recognizer(model, threads), error_rate, epochs, time.monotonic() - started, position.history)

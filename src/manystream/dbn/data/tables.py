@@ -1,78 +1,116 @@
-"""CSV files with an image in each row, and lists of labels."""
+"""CSV files with an image in each row, and text files of labels."""
 
 import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from manystream.runtime.errors import InputError
 from manystream.runtime.tables import Line, Table, find_separator, first_bad_label, plain_name
 
-_LABEL_NAMES = ("label", "labels", "class", "target", "y", "digit", "character")
-_NOT_PIXELS = ("imageid",)
-_FEWEST_PIXELS = 4
+_LABEL_HEADINGS = ("label", "labels", "class", "target", "y", "digit", "character")
+_IGNORED_HEADINGS = ("imageid",)
+_MIN_PIXELS = 4
+_SAMPLE_LINES = 100
 
 
 def _is_label_heading(cell: str) -> bool:
-    return plain_name(cell) in _LABEL_NAMES and len(cell) > 1  # y is a character too
+    return plain_name(cell) in _LABEL_HEADINGS and len(cell) > 1  # y is a character too
 
 
-def _require_labels(labels: list[str], lines: np.ndarray, name: str) -> list[str]:
-    if (row := first_bad_label(labels)) is not None:
+def _require_labels(labels: list[str], line_numbers: np.ndarray, name: str) -> list[str]:
+    """Return a column of labels, after checking that none is missing."""
+    row = first_bad_label(labels)
+    if row is not None:
         raise InputError(
-            f"{name}, line {lines[row]}: has no label, but {labels[row][:40]!r}; add one, or remove the line"
+            f"{name}, line {line_numbers[row]}: has no label, but {labels[row][:40]!r}; add one, or remove the line"
         )
     return labels
 
 
-def _label_candidates(table: Table, places: list[int], pixels: int | None, asked: str | None) -> list[int]:
-    if asked:
-        ends = {"first": 0, "last": table.width - 1}
-        is_end = asked.lower() in ends and table.find([asked.lower()]) is None
-        return [ends[asked.lower()] if is_end else table.place_of(asked)]
-    if (named := table.find(_LABEL_NAMES)) is not None:
+def _requested_column(table: Table, label_column: str) -> int:
+    """Return the index that --label-column means. A column that is named "first" or "last" wins over that position."""
+    ends = {"first": 0, "last": table.width - 1}
+    word = label_column.lower()
+    if word in ends and table.find([word]) is None:
+        return ends[word]
+    return table.place_of(label_column)
+
+
+def _possible_label_columns(table: Table, columns: list[int], pixels: int | None) -> list[int]:
+    """Return no index if the table has no labels, the index of their column, or two if they may be at either end."""
+    named = table.find(_LABEL_HEADINGS)
+    if named is not None:
         return [named]
-    count = len(places) - sum(not table.holds_numbers(place) for place in places[1:-1])
-    if count == (pixels or math.isqrt(count) ** 2):
+    inner_text_columns = sum(not table.holds_numbers(column) for column in columns[1:-1])
+    count = len(columns) - inner_text_columns
+    if count == (pixels or math.isqrt(count) ** 2):  # every column is needed for a pixel
         return []
-    return [place for place in (places[0], places[-1]) if table.is_text(place)][:1] or [places[0], places[-1]]
+    ends = [columns[0], columns[-1]]
+    for column in ends:
+        if table.is_text(column):
+            return [column]
+    return ends
+
+
+def _commonest_count(cells: list[str]) -> int:
+    return max(Counter(cells).values())
 
 
 def read_table(
     lines: Iterator[Line], name: str, pixels: int | None, label_column: str | None
 ) -> tuple[np.ndarray, list[str] | None]:
+    """Read a table's pixels as [image, pixel], and any labels. With None for `pixels`, images are square."""
     table = Table(lines, name, _is_label_heading)
-    places = table.places(but=_NOT_PIXELS)
-    if not table.sample or sum(map(table.holds_numbers, places)) < _FEWEST_PIXELS:
+    columns = table.places(but=_IGNORED_HEADINGS)
+    if not table.sample or sum(map(table.holds_numbers, columns)) < _MIN_PIXELS:
         raise InputError(f"{name}: holds no rows of pixels; give an IDX, NumPy, GNT or CSV file, or a folder of images")
-    candidates = _label_candidates(table, places, pixels, label_column)
-    numeric = table.without_text([place for place in places if [place] != candidates])
-    values, texts, line_numbers = table.read(numeric, candidates, np.float32)
-    if len(candidates) == 2:
-        # A corner pixel is nearly always paper, and labels vary.
-        first_sameness, last_sameness = (max(Counter(column).values()) for column in texts)
-        values, texts = (values[:, 1:], texts[:1]) if first_sameness <= last_sameness else (values[:, :-1], texts[1:])
-    return values, _require_labels(texts[0], line_numbers, name) if texts else None
+    if label_column:
+        label_columns = [_requested_column(table, label_column)]
+    else:
+        label_columns = _possible_label_columns(table, columns, pixels)
+    if len(label_columns) == 1:
+        columns = [column for column in columns if column not in label_columns]
+    values, texts, line_numbers = table.read(table.without_text(columns), label_columns, np.float32)
+    if not texts:
+        return values, None
+    if len(texts) == 1:
+        return values, _require_labels(texts[0], line_numbers, name)
+    # Both ends were read as pixels and as labels. A corner pixel is nearly always paper, and labels vary.
+    first, last = texts
+    if _commonest_count(first) <= _commonest_count(last):
+        return values[:, 1:], _require_labels(first, line_numbers, name)
+    return values[:, :-1], _require_labels(last, line_numbers, name)
 
 
-def _labels_in_table(table: Table) -> Any:
-    label = table.find(_LABEL_NAMES)
-    places = table.places(but=_NOT_PIXELS)
-    if label is None and len(places) > 1:  # one-hot rows, or QMNIST's eight columns
-        return table.read(places).numbers
-    _, (labels,), line_numbers = table.read([], [table.width - 1 if label is None else label])
+def _labels_in_table(table: Table) -> np.ndarray | list[str]:
+    label_column = table.find(_LABEL_HEADINGS)
+    if label_column is None:
+        columns = table.places(but=_IGNORED_HEADINGS)
+        if len(columns) > 1:  # one-hot rows, or QMNIST's eight columns
+            return table.read(columns).numbers
+        label_column = table.width - 1
+    _, (labels,), line_numbers = table.read([], [label_column])
     return _require_labels(labels, line_numbers, table.name)
 
 
-def read_labels(lines: Iterator[Line], name: str) -> Any:
+def _unquote(text: str) -> str:
+    is_quoted = len(text) > 2 and text[0] == text[-1] == '"'
+    return text[1:-1] if is_quoted else text
+
+
+def read_labels(lines: Iterator[Line], name: str) -> np.ndarray | list[str]:
     """Read a label from each line, perhaps under a heading, or the labels of a table."""
-    filled = [(number, text) for number, line in lines if (text := unicodedata.normalize("NFC", line.strip()))]
-    separator = find_separator(filled[:100])
+    stripped = ((number, unicodedata.normalize("NFC", line.strip())) for number, line in lines)
+    filled = [(number, text) for number, text in stripped if text]
+    if not filled:
+        return []
+    sample = filled[:_SAMPLE_LINES]
+    separator = find_separator(sample)
     # A label may be any character, so a list is a table only if every line has a separator and more.
-    if filled and separator != " " and all(separator in text and len(text) > 1 for _, text in filled[1:100]):
+    if separator != " " and all(separator in text and len(text) > 1 for _, text in sample[1:]):
         return _labels_in_table(Table(filled, name, _is_label_heading, separator))
-    labels = [text[1:-1] if len(text) > 2 and text[0] == text[-1] == '"' else text for _, text in filled]
-    return labels[1:] if labels and _is_label_heading(labels[0]) else labels
+    labels = [_unquote(text) for _, text in filled]
+    return labels[1:] if _is_label_heading(labels[0]) else labels

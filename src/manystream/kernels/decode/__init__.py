@@ -1,24 +1,40 @@
-"""Pass one input at a time through layers as they are stored: dense or sparse, in floats or in 8 bits. On the host."""
+"""Pass one input at a time through layers as they are stored: dense or sparse, in float32 or in 8 bits.
 
-from typing import NamedTuple
+This operation runs only on the host. `reference.Plan` and `cpu.Plan` implement it.
+"""
+
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-SOFTMAX = 3  # a kind of unit, after those of `units`
+SOFTMAX = 3  # a kind of unit, after those of `kernels.units`
 
 
-class Stage(NamedTuple):
-    """outputs = f(scales ∘ (inputs · weights) + bias). The width of `bias` is a multiple of `LANES`.
+class PackedLayer(NamedTuple):
+    """A layer that computes outputs = f(scales ∘ (inputs · weights) + bias). Its width is a multiple of `LANES`.
 
-    A dense stage's `values` are [inputs, width]. A sparse one's are blocks of `LANES` weights: for the outputs from
-    p · LANES on, they are values[starts[p] : starts[p + 1]], and block b reads input sources[b]. With no values, the
-    inputs are taken to be the products.
+    A dense layer's `values` are its weights, as [inputs, width]. A sparse layer's are blocks, as [blocks, LANES]. A
+    block holds one input's weights for one panel, which is `LANES` neighbouring outputs. A layer with no `values`
+    takes the products as its inputs, and only applies the scales, the bias and f.
     """
 
-    kind: int
+    kind: int  # of its units
     inputs: int
-    scales: np.ndarray
-    bias: np.ndarray
-    values: np.ndarray | None = None
-    starts: np.ndarray | None = None
-    sources: np.ndarray | None = None
+    scales: np.ndarray  # [width]
+    bias: np.ndarray  # [width]
+    values: np.ndarray | None = None  # float32 or int8
+    starts: np.ndarray | None = None  # if sparse, int32: panel p has the blocks from starts[p] up to starts[p + 1]
+    sources: np.ndarray | None = None  # if sparse, int32: the input that each block reads
+
+    @property
+    def width(self) -> int:
+        return len(self.bias)
+
+
+class DecodePlan(Protocol):
+    """A list of layers that is ready to run."""
+
+    width: int  # of the last layer
+
+    def run(self, inputs: np.ndarray, out: np.ndarray) -> None:
+        """Pass each row of `inputs` [rows, padded inputs] through the layers, and write it to `out` [rows, width]."""
