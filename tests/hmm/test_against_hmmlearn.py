@@ -45,9 +45,9 @@ def test_priors(kind):
     priors = {"startprob_prior": 1.5, "transmat_prior": 1 + 2 * np.eye(3)}
     normal = {"means_prior": 0.5, "means_weight": 2.0, "covars_weight": 6.0}
     normal["covars_prior"] = 0.3 * np.eye(4) if kind.endswith(("full", "tied")) else 0.3
-    own = {"categorical": {"emissionprob_prior": 2.0}, "poisson": {"lambdas_prior": 9.0, "lambdas_weight": 4.0}}
-    own |= {"gaussian": normal, "mixture": normal | {"weights_prior": 3.0}}
-    assert_same_after_training(kind, **priors, **own.get(kind.split()[0], {}))
+    by_family = {"categorical": {"emissionprob_prior": 2.0}, "poisson": {"lambdas_prior": 9.0, "lambdas_weight": 4.0}}
+    by_family |= {"gaussian": normal, "mixture": normal | {"weights_prior": 3.0}}
+    assert_same_after_training(kind, **priors, **by_family.get(kind.split()[0], {}))
 
 
 @pytest.mark.parametrize(("kind", "params"), [("gaussian full", "tm"), ("mixture diag", "cw"), ("categorical", "se")])
@@ -78,7 +78,7 @@ def test_the_same_things_are_logged_under_the_same_name(caplog):
         caplog.clear()
         copied(example("poisson"), module, init_params="sl", n_iter=0).fit(np.arange(12).reshape(3, 4))
         found = [re.search("will be overwritten|degenerate solution", text)[0] for text in caplog.messages]
-        records.append([(own.name, own.levelname, text) for own, text in zip(caplog.records, found, strict=True)])
+        records.append([(log.name, log.levelname, text) for log, text in zip(caplog.records, found, strict=True)])
     assert records[0] == records[1]
     assert len(records[0]) == 3
 
@@ -95,11 +95,11 @@ def test_the_monitor_prints_the_same(capsys):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"hmm.{own}HMM" for own in ("Categorical", "Gaussian", "GMM", "Multinomial", "Poisson")),
+        *(f"hmm.{family}HMM" for family in ("Categorical", "Gaussian", "GMM", "Multinomial", "Poisson")),
         *("base.BaseHMM", "base.VariationalBaseHMM", "vhmm.VariationalCategoricalHMM", "vhmm.VariationalGaussianHMM"),
     ],
 )
 def test_arguments_have_the_same_order_and_defaults(name):
     classes = resolve_name(f"manystream.hmm.{name.removeprefix('hmm.')}"), resolve_name(f"hmmlearn.{name}")
-    ours, theirs = (list(inspect.signature(own).parameters.values()) for own in classes)
-    assert [own.replace(annotation=own.empty) for own in ours[: len(theirs)]] == theirs
+    ours, theirs = (list(inspect.signature(model_class).parameters.values()) for model_class in classes)
+    assert [parameter.replace(annotation=parameter.empty) for parameter in ours[: len(theirs)]] == theirs

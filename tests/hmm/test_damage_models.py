@@ -48,7 +48,7 @@ def test_an_array_that_is_missing_or_misshapen_is_named(stored, tmp_path):
     file = ModelFile.load(stored, VERSIONS)
     whole = file.arrays
     for name, array in whole.items():
-        others = {key: own for key, own in whole.items() if key != name}
+        others = {key: other for key, other in whole.items() if key != name}
         for arrays in (others, others | {name: np.concatenate([array, array])}):
             file.arrays = arrays
             file.save(tmp_path / "m")

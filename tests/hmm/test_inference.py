@@ -31,7 +31,8 @@ def test_all_paths_with_zeros_and_far_observations(seed, states, steps, spread, 
         model.startprob_, allowed = np.eye(states)[0], np.triu(np.tril(model.transmat_, 1))
         model.transmat_ = allowed / allowed.sum(axis=1, keepdims=True)
     x = random.normal(0, spread, (steps, 4))
-    densities = [stats.multivariate_normal(*own).logpdf(x) for own in zip(model.means_, model.covars_, strict=True)]
+    gaussians = zip(model.means_, model.covars_, strict=True)
+    densities = [stats.multivariate_normal(mean, covariance).logpdf(x) for mean, covariance in gaussians]
     paths, totals = all_paths(model, np.reshape(densities, (states, steps)).T)
     chances = np.exp(totals - logsumexp(totals))
     score, posteriors = model.score_samples(x)
@@ -42,7 +43,7 @@ def test_all_paths_with_zeros_and_far_observations(seed, states, steps, spread, 
     np.testing.assert_array_equal(model.predict(x), paths[totals.argmax()])
     pairs = np.zeros((states, states))
     np.add.at(pairs, (paths[:, :-1], paths[:, 1:]), chances[:, None])
-    counts = Sequences([CpuDevice()], x, np.array([steps]), states).counts(model._parameters())[1]
+    counts = Sequences([CpuDevice()], x, np.array([steps]), states).counts(model._kernel_parameters())[1]
     np.testing.assert_allclose(counts.transitions, pairs, atol=1e-9)
 
 
@@ -57,8 +58,8 @@ def test_every_kernel_against_the_reference(kind):
 def test_awkward_shapes_on_several_threads(states, features):
     model, lengths = example("mixture full", 0, states, features=features), np.array([30, 1, 29, 31, 2, 60, 7, 25] * 4)
     x = model.sample(lengths.sum(), 0)[0]
-    found, wanted = (Sequences([own], x, lengths, states) for own in (CpuDevice(3), ReferenceDevice()))
-    assert_same(found, wanted, model._parameters(), 1e-9)
+    found, wanted = (Sequences([device], x, lengths, states) for device in (CpuDevice(3), ReferenceDevice()))
+    assert_same(found, wanted, model._kernel_parameters(), 1e-9)
 
 
 def assert_same(found, wanted, parameters, tolerance):
@@ -66,7 +67,7 @@ def assert_same(found, wanted, parameters, tolerance):
     for sequences in (found, wanted):
         (totals, counts), posteriors = sequences.counts(parameters), np.empty((sequences.starts[-1], sequences._states))
         sequences.posteriors(parameters, posteriors)
-        results.append([totals, *counts[:2], *counts.emitted, posteriors, *sequences.best_paths(parameters)])
+        results.append([totals, *counts[:2], *counts.emission_sums, posteriors, *sequences.best_paths(parameters)])
     for one, other in zip(*results, strict=True):
         np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance)
 
@@ -83,30 +84,30 @@ def test_a_long_sequence_in_blocks_gives_the_same(monkeypatch, forgets, threads,
     x = np.concatenate([model.sample(length, seed)[0] for seed, length in enumerate(lengths)])
     x[2000:2003] *= 30
     whole = Sequences([ReferenceDevice()], x, lengths, 3)
-    monkeypatch.setattr(inference, "_BLOCK", 256)
-    monkeypatch.setattr(inference, "_BLOCK_PER_STATE", 0)
+    monkeypatch.setattr(inference, "_CPU_BLOCK_STEPS", 256)
+    monkeypatch.setattr(inference, "_CPU_BLOCK_STEPS_PER_STATE", 0)
     blocks = Sequences([CpuDevice(threads)], x, lengths, 3)
-    assert whole._cuts(model._parameters(), False) is None
-    assert (len(blocks._cuts(model._parameters(), False).places) > 20) == is_cut
-    assert_same(blocks, whole, model._parameters(), 1e-7)
+    assert whole._cuts(model._kernel_parameters(), False) is None
+    assert (len(blocks._cuts(model._kernel_parameters(), False).rows) > 20) == is_cut
+    assert_same(blocks, whole, model._kernel_parameters(), 1e-7)
 
 
 def test_the_scan_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(inference, "_GPU_BLOCK", 3)
+    monkeypatch.setattr(inference, "_GPU_BLOCK_STEPS", 3)
     model, lengths = never_forgetting(example("gaussian diag")), np.array([38])
     x = example("gaussian diag").sample(38, 0)[0]
-    found, wanted = (Sequences([own], x, lengths, 3) for own in (make_device("gpu"), ReferenceDevice()))
-    assert len(found._long) == 1
-    assert_same(found, wanted, model._parameters(), 2e-4)
+    found, wanted = (Sequences([device], x, lengths, 3) for device in (make_device("gpu"), ReferenceDevice()))
+    assert len(found._long_sequences) == 1
+    assert_same(found, wanted, model._kernel_parameters(), 2e-4)
 
 
 @pytest.mark.parametrize("threads", [1, 8])
 def test_blocks_agree_on_one_of_equally_good_paths(monkeypatch, threads):
-    monkeypatch.setattr(inference, "_BLOCK", 101)
-    monkeypatch.setattr(inference, "_BLOCK_PER_STATE", 0)
+    monkeypatch.setattr(inference, "_CPU_BLOCK_STEPS", 101)
+    monkeypatch.setattr(inference, "_CPU_BLOCK_STEPS_PER_STATE", 0)
     model = hmm.CategoricalHMM(2)
     model.startprob_, model.transmat_, model.emissionprob_ = [0.5, 0.5], [[0.1, 0.9], [0.9, 0.1]], [[1.0], [1.0]]
     sequences = Sequences([CpuDevice(threads)], np.zeros((2000, 1), np.int32), np.array([2000]), 2)
-    total, path = sequences.best_paths(model._parameters())
+    total, path = sequences.best_paths(model._kernel_parameters())
     assert (np.diff(path) != 0).all()
     assert total[0] == pytest.approx(np.log(0.5) + 1999 * np.log(0.9))

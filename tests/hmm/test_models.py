@@ -54,9 +54,10 @@ def assert_finite(model, x):
 def test_a_state_with_no_data_keeps_its_parameters_and_is_reported(kind):
     model = example(kind)
     model.startprob_, model.transmat_ = [0.5, 0.5, 0], [[0.8, 0.2, 0], [0.3, 0.7, 0], [0.2, 0.3, 0.5]]
-    x, name = model.sample(500, 0)[0], next(own for own in LEARNT[2:] if hasattr(model, own))
+    x = model.sample(500, 0)[0]
+    name = next(attribute for attribute in LEARNT[2:] if hasattr(model, attribute))
     before = getattr(model, name)[2].copy()
-    with pytest.warns(UserWarning, match="no data fell to state 2"):
+    with pytest.warns(UserWarning, match="assigned no data to state 2"):
         model.fit(x)
     np.testing.assert_array_equal(getattr(model, name)[2], before)
     np.testing.assert_array_equal(model.transmat_[2], [0.2, 0.3, 0.5])
@@ -113,7 +114,7 @@ def test_an_impossible_observation_is_named():
         ("gaussian diag", [np.zeros((2, 4)), np.zeros((2, 3))], None, "not a table of numbers"),
         ("gaussian diag", np.zeros((0, 4)), None, "has shape"),
         ("poisson", [[1, 2, 3, -1]], None, "row 0: -1 is not a count"),
-        ("categorical", [0, 7], None, "row 1: 7 is no symbol"),
+        ("categorical", [0, 7], None, "row 1: 7 is not among the model's symbols"),
         ("categorical", [[0, 1], [1, 0]], None, "2 columns"),
         ("categorical", [0, 3e9], None, "too large"),
         ("categorical", ["a"], None, "not a table of numbers"),
@@ -204,7 +205,7 @@ def test_restarts_log_once_and_the_command_logs_nothing(caplog, tmp_path):
 
 def test_a_mixture_starts_alike_in_any_order_of_sequences():
     sequences = [example("mixture diag").sample(60, seed)[0] for seed in range(3)]
-    first, second = (hmm.GMMHMM(3, 2, n_iter=0, random_state=0).fit(own) for own in (sequences, sequences[::-1]))
+    first, second = (hmm.GMMHMM(3, 2, n_iter=0, random_state=0).fit(order) for order in (sequences, sequences[::-1]))
     np.testing.assert_allclose(first.means_, second.means_)
 
 

@@ -161,7 +161,7 @@ def test_subclasses_of_the_variational_models(kind):
             return 0.8 * super()._compute_subnorm_log_likelihood(X)
 
     name, x = type(variational(kind)).__name__, example(kind, 1).sample(sum(LENGTHS), 0)[0]
-    ours, theirs = (variational(kind, derived(Annealed, own, name), n_iter=3) for own in (hmm.vhmm, peer_vhmm))
+    ours, theirs = (variational(kind, derived(Annealed, module, name), n_iter=3) for module in (hmm.vhmm, peer_vhmm))
     assert_agree(ours, theirs, x)
     assert_same_sums(ours, theirs)
 
@@ -176,7 +176,8 @@ def test_variational_emissions_of_its_own():
             super()._do_mstep(stats)
             self.shapes = stats["steps"]
 
-    models = [derived(GammaRates, own, "VariationalBaseHMM").VariationalBaseHMM(2) for own in (hmm.base, peer_base)]
+    modules = [derived(GammaRates, module, "VariationalBaseHMM") for module in (hmm.base, peer_base)]
+    models = [module.VariationalBaseHMM(2) for module in modules]
     for model in models:
         model.init_params, model.shapes = "", np.full(2, 9.0)
         model.startprob_prior_, model.startprob_posterior_ = np.ones(2), np.array([2.0, 3])
@@ -231,7 +232,7 @@ def test_a_check_that_checks_nothing_does_not_expose_the_kernel():
     model._check = lambda: None
     model.transmat_ = 2 * model.transmat_
     assert model.score([0, 1]) == pytest.approx(example("categorical").score([0, 1]) + np.log(2))
-    with pytest.raises(DataError, match="7 is no symbol"):
+    with pytest.raises(DataError, match="7 is not among the model's symbols"):
         model.score([7])
     model.transmat_ = np.eye(2)
     with pytest.raises(DataError, match="transmat_ has shape"):

@@ -66,13 +66,13 @@ def test_training_from_nothing_has_the_default_priors_and_can_be_saved(kind, tmp
     name = "VariationalGaussianHMM" if shape else "VariationalCategoricalHMM"
     ours = getattr(vhmm, name)(3, *shape, n_iter=15, n_init=2, random_state=0).fit(x, LENGTHS)
     theirs = getattr(peer, name)(3, *shape, n_iter=0).fit(x, LENGTHS)
-    for prior in (own for own in vars(theirs) if own.endswith("_prior_")):
+    for prior in (attribute for attribute in vars(theirs) if attribute.endswith("_prior_")):
         np.testing.assert_allclose(getattr(ours, prior), getattr(theirs, prior), err_msg=prior)
     assert np.diff(ours.monitor_.history).min() > -1e-8
     ours.set_params(init_params="", n_iter=2).save(tmp_path / "m")
     copies = hmm.load(tmp_path / "m"), pickle.loads(pickle.dumps(ours))
-    assert [own.score(x) for own in copies] == [ours.score(x)] * 2
-    assert [own.fit(x).monitor_.history for own in copies] == [ours.fit(x).monitor_.history] * 2
+    assert [copy.score(x) for copy in copies] == [ours.score(x)] * 2
+    assert [copy.fit(x).monitor_.history for copy in copies] == [ours.fit(x).monitor_.history] * 2
 
 
 def test_states_that_are_not_needed_get_hardly_any_data():

@@ -1,7 +1,8 @@
 """What the models with built-in emissions share.
 
-The kernels score and sum all sequences at once, and the sums stay centred on the means. A subclass that overrides a
-step gets hmmlearn's form of that step instead: one sequence at a time, or a dictionary of plain sums.
+The kernels score and sum all sequences at once, and their emission sums are centred on the means. A subclass that
+overrides a step gets hmmlearn's version of that step instead: one sequence at a time, and a `stats` dictionary whose
+sums are not centred.
 """
 
 import warnings
@@ -12,235 +13,281 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from manystream.hmm import checks, storage
-from manystream.hmm.abstract import AbstractHMM
+from manystream.hmm.abstract import AbstractHMM, CumulativeChain, InferenceInputs
 from manystream.hmm.base import BaseHMM
 from manystream.hmm.batches import Workspace
-from manystream.hmm.emissions import Emission
-from manystream.hmm.hooks import SCORING, SUMMING, TRAINING, Statistics
-from manystream.hmm.inference import Counts, Parameters, Sequences, with_infinities
-from manystream.hmm.starting import Start
+from manystream.hmm.emissions import Emission, with_infinities
+from manystream.hmm.hooks import E_STEP_HOOKS, SCORING_HOOKS, TRAINING_HOOKS, Statistics
+from manystream.hmm.inference import Counts, Parameters, Sequences
+from manystream.hmm.initialisation import Initialiser
 from manystream.kernels.devices import CpuDevice
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import FilePath
 
+_UNUSED_STATE_STEPS = 1e-6  # a state with a lower expected number of steps gets a warning
 
-def draws(rows: np.ndarray, states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
-    """A column for each of `states`, with the chances in its row."""
-    out = np.empty(len(states), int)
+
+def sample_categories(probabilities: np.ndarray, states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    """Return a random category for each of `states`, drawn from its row of `probabilities` [state, category]."""
+    categories = np.empty(len(states), int)
     for state in np.unique(states):
-        own = states == state
-        out[own] = random.choice(rows.shape[1], own.sum(), p=rows[state] / rows[state].sum())
-    return out
+        is_in_state = states == state
+        row = probabilities[state]
+        categories[is_in_state] = random.choice(len(row), is_in_state.sum(), p=row / row.sum())
+    return categories
 
 
-class BuiltIn(AbstractHMM):
-    """Each kind of emission supplies the methods that are not implemented here."""
+class BuiltInHMM(AbstractHMM):
+    """A model whose emissions the kernels know. Each kind of emission supplies the first group of methods.
 
-    _EVENNESS: ClassVar[float | None] = 20.0
+    `emission_sums` is what the emission's `unpack` returns: `Moments`, or the expected counts of the symbols.
+    """
 
-    def _prepared(self, x: np.ndarray) -> np.ndarray:
-        """Return observations as the kernels take them, checked for this kind of emission."""
+    _INITIAL_CONCENTRATION: ClassVar[float | None] = 20.0
+    # Only a model that was trained from files with such names has these.
+    columns_: list[str]
+    symbols_: list[str]
+
+    def _converted_rows(self, x: np.ndarray) -> np.ndarray:
+        """Return the observations in the kernels' dtype, after checking that this kind of emission can have them."""
         return np.ascontiguousarray(x, np.float64)
 
-    def _check_width(self, x: np.ndarray) -> None:
+    def _check_against_n_features(self, x: np.ndarray) -> None:
         if x.shape[1] != self.n_features:
-            raise DataError(f"X has {x.shape[1]} features but the model has {self.n_features}; give the same columns")
+            features = "1 feature" if x.shape[1] == 1 else f"{x.shape[1]} features"
+            raise DataError(f"X has {features} but the model has {self.n_features}; give the same columns")
 
-    def _initialise(self, start: Start) -> None:
+    def _initialise_emission(self, initialiser: Initialiser) -> None:
         raise NotImplementedError
 
-    def _emission(self) -> Emission:
-        """Check the attributes, and set `n_features` by them."""
+    def _kernel_emission(self) -> Emission:
+        """Check the emission's attributes, set `n_features` by them, and return them in the kernels' layout."""
         raise NotImplementedError
 
     def _training_emission(self) -> Emission:
-        return self._emission()
+        """Return the emission that the E-step uses."""
+        return self._kernel_emission()
 
-    def _constants(self, x: np.ndarray) -> np.ndarray | None:
+    def _row_constants(self, x: np.ndarray) -> np.ndarray | None:
         """Return the part of each row's log density that no parameter changes, which the kernels leave out."""
         return None
 
-    def _maximise(self, emitted: Any) -> None:
-        """Update the emissions from the sums that the kernels unpack."""
+    def _update_emission(self, emission_sums: Any) -> None:
+        """Do the emission's part of the M-step."""
         raise NotImplementedError
 
-    def _no_sums(self) -> Statistics:
-        """Return the emission's entries in hmmlearn's dictionary, before any data is added."""
+    def _empty_emission_stats(self) -> Statistics:
+        """Return the emission's entries in hmmlearn's `stats`, before any data is added."""
         raise NotImplementedError
 
-    def _plain_sums(self, emitted: Any) -> Statistics:
-        """Turn the kernels' sums into what is added to those entries."""
+    def _stats_from_sums(self, emission_sums: Any) -> Statistics:
+        """Return what the kernels' sums add to the emission's entries in `stats`."""
         raise NotImplementedError
 
-    def _add_sequence(self, stats: Statistics, x: np.ndarray, posteriors: np.ndarray) -> None:
-        """Add one sequence to those entries."""
+    def _add_sequence_to_stats(self, stats: Statistics, x: np.ndarray, posteriors: np.ndarray) -> None:
+        """Add one sequence to the emission's entries in `stats`."""
         raise NotImplementedError
 
-    def _emitted(self, stats: Statistics) -> Any:
-        """Turn those entries back into the kernels' sums."""
+    def _sums_from_stats(self, stats: Statistics) -> Any:
+        """Return the kernels' sums that the emission's entries in `stats` stand for."""
         raise NotImplementedError
 
-    def _draw(self, states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    def _sample_observations(self, states: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+        """Return a random observation for each of `states`, as [step, feature]."""
         raise NotImplementedError
 
     def _free_emission_parameters(self) -> dict[str, int]:
+        """Return the number of free parameters for each of the emission's letters."""
         raise NotImplementedError
 
+    # Parameters and scores
+
     def _get_n_fit_scalars_per_param(self) -> dict[str, int]:
-        others = self.n_components - 1
-        chain = {"s": others, "t": self.n_components * others} if self.topology == "ergodic" else {"s": 0, "t": others}
+        states = self.n_components
+        if self.topology == "ergodic":
+            chain = {"s": states - 1, "t": states * (states - 1)}
+        else:
+            chain = {"s": 0, "t": states - 1}
         return chain | self._free_emission_parameters()
 
-    def _parameters(self) -> Parameters:
-        if self._overrides("_check"):
-            self.startprob_, self.transmat_ = self._chain()
+    def _kernel_parameters(self) -> Parameters:
+        """Check all the parameters, set `n_features`, and return them as the kernels take them."""
+        if self._overrides("_check"):  # the subclass decides whether the probabilities must sum to 1
+            self.startprob_, self.transmat_ = self._chain_arrays()
         else:
             self._check_chain()
-        self._require_set(*self._letters())
-        return Parameters.of(self.startprob_, self.transmat_, self._emission())
+        self._require_set(*self._letter_by_attribute())
+        return Parameters.of(self.startprob_, self.transmat_, self._kernel_emission())
 
     def _kernel_rows(self, x: np.ndarray) -> np.ndarray:
-        """Return rows that are safe for the kernels. Call `_emission` first, since it sets the width."""
-        x = self._prepared(x)
-        self._check_width(x)
+        """Return rows that are safe for the kernels. Call `_kernel_emission` first, since it sets `n_features`."""
+        x = self._converted_rows(x)
+        self._check_against_n_features(x)
         return x
 
-    def _ready(self, data: Any, lengths: Any) -> tuple[Sequences, Parameters, np.ndarray]:
-        if self._overrides(*SCORING):
-            return super()._ready(data, lengths)
+    def _inference_inputs(self, data: Any, lengths: Any) -> InferenceInputs:
+        if self._overrides(*SCORING_HOOKS):
+            return super()._inference_inputs(data, lengths)
         if self._overrides("_check"):
             self._check()
-        parameters, (x, lengths) = self._parameters(), self._observations(data, lengths)
+        parameters = self._kernel_parameters()
+        x, lengths = self._checked_observations(data, lengths)
         x = self._kernel_rows(x)
-        sequences, by_row = self._sequences(x, lengths), self._constants(x)
-        constants = np.zeros(len(lengths)) if by_row is None else np.add.reduceat(by_row, sequences.starts[:-1])
-        return sequences, parameters, constants
+        sequences = self._sequences_on_devices(x, lengths)
+        row_constants = self._row_constants(x)
+        if row_constants is None:
+            return InferenceInputs(sequences, parameters, np.zeros(len(lengths)))
+        return InferenceInputs(sequences, parameters, np.add.reduceat(row_constants, sequences.starts[:-1]))
 
-    def _scores(self, emission: Emission, data: Any) -> np.ndarray:
-        x = self._kernel_rows(self._observations(data, None)[0])
-        scores = with_infinities(
-            Workspace(CpuDevice(), self.n_components).scores(emission, x)[1][:, : self.n_components]
-        )
-        constants = self._constants(x)
-        return scores if constants is None else scores + constants[:, None]
+    def _score_on_cpu(self, emission: Emission, data: Any) -> np.ndarray:
+        """Return the log densities [step, state] of one sequence, with the constants included."""
+        x, _ = self._checked_observations(data, None)
+        x = self._kernel_rows(x)
+        _, padded_scores = Workspace(CpuDevice(), self.n_components).score(emission, x)
+        scores = with_infinities(padded_scores[:, : self.n_components])
+        row_constants = self._row_constants(x)
+        return scores if row_constants is None else scores + row_constants[:, None]
 
     def _compute_log_likelihood(self, X: np.ndarray) -> np.ndarray:
-        return self._scores(self._emission(), X)
+        return self._score_on_cpu(self._kernel_emission(), X)
+
+    # Training
 
     def _total_constant(self, x: np.ndarray) -> float:
-        constants = self._constants(x)
-        return 0.0 if constants is None else float(constants.sum())
+        row_constants = self._row_constants(x)
+        return 0.0 if row_constants is None else float(row_constants.sum())
 
-    def _counts(self, sequences: Sequences, sizes: tuple[int, int]) -> tuple[float, Counts]:
-        """Make a pass, and leave the constants out. The rows were prepared for `sizes` states and features."""
+    def _kernel_estep(self, sequences: Sequences, states: int, features: int) -> tuple[float, Counts]:
+        """Return the log-likelihood without its constants, and the expected counts.
+
+        `states` and `features` are the sizes for which `sequences` was made.
+        """
         self._estep_begin()
-        parameters = Parameters.of(*self._training_chain(), self._training_emission())
-        if (self.n_components, self.n_features) != sizes:
+        start, transitions = self._training_chain_arrays()
+        parameters = Parameters.of(start, transitions, self._training_emission())
+        if self.n_components != states or self.n_features != features:
             raise DataError("the number of states or features changed in training; change it only in _do_mstep")
-        totals, counts = sequences.counts(parameters)
-        sequences.require_possible(parameters, totals)
-        return float(totals.sum()), counts
+        log_likelihoods, counts = sequences.counts(parameters)
+        sequences.require_possible(parameters, log_likelihoods)
+        return float(log_likelihoods.sum()), counts
 
-    def _climb(self, x: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
-        if self._overrides(*TRAINING):
-            return super()._climb(x, lengths)
-        if self._overrides("_check"):  # ours has set the width
-            self._parameters()
-        x, visits = self._kernel_rows(x), np.ones(self.n_components)
-        sizes = self.n_components, self.n_features
-        sequences, constant = self._sequences(x, lengths, self.n_iter * self.n_init), self._total_constant(x)
+    def _iterate_em(self, x: np.ndarray, lengths: np.ndarray) -> np.ndarray | None:
+        if self._overrides(*TRAINING_HOOKS):
+            return super()._iterate_em(x, lengths)
+        if self._overrides("_check"):  # the built-in `_check` would have set `n_features`
+            self._kernel_parameters()
+        x = self._kernel_rows(x)
+        states = self.n_components
+        features = self.n_features
+        sequences = self._sequences_on_devices(x, lengths, passes=self.n_iter * self.n_init)
+        constant = self._total_constant(x)
+        occupancy = np.ones(states)
         for _ in range(self.n_iter):
-            total, counts = self._counts(sequences, sizes)
-            objective = self._compute_lower_bound(total + constant)
+            log_likelihood, counts = self._kernel_estep(sequences, states, features)
+            objective = self._compute_lower_bound(log_likelihood + constant)
             self._update_chain(counts.starts, counts.transitions)
-            self._maximise(counts.emitted)
-            visits = counts.starts + counts.transitions.sum(axis=0)
+            self._update_emission(counts.emission_sums)
+            occupancy = counts.starts + counts.transitions.sum(axis=0)
             self.monitor_.report(objective)
             if self.monitor_.converged:
                 break
-        self._parameters()  # checks the last update
-        return visits
+        self._kernel_parameters()  # checks the last update
+        return occupancy
 
-    def _add_emitted(self, stats: Statistics, emitted: Any) -> None:
-        for name, sums in self._plain_sums(emitted).items():
+    def _add_sums_to_stats(self, stats: Statistics, emission_sums: Any) -> None:
+        for name, sums in self._stats_from_sums(emission_sums).items():
             stats[name] += sums
 
     def _initialize_sufficient_statistics(self) -> Statistics:
-        return super()._initialize_sufficient_statistics() | self._no_sums()
+        return super()._initialize_sufficient_statistics() | self._empty_emission_stats()
 
     def _accumulate_sufficient_statistics(
         self, stats: Statistics, X: np.ndarray, lattice: Any, posteriors: np.ndarray, fwdlattice: Any, bwdlattice: Any
     ) -> None:
         super()._accumulate_sufficient_statistics(stats, X, lattice, posteriors, fwdlattice, bwdlattice)
-        self._add_sequence(stats, np.asarray(X), np.asarray(posteriors))
+        self._add_sequence_to_stats(stats, np.asarray(X), np.asarray(posteriors))
 
     def _do_estep(self, X: Any, lengths: Any) -> tuple[Statistics, float]:
-        if self._overrides(*SUMMING):
+        if self._overrides(*E_STEP_HOOKS):
             return super()._do_estep(X, lengths)
-        self._emission()  # which sets the width
-        x, lengths = self._observations(X, lengths)
-        x, stats = self._kernel_rows(x), self._initialize_sufficient_statistics()
-        total, counts = self._counts(self._sequences(x, lengths), (self.n_components, self.n_features))
+        self._kernel_emission()  # sets `n_features`
+        x, lengths = self._checked_observations(X, lengths)
+        x = self._kernel_rows(x)
+        stats = self._initialize_sufficient_statistics()
+        sequences = self._sequences_on_devices(x, lengths)
+        log_likelihood, counts = self._kernel_estep(sequences, self.n_components, self.n_features)
         stats["nobs"] += len(lengths)
         stats["start"] += counts.starts
         stats["trans"] += counts.transitions
-        self._add_emitted(stats, counts.emitted)
-        return stats, total + self._total_constant(x)
+        self._add_sums_to_stats(stats, counts.emission_sums)
+        return stats, log_likelihood + self._total_constant(x)
+
+    # Sampling and saving
 
     def _generate_sample_from_state(self, state: int, random_state: Any = None) -> np.ndarray:
-        return self._draw(np.array([state]), checks.random_source(random_state))[0]
+        return self._sample_observations(np.array([state]), checks.random_source(random_state))[0]
 
-    def _sampled(
-        self, bounds: list[list[float]], steps: int, first: int | None, random: np.random.RandomState
+    def _sample_sequence(
+        self, chain: CumulativeChain, steps: int, first_state: int | None, random: np.random.RandomState
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw all the states first, so that all the observations can be drawn at once."""
         if self._overrides("_generate_sample_from_state"):
-            return super()._sampled(bounds, steps, first, random)
-        chances = random.rand(steps).tolist()
-        first = bisect_right(bounds[-1], chances[0]) if first is None else int(first)
-        walk = accumulate(chances[1:], lambda state, chance: bisect_right(bounds[state], chance), initial=first)
-        states = np.fromiter(walk, int, steps)
-        return self._draw(states, random), states
+            return super()._sample_sequence(chain, steps, first_state, random)
+        transitions = chain.transitions
+
+        def next_state(state: int, uniform: float) -> int:
+            return bisect_right(transitions[state], uniform)
+
+        uniforms = random.rand(steps).tolist()
+        if first_state is None:
+            first_state = bisect_right(chain.start, uniforms[0])
+        states = np.fromiter(accumulate(uniforms[1:], next_state, initial=int(first_state)), int, steps)
+        return self._sample_observations(states, random), states
 
     def save(self, path: FilePath) -> None:
-        if self._overrides(*SCORING, "_generate_sample_from_state"):
+        """Write a model file that `hmm.load` reads. A subclass that changes the emissions is refused."""
+        if self._overrides(*SCORING_HOOKS, "_generate_sample_from_state"):
             return super().save(path)
         self._check_settings()
-        self._parameters()
+        self._kernel_parameters()
         return storage.to_file(self).save(path)
 
 
-class Estimated(BuiltIn, BaseHMM):
-    """Built-in emissions that are trained by Baum-Welch."""
+class BaumWelchHMM(BuiltInHMM, BaseHMM):
+    """A model with built-in emissions that is trained by Baum-Welch, and not by variational Bayes."""
 
-    def _warn(self, visits: np.ndarray) -> None:
-        if len(empty := np.flatnonzero(visits < 1e-6)):
-            states = ", ".join(map(str, empty))
-            warnings.warn(f"no data fell to state {states}, so little is known of it; use fewer states", stacklevel=3)
+    def _warn_after_training(self, occupancy: np.ndarray) -> None:
+        unused_states = np.flatnonzero(occupancy < _UNUSED_STATE_STEPS)
+        if len(unused_states):
+            states = ", ".join(map(str, unused_states))
+            message = f"training assigned no data to state {states}, so its parameters mean little; use fewer states"
+            warnings.warn(message, stacklevel=3)
 
 
-Model = TypeVar("Model", bound=BuiltIn)
+Model = TypeVar("Model", bound=BuiltInHMM)
 
 
-def with_emissions(model: type[Model]) -> type[Model]:
-    """Give a public class the three methods that cover both its chain and its emissions.
+def with_emission_hooks(model_class: type[Model]) -> type[Model]:
+    """Give a public class the three hooks that cover both its chain and its emissions.
 
     They are set on that class and not inherited, because subclasses call `super(GaussianHMM, self)._do_mstep(stats)`
     and the like to reach the chain's part alone.
     """
 
-    def _init(self: BuiltIn, X: Any, lengths: Any = None) -> None:
-        self._initialise(self._begin(X, lengths))
+    def _init(self: BuiltInHMM, X: Any, lengths: Any = None) -> None:
+        self._initialise_emission(self._begin_initialising(X, lengths))
 
-    def _check(self: BuiltIn) -> None:
+    def _check(self: BuiltInHMM) -> None:
         self._check_chain()
-        if self.__sklearn_is_fitted__() or not self._overrides(*SCORING):  # other emissions need not set them all
-            self._require_set(*self._letters())
-            self._emission()
+        # A subclass that scores the emissions itself need not set the built-in emission's attributes.
+        if self.__sklearn_is_fitted__() or not self._overrides(*SCORING_HOOKS):
+            self._require_set(*self._letter_by_attribute())
+            self._kernel_emission()
 
-    def _do_mstep(self: BuiltIn, stats: Statistics) -> None:
+    def _do_mstep(self: BuiltInHMM, stats: Statistics) -> None:
         self._update_chain(stats["start"], stats["trans"])
-        self._maximise(self._emitted(stats))
+        self._update_emission(self._sums_from_stats(stats))
 
     for method in (_init, _check, _do_mstep):
-        setattr(model, method.__name__, method)
-    return model
+        setattr(model_class, method.__name__, method)
+    return model_class

@@ -7,45 +7,47 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from manystream.hmm import checks, lattices, notices
-from manystream.hmm.emissions import Given
+from manystream.hmm.emissions import Precomputed
 from manystream.hmm.inference import Parameters
+from manystream.hmm.initialisation import Initialiser
 from manystream.hmm.monitor import ConvergenceMonitor
 from manystream.hmm.options import MAX_STATES
-from manystream.hmm.starting import Start
 
-Statistics = dict[str, Any]
+Statistics = dict[str, Any]  # hmmlearn's `stats`: the sufficient statistics of a pass, by name
 
-# While a subclass leaves a group of methods alone, the kernels do their work for all sequences at once.
-SCORING = ("_compute_log_likelihood", "_compute_likelihood")
-EXPECTED_SCORING = ("_compute_subnorm_log_likelihood", "_compute_subnorm_likelihood")  # in variational training
-SUMMING = (*SCORING, *EXPECTED_SCORING, "_accumulate_sufficient_statistics")
-TRAINING = (*SUMMING, "_initialize_sufficient_statistics", "_do_estep", "_do_mstep")
+# As long as a subclass overrides no method of a group, the kernels do that group's work for all sequences at once.
+SCORING_HOOKS = ("_compute_log_likelihood", "_compute_likelihood")
+VARIATIONAL_SCORING_HOOKS = ("_compute_subnorm_log_likelihood", "_compute_subnorm_likelihood")
+E_STEP_HOOKS = (*SCORING_HOOKS, *VARIATIONAL_SCORING_HOOKS, "_accumulate_sufficient_statistics")
+TRAINING_HOOKS = (*E_STEP_HOOKS, "_initialize_sufficient_statistics", "_do_estep", "_do_mstep")
 
 
-def _is_ours(function: Any) -> bool:
-    """Tell by its globals, since `functools.wraps` copies a function's module name."""
+def _is_defined_in_this_package(function: object) -> bool:
+    # The function's globals tell. Its `__module__` does not, since `functools.wraps` copies that from the parent's.
     return getattr(function, "__globals__", {}).get("__package__") == __package__
 
 
-def log_of(densities: np.ndarray) -> np.ndarray:
+def quiet_log(densities: np.ndarray) -> np.ndarray:
+    """Return the logarithms, with no warning about log 0."""
     with np.errstate(divide="ignore"):
         return np.log(densities)
 
 
-def exp_of(scores: np.ndarray) -> np.ndarray:
+def quiet_exp(scores: np.ndarray) -> np.ndarray:
+    """Return the exponentials, with no warning about underflow."""
     with np.errstate(under="ignore"):
         return np.exp(scores)
 
 
 class Hooks(BaseEstimator):
-    """`_LEARNT` names the attribute for each letter of `params`.
+    """The base of all models. The "chain" is the part that every model has: `startprob_` and `transmat_`."""
 
-    In a variational model those attributes are derived, and `_DISTRIBUTIONS` gives each prior's and posterior's letter.
-    """
-
-    _LEARNT: ClassVar[dict[str, str]]
-    _DISTRIBUTIONS: ClassVar[dict[str, str]] = {}
-    _EVENNESS: ClassVar[float | None] = None  # of the first transitions; see `Start.transitions`
+    # The attribute that each letter of `params` stands for. A variational model derives these from its posteriors.
+    _ATTRIBUTE_BY_LETTER: ClassVar[dict[str, str]]
+    # In a variational model, the letter that governs each prior and posterior.
+    _LETTER_BY_DISTRIBUTION: ClassVar[dict[str, str]] = {}
+    # The higher this is, the more even are the first transitions. See `Initialiser.transitions`.
+    _INITIAL_CONCENTRATION: ClassVar[float | None] = None
 
     n_components: int
     n_features: Any
@@ -62,7 +64,7 @@ class Hooks(BaseEstimator):
     monitor_: ConvergenceMonitor
     startprob_: np.ndarray
     transmat_: np.ndarray
-    # These have defaults, for a subclass's constructor knows only hmmlearn's arguments.
+    # These have defaults here, because a subclass's constructor may know only hmmlearn's arguments.
     topology: str = "ergodic"
     n_init: int = 1
     device: str = "auto"
@@ -70,44 +72,57 @@ class Hooks(BaseEstimator):
     _is_restart = False
 
     def _overrides(self, *names: str) -> bool:
-        return any(hasattr(self, name) and not _is_ours(getattr(self, name)) for name in names)
+        """Return whether code outside this package has replaced any of these methods."""
+        return any(hasattr(self, name) and not _is_defined_in_this_package(getattr(self, name)) for name in names)
 
-    def _observations(self, data: Any, lengths: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _checked_observations(self, data: Any, lengths: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the observations [step, feature], and the length of each sequence."""
         return checks.observations(data, lengths)
+
+    # Initialising
 
     def _init(self, X: Any, lengths: Any = None) -> None:
         """Set the parameters that training starts from."""
-        self._begin(X, lengths)
+        self._begin_initialising(X, lengths)
 
-    def _begin(self, data: Any, lengths: Any) -> Start:
-        """Initialise the chain, and return what the emissions are initialised from."""
-        x, lengths = self._observations(data, lengths)
+    def _begin_initialising(self, data: Any, lengths: Any) -> Initialiser:
+        """Initialise the chain, and return the object from which the emissions can be initialised."""
+        x, lengths = self._checked_observations(data, lengths)
         self._check_and_set_n_features(x)
-        random = checks.random_source(self.random_state)
-        start = Start(x, lengths, self.n_components, self.topology != "ergodic", random, self._is_restart)
-        self._initialise_chain(start)
-        free = self._get_n_fit_scalars_per_param() or {}
-        fitted = sum(count for letter, count in free.items() if letter in self.params)
-        if x.size < fitted:
-            notices.too_little_data(fitted, x.size)
-        return start
+        initialiser = Initialiser(
+            x=x,
+            lengths=lengths,
+            states=self.n_components,
+            is_left_to_right=self.topology != "ergodic",
+            random=checks.random_source(self.random_state),
+            is_restart=self._is_restart,
+        )
+        self._initialise_chain(initialiser)
+        count_by_letter = self._get_n_fit_scalars_per_param() or {}
+        trained_count = sum(count for letter, count in count_by_letter.items() if letter in self.params)
+        if x.size < trained_count:
+            notices.log_too_little_data(trained_count, x.size)
+        return initialiser
 
-    def _initialise_chain(self, start: Start) -> None:
+    def _initialise_chain(self, initialiser: Initialiser) -> None:
         raise NotImplementedError
 
     def _needs_init(self, code: str, name: str) -> bool:
         """Return whether to initialise an attribute, whose letter in `init_params` is `code`."""
-        is_set, is_asked_for = hasattr(self, name), code in self.init_params
-        if is_set and is_asked_for:
-            notices.overwritten(name.lstrip("_"), code)
-        return is_asked_for or not is_set
+        is_set = hasattr(self, name)
+        is_requested = code in self.init_params
+        if is_set and is_requested:
+            notices.log_overwritten(name.lstrip("_"), code)
+        return is_requested or not is_set
 
-    def _letters(self) -> dict[str, str]:
+    def _letter_by_attribute(self) -> dict[str, str]:
         """Return the letter of each attribute that training needs."""
-        return self._DISTRIBUTIONS or {name: letter for letter, name in self._LEARNT.items()}
+        if self._LETTER_BY_DISTRIBUTION:
+            return self._LETTER_BY_DISTRIBUTION
+        return {name: letter for letter, name in self._ATTRIBUTE_BY_LETTER.items()}
 
-    def _wants(self, name: str) -> bool:
-        return self._needs_init(self._letters()[name], name)
+    def _should_initialise(self, name: str) -> bool:
+        return self._needs_init(self._letter_by_attribute()[name], name)
 
     def _check_and_set_n_features(self, X: np.ndarray) -> None:
         self.n_features = X.shape[1]
@@ -116,12 +131,14 @@ class Hooks(BaseEstimator):
         """Return the number of free parameters for each letter of `params`, if it is known."""
         return None
 
+    # Checking the parameters
+
     def _check(self) -> None:
         """Raise an error if the parameters cannot be used."""
         self._check_chain()
 
     def _check_chain(self) -> None:
-        self.startprob_, self.transmat_ = self._chain()
+        self.startprob_, self.transmat_ = self._chain_arrays()
         self._check_sum_1("startprob_")
         self._check_sum_1("transmat_")
 
@@ -129,58 +146,67 @@ class Hooks(BaseEstimator):
         checks.require_sums_of_1(name, checks.floats(name, getattr(self, name)))
 
     def _require_set(self, *names: str) -> None:
-        if missing := [name for name in names if not hasattr(self, name)]:
-            raise NotFittedError(f"the model has no {missing[0].lstrip('_')}; call fit, or set it")
+        for name in names:
+            if not hasattr(self, name):
+                raise NotFittedError(f"the model has no {name.lstrip('_')}; call fit, or set it")
 
-    def _chain(self, names: tuple[str, str] = ("startprob_", "transmat_")) -> tuple[np.ndarray, np.ndarray]:
-        """Return the start and transitions, checked for the kernel whatever a subclass's `_check` lets through."""
-        self._require_set(*names)
-        states, (start, transitions) = self.n_components, names
+    def _chain_arrays(
+        self, start_name: str = "startprob_", transitions_name: str = "transmat_"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the start and the transitions. They are safe for the kernel, whatever a subclass's `_check` allows."""
+        self._require_set(start_name, transitions_name)
+        states = self.n_components
         checks.require_whole("n_components", states, 1, MAX_STATES)
-        return (
-            checks.nonnegative(start, getattr(self, start), (states,)),
-            checks.nonnegative(transitions, getattr(self, transitions), (states, states)),
-        )
+        start = checks.nonnegative(start_name, getattr(self, start_name), (states,))
+        transitions = checks.nonnegative(transitions_name, getattr(self, transitions_name), (states, states))
+        return start, transitions
 
-    def _training_chain(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._chain()
+    def _training_chain_arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the start and the transitions that the E-step uses."""
+        return self._chain_arrays()
+
+    # Scoring and sampling
 
     def _compute_log_likelihood(self, X: np.ndarray) -> np.ndarray:
-        """Return the log density of each row of one sequence, in each state."""
+        """Return the log density [step, state] of each row of one sequence."""
         if not self._overrides("_compute_likelihood"):
-            raise NotImplementedError(f"{type(self).__name__} must define one of {' and '.join(SCORING)}")
-        return log_of(self._compute_likelihood(X))
+            raise NotImplementedError(f"{type(self).__name__} must define one of {' and '.join(SCORING_HOOKS)}")
+        return quiet_log(self._compute_likelihood(X))
 
     def _compute_likelihood(self, X: np.ndarray) -> np.ndarray:
-        """Return the density of each row of one sequence, in each state."""
-        return exp_of(self._compute_log_likelihood(X))
+        """Return the density [step, state] of each row of one sequence."""
+        return quiet_exp(self._compute_log_likelihood(X))
 
-    def _sequence_scores(self, x: np.ndarray, methods: tuple[str, str] = SCORING) -> np.ndarray:
-        """Return log densities from whichever of the two methods a subclass overrides."""
-        logarithmic, plain = methods
-        if self._overrides(plain) and not self._overrides(logarithmic):
-            return log_of(getattr(self, plain)(x))
-        return getattr(self, logarithmic)(x)
+    def _sequence_scores(self, x: np.ndarray, hooks: tuple[str, str] = SCORING_HOOKS) -> np.ndarray:
+        """Return log densities [step, state] from whichever of the two hooks a subclass overrides."""
+        log_density_hook, density_hook = hooks
+        if self._overrides(density_hook) and not self._overrides(log_density_hook):
+            return quiet_log(getattr(self, density_hook)(x))
+        return getattr(self, log_density_hook)(x)
 
     def _training_scores(self, x: np.ndarray) -> np.ndarray:
+        """Return the log densities [step, state] that the E-step uses for one sequence."""
         return self._sequence_scores(x)
 
     def _generate_sample_from_state(self, state: int, random_state: Any) -> Any:
         """Return one observation. With no emissions it is empty, so that only states are sampled."""
         return np.empty(0)
 
+    # One iteration of training
+
     def _initialize_sufficient_statistics(self) -> Statistics:
-        """Return the sums of a pass, before any sequence is added. "nobs" counts the sequences."""
+        """Return the statistics of a pass, before any sequence is added. "nobs" counts the sequences."""
         states = self.n_components
         return {"nobs": 0, "start": np.zeros(states), "trans": np.zeros((states, states))}
 
     def _accumulate_sufficient_statistics(
         self, stats: Statistics, X: np.ndarray, lattice: Any, posteriors: np.ndarray, fwdlattice: Any, bwdlattice: Any
     ) -> None:
-        """Add one sequence to the sums."""
+        """Add one sequence to the statistics."""
         transitions = lattices.kernel_transitions(lattice, fwdlattice, bwdlattice)
         if transitions is None:
-            matrix, is_scaled = self._training_chain()[1], self.implementation == "scaling"
+            _, matrix = self._training_chain_arrays()
+            is_scaled = self.implementation == "scaling"
             transitions = lattices.expected_transitions(matrix, lattice, fwdlattice, bwdlattice, is_scaled)
         stats["nobs"] += 1
         stats["start"] += posteriors[0]
@@ -190,28 +216,31 @@ class Hooks(BaseEstimator):
         """Prepare for a pass over the sequences."""
 
     def _do_estep(self, X: Any, lengths: Any) -> tuple[Statistics, float]:
-        """Return the sums over all sequences, and their log-likelihood."""
-        x, lengths = self._observations(X, lengths)
-        stats, total = self._initialize_sufficient_statistics(), 0.0
+        """Return the statistics of all sequences, and their total log-likelihood."""
+        x, lengths = self._checked_observations(X, lengths)
+        stats = self._initialize_sufficient_statistics()
         self._estep_begin()
-        chain = lattices.Chain(Parameters.of(*self._training_chain(), Given(self.n_components)))
+        start, transitions = self._training_chain_arrays()
+        forward_backward = lattices.ForwardBackward(Parameters.of(start, transitions, Precomputed(self.n_components)))
+        log_likelihood = 0.0
         for first_row, sequence in lattices.each_sequence(x, lengths):
             scores = lattices.checked_scores(self._training_scores(sequence), self.n_components, first_row)
-            found = lattices.Lattices(chain, scores, first_row, self.implementation == "scaling")
-            forward, backward = lattices.Deferred(found, 0), lattices.Deferred(found, 1)
+            result = lattices.Lattices(forward_backward, scores, first_row, self.implementation == "scaling")
+            forward = lattices.LazyLattice(result, lattices.FORWARD)
+            backward = lattices.LazyLattice(result, lattices.BACKWARD)
             self._accumulate_sufficient_statistics(
-                stats, sequence, found.densities, found.posteriors, forward, backward
+                stats, sequence, result.densities, result.posteriors, forward, backward
             )
-            total += found.total
-        return stats, total
+            log_likelihood += result.log_likelihood
+        return stats, log_likelihood
 
     def _compute_lower_bound(self, curr_logprob: float) -> float:
         """Return the objective that training raises, given a pass's log-likelihood."""
         return curr_logprob
 
     def _do_mstep(self, stats: Statistics) -> None:
-        """Update the parameters from the sums."""
+        """Update the parameters from the statistics."""
         self._update_chain(stats["start"], stats["trans"])
 
-    def _update_chain(self, starts: np.ndarray, transitions: np.ndarray) -> None:
+    def _update_chain(self, start_counts: np.ndarray, transition_counts: np.ndarray) -> None:
         raise NotImplementedError

@@ -1,90 +1,80 @@
-"""Forward-backward and Viterbi for many sequences, on the kernel of linear chains."""
+"""Forward-backward and Viterbi for many sequences at once, on the kernels for linear chains."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from manystream.hmm import blocks
 from manystream.hmm.batches import Batch, Layout, Workspace
+from manystream.hmm.blocks import Blocks, Cuts, cuts_by_forgetting, cuts_by_scan, join_cuts
 from manystream.hmm.checks import RowError
-from manystream.hmm.emissions import Emission, in_lanes, logarithm
+from manystream.hmm.emissions import Emission, finite_log, to_columns, with_infinities
 from manystream.kernels import Array
 from manystream.kernels.devices import Device
 from manystream.kernels.pool import DevicePool, LazyMap, Stages
 from manystream.kernels.sparse import NEVER, runs, starts_of
 
-_BLOCK, _BLOCK_PER_STATE, _FEWEST_BLOCKS = 5120, 768, 12
-_GPU_BLOCK, _MOST_GPU_BLOCKS = 256, 1024
-_SHARE_OF_A_GPU = 0.25  # of its free memory, for observations that stay there from pass to pass
+_CPU_BLOCK_STEPS = 5120
+_CPU_BLOCK_STEPS_PER_STATE = 768
+_GPU_BLOCK_STEPS = 256
+_MIN_BLOCKS = 12  # a sequence that would have fewer is not cut
+_MAX_GPU_BLOCKS = 1024  # in one sequence
+_RESIDENT_SHARE = 0.25  # observations stay on a GPU between passes if they take less than this share of its free memory
 
 
 class Parameters(NamedTuple):
-    start: np.ndarray  # logarithms
-    transitions: np.ndarray
+    """A model's parameters, with logarithms in which `NEVER` stands for log 0."""
+
+    log_start: np.ndarray  # [state]
+    log_transitions: np.ndarray  # [from, to]
     emission: Emission
 
     @classmethod
     def of(cls, start: np.ndarray, transitions: np.ndarray, emission: Emission) -> "Parameters":
-        return cls(logarithm(start), logarithm(transitions), emission)
+        """Return the parameters, given the probabilities of the start and of the transitions."""
+        return cls(finite_log(start), finite_log(transitions), emission)
+
+    def padded_transitions(self) -> np.ndarray:
+        """Return the transitions as the chain kernels take them: [1, from, width]."""
+        return to_columns(self.log_transitions.T[:, None], NEVER)[None]
 
 
 class Counts(NamedTuple):
-    starts: np.ndarray
-    transitions: np.ndarray
-    emitted: Any  # as the emission unpacks them
+    """The expected counts of one pass, summed over all sequences."""
+
+    starts: np.ndarray  # [state]
+    transitions: np.ndarray  # [from, to]
+    emission_sums: Any  # what the emission's `unpack` returns
 
 
-def with_infinities(logarithms: np.ndarray) -> np.ndarray:
-    return np.where(logarithms > NEVER / 2, logarithms, -np.inf)
-
-
-def impossible(parameters: Parameters, scores: np.ndarray, first_row: int) -> RowError:
-    """Return the error for a sequence with these log densities. It names the first row that no path reaches."""
-    cause = "this observation is impossible: no state that can be reached here emits it; "
-    cause += "drop it, or train with it or with a prior above 1"
-    reached, allowed = parameters.start > NEVER / 2, parameters.transitions > NEVER / 2
-    for row, emits in enumerate(scores > NEVER / 2, first_row):
-        if not (reached & emits).any():
+def impossible_row_error(parameters: Parameters, scores: np.ndarray, first_row: int) -> RowError:
+    """Return the error for an impossible sequence with `scores` [step, state]. It names the first row with no path."""
+    cause = (
+        "this observation is impossible: no state that can be reached here emits it; "
+        "drop it, or train with it or with a prior above 1"
+    )
+    is_allowed = parameters.log_transitions > NEVER / 2
+    is_reached = parameters.log_start > NEVER / 2
+    for row, can_emit in enumerate(scores > NEVER / 2, first_row):
+        is_possible = is_reached & can_emit
+        if not is_possible.any():
             return RowError(row, cause)
-        reached = (reached & emits) @ allowed
+        is_reached = is_possible @ is_allowed
     return RowError(first_row, cause)
 
 
-class _Pass:
-    """The blocks of one pass, and what the rest of its sequence adds to each block's first and last scores."""
+class _LoadedBatch(NamedTuple):
+    """What is sent to a device for one batch."""
 
-    def __init__(self, starts: np.ndarray, parameters: Parameters, cuts: blocks.Cuts | None) -> None:
-        self.bounds, self._states, self.exits = starts, len(parameters.start), None
-        self.entries = np.broadcast_to(parameters.start, (len(starts) - 1, self._states))
-        self.heads = np.arange(len(starts) - 1)
-        if cuts is not None:
-            self.bounds = np.sort(np.concatenate([starts, cuts.places]))
-            self.heads, self._later = (np.searchsorted(self.bounds, own) for own in (starts[:-1], cuts.places))
-            self._steps = np.maximum(cuts.before, NEVER)[:, :, None] + parameters.transitions
-            self._arriving = np.logaddexp.reduce(self._steps, axis=1)
-            self.entries, exits = np.zeros((2, len(self.bounds) - 1, self._states))
-            self.entries[self.heads], self.entries[self._later] = parameters.start, self._arriving
-            exits[self._later - 1] = np.maximum(cuts.after, NEVER)
-            self.exits = exits
-        self.totals = np.zeros(len(self.bounds) - 1)
-
-    def ends(self, batch: Batch) -> tuple[np.ndarray, np.ndarray | None]:
-        return self.entries[batch.members], None if self.exits is None else self.exits[batch.members]
-
-    def by_sequence(self) -> np.ndarray:
-        return with_infinities(np.add.reduceat(self.totals, self.heads))
-
-    def across_cuts(self, firsts: np.ndarray) -> np.ndarray | float:
-        """Expected transitions, from the posteriors at each block's first step."""
-        if self.exits is None:
-            return 0.0
-        return np.einsum("cij,cj->ij", np.exp(self._steps - self._arriving[:, None]), firsts[self._later])
+    batch: Batch
+    x: Array  # None if all the observations are already on the device
+    entry_scores: Array = None  # see `Blocks`
+    exit_scores: Array = None
 
 
-class _Scored(NamedTuple):
-    """A batch on a device."""
+class _ScoredBatch(NamedTuple):
+    """A batch on a device, whose emissions have been scored."""
 
     device: Device
     batch: Batch
@@ -94,153 +84,257 @@ class _Scored(NamedTuple):
     emission: Emission
     transitions: Array
 
-    def run(self, kernel: str, *arguments: Any) -> None:
-        getattr(self.device.chain, kernel)(self.batch.chains, self.scores, self.transitions, *arguments)
+    def zeros_by_sequence(self, *shape: int) -> Array:
+        """Return float64 zeros [sequence, *shape]."""
+        return self.device.zeros((len(self.batch.first_rows), *shape), np.float64)
 
-    def zeros(self, *shape: int) -> Array:
-        """For each member."""
-        return self.device.zeros((len(self.batch.firsts), *shape), np.float64)
+    def forward_backward(self, transition_counts: Array = None) -> Array:
+        """Replace `scores` by the posteriors, and return each sequence's log-likelihood."""
+        totals = self.zeros_by_sequence()
+        chains = self.batch.chains
+        self.device.chain.posteriors(chains, self.scores, self.transitions, transition_counts, None, None, totals)
+        return totals
+
+
+class _BatchResult(NamedTuple):
+    sequences: slice
+    rows: slice
+    arrays: tuple[Array, ...]
+
+
+class _Task(NamedTuple):
+    """What a pass does with each scored batch, and where the results go.
+
+    `work` returns the batch's part of each array in `by_sequence`, and then of each array in `by_row`. Its second
+    argument has an array for each of `sum_shapes`, to which it adds.
+    """
+
+    work: Callable[[_ScoredBatch, tuple[Array, ...]], tuple[Array, ...]]
+    by_sequence: tuple[np.ndarray, ...]
+    by_row: tuple[np.ndarray, ...] = ()
+    sum_shapes: tuple[tuple[int, ...], ...] = ()
+
+    def store(self, result: _BatchResult) -> None:
+        """Copy one batch's results, which must be in main memory, into the outputs."""
+        count = len(self.by_sequence)
+        for out, part in zip(self.by_sequence, result.arrays[:count], strict=True):
+            out[result.sequences] = part
+        for out, part in zip(self.by_row, result.arrays[count:], strict=True):
+            out[result.rows] = part
+
+
+_SegmentResult = tuple[tuple[_BatchResult, ...], tuple[Array, ...]]  # results that are not stored yet, and sums
 
 
 class Sequences:
-    """Observations, and devices. Log-likelihoods are −∞ for impossible sequences, whose other results mean nothing."""
+    """Observations [step, feature] of several sequences, and the devices that run passes over them.
+
+    An impossible sequence gets a log-likelihood of −∞, and its other results mean nothing.
+    """
 
     def __init__(self, devices: Sequence[Device], x: np.ndarray, lengths: np.ndarray, states: int) -> None:
-        self._device, self._x, self._states, self.starts = devices[0], x, states, starts_of(lengths)
-        self._pool, is_gpu = DevicePool("HMM", devices), devices[0].kind == "gpu"
-        self._spaces = [Workspace(device, states) for device in self._pool.workers]
+        self.starts = starts_of(lengths)
+        self._x = x
+        self._states = states
+        self._device = devices[0]
+        self._is_on_gpu = self._device.kind == "gpu"
+        self._pool = DevicePool("HMM", devices)
+        self._workspaces = [Workspace(device, states) for device in self._pool.workers]
         self._layout: Layout | None = None
-        self._resident = LazyMap(lambda own: own.put(x) if x.nbytes < _SHARE_OF_A_GPU * own.free_memory() else None)
-        self._block = _GPU_BLOCK if is_gpu else max(_BLOCK, _BLOCK_PER_STATE * states)
-        self._long = np.flatnonzero(lengths >= _FEWEST_BLOCKS * self._block)
-        if is_gpu:  # beside enough other sequences, a long one holds nothing up
-            self._long = self._long[lengths[self._long] * states > len(x) / 16]
-
-    def scores_at(self, emission: Emission, rows: slice) -> np.ndarray:
-        scores = self._spaces[0].scores(*self._device.put((emission, self._x[rows])))[1]
-        return with_infinities(self._device.get(scores)[:, : self._states])
-
-    def _each_batch(
-        self, layout: Layout, parameters: Parameters, own: _Pass | Callable[[Batch], np.ndarray],
-        work: Callable[[_Scored, Any], tuple[Array, ...]], by_member: list[np.ndarray], by_row: list[np.ndarray],
-        sums: tuple[tuple[int, ...], ...] = (),
-    ) -> list[np.ndarray]:  # fmt: skip
-        """`own` may give a batch's observations. `work` returns its part of each array `by_member` and `by_row`.
-
-        It also adds to arrays of the shapes in `sums`, whose totals are returned.
-        """
-        members, states, steps = self._pool.workers, self._states, in_lanes(parameters.transitions.T[:, None], NEVER)
-        tables = LazyMap(lambda device: device.put((parameters.emission, steps[None])))
-
-        def load(member: int, segment: range) -> tuple[Any, ...]:
-            batches = layout.batches(members[member], segment)
-            if not isinstance(own, _Pass):
-                return tuple((batch, own(batch), None, None) for batch in batches)
-            is_there = self._resident[members[member]] is not None
-            return tuple((batch, None if is_there else self._x[batch.rows], *own.ends(batch)) for batch in batches)
-
-        def compute(member: int, _: range, batches: tuple[Any, ...]) -> tuple[Any, ...]:
-            device, parts = members[member], []
-            (emission, transitions), totals = tables[device], tuple(device.zeros(shape, np.float64) for shape in sums)
-            for batch, x, entries, exits in batches:
-                x = cast(Array, self._resident[device])[batch.rows] if x is None else x
-                components, scores = self._spaces[member].scores(emission, x)
-                for rows, added in ((batch.firsts, entries), (batch.lasts, exits)):
-                    if added is not None:
-                        scores[rows, :states] += added
-                found = work(_Scored(device, batch, x, components, scores, emission, transitions), totals)
-                parts.append((batch.members, batch.rows, found))
-                if device.kind != "gpu":  # now, for the next batch needs the room
-                    store(*parts.pop())
-            return tuple(parts), totals
-
-        def store(members: slice, rows: slice, found: tuple[np.ndarray, ...]) -> None:
-            for number, (out, part) in enumerate(zip(by_member + by_row, found, strict=True)):
-                out[members if number < len(by_member) else rows] = part
-
-        def finish(member: int, segment: range, results: tuple[Any, ...]) -> Any:
-            for part in results[0]:
-                store(*part)
-            return results[1]
-
-        parts = self._pool.run(layout.sizes, layout.footprints, Stages(load, compute, finish))
-        return [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
-
-    def _transfers(self, parameters: Parameters, best: bool, firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        def work(own: _Scored, _: Any) -> tuple[Array]:
-            own.run("transfers", best, matrices := own.zeros(self._states, self._states))
-            return (matrices,)
-
-        def observations(batch: Batch) -> np.ndarray:
-            return self._x[runs(firsts[batch.members], lengths[batch.members])]
-
-        layout = Layout(starts_of(lengths), self._states, parameters.emission, len(self._pool.workers))
-        self._each_batch(
-            layout, parameters, observations, work, [out := np.empty((len(firsts), *[self._states] * 2))], []
-        )
-        return with_infinities(out)
-
-    def _cuts(self, parameters: Parameters, best: bool) -> blocks.Cuts | None:
-        if not len(self._long):
-            return None
-        transfers, is_gpu, all_bounds = partial(self._transfers, parameters, best), self._device.kind == "gpu", []
-        for first, last in zip(self.starts[self._long], self.starts[self._long + 1], strict=True):
-            count = (last - first) // self._block
-            all_bounds.append(
-                np.linspace(first, last, 1 + (min(count, _MOST_GPU_BLOCKS) if is_gpu else count), dtype=int)
-            )
-        if not is_gpu:
-            places = np.concatenate([bounds[1:-1] for bounds in all_bounds])
-            cuts = blocks.where_forgotten(transfers, places, self._block // (2 * self._states), self._states, best)
-            if 2 * len(cuts.places) >= len(places) or self._device.threads <= self._states * len(self._long):
-                return cuts
-        parts = []
-        for bounds in all_bounds:
-            first = self.scores_at(parameters.emission, slice(bounds[0], bounds[0] + 1))[0]
-            parts.append(blocks.by_scan(transfers, bounds, with_infinities(parameters.start) + first, best))
-        return blocks.joined(parts)
-
-    def _begin(self, parameters: Parameters, best: bool) -> tuple[Layout, _Pass]:
-        own = _Pass(self.starts, parameters, self._cuts(parameters, best))
-        if self._layout is None or not np.array_equal(own.bounds, self._layout.starts):
-            self._layout = Layout(own.bounds, self._states, parameters.emission, len(self._pool.workers))
-        return self._layout, own
+        self._resident_x: LazyMap[Array] = LazyMap(partial(_put_if_small, x))
+        if self._is_on_gpu:
+            self._block_steps = _GPU_BLOCK_STEPS
+        else:
+            self._block_steps = max(_CPU_BLOCK_STEPS, _CPU_BLOCK_STEPS_PER_STATE * states)
+        is_long = lengths >= _MIN_BLOCKS * self._block_steps
+        if self._is_on_gpu:  # among enough other sequences, a long one does not delay the pass
+            is_long &= lengths * states > len(x) / 16
+        self._long_sequences = np.flatnonzero(is_long)
 
     def posteriors(self, parameters: Parameters, out: np.ndarray | None) -> np.ndarray:
-        """Returns each sequence's log-likelihood."""
+        """Return each sequence's log-likelihood. If `out` [step, state] is given, set it to the posteriors."""
 
-        def work(own: _Scored, _: Any) -> tuple[Array, ...]:
-            own.run("posteriors", None, None, None, totals := own.zeros())
-            return (totals,) if out is None else (totals, own.scores[:, : self._states])
+        def work(scored: _ScoredBatch, _: tuple[Array, ...]) -> tuple[Array, ...]:
+            totals = scored.forward_backward()
+            if out is None:
+                return (totals,)
+            return totals, scored.scores[:, : self._states]
 
-        layout, whole = self._begin(parameters, False)
-        self._each_batch(layout, parameters, whole, work, [whole.totals], [] if out is None else [out])
-        return whole.by_sequence()
+        blocks = self._blocks(parameters, is_viterbi=False)
+        block_totals = np.zeros(len(blocks))
+        self._run_on_blocks(parameters, blocks, _Task(work, (block_totals,), by_row=() if out is None else (out,)))
+        return blocks.sum_by_sequence(block_totals)
 
     def counts(self, parameters: Parameters) -> tuple[np.ndarray, Counts]:
-        def work(own: _Scored, sums: tuple[Array, Array]) -> tuple[Array, ...]:
-            pairs, totals = own.device.zeros(own.transitions.shape, np.float64), own.zeros()
-            own.run("posteriors", pairs, None, None, totals)
-            own.emission.add(own.device, own.x, own.components, own.scores, sums[1])
-            sums[0][:] += pairs[0, :, :states]
-            return totals, own.scores[own.batch.firsts, :states]
+        """Return each sequence's log-likelihood, and the expected counts. This is the E-step of Baum-Welch."""
+        states = self._states
 
-        states, (layout, whole) = self._states, self._begin(parameters, False)
-        firsts, shapes = np.empty((len(whole.totals), states)), ((states, states), parameters.emission.sums_shape)
-        pairs, sums = self._each_batch(layout, parameters, whole, work, [whole.totals, firsts], [], shapes)
-        emitted = parameters.emission.unpack(sums, states)
-        return whole.by_sequence(), Counts(firsts[whole.heads].sum(axis=0), pairs + whole.across_cuts(firsts), emitted)
+        def work(scored: _ScoredBatch, sums: tuple[Array, ...]) -> tuple[Array, ...]:
+            transition_sums, emission_sums = sums
+            transition_counts = scored.device.zeros(scored.transitions.shape, np.float64)
+            totals = scored.forward_backward(transition_counts)
+            posteriors = scored.scores
+            scored.emission.accumulate(scored.device, scored.x, scored.components, posteriors, emission_sums)
+            transition_sums += transition_counts[0, :, :states]
+            return totals, posteriors[scored.batch.first_rows, :states]
+
+        blocks = self._blocks(parameters, is_viterbi=False)
+        block_totals = np.zeros(len(blocks))
+        first_posteriors = np.empty((len(blocks), states))
+        sum_shapes = ((states, states), parameters.emission.sums_shape)
+        task = _Task(work, (block_totals, first_posteriors), sum_shapes=sum_shapes)
+        transitions_within_blocks, emission_sums = self._run_on_blocks(parameters, blocks, task)
+        counts = Counts(
+            starts=first_posteriors[blocks.first_blocks].sum(axis=0),
+            transitions=transitions_within_blocks + blocks.transitions_across_cuts(first_posteriors),
+            emission_sums=parameters.emission.unpack(emission_sums, states),
+        )
+        return blocks.sum_by_sequence(block_totals), counts
 
     def best_paths(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        def work(own: _Scored, _: Any) -> tuple[Array, ...]:
-            own.run("viterbi", path := own.device.zeros(len(own.x), np.int32), totals := own.zeros())
-            return totals, path
+        """Return the log probability of each sequence's best path, and the state at each step of those paths."""
 
-        (layout, whole), path = self._begin(parameters, True), np.empty(len(self._x), int)
-        self._each_batch(layout, parameters, whole, work, [whole.totals], [path])
-        return whole.by_sequence(), path
+        def work(scored: _ScoredBatch, _: tuple[Array, ...]) -> tuple[Array, ...]:
+            batch_path = scored.device.zeros(len(scored.x), np.int32)
+            totals = scored.zeros_by_sequence()
+            scored.device.chain.viterbi(scored.batch.chains, scored.scores, scored.transitions, batch_path, totals)
+            return totals, batch_path
 
-    def require_possible(self, parameters: Parameters, totals: np.ndarray) -> None:
-        if np.isinf(totals).any():
-            first, last = self.starts[totals.argmin() :][:2].tolist()
-            raise impossible(parameters, self.scores_at(parameters.emission, slice(first, last)), first)
+        blocks = self._blocks(parameters, is_viterbi=True)
+        block_totals = np.zeros(len(blocks))
+        path = np.empty(len(self._x), int)
+        self._run_on_blocks(parameters, blocks, _Task(work, (block_totals,), by_row=(path,)))
+        return blocks.sum_by_sequence(block_totals), path
+
+    def require_possible(self, parameters: Parameters, log_likelihoods: np.ndarray) -> None:
+        """Raise a `RowError` for the first sequence whose log-likelihood is −∞."""
+        if np.isinf(log_likelihoods).any():
+            sequence = log_likelihoods.argmin()
+            rows = slice(int(self.starts[sequence]), int(self.starts[sequence + 1]))
+            raise impossible_row_error(parameters, self._scores_of_rows(parameters.emission, rows), rows.start)
+
+    def _scores_of_rows(self, emission: Emission, rows: slice) -> np.ndarray:
+        """Return the log densities [step, state] of some rows, in main memory."""
+        emission, x = self._device.put((emission, self._x[rows]))
+        _, scores = self._workspaces[0].score(emission, x)
+        return with_infinities(self._device.get(scores)[:, : self._states])
+
+    # Cutting long sequences into blocks
+
+    def _blocks(self, parameters: Parameters, is_viterbi: bool) -> Blocks:
+        cuts = self._cuts(parameters, is_viterbi)
+        return Blocks(self.starts, parameters.log_start, parameters.log_transitions, cuts)
+
+    def _block_bounds(self, sequence: int) -> np.ndarray:
+        """Return the first row of each block that a long sequence should have, and then the row after its end."""
+        first = self.starts[sequence]
+        stop = self.starts[sequence + 1]
+        block_count = (stop - first) // self._block_steps
+        if self._is_on_gpu:
+            block_count = min(block_count, _MAX_GPU_BLOCKS)
+        return np.linspace(first, stop, block_count + 1, dtype=int)
+
+    def _cuts(self, parameters: Parameters, is_viterbi: bool) -> Cuts | None:
+        """Return the cuts in the long sequences, or None if no sequence is long."""
+        if not len(self._long_sequences):
+            return None
+        transfers = partial(self._transfers, parameters, is_viterbi)
+        bounds_by_sequence = [self._block_bounds(sequence) for sequence in self._long_sequences.tolist()]
+        if not self._is_on_gpu:
+            rows = np.concatenate([bounds[1:-1] for bounds in bounds_by_sequence])
+            longest_span = self._block_steps // (2 * self._states)
+            cuts = cuts_by_forgetting(transfers, rows, longest_span, self._states, is_viterbi)
+            # A scan costs a forward pass for each state, so it pays only if there are more threads than that.
+            would_scan_pay = self._device.threads > self._states * len(self._long_sequences)
+            if 2 * len(cuts.rows) >= len(rows) or not would_scan_pay:
+                return cuts
+        parts = []
+        for bounds in bounds_by_sequence:
+            first_scores = self._scores_of_rows(parameters.emission, slice(bounds[0], bounds[0] + 1))[0]
+            first_log_alpha = with_infinities(parameters.log_start) + first_scores
+            parts.append(cuts_by_scan(transfers, bounds, first_log_alpha, is_viterbi))
+        return join_cuts(parts)
+
+    def _transfers(
+        self, parameters: Parameters, is_viterbi: bool, first_rows: np.ndarray, lengths: np.ndarray
+    ) -> np.ndarray:
+        """Return the transfer matrices [span, state, state] of the spans with these first rows and lengths."""
+        states = self._states
+
+        def load_batch(_: Device, batch: Batch) -> _LoadedBatch:
+            rows = runs(first_rows[batch.sequences], lengths[batch.sequences])
+            return _LoadedBatch(batch, self._x[rows])
+
+        def work(scored: _ScoredBatch, _: tuple[Array, ...]) -> tuple[Array, ...]:
+            out = scored.zeros_by_sequence(states, states)
+            scored.device.chain.transfers(scored.batch.chains, scored.scores, scored.transitions, is_viterbi, out)
+            return (out,)
+
+        layout = Layout(starts_of(lengths), states, parameters.emission, len(self._pool.workers))
+        matrices = np.empty((len(first_rows), states, states))
+        self._run(layout, parameters, load_batch, _Task(work, (matrices,)))
+        return with_infinities(matrices)
+
+    # Running a task on the devices
+
+    def _run_on_blocks(self, parameters: Parameters, blocks: Blocks, task: _Task) -> list[np.ndarray]:
+        """Run a task in which each block counts as a sequence, and return its sums."""
+
+        def load_batch(device: Device, batch: Batch) -> _LoadedBatch:
+            x = self._x[batch.rows] if self._resident_x[device] is None else None
+            exit_scores = None if blocks.exit_scores is None else blocks.exit_scores[batch.sequences]
+            return _LoadedBatch(batch, x, blocks.entry_scores[batch.sequences], exit_scores)
+
+        if self._layout is None or not np.array_equal(blocks.bounds, self._layout.starts):
+            self._layout = Layout(blocks.bounds, self._states, parameters.emission, len(self._pool.workers))
+        return self._run(self._layout, parameters, load_batch, task)
+
+    def _score_batch(self, worker: int, loaded: _LoadedBatch, emission: Emission, transitions: Array) -> _ScoredBatch:
+        device = self._pool.workers[worker]
+        batch = loaded.batch
+        x = self._resident_x[device][batch.rows] if loaded.x is None else loaded.x
+        components, scores = self._workspaces[worker].score(emission, x)
+        if loaded.entry_scores is not None:
+            scores[batch.first_rows, : self._states] += loaded.entry_scores
+        if loaded.exit_scores is not None:
+            scores[batch.last_rows, : self._states] += loaded.exit_scores
+        return _ScoredBatch(device, batch, x, components, scores, emission, transitions)
+
+    def _run(
+        self, layout: Layout, parameters: Parameters, load_batch: Callable[[Device, Batch], _LoadedBatch], task: _Task
+    ) -> list[np.ndarray]:
+        """Load, score and work on every batch of the layout, and return the task's sums over all of them."""
+        tables = (parameters.emission, parameters.padded_transitions())
+        tables_by_device = LazyMap(lambda device: device.put(tables))
+
+        def load(worker: int, segment: range) -> tuple[_LoadedBatch, ...]:
+            device = self._pool.workers[worker]
+            return tuple(load_batch(device, batch) for batch in layout.batches(device, segment))
+
+        def compute(worker: int, _: range, loaded_batches: tuple[_LoadedBatch, ...]) -> _SegmentResult:
+            device = self._pool.workers[worker]
+            emission, transitions = tables_by_device[device]
+            sums = tuple(device.zeros(shape, np.float64) for shape in task.sum_shapes)
+            to_download = []
+            for loaded in loaded_batches:
+                scored = self._score_batch(worker, loaded, emission, transitions)
+                result = _BatchResult(loaded.batch.sequences, loaded.batch.rows, task.work(scored, sums))
+                if device.kind == "gpu":
+                    to_download.append(result)
+                else:
+                    task.store(result)  # at once, because the next batch overwrites the workspace
+            return tuple(to_download), sums
+
+        def finish(worker: int, segment: range, segment_result: _SegmentResult) -> tuple[np.ndarray, ...]:
+            downloaded, sums = segment_result
+            for result in downloaded:
+                task.store(result)
+            return sums
+
+        sums_by_segment = self._pool.run(layout.piece_operations, layout.piece_bytes, Stages(load, compute, finish))
+        return [sum(others, first) for first, *others in zip(*sums_by_segment, strict=True)]
+
+
+def _put_if_small(x: np.ndarray, device: Device) -> Array | None:
+    """Return all the observations on the device, or None if they would take too much of its memory."""
+    return device.put(x) if x.nbytes < _RESIDENT_SHARE * device.free_memory() else None

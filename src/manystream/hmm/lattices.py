@@ -1,6 +1,6 @@
-"""Forward-backward on one sequence at a time, for subclasses that compute their own densities or sums.
+"""Forward-backward on one sequence at a time, for subclasses that compute the densities or the sums themselves.
 
-They are called in hmmlearn's order: a sequence's densities, then its sums, then the next sequence. A subclass may
+A subclass is called in hmmlearn's order: a sequence's densities, then its sums, then the next sequence. It may
 therefore keep what it computed for the first of those calls, and use it in the second.
 """
 
@@ -13,29 +13,31 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from manystream.hmm.batches import chains_of
-from manystream.hmm.checks import RowError
-from manystream.hmm.emissions import in_lanes, logarithm
-from manystream.hmm.inference import Parameters, impossible, with_infinities
+from manystream.hmm.checks import RowError, is_real
+from manystream.hmm.emissions import finite_log, with_infinities
+from manystream.hmm.inference import Parameters, impossible_row_error
 from manystream.kernels.devices import CpuDevice
 from manystream.kernels.sparse import NEVER, starts_of
 from manystream.runtime.errors import DataError
 
+FORWARD, BACKWARD = range(2)
 _LARGEST_SCORE = 1e20  # a sequence's sum must stay far below the size of NEVER
 
 
 def each_sequence(x: np.ndarray, lengths: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield the number of each sequence's first row, and its rows."""
-    for first, last in pairwise(starts_of(lengths).tolist()):
-        yield first, x[first:last]
+    """Yield the index of each sequence's first row, and its rows."""
+    for first, stop in pairwise(starts_of(lengths).tolist()):
+        yield first, x[first:stop]
 
 
-def checked_scores(returned: Any, states: int, first_row: int) -> np.ndarray:
-    """Return a subclass's log densities as the kernel takes them."""
-    scores = np.asarray(returned)
-    if scores.dtype.kind not in "biuf" or scores.ndim != 2 or scores.shape[1] != states or not len(scores):
+def checked_scores(log_densities: Any, states: int, first_row: int) -> np.ndarray:
+    """Return a subclass's log densities [step, state] as the kernel takes them: contiguous, finite and float64."""
+    scores = np.asarray(log_densities)
+    if not is_real(scores) or scores.ndim != 2 or scores.shape[1] != states or not len(scores):
+        columns = "1 column" if states == 1 else f"{states} columns"
         raise DataError(
             f"the subclass's likelihoods are {scores.dtype} of shape {scores.shape}; "
-            f"return numbers, with a row for each step and {states} columns"
+            f"return numbers, with a row for each step and {columns}"
         )
     scores = np.maximum(scores, NEVER, dtype=np.float64, order="C")
     if not scores.max() < _LARGEST_SCORE:
@@ -45,72 +47,84 @@ def checked_scores(returned: Any, states: int, first_row: int) -> np.ndarray:
     return scores
 
 
-class Chain:
-    """The start and transitions of one pass, laid out for the kernel."""
+class ForwardBackward:
+    """Runs the CPU's chain kernel on single sequences, with the start and the transitions of one pass."""
 
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters, self._device = parameters, CpuDevice()
-        self._kernel = self._device.chain.posteriors
-        self._steps = in_lanes(parameters.transitions.T[:, None], NEVER)[None]
+        self.parameters = parameters
+        self._kernel = CpuDevice().chain.posteriors
+        self._transitions = parameters.padded_transitions()
 
-    def posteriors(self, scores: np.ndarray, first_row: int) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return one sequence's log-likelihood, posteriors and expected transitions."""
+    def run(self, scores: np.ndarray, first_row: int) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return one sequence's log-likelihood, posteriors [step, state] and expected transitions [from, to]."""
         steps, states = scores.shape
-        padded_scores = np.full((steps, self._steps.shape[-1]), NEVER)
-        padded_scores[:, :states] = scores
-        padded_scores[0, :states] += self.parameters.start
+        buffer = np.full((steps, self._transitions.shape[-1]), NEVER)  # the kernel turns its scores into posteriors
+        buffer[:, :states] = scores
+        buffer[0, :states] += self.parameters.log_start
         chains = chains_of(np.array([0, steps]), states, np.zeros(steps, np.int32))
-        pairs, total = np.zeros_like(self._steps), np.zeros(1)
-        self._kernel(chains, padded_scores, self._steps, pairs, None, None, total)
-        if total[0] < NEVER / 2:
-            raise impossible(self.parameters, scores, first_row)
-        return float(total[0]), padded_scores[:, :states].copy(), pairs[0, :, :states]
+        transition_counts = np.zeros_like(self._transitions)
+        log_likelihood = np.zeros(1)
+        self._kernel(chains, buffer, self._transitions, transition_counts, None, None, log_likelihood)
+        if log_likelihood[0] < NEVER / 2:
+            raise impossible_row_error(self.parameters, scores, first_row)
+        return float(log_likelihood[0]), buffer[:, :states].copy(), transition_counts[0, :, :states]
 
 
 class Lattices:
-    """One sequence's results in the form of hmmlearn's `implementation`: logarithms, or scaled probabilities.
+    """One sequence's results, as logarithms or as scaled probabilities, like those of hmmlearn's `implementation`.
 
-    The kernel does not keep α and β, and few subclasses read them. They are computed when they are first used.
+    The kernel does not keep α and β, and few subclasses read them, so they are computed when they are first used.
     """
 
-    def __init__(self, chain: Chain, scores: np.ndarray, first_row: int, is_scaled: bool) -> None:
-        self.total, self.posteriors, self.transitions = chain.posteriors(scores, first_row)
-        self._parameters, self._scores, self._is_scaled = chain.parameters, scores, is_scaled
+    def __init__(self, forward_backward: ForwardBackward, scores: np.ndarray, first_row: int, is_scaled: bool) -> None:
+        self.log_likelihood, self.posteriors, self.transitions = forward_backward.run(scores, first_row)
+        self._parameters = forward_backward.parameters
+        self._scores = scores
+        self._is_scaled = is_scaled
         with np.errstate(under="ignore"):
             self.densities = np.exp(scores) if is_scaled else with_infinities(scores)
 
+    @property
+    def has_alpha_and_beta(self) -> bool:
+        """Whether `alpha_and_beta` has been computed."""
+        return "alpha_and_beta" in vars(self)
+
     @cached_property
-    def forward_and_backward(self) -> np.ndarray:
-        scores, transitions = self._scores, self._parameters.transitions
-        alpha, beta = both = np.zeros((2, *scores.shape))
-        alpha[0] = self._parameters.start + scores[0]
+    def alpha_and_beta(self) -> np.ndarray:
+        """The forward and the backward lattice, as [direction, step, state]."""
+        scores = self._scores
+        transitions = self._parameters.log_transitions
+        both = np.zeros((2, *scores.shape))
+        alpha, beta = both
+        alpha[0] = self._parameters.log_start + scores[0]
         with np.errstate(under="ignore"):
             for t in range(1, len(scores)):
                 alpha[t] = scores[t] + np.logaddexp.reduce(alpha[t - 1, :, None] + transitions, axis=0)
                 beta[-t - 1] = np.logaddexp.reduce(transitions + scores[-t] + beta[-t], axis=1)
             if not self._is_scaled:
                 return with_infinities(both)
-            # α is divided by the likelihood up to its step, and β by that from its step on.
-            so_far = np.logaddexp.reduce(alpha, axis=1, keepdims=True)
-            alpha -= so_far
-            beta -= so_far[-1]
-            beta[1:] += so_far[:-1]
+            # α is divided by the likelihood up to its step, and β by the likelihood from its step on.
+            log_likelihood_so_far = np.logaddexp.reduce(alpha, axis=1, keepdims=True)
+            alpha -= log_likelihood_so_far
+            beta -= log_likelihood_so_far[-1]
+            beta[1:] += log_likelihood_so_far[:-1]
             return np.exp(both)
 
 
-class Deferred(NDArrayOperatorsMixin):
-    """The forward (0) or backward (1) lattice. It acts as the array that it becomes on first use."""
+class LazyLattice(NDArrayOperatorsMixin):
+    """The FORWARD or BACKWARD lattice [step, state]. It acts as an array, and is computed when it is first used."""
 
     def __init__(self, lattices: Lattices, direction: int) -> None:
-        self.lattices, self._direction = lattices, direction
+        self.lattices = lattices
+        self._direction = direction
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.lattices.forward_and_backward[self._direction], dtype, copy=copy)
+        return np.array(self.lattices.alpha_and_beta[self._direction], dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if "out" in options:
             options["out"] = tuple(map(np.asarray, options["out"]))
-        arrays = [np.asarray(value) if isinstance(value, Deferred) else value for value in inputs]
+        arrays = [np.asarray(value) if isinstance(value, LazyLattice) else value for value in inputs]
         return getattr(ufunc, method)(*arrays, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -128,22 +142,27 @@ class Deferred(NDArrayOperatorsMixin):
         return len(self.lattices.posteriors)
 
 
-def kernel_transitions(densities: Any, forward: Any, backward: Any) -> np.ndarray | None:
-    """Return the expected transitions that the kernel found, unless the subclass may have changed the lattices."""
-    if not isinstance(forward, Deferred) or not isinstance(backward, Deferred):
+def kernel_transitions(densities: object, forward: object, backward: object) -> np.ndarray | None:
+    """Return the expected transitions that the kernel found, or None if the subclass may have changed the lattices."""
+    if not isinstance(forward, LazyLattice) or not isinstance(backward, LazyLattice):
         return None
-    is_untouched = densities is forward.lattices.densities and "forward_and_backward" not in vars(forward.lattices)
-    return forward.lattices.transitions if is_untouched else None
+    lattices = forward.lattices
+    if densities is not lattices.densities or lattices.has_alpha_and_beta:
+        return None
+    return lattices.transitions
 
 
 def expected_transitions(
     matrix: np.ndarray, densities: Any, forward: Any, backward: Any, is_scaled: bool
 ) -> np.ndarray:
-    """Return Σ α[t − 1, i] A[i, j] b[t, j] β[t, j] / Z. Scaled lattices are already divided by Z."""
+    """Return Σ_t α[t − 1, i] A[i, j] b[t, j] β[t, j] / Z. Scaled lattices are already divided by Z."""
     densities, forward, backward = map(np.asarray, (densities, forward, backward))
     with np.errstate(under="ignore"):
         if is_scaled:
             return matrix * (forward[:-1].T @ (densities * backward)[1:])
-        arriving = (densities + backward)[1:] - np.logaddexp.reduce(forward[-1])
-        rows = [np.exp(forward[:-1, [state]] + row + arriving).sum(0) for state, row in enumerate(logarithm(matrix))]
+        log_z = np.logaddexp.reduce(forward[-1])
+        remainder = (densities + backward)[1:] - log_z
+        rows = []
+        for state, log_transitions in enumerate(finite_log(matrix)):
+            rows.append(np.exp(forward[:-1, [state]] + log_transitions + remainder).sum(axis=0))
         return np.array(rows)

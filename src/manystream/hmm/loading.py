@@ -1,48 +1,63 @@
-"""A file as a model."""
+"""Read a model from a model file."""
 
 from typing import Any
 
 import numpy as np
 
-from manystream.hmm.builtin import BuiltIn
-from manystream.hmm.discrete import Categorical, CategoricalHMM, MultinomialHMM, PoissonHMM
+from manystream.hmm.builtin import BuiltInHMM
+from manystream.hmm.discrete import CategoricalEmissions, CategoricalHMM, MultinomialHMM, PoissonHMM
 from manystream.hmm.gaussian import GaussianHMM
 from manystream.hmm.mixture import GMMHMM
-from manystream.hmm.storage import NAMES, VERSIONS, array_names
+from manystream.hmm.storage import NAME_LISTS, VERSIONS, array_attributes
 from manystream.hmm.vhmm import VariationalCategoricalHMM, VariationalGaussianHMM
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
-_ESTIMATED = (CategoricalHMM, GaussianHMM, GMMHMM, MultinomialHMM, PoissonHMM)
-_CLASSES = {own.__name__: own for own in (*_ESTIMATED, VariationalCategoricalHMM, VariationalGaussianHMM)}
+_CLASSES = (
+    CategoricalHMM,
+    GaussianHMM,
+    GMMHMM,
+    MultinomialHMM,
+    PoissonHMM,
+    VariationalCategoricalHMM,
+    VariationalGaussianHMM,
+)
+_CLASS_BY_NAME = {model_class.__name__: model_class for model_class in _CLASSES}
 
 
-def _set_arrays(model: BuiltIn, arrays: dict[str, np.ndarray]) -> None:
-    for key, name in array_names(model).items():
-        # A file holds a single number as a vector.
-        is_one_number = key.startswith("dof_") and getattr(model, "covariance_type", None) == "tied"
-        setattr(model, name, arrays[key].squeeze() if is_one_number else arrays[key])
+def _arguments_from_json(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: np.array(value) if isinstance(value, list) else value for name, value in arguments.items()}
 
 
-def _set_names(model: BuiltIn, header: dict[str, Any]) -> None:
-    for key, name in NAMES.items():
+def _set_arrays(model: BuiltInHMM, arrays: dict[str, np.ndarray]) -> None:
+    is_tied = getattr(model, "covariance_type", None) == "tied"
+    for key, attribute in array_attributes(type(model)).items():
+        array = arrays[key]
+        if is_tied and key.startswith("dof_"):  # a single number, which a file holds as a vector
+            array = array.squeeze()
+        setattr(model, attribute, array)
+
+
+def _set_name_lists(model: BuiltInHMM, header: dict[str, Any]) -> None:
+    for key, attribute in NAME_LISTS.items():
         if key in header:
             if not isinstance(header[key], list):
                 raise TypeError(f"its {key} are not a list")
-            setattr(model, name, list(map(str, header[key])))
-    if "symbols" in header and not (isinstance(model, Categorical) and len(header["symbols"]) == model.n_features):
+            setattr(model, attribute, list(map(str, header[key])))
+    if "symbols" not in header:
+        return
+    if not isinstance(model, CategoricalEmissions) or len(header["symbols"]) != model.n_features:
         raise ValueError("its symbols do not match its arrays")
 
 
-def load(path: FilePath, *, device: str = "auto", threads: int | None = None) -> BuiltIn:
+def load(path: FilePath, *, device: str = "auto", threads: int | None = None) -> BuiltInHMM:
+    """Return the model that `save` or `manystream hmm train` wrote. A damaged file raises an `InputError`."""
     file = ModelFile.load(path, VERSIONS)
-    with translate_read_errors(path), np.errstate(all="ignore"):  # a number that overflows is refused by the checks
-        given: dict[str, Any] = {
-            name: np.array(own) if isinstance(own, list) else own for name, own in file.header["arguments"].items()
-        }
-        model = _CLASSES[file.header["class"]](**given, device=device, threads=threads)
+    with translate_read_errors(path), np.errstate(all="ignore"):  # the checks refuse a number that overflows
+        arguments = _arguments_from_json(file.header["arguments"])
+        model = _CLASS_BY_NAME[file.header["class"]](**arguments, device=device, threads=threads)
         model._check_settings()
         _set_arrays(model, file.arrays)
-        model._parameters()
-        _set_names(model, file.header)
+        model._kernel_parameters()  # checks the arrays
+        _set_name_lists(model, file.header)
     return model

@@ -11,6 +11,7 @@ _is_muted = ContextVar("is_muted", default=False)
 
 @contextmanager
 def muted(is_muted: bool = True) -> Iterator[None]:
+    """Drop the messages within this context, if `is_muted`. An inner context cannot turn them on again."""
     token = _is_muted.set(is_muted or _is_muted.get())
     try:
         yield
@@ -23,16 +24,20 @@ def _log(message: str) -> None:
         _logger.warning(message)
 
 
-def overwritten(name: str, letter: str) -> None:
+def log_overwritten(name: str, letter: str) -> None:
+    """Say that an attribute which the user has set is about to be initialised."""
     _log(f"{name} will be overwritten as training starts; to keep it, take {letter!r} out of init_params")
 
 
-def too_little_data(parameters: int, numbers: int) -> None:
+def log_too_little_data(parameters: int, numbers: int) -> None:
+    """Say that the model has more free parameters than the data has numbers."""
+    amount = "1 number" if numbers == 1 else f"{numbers:,} numbers"
     _log(
-        f"X holds {numbers:,} numbers for {parameters:,} free parameters, so expect a degenerate solution; "
+        f"X holds {amount} for {parameters:,} free parameters, so expect a degenerate solution; "
         "give more data, or use fewer states"
     )
 
 
-def not_converging(earlier: float, later: float) -> None:
+def log_not_converging(earlier: float, later: float) -> None:
+    """Say that an iteration lowered the objective."""
     _log(f"training is not converging: its objective fell from {earlier} to {later}; check the subclass's update")

@@ -5,27 +5,32 @@ import copy
 import numpy as np
 
 from manystream.hmm.base import BaseHMM
-from manystream.hmm.covariances import Floor
-from manystream.hmm.gaussian import Normal
+from manystream.hmm.gaussian import GaussianEmissions
 
-_MOST_ROWS = 100_000
-
-
-def resolution(x: np.ndarray) -> np.ndarray:
-    """Return the step to which each feature is recorded: the lower quartile of the gaps between its values."""
-    gaps = [np.diff(np.unique(feature)) for feature in x[:: 1 + len(x) // _MOST_ROWS].T.astype(float)]
-    return np.array([np.quantile(own, 0.25, method="lower") if len(own) else 0.0 for own in gaps])
+_SAMPLE_ROWS = 100_000
 
 
-def bounded_bic(model: BaseHMM, x: np.ndarray, lengths: np.ndarray, steps: np.ndarray) -> float:
-    """Return the BIC, with no Gaussian narrower than the data's resolution.
+def _resolution(values: np.ndarray) -> float:
+    gaps = np.diff(np.unique(values))
+    return float(np.quantile(gaps, 0.25, method="lower")) if len(gaps) else 0.0
 
-    A state that holds one value has a density without bound, so rounded data would get a state for every value.
-    With a variance of step² / 2π that value has a probability of 1: a state that is truly constant still wins.
+
+def feature_resolutions(x: np.ndarray) -> np.ndarray:
+    """Return the step to which each feature is rounded, estimated as the lower quartile of the gaps between values."""
+    sample = x[:: 1 + len(x) // _SAMPLE_ROWS].astype(float)
+    return np.array([_resolution(values) for values in sample.T])
+
+
+def bounded_bic(model: BaseHMM, x: np.ndarray, lengths: np.ndarray, resolutions: np.ndarray) -> float:
+    """Return the BIC, with no Gaussian narrower than the resolution of the data.
+
+    A state that holds one value has a density without bound, so rounded data would get a state for every value. With a
+    variance of resolution² / 2π, that value has a probability of 1, so a state that is truly constant still wins.
     """
-    if isinstance(model, Normal):
-        model, name = copy.copy(model), model._LEARNT["c"]
-        least = np.maximum(steps**2 / (2 * np.pi), model._floor.variances)
-        floor: Floor = model._floor._replace(variances=least)
-        setattr(model, name, floor.applied(getattr(model, name), model.covariance_type))
+    if isinstance(model, GaussianEmissions):
+        model = copy.copy(model)
+        lowest_variances = np.maximum(resolutions**2 / (2 * np.pi), model._floor.variances)
+        floor = model._floor._replace(variances=lowest_variances)
+        attribute = model._ATTRIBUTE_BY_LETTER["c"]
+        setattr(model, attribute, floor.apply(getattr(model, attribute), model.covariance_type))
     return model.bic(x, lengths)

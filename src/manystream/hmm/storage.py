@@ -1,28 +1,48 @@
-"""A model as a file."""
+"""Turn a model into the contents of a model file."""
 
 import numbers
 from typing import Any
 
 import numpy as np
 
+from manystream.hmm.hooks import Hooks
 from manystream.runtime.modelfile import ModelFile
 
-VERSIONS = {"hmm": 2}  # 2 adds the variational classes. The others are written as 1, which every release reads
-NAMES = {"columns": "columns_", "symbols": "symbols_"}  # what a model that was trained from files knows of them
-_OF_THIS_RUN = ("device", "threads", "verbose")
+# Version 2 adds the variational classes. The other classes are written as version 1, which every release reads.
+VERSIONS = {"hmm": 2}
+# A model that was trained from files remembers these lists of names. Each key of the header has an attribute.
+NAME_LISTS = {"columns": "columns_", "symbols": "symbols_"}
+_UNSAVED_ARGUMENTS = ("device", "threads", "verbose")  # they belong to one run, and not to the model
 
 
-def array_names(family: Any) -> dict[str, str]:
-    """Return the attribute that each array of a model file holds."""
-    return {name.strip("_"): name for name in (*family._LEARNT.values(), *family._DISTRIBUTIONS)}
+def array_attributes(model_class: type[Hooks]) -> dict[str, str]:
+    """Return the attribute that each array of a model file holds, by the array's key."""
+    attributes = [*model_class._ATTRIBUTE_BY_LETTER.values(), *model_class._LETTER_BY_DISTRIBUTION]
+    return {attribute.strip("_"): attribute for attribute in attributes}
 
 
-def to_file(model: Any) -> ModelFile:
-    family: Any = next(own for own in type(model).__mro__ if own.__module__.startswith(f"{__package__}."))
-    given = {name: getattr(model, name) for name in family._get_param_names() if name not in _OF_THIS_RUN}
-    if not isinstance(given["random_state"], numbers.Integral):
-        given["random_state"] = None
-    header = {"class": family.__name__, "arguments": {name: np.asarray(own).tolist() for name, own in given.items()}}
-    header |= {key: getattr(model, name) for key, name in NAMES.items() if hasattr(model, name)}
-    arrays = {key: np.asarray(getattr(model, name), np.float64) for key, name in array_names(family).items()}
-    return ModelFile("hmm", 2 if family._DISTRIBUTIONS else 1, header, arrays)
+def _built_in_class(model: Hooks) -> type[Hooks]:
+    """Return the nearest of the model's classes that this package defines. A user's subclass is saved as that."""
+    return next(parent for parent in type(model).__mro__ if parent.__module__.startswith(f"{__package__}."))
+
+
+def _arguments_as_json(model: Hooks, model_class: type[Hooks]) -> dict[str, Any]:
+    arguments = {name: getattr(model, name) for name in model_class._get_param_names()}
+    if not isinstance(arguments["random_state"], numbers.Integral):  # a generator's state is not saved
+        arguments["random_state"] = None
+    return {name: np.asarray(value).tolist() for name, value in arguments.items() if name not in _UNSAVED_ARGUMENTS}
+
+
+def to_file(model: Hooks) -> ModelFile:
+    """Return the model file for a model whose parameters have been checked."""
+    model_class = _built_in_class(model)
+    header = {"class": model_class.__name__, "arguments": _arguments_as_json(model, model_class)}
+    for key, attribute in NAME_LISTS.items():
+        if hasattr(model, attribute):
+            header[key] = getattr(model, attribute)
+    arrays = {
+        key: np.asarray(getattr(model, attribute), np.float64)
+        for key, attribute in array_attributes(model_class).items()
+    }
+    version = 2 if model_class._LETTER_BY_DISTRIBUTION else 1
+    return ModelFile("hmm", version, header, arrays)

@@ -1,4 +1,4 @@
-"""Train from files, and choose what the user left open."""
+"""Train a model from files, and choose the settings that the user left open."""
 
 import math
 import time
@@ -6,16 +6,16 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from manystream.hmm import notices
-from manystream.hmm.base import BaseHMM
-from manystream.hmm.checks import observations
+from manystream.hmm import checks, notices
+from manystream.hmm.builtin import BaumWelchHMM
 from manystream.hmm.discrete import CategoricalHMM, MultinomialHMM, PoissonHMM
 from manystream.hmm.files import Observations, Paths, listed, read_files
 from manystream.hmm.gaussian import GaussianHMM
 from manystream.hmm.mixture import GMMHMM
 from manystream.hmm.monitor import ConvergenceMonitor
 from manystream.hmm.options import TRAINING, TrainOptions
-from manystream.hmm.selection import bounded_bic, resolution
+from manystream.hmm.selection import bounded_bic, feature_resolutions
+from manystream.hmm.tables import ReadSettings
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import HMM
@@ -24,100 +24,186 @@ from manystream.runtime.options import checked_against, flag
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
-_STATES_TRIED, _PATIENCE = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20), 2
-_SUITED = {"components": ["mixture"], "covariance": ["gaussian", "mixture"], "variance_floor": ["gaussian", "mixture"]}
+_STATE_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20)  # tried in turn, if the user gives none
+_PATIENCE = 2  # the search ends after so many of them in a row have not lowered the BIC
+_GAUSSIAN_EMISSIONS = ("gaussian", "mixture")
+_EMISSIONS_BY_OPTION = {
+    "components": ("mixture",),
+    "covariance": _GAUSSIAN_EMISSIONS,
+    "variance_floor": _GAUSSIAN_EMISSIONS,
+}
+_MAX_COLUMNS_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class TrainingResult:
-    model: BaseHMM
+    """The trained model. Its log-likelihood and BIC are those of the training data."""
+
+    model: BaumWelchHMM
     log_likelihood: float
     bic: float
-    iterations: int
-    converged: bool
+    iterations: int  # of the restart that was kept
+    converged: bool  # false if training stopped because the iterations ran out
     seconds: float
 
 
-class _Shown(ConvergenceMonitor):
-    def __init__(self, model: BaseHMM, progress: Progress) -> None:
-        super().__init__(model.tol, model.n_iter, False)
-        self._states, self._progress = model.n_components, progress
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+class _ProgressMonitor(ConvergenceMonitor):
+    """A monitor that also shows each iteration on the progress line."""
+
+    def __init__(self, model: BaumWelchHMM, progress: Progress) -> None:
+        super().__init__(model.tol, model.n_iter, verbose=False)
+        self._states = _counted(model.n_components, "state")
+        self._progress = progress
 
     def report(self, log_prob: float) -> None:
         super().report(log_prob)
-        self._progress.update(self.iter / self.n_iter, f"{self._states} states, log-likelihood {log_prob:,.2f}")
+        self._progress.update(self.iter / self.n_iter, f"{self._states}, log-likelihood {log_prob:,.2f}")
+
+    def without_progress(self) -> ConvergenceMonitor:
+        """Return a plain monitor with the same history, which a finished model can keep."""
+        monitor = ConvergenceMonitor(self.tol, self.n_iter, verbose=False)
+        monitor.history = self.history
+        monitor.iter = self.iter
+        return monitor
 
 
-def _model(emission: str, states: int, steps: int, options: dict[str, Any]) -> BaseHMM:
-    prior = 1 + options.get("prior", 0.01)
-    shared = {"startprob_prior": prior, "transmat_prior": prior, "topology": options.get("topology", "ergodic")}
-    shared |= {"n_iter": options.get("max_iterations", 200), "tol": options.get("tolerance", 1e-6) * steps}
-    shared |= {"n_init": options.get("restarts", 3) if states > 1 else 1, "random_state": options.get("seed", 0)}
-    shared |= {"device": options.get("device", "auto"), "threads": options.get("threads")}
+def _new_model(emission: str, states: int, steps: int, options: dict[str, Any]) -> BaumWelchHMM:
+    """Return an untrained model for data of so many steps, with the options turned into hmmlearn's arguments."""
+    prior = 1 + options.get("prior", 0.01)  # a Dirichlet prior of 1 + c adds c to each count
+    arguments = {
+        "startprob_prior": prior,
+        "transmat_prior": prior,
+        "topology": options.get("topology", "ergodic"),
+        "n_iter": options.get("max_iterations", 200),
+        "tol": options.get("tolerance", 1e-6) * steps,
+        "n_init": options.get("restarts", 3) if states > 1 else 1,
+        "random_state": options.get("seed", 0),
+        "device": options.get("device", "auto"),
+        "threads": options.get("threads"),
+    }
     if emission == "categorical":
-        return CategoricalHMM(states, emissionprob_prior=prior, **shared)
-    if emission in ("poisson", "multinomial"):
-        return (PoissonHMM if emission == "poisson" else MultinomialHMM)(states, **shared)
-    # hmmlearn's min_covar and covars_prior are in the data's units. The floor is not.
-    shared |= {"covariance_type": options.get("covariance", "diag"), "min_covar": 0.0}
-    shared["variance_floor"] = options.get("variance_floor", 1e-6)
+        return CategoricalHMM(states, emissionprob_prior=prior, **arguments)
+    if emission == "poisson":
+        return PoissonHMM(states, **arguments)
+    if emission == "multinomial":
+        return MultinomialHMM(states, **arguments)
+    # hmmlearn's `min_covar` and `covars_prior` depend on the data's units, so the relative floor replaces them.
+    arguments |= {
+        "covariance_type": options.get("covariance", "diag"),
+        "min_covar": 0.0,
+        "variance_floor": options.get("variance_floor", 1e-6),
+    }
     if emission == "mixture":
-        return GMMHMM(states, options.get("components", 2), **shared)
-    return GaussianHMM(states, covars_prior=0.0, **shared)
+        return GMMHMM(states, options.get("components", 2), **arguments)
+    return GaussianHMM(states, covars_prior=0.0, **arguments)
 
 
-def _fitted(data: Observations, emission: str, states: int, options: dict[str, Any], progress: Progress) -> BaseHMM:
-    model = _model(emission, states, len(data.X), options)
-    model.monitor_ = _Shown(model, progress)
-    with notices.muted():  # they speak of hmmlearn's arguments
-        return model.fit(data.X, data.lengths)
+def _fit(data: Observations, emission: str, states: int, options: dict[str, Any], progress: Progress) -> BaumWelchHMM:
+    model = _new_model(emission, states, len(data.X), options)
+    monitor = _ProgressMonitor(model, progress)
+    model.monitor_ = monitor
+    with notices.muted():  # they speak of hmmlearn's arguments, which this user has not given
+        model.fit(data.X, data.lengths)
+    model.monitor_ = monitor.without_progress()
+    return model
 
 
-def _best(data: Observations, emission: str, options: dict[str, Any], progress: Progress) -> BaseHMM:
-    """Add states until the BIC has stopped falling."""
-    tried: list[tuple[float, BaseHMM]] = []
-    steps = resolution(data.X)
-    for states in _STATES_TRIED:
+def _fit_with_lowest_bic(
+    data: Observations, emission: str, options: dict[str, Any], progress: Progress
+) -> BaumWelchHMM:
+    """Train models with more and more states until the BIC has stopped falling, and return the best."""
+    resolutions = feature_resolutions(data.X)
+    models = []
+    bics = []
+    for states in _STATE_COUNTS:
         with warnings.catch_warnings(action="ignore"):  # they would advise fewer states, which the BIC decides
-            model = _fitted(data, emission, states, options, progress)
-        bic = bounded_bic(model, data.X, data.lengths, steps)
-        tried.append((bic, model))
-        progress.say(f"{states} state{'s' * (states > 1)}: BIC {bic:,.1f} after {model.monitor_.iter} iterations")
-        best = min(tried, key=lambda candidate: candidate[0])
-        if all(candidate is not best for candidate in tried[-_PATIENCE:]):
+            model = _fit(data, emission, states, options, progress)
+        bic = bounded_bic(model, data.X, data.lengths, resolutions)
+        progress.say(f"{_counted(states, 'state')}: BIC {bic:,.1f} after {_counted(model.monitor_.iter, 'iteration')}")
+        models.append(model)
+        bics.append(bic)
+        best = bics.index(min(bics))
+        if best < len(bics) - _PATIENCE:
             break
-    return best[1]
+    return models[best]
+
+
+def _requested_emission(options: dict[str, Any]) -> str | None:
+    """Return the kind of emission that the options ask for, or None if the data must decide."""
+    if "emission" in options:
+        return options["emission"]
+    return "mixture" if "components" in options else None
+
+
+def _check_options_apply(emission: str, options: dict[str, Any]) -> None:
+    for name, emissions in _EMISSIONS_BY_OPTION.items():
+        if name in options and emission not in emissions:
+            raise OptionError(f"{flag(name)} does not apply to {emission} emissions; leave it out")
+
+
+def _usable_observations(data: Observations, emission: str, options: dict[str, Any]) -> Observations:
+    """Check that this kind of emission can have the observations, and drop the features that a Gaussian cannot use."""
+    x, _ = checks.observations(data.X, data.lengths)
+    _new_model(emission, states=1, steps=1, options=options)._converted_rows(x)
+    if emission in _GAUSSIAN_EMISSIONS:
+        return data._without_constant_features()
+    return data
+
+
+def _summary(data: Observations, emission: str) -> str:
+    if data.columns:
+        features = ", ".join(data.columns[:_MAX_COLUMNS_SHOWN])
+        if len(data.columns) > _MAX_COLUMNS_SHOWN:
+            features += ", …"
+    else:
+        features = str(data.X.shape[1])
+    return f"sequences: {len(data.lengths):,}; steps: {len(data.X):,}; features: {features}; {emission}"
 
 
 def train(
     data: Paths, path: FilePath | None = None, *, verbose: bool = False, **options: Unpack[TrainOptions]
 ) -> TrainingResult:
-    """Fit a model to CSV or NumPy files, and save it as `path`."""
-    started, given = time.monotonic(), checked_against(TRAINING, options)
-    if given.get("device") == "cuda":
-        pick_device("cuda")
-    check_outputs([path], [*listed(data), given.get("lengths")], HMM)
-    emission = given.get("emission") or ("mixture" if "components" in given else None)
-    read = read_files(data, given | ({"as_text": emission == "categorical"} if emission else {}), None)
-    emission = emission or ("categorical" if read.symbols else "gaussian")
-    for name, suited in _SUITED.items():
-        if name in given and emission not in suited:
-            raise OptionError(f"{flag(name)} does not apply to {emission} emissions; leave it out")
-    with Progress(verbose) as progress, read._naming_lines():
-        _model(emission, 1, 1, given)._prepared(observations(read.X, read.lengths)[0])
-        if emission in ("gaussian", "mixture"):
-            read = read._without_constants()
-        features = ", ".join(read.columns[:8] + ["…"] * (len(read.columns) > 8)) if read.columns else read.X.shape[1]
-        progress.say(f"sequences: {len(read.lengths):,}; steps: {len(read.X):,}; features: {features}; {emission}")
-        if "states" in given:
-            model = _fitted(read, emission, given["states"], given, progress)
+    """Fit a model to CSV or NumPy files, and save it as `path` if that is given."""
+    start_time = time.monotonic()
+    checked_options = checked_against(TRAINING, options)
+    lengths_path = checked_options.get("lengths")
+    if checked_options.get("device") == "cuda":
+        pick_device("cuda")  # so that a missing GPU is reported before the data is read
+    check_outputs([path], [*listed(data), lengths_path], HMM)
+
+    emission = _requested_emission(checked_options)
+    settings = ReadSettings.from_options(checked_options)
+    if emission is not None:
+        settings = settings._replace(has_symbols=emission == "categorical")
+    observations = read_files(data, settings, lengths_path)
+    if emission is None:
+        emission = "categorical" if observations.symbols else "gaussian"
+    _check_options_apply(emission, checked_options)
+
+    with Progress(verbose) as progress, observations._naming_lines():
+        observations = _usable_observations(observations, emission, checked_options)
+        progress.say(_summary(observations, emission))
+        if "states" in checked_options:
+            model = _fit(observations, emission, checked_options["states"], checked_options, progress)
         else:
-            model = _best(read, emission, given, progress)
-    shown, model.monitor_ = model.monitor_, ConvergenceMonitor(model.tol, model.n_iter, False)
-    model.monitor_.history, model.monitor_.iter = shown.history, shown.iter
-    model.__dict__.update({name: own for name, own in (("columns_", read.columns), ("symbols_", read.symbols)) if own})
+            model = _fit_with_lowest_bic(observations, emission, checked_options, progress)
+
+    if observations.columns:
+        model.columns_ = observations.columns
+    if observations.symbols:
+        model.symbols_ = observations.symbols
     if path is not None:
         model.save(path)
-    score, converged = model.score(read.X, read.lengths), shown._gain < shown.tol
-    bic = math.log(len(read.X)) * model._free_parameters() - 2 * score
-    return TrainingResult(model, score, bic, shown.iter, converged, time.monotonic() - started)
+    log_likelihood = model.score(observations.X, observations.lengths)
+    return TrainingResult(
+        model=model,
+        log_likelihood=log_likelihood,
+        bic=math.log(len(observations.X)) * model._free_parameters() - 2 * log_likelihood,
+        iterations=model.monitor_.iter,
+        converged=model.monitor_._gain < model.monitor_.tol,
+        seconds=time.monotonic() - start_time,
+    )
