@@ -1,4 +1,4 @@
-"""Train the built-in network for voice activity detection, on Debian. Also scores each method on held-out scenes."""
+"""Train the built-in network for voice activity detection, on Debian. Then score each method on held-out scenes."""
 
 import argparse
 from pathlib import Path
@@ -9,59 +9,95 @@ import numpy as np
 from manystream import vad
 from manystream.runtime.progress import Progress
 from manystream.vad import learning, training
+from manystream.vad.clips import CLIP_FRAMES, Clips, features_of
 from manystream.vad.evaluation import compare
 from manystream.vad.framing import FRAME_SECONDS, RATE
 from manystream.vad.methods import network
 from manystream.vad.options import MethodName
 
-from vad_mixtures import Scenes
-from vad_sources import SOURCES, labelled, sounds
+from vad_mixtures import SceneMixer
+from vad_sources import SOURCES, Utterance, label_by_level, load_sounds
+
+VALIDATION_SCENES = 300
+TEST_SCENES = 300
+NOISES_PER_HELD_OUT_NOISE = 10
+
+SoundsByPackage = list[list[np.ndarray]]
 
 
-def scenes(work: Path) -> tuple[Scenes, Scenes]:
-    """For training and for validation, with no voice or piece of music in common."""
+def flatten(packages: SoundsByPackage) -> list[np.ndarray]:
+    """Return the sounds of all packages in one list."""
+    return [sound for sounds in packages for sound in sounds]
+
+
+def labelled_voices(packages: SoundsByPackage) -> list[list[Utterance]]:
+    """Return each package's utterances that are clean enough to label. A package with none is left out."""
+    voices = []
+    for sounds in packages:
+        utterances = [utterance for utterance in map(label_by_level, sounds) if utterance is not None]
+        if utterances:
+            voices.append(utterances)
+    return voices
+
+
+def make_mixers(work_folder: Path) -> tuple[SceneMixer, SceneMixer]:
+    """Return a mixer for training and one for validation, which have no voice, music or noise in common."""
     random = np.random.default_rng(0)
-    found = {kind: [sounds(*source, work, random) for source in sources] for kind, sources in SOURCES.items()}
-    noises = [sound for package in found["noise"] for sound in package]
-
-    def of(speech: str, music: str, own_noises: list[np.ndarray]) -> Scenes:
-        voices = [[own for x in package if (own := labelled(x))] for package in found[speech]]
-        return Scenes(list(filter(None, voices)), [x for package in found[music] for x in package], own_noises, random)
-
-    return of("speech", "music", [x for n, x in enumerate(noises) if n % 10]), of(
-        "held-out speech", "held-out music", noises[::10]
-    )
-
-
-def clips(source: Scenes, count: int) -> learning.Clips:
-    made = learning.Clips(
-        np.empty((count, learning.CLIP, network.FEATURES), "f2"), np.empty((count, learning.CLIP), "i1")
-    )
-    for number in range(count):
-        x, made.labels[number] = source.scene()
-        made.features[number] = training.features_of(x, RATE)
-    return made
+    sounds = {}
+    for use, sources in SOURCES.items():
+        sounds[use] = [load_sounds(source, work_folder, random) for source in sources]
+    noises = flatten(sounds["noise"])
+    valid_noises = noises[::NOISES_PER_HELD_OUT_NOISE]
+    train_noises = [noise for index, noise in enumerate(noises) if index % NOISES_PER_HELD_OUT_NOISE]
+    train_mixer = SceneMixer(labelled_voices(sounds["speech"]), flatten(sounds["music"]), train_noises, random)
+    valid_voices = labelled_voices(sounds["held-out speech"])
+    valid_mixer = SceneMixer(valid_voices, flatten(sounds["held-out music"]), valid_noises, random)
+    return train_mixer, valid_mixer
 
 
-def segments(labels: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.diff(labels, prepend=0, append=0)).reshape(-1, 2) * FRAME_SECONDS
+def make_clips(mixer: SceneMixer, count: int) -> Clips:
+    """Return the features and labels of `count` new scenes."""
+    features = np.empty((count, CLIP_FRAMES, network.FEATURES), np.float16)
+    labels = np.empty((count, CLIP_FRAMES), np.int8)
+    for index in range(count):
+        scene = mixer.scene()
+        features[index] = features_of(scene.samples, RATE)
+        labels[index] = scene.labels
+    return Clips(features, labels)
+
+
+def speech_segments(labels: np.ndarray) -> np.ndarray:
+    """Return the start and end in seconds [segment, 2] of each run of speech frames."""
+    changes = np.flatnonzero(np.diff(labels, prepend=0, append=0))
+    return changes.reshape(-1, 2) * FRAME_SECONDS
+
+
+def print_evaluations(scenes: list[Utterance], model: Path) -> None:
+    """Print how well each method finds the speech in the scenes."""
+    references = [speech_segments(scene.labels) for scene in scenes]
+    for method in get_args(MethodName):
+        options = {"model": model} if method == "network" else {"method": method}
+        detections = [vad.detect(scene.samples, RATE, scores=True, **options) for scene in scenes]
+        print(method, compare(zip(detections, references, strict=True)))
+
+
+def main() -> None:
+    """Train and save the network that the command line asks for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for the packages, which take 1.5 GB")
+    parser.add_argument("--scenes", type=int, default=16_000, help="how many scenes of 8 seconds to train on")
+    parser.add_argument("--steps", type=int, default=14_000, help="how many updates to make")
+    parser.add_argument("--output", type=Path, default=network.BUILT_IN, help="default: the built-in network's file")
+    arguments = parser.parse_args()
+
+    train_mixer, valid_mixer = make_mixers(arguments.work)
+    valid_clips = make_clips(valid_mixer, VALIDATION_SCENES)
+    train_clips = make_clips(train_mixer, arguments.scenes)
+    plan = learning.Plan(arguments.steps, training.FROM_SCRATCH_LEARNING_RATE, seed=0, device="cpu")
+    result = learning.fit(learning.random_weights(0), train_clips, valid_clips, plan, Progress(True))
+    training.save(result.weights, arguments.output, train_clips.labelled_seconds(), result.loss)
+    print_evaluations([valid_mixer.scene() for _ in range(TEST_SCENES)], arguments.output)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path, help="a folder for the packages, 1.5 GB")
-    parser.add_argument("--scenes", type=int, default=16_000, help="of 8 seconds each")
-    parser.add_argument("--steps", type=int, default=14_000)
-    parser.add_argument("--output", type=Path, default=network.BUILT_IN)
-    options = parser.parse_args()
-    train, valid = scenes(options.work)
-    held_out, data = clips(valid, 300), clips(train, options.scenes)
-    weights, _, loss = learning.fit(
-        learning.first_weights(0), data, held_out, options.steps, 4e-3, 0, "cpu", Progress(True)
-    )
-    summary = {"audio_seconds": data.labels.size * FRAME_SECONDS, "valid_loss": loss}
-    training.save(weights, options.output, summary)
-    tests = [valid.scene() for _ in range(300)]
-    for method in get_args(MethodName):
-        flags = {"model": options.output} if method == "network" else {"method": method}
-        print(method, compare((vad.detect(x, RATE, scores=True, **flags), segments(labels)) for x, labels in tests))
+    main()

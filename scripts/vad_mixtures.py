@@ -1,144 +1,239 @@
-"""Made-up scenes: clean speech whose labels are known, in rooms, over noise, music and other voices."""
+"""Mix synthetic scenes: clean speech with known labels, in simulated rooms, over noise, music and other voices.
+
+The order of the random draws decides the scenes, and so the built-in network's weights.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from scipy import fft
 
+from manystream.vad.clips import CLIP_FRAMES
 from manystream.vad.framing import HOP, RATE
-from manystream.vad.learning import CLIP
 
 from vad_sources import Utterance
 
-SAMPLES = CLIP * HOP
-_TIMES = np.arange(SAMPLES, dtype=np.float32) / RATE
-_OCTAVES = np.log2(np.maximum(fft.rfftfreq(SAMPLES, 1 / RATE), 40) / 1000).astype(np.float32)
+Item = TypeVar("Item")
+
+SCENE_SAMPLES = CLIP_FRAMES * HOP
+_TIMES = np.arange(SCENE_SAMPLES, dtype=np.float32) / RATE
+# Each bin of a scene's spectrum, in octaves above 1 kHz.
+_OCTAVES = np.log2(np.maximum(fft.rfftfreq(SCENE_SAMPLES, 1 / RATE), 40) / 1000).astype(np.float32)
+
+_BACKGROUND_CHANCES = {"steady": 0.25, "babble": 0.22, "music": 0.25, "noise": 0.1, "events": 0.15, "tones": 0.03}
+_MEAN_PAUSE_CHANCES = {0.1: 0.45, 0.3: 0.4, 1.2: 0.15}  # by the seconds between utterances
+_EARLIEST_START_FRAME = -60  # an utterance may have begun before the scene
+_LATEST_START_FRAME = 70
+_MARGIN_FRAMES = 6  # of an utterance's silence, kept before and after its speech
+_DECAY_60_DB = 6.9  # ln 1000
+_OUTPUT_GAIN = np.float32(0.05)
 
 
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / (x.std() + np.float32(1e-6))
+def _unit_power(samples: np.ndarray) -> np.ndarray:
+    return samples / (samples.std() + np.float32(1e-6))
+
+
+def _filtered(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
+    return fft.irfft(fft.rfft(samples) * response)
+
+
+def _spoken_frames(utterance: Utterance) -> range:
+    """Return the frames from shortly before the speech to shortly after it. They may go past the utterance's end."""
+    speech = np.flatnonzero(utterance.labels)
+    if not len(speech):
+        return range(0)
+    return range(max(0, speech[0] - _MARGIN_FRAMES), speech[-1] + 1 + _MARGIN_FRAMES)
+
+
+def _paste(utterance: Utterance, frames: range, gain: np.float32, scene: Utterance, start_frame: int) -> None:
+    """Copy an utterance's frames into the scene from `start_frame` on, without the part that lies outside the scene."""
+    source = frames.start + max(0, -start_frame)
+    target = max(start_frame, 0)
+    available = min(frames.stop, len(utterance.labels)) - source
+    count = max(0, min(available, CLIP_FRAMES - target))
+    scene.samples[target * HOP : (target + count) * HOP] = (
+        gain * utterance.samples[source * HOP : (source + count) * HOP]
+    )
+    scene.labels[target : target + count] = utterance.labels[source : source + count]
 
 
 @dataclass
-class Scenes:
-    voices: list[list[Utterance]]  # by package
+class SceneMixer:
+    """Makes random scenes of `SCENE_SAMPLES` samples from these sounds."""
+
+    voices: list[list[Utterance]]  # the utterances of each package
     music: list[np.ndarray]
     noises: list[np.ndarray]
     random: np.random.Generator
 
     def __post_init__(self) -> None:
-        amounts = np.sqrt([sum(len(own.labels) for own in voice) for voice in self.voices])
-        self._shares = amounts / amounts.sum()
-        self._hiss = self.random.standard_normal(40 * SAMPLES, np.float32)
-        self._colours = [self._colour() for _ in range(200)]
-        self._rooms = [self._room() for _ in range(100)]
-        self._talkers = [self._talk(0.15, 0)[0] for _ in range(300)]
+        # The square root gives a small package more than its share.
+        weights = np.sqrt([sum(len(utterance.labels) for utterance in voice) for voice in self.voices])
+        self._voice_chances = weights / weights.sum()
+        self._white_noise = self.random.standard_normal(40 * SCENE_SAMPLES, np.float32)
+        self._equalisers = [self._make_equaliser() for _ in range(200)]
+        self._rooms = [self._make_room() for _ in range(100)]
+        self._babble_talkers = [self._talk(mean_pause=0.15, gain_range_db=0).samples for _ in range(300)]
 
-    def _any(self, items: list) -> Any:
+    def _pick(self, items: list[Item]) -> Item:
         return items[self.random.integers(len(items))]
 
-    def _chance(self, probability: float) -> bool:
+    def _pick_by_chance(self, chances: dict[Item, float]) -> Item:
+        return self.random.choice(list(chances), p=list(chances.values()))
+
+    def _happens(self, probability: float) -> bool:
         return self.random.random() < probability
 
-    def _gain(self, low: float, high: float) -> np.float32:
-        return np.float32(10 ** (self.random.uniform(low, high) / 20))
+    def _gain(self, lowest_db: float, highest_db: float) -> np.float32:
+        """Return a random factor for amplitudes, which is uniform in dB."""
+        return np.float32(10 ** (self.random.uniform(lowest_db, highest_db) / 20))
 
-    def _stretch(self, x: np.ndarray) -> np.ndarray:
-        return np.resize(
-            np.roll(x, -self.random.integers(len(x)))
-            if len(x) < 2 * SAMPLES
-            else x[self.random.integers(len(x) - SAMPLES) :][:SAMPLES],
-            SAMPLES,
-        )
+    def _excerpt(self, sound: np.ndarray) -> np.ndarray:
+        """Return `SCENE_SAMPLES` samples from a random start. A short sound is looped."""
+        if len(sound) < 2 * SCENE_SAMPLES:
+            return np.resize(np.roll(sound, -self.random.integers(len(sound))), SCENE_SAMPLES)
+        start = self.random.integers(len(sound) - SCENE_SAMPLES)
+        return sound[start : start + SCENE_SAMPLES].copy()
 
-    def _colour(self) -> np.ndarray:
-        gains = np.interp(_OCTAVES, np.linspace(-4.7, 3, 9), self.random.normal(0, 4, 9))
-        gains += self.random.normal(0, 1.5) * _OCTAVES
-        gains -= self._chance(0.25) * 30 * np.maximum(self.random.uniform(-3.5, -1.5) - _OCTAVES, 0)
-        return (10 ** (gains / 20)).astype(np.float32)
+    def _make_equaliser(self) -> np.ndarray:
+        """Return a random frequency response, with bumps, a tilt, and sometimes a cut in the bass."""
+        gains_db = np.interp(_OCTAVES, np.linspace(-4.7, 3, 9), self.random.normal(0, 4, 9))
+        gains_db += self.random.normal(0, 1.5) * _OCTAVES
+        has_bass_cut = self._happens(0.25)
+        cutoff_octave = self.random.uniform(-3.5, -1.5)
+        if has_bass_cut:
+            gains_db -= 30 * np.maximum(cutoff_octave - _OCTAVES, 0)
+        return (10 ** (gains_db / 20)).astype(np.float32)
 
-    def _room(self) -> np.ndarray:
-        seconds = self.random.uniform(0.1, 0.7)
-        echo = self._stretch(self._hiss)[:RATE] * np.exp(-6.9 * _TIMES[:RATE] / seconds, dtype=np.float32)
-        echo *= self._gain(-15, 2) / np.linalg.norm(echo)
-        echo[0] = 1
-        return fft.rfft(echo, SAMPLES)
+    def _make_room(self) -> np.ndarray:
+        """Return the frequency response of a room, which adds decaying noise to the direct sound."""
+        reverberation_seconds = self.random.uniform(0.1, 0.7)
+        decay = np.exp(-_DECAY_60_DB * _TIMES[:RATE] / reverberation_seconds, dtype=np.float32)
+        impulse_response = self._excerpt(self._white_noise)[:RATE] * decay
+        impulse_response *= self._gain(-15, 2) / np.linalg.norm(impulse_response)
+        impulse_response[0] = 1
+        return fft.rfft(impulse_response, SCENE_SAMPLES)
 
-    def _talk(self, pause: float, variation: float) -> tuple[np.ndarray, np.ndarray]:
-        x, labels = np.zeros(SAMPLES, np.float32), np.zeros(CLIP, np.int8)
-        at, voice = int(self.random.integers(-60, 70)) if variation else -60, None
-        while at < CLIP:
-            if voice is None or self._chance(0.3):
-                voice = self.voices[self.random.choice(len(self.voices), p=self._shares)]
-            own, gain = self._any(voice), self._gain(-variation, variation)
-            spoken = np.flatnonzero(own.labels)
-            begin, end = (max(0, spoken[0] - 6), spoken[-1] + 7) if len(spoken) else (0, 0)
-            first = begin + max(0, -at)
-            count = max(0, min(min(end, len(own.labels)) - first, CLIP - max(at, 0)))
-            x[max(at, 0) * HOP :][: count * HOP] = gain * own.samples[first * HOP :][: count * HOP]
-            labels[max(at, 0) :][:count] = own.labels[first:][:count]
-            at += end - begin + int(self.random.exponential(pause * RATE / HOP))
-        return x, labels
+    def _talk(self, mean_pause: float, gain_range_db: float) -> Utterance:
+        """Return a scene of clean utterances with pauses between them. With no range of gains, it starts at once."""
+        scene = Utterance(np.zeros(SCENE_SAMPLES, np.float32), np.zeros(CLIP_FRAMES, np.int8))
+        frame = _EARLIEST_START_FRAME
+        if gain_range_db:
+            frame = int(self.random.integers(_EARLIEST_START_FRAME, _LATEST_START_FRAME))
+        voice = None
+        while frame < CLIP_FRAMES:
+            if voice is None or self._happens(0.3):
+                voice = self.voices[self.random.choice(len(self.voices), p=self._voice_chances)]
+            utterance = self._pick(voice)
+            gain = self._gain(-gain_range_db, gain_range_db)
+            spoken_frames = _spoken_frames(utterance)
+            _paste(utterance, spoken_frames, gain, scene, frame)
+            pause_frames = int(self.random.exponential(mean_pause * RATE / HOP))
+            frame += len(spoken_frames) + pause_frames
+        return scene
+
+    def _noise_burst(self) -> np.ndarray:
+        """Return a click or a knock, which decays, or a longer breath, which swells and fades."""
+        size = int(RATE * 10 ** self.random.uniform(-2.3, -0.3))
+        envelope = np.hanning(size) if size > 2000 else np.geomspace(3, 0.03, size)
+        return self._excerpt(self._white_noise)[:size] * envelope
 
     def _events(self) -> np.ndarray:
-        x = np.zeros(SAMPLES, np.float32)
+        """Return a few separate sounds in silence."""
+        samples = np.zeros(SCENE_SAMPLES, np.float32)
         for _ in range(self.random.integers(1, 7)):
-            at, own = self.random.integers(SAMPLES), self._any(self.noises)
-            if self._chance(0.3):  # a click, a knock or a breath
-                size = int(RATE * 10 ** self.random.uniform(-2.3, -0.3))
-                own = self._stretch(self._hiss)[:size] * (
-                    np.hanning(size) if size > 2000 else np.geomspace(3, 0.03, size)
-                )
-            x[at:][: len(own)] += own[: SAMPLES - at] * self._gain(-12, 0)
-        return x
+            start = self.random.integers(SCENE_SAMPLES)
+            sound = self._pick(self.noises)
+            if self._happens(0.3):
+                sound = self._noise_burst()
+            samples[start : start + len(sound)] += sound[: SCENE_SAMPLES - start] * self._gain(-12, 0)
+        return samples
 
     def _tones(self) -> np.ndarray:
-        pitch = np.float32(2 * np.pi * 50 * 2 ** self.random.uniform(0, 5.5))
-        x = sum(self._gain(-25, 0) * np.sin(pitch * k * _TIMES) for k in range(1, self.random.integers(2, 7)))
-        return x * (np.sin(_TIMES * np.float32(self.random.uniform(2, 20))) > self.random.uniform(-2, 0.5))
+        """Return a hum or beeps: a few harmonics of one pitch, which may be switched on and off."""
+        angular_frequency = np.float32(2 * np.pi * 50 * 2 ** self.random.uniform(0, 5.5))
+        harmonics = range(1, self.random.integers(2, 7))
+        tone = sum(self._gain(-25, 0) * np.sin(angular_frequency * harmonic * _TIMES) for harmonic in harmonics)
+        switching = np.sin(_TIMES * np.float32(self.random.uniform(2, 20)))
+        is_on = switching > self.random.uniform(-2, 0.5)
+        return tone * is_on
 
-    def _background(self, kind: str) -> np.ndarray:
-        if kind == "babble":
-            talkers = (
-                np.roll(self._any(self._talkers), self.random.integers(SAMPLES))
-                for _ in range(self.random.integers(5, 16))
-            )
-            return _unit(sum(talkers))
-        if kind in ("music", "noise"):
-            return _unit(self._stretch(self._any(self.music if kind == "music" else self.noises)))
-        if kind == "steady":
-            swell = np.interp(_TIMES[::HOP], np.linspace(0, 8.2, 12), self.random.normal(0, 0.4, 12)) * self._chance(
-                0.4
-            )
-            return _unit(self._stretch(self._hiss) * np.exp(swell, dtype=np.float32).repeat(HOP))
-        return self._events() if kind == "events" else _unit(self._tones())
+    def _babble(self) -> np.ndarray:
+        """Return 5 to 15 people talking at once."""
+        talker_count = self.random.integers(5, 16)
+        return sum(
+            np.roll(self._pick(self._babble_talkers), self.random.integers(SCENE_SAMPLES)) for _ in range(talker_count)
+        )
 
-    def scene(self) -> tuple[np.ndarray, np.ndarray]:
-        """Samples, and a label for each frame."""
-        kind = self.random.choice(
-            ["steady", "babble", "music", "noise", "events", "tones"], p=[0.25, 0.22, 0.25, 0.1, 0.15, 0.03]
-        )
-        x, labels = self._talk(self.random.choice([0.1, 0.3, 1.2], p=[0.45, 0.4, 0.15]), 4)
-        spectrum = fft.rfft(x) * self._any(self._colours) * (self._any(self._rooms) if self._chance(0.4) else 1)
-        x = fft.irfft(spectrum)
-        x /= x.reshape(-1, HOP)[labels > 0].std() + 1e-6 if labels.any() else 1
-        if self._chance(0.01 if kind == "babble" else 0.07):
-            x, labels = x * 0, labels * 0
-        noise = (
-            self._background(kind) + self._events() * self._gain(-20, 0)
-            if self._chance(0.2)
-            else self._background(kind)
-        )
-        if self._chance(0.6):
-            colour = self._any(self._colours) * (
-                np.exp2(-self.random.uniform(0, 1.2) * _OCTAVES) if kind == "steady" else 1
-            )
-            noise = _unit(fft.irfft(fft.rfft(noise) * colour.astype(np.float32))) * noise.std()
-        x = x + noise * (self._gain(-12, 8) if self._chance(0.55) else self._gain(-45, -12))
-        x += self._stretch(self._hiss) * self._gain(-75, -25) * self._chance(0.85)
-        if self._chance(0.15):  # a telephone, or a low bit rate
-            x = fft.irfft(fft.rfft(x) * (np.log2(self.random.uniform(3.4, 7)) > _OCTAVES))
-        if self._chance(0.07):
-            x = np.clip(x, -(limit := x.std() * self.random.uniform(0.3, 3)), limit)
-        return (x * np.float32(0.05)).astype(np.float32), labels
+    def _steady_noise(self) -> np.ndarray:
+        """Return white noise, whose level sometimes drifts."""
+        log_gains = np.interp(_TIMES[::HOP], np.linspace(0, 8.2, 12), self.random.normal(0, 0.4, 12))
+        if not self._happens(0.4):
+            log_gains[:] = 0
+        return self._excerpt(self._white_noise) * np.exp(log_gains, dtype=np.float32).repeat(HOP)
+
+    def _plain_background(self, background: str) -> np.ndarray:
+        match background:
+            case "steady":
+                return _unit_power(self._steady_noise())
+            case "babble":
+                return _unit_power(self._babble())
+            case "music":
+                return _unit_power(self._excerpt(self._pick(self.music)))
+            case "noise":
+                return _unit_power(self._excerpt(self._pick(self.noises)))
+            case "events":
+                return self._events()
+            case _:
+                return _unit_power(self._tones())
+
+    def _background(self, background: str) -> np.ndarray:
+        """Return a background of this kind, sometimes with events added, and often through an equaliser."""
+        has_events = self._happens(0.2)
+        samples = self._plain_background(background)
+        if has_events:
+            samples = samples + self._events() * self._gain(-20, 0)
+        if self._happens(0.6):
+            response = self._pick(self._equalisers)
+            if background == "steady":  # from white noise to brown
+                response = response * np.exp2(-self.random.uniform(0, 1.2) * _OCTAVES)
+            samples = _unit_power(_filtered(samples, response.astype(np.float32))) * samples.std()
+        return samples
+
+    def _foreground(self) -> Utterance:
+        """Return speech with a power of 1, through an equaliser and sometimes a room."""
+        samples, labels = self._talk(self._pick_by_chance(_MEAN_PAUSE_CHANCES), gain_range_db=4)
+        spectrum = fft.rfft(samples) * self._pick(self._equalisers)
+        if self._happens(0.4):
+            spectrum = spectrum * self._pick(self._rooms)
+        samples = fft.irfft(spectrum)
+        if labels.any():
+            samples /= samples.reshape(-1, HOP)[labels > 0].std() + 1e-6
+        return Utterance(samples, labels)
+
+    def _degrade(self, samples: np.ndarray) -> np.ndarray:
+        """Return the samples as a recorder might give them: with hiss, a limited bandwidth, or clipping."""
+        hiss = self._excerpt(self._white_noise) * self._gain(-75, -25)
+        if self._happens(0.85):
+            samples = samples + hiss
+        if self._happens(0.15):  # a telephone, or a low bit rate
+            cutoff_khz = self.random.uniform(3.4, 7)
+            samples = _filtered(samples, np.log2(cutoff_khz) > _OCTAVES)
+        if self._happens(0.07):
+            limit = samples.std() * self.random.uniform(0.3, 3)
+            samples = np.clip(samples, -limit, limit)
+        return samples
+
+    def scene(self) -> Utterance:
+        """Return a new scene. A few have no speech at all."""
+        background = self._pick_by_chance(_BACKGROUND_CHANCES)
+        speech, labels = self._foreground()
+        if self._happens(0.01 if background == "babble" else 0.07):
+            speech = np.zeros_like(speech)
+            labels = np.zeros_like(labels)
+        noise = self._background(background)
+        is_loud = self._happens(0.55)
+        noise_gain = self._gain(-12, 8) if is_loud else self._gain(-45, -12)
+        samples = self._degrade(speech + noise * noise_gain)
+        return Utterance((samples * _OUTPUT_GAIN).astype(np.float32), labels)

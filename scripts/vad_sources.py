@@ -1,4 +1,4 @@
-"""The recordings that the built-in network learns from. All are Debian packages; docs/vad.md credits them."""
+"""The recordings that the built-in network learns from. All are Debian packages, and docs/vad.md credits them."""
 
 import re
 import subprocess
@@ -11,78 +11,118 @@ import soxr
 
 from manystream.vad.framing import HOP, RATE, Framer
 
-_PROMPTS = r"^(?!.*(beep|tone|silence|monkeys|spy-jingle|confbridge-(join|leave))).*\.wav$"
-SOURCES = {  # the package, and which of its files
+
+class Source(NamedTuple):
+    """A Debian package, and a regular expression that finds the paths of its sounds."""
+
+    package: str
+    pattern: str
+
+
+class Utterance(NamedTuple):
+    """Audio at `RATE` that is a whole number of frames, and for each frame, 1 if it is speech or else 0."""
+
+    samples: np.ndarray
+    labels: np.ndarray
+
+
+_SPOKEN_PROMPTS = r"^(?!.*(beep|tone|silence|monkeys|spy-jingle|confbridge-(join|leave))).*\.wav$"
+SOURCES = {
     "speech": [
-        *((f"asterisk-core-sounds-{language}-wav", _PROMPTS) for language in ("en", "es", "fr", "ru")),
-        ("fillets-ng-data-cs", r"\.ogg$"),
-        ("fillets-ng-data-nl", r"\.ogg$"),
-        ("klettres-data", r"\.ogg$"),
-        ("tuxpaint-stamps-default", r"_desc(_\w+)?\.ogg$"),
+        *(Source(f"asterisk-core-sounds-{language}-wav", _SPOKEN_PROMPTS) for language in ("en", "es", "fr", "ru")),
+        Source("fillets-ng-data-cs", r"\.ogg$"),
+        Source("fillets-ng-data-nl", r"\.ogg$"),
+        Source("klettres-data", r"\.ogg$"),
+        Source("tuxpaint-stamps-default", r"_desc(_\w+)?\.ogg$"),
     ],
     "music": [
-        ("asterisk-moh-opsound-wav", r"\.wav$"),
-        ("fillets-ng-data", r"music/.*\.ogg$"),
-        ("hyperrogue-music", r"/hr.*\.ogg$"),
-        ("singularity-music", r"\.ogg$"),
-        ("wesnoth-1.16-music", r"^(?!.*silence).*\.ogg$"),
+        Source("asterisk-moh-opsound-wav", r"\.wav$"),
+        Source("fillets-ng-data", r"music/.*\.ogg$"),
+        Source("hyperrogue-music", r"/hr.*\.ogg$"),
+        Source("singularity-music", r"\.ogg$"),
+        Source("wesnoth-1.16-music", r"^(?!.*silence).*\.ogg$"),
     ],
     "noise": [
-        ("lincity-ng-data", r"sounds/.*\.wav$"),
-        ("sonic-pi-samples", r"\.flac$"),
-        (
+        Source("lincity-ng-data", r"sounds/.*\.wav$"),
+        Source("sonic-pi-samples", r"\.flac$"),
+        Source(
             "tuxpaint-stamps-default",
             r"stamps/(animals|household|hobbies|natural|vehicles|town|sports)(?!.*_desc).*\.ogg$",
         ),
     ],
     "held-out speech": [
-        ("asterisk-core-sounds-it-wav", _PROMPTS),
-        ("ktuberling-data", r"\.(ogg|wav)$"),
-        ("pocketsphinx-testdata", r"\.wav$"),
+        Source("asterisk-core-sounds-it-wav", _SPOKEN_PROMPTS),
+        Source("ktuberling-data", r"\.(ogg|wav)$"),
+        Source("pocketsphinx-testdata", r"\.wav$"),
     ],
-    "held-out music": [("extremetuxracer-data", r"music/.*\.ogg$")],
+    "held-out music": [Source("extremetuxracer-data", r"music/.*\.ogg$")],
 }
-_MOST_FILES, _MOST_SECONDS = 1600, 45  # from a package, and from a file
+_MAX_FILES_PER_PACKAGE = 1600
+_MAX_SECONDS_PER_FILE = 45
+_MAX_LOG_SPEED_CHANGE = 0.18
+
+# The rule by which clean speech is labelled.
+_SPEECH_RANGE_DB = 32  # below the loud frames
+_MIN_DB_ABOVE_QUIET = 8
+_MIN_CLEAN_RANGE_DB = 28  # between the quiet and the loud frames
+_MIN_UTTERANCE_FRAMES = 8
+_MAX_GAP_FRAMES = 10  # loud frames that are at most 0.16 s apart belong to one run of speech
+_MIN_RUN_FRAMES = 4
 
 
-class Utterance(NamedTuple):
-    samples: np.ndarray  # with speech at a power of 1, in whole frames
-    labels: np.ndarray
-
-
-def unpacked(package: str, work: Path) -> Path:
-    if not (folder := work / package).exists():
-        work.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["apt-get", "download", package], cwd=work, check=True, capture_output=True)
-        subprocess.run(["dpkg-deb", "--extract", next(work.glob(f"{package}_*.deb")), folder], check=True)
+def unpack(package: str, work_folder: Path) -> Path:
+    """Return the folder with a package's files. The first call downloads and extracts the package."""
+    folder = work_folder / package
+    if not folder.exists():
+        work_folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["apt-get", "download", package], cwd=work_folder, check=True, capture_output=True)
+        archive = next(work_folder.glob(f"{package}_*.deb"))
+        subprocess.run(["dpkg-deb", "--extract", archive, folder], check=True)
     return folder
 
 
-def sounds(
-    package: str, pattern: str, work: Path, random: np.random.Generator, spread: float = 0.18
-) -> list[np.ndarray]:
-    """Each at a random speed, which makes more voices and instruments of the same."""
-    folder, found = unpacked(package, work), []
-    paths = sorted(path for path in folder.rglob("*") if re.search(pattern, str(path)) and not path.is_symlink())
-    for number in random.permutation(len(paths))[:_MOST_FILES]:
-        with soundfile.SoundFile(paths[number]) as file:
-            file.seek(int(random.integers(max(1, file.frames - _MOST_SECONDS * file.samplerate))))
-            x = file.read(_MOST_SECONDS * file.samplerate, "float32", always_2d=True)[:, 0]
-        if len(x) > file.samplerate / 10 and x.std() > 1e-4:
-            rate = round(file.samplerate * np.exp(random.uniform(-spread, spread)), -2)
-            found.append(soxr.resample((x - x.mean()) / x.std(), rate, RATE, "LQ" if rate > 2 * RATE else "HQ"))
-    return found
+def _random_excerpt(path: Path, random: np.random.Generator) -> tuple[np.ndarray, int]:
+    """Return up to `_MAX_SECONDS_PER_FILE` of a file's first channel, and its rate."""
+    with soundfile.SoundFile(path) as file:
+        size = _MAX_SECONDS_PER_FILE * file.samplerate
+        file.seek(int(random.integers(max(1, file.frames - size))))
+        return file.read(size, "float32", always_2d=True)[:, 0], file.samplerate
 
 
-def labelled(x: np.ndarray) -> Utterance | None:
-    """Speech is what is within 32 dB of the loud frames, and its pauses under 0.16 s. None if there is noise."""
-    x = np.pad(x, (0, -len(x) % HOP))
-    level = Framer(RATE).push(x, True).level
-    quiet, loud = np.quantile(level, [0.03, 0.95])
-    on = np.flatnonzero(level > max(loud - 32, quiet + 8))
-    if loud - quiet < 28 or len(on) < 8:
+def load_sounds(source: Source, work_folder: Path, random: np.random.Generator) -> list[np.ndarray]:
+    """Return a source's sounds at `RATE`, with a power of about 1.
+
+    Each is played at a random speed, which makes more voices and instruments out of the same recordings.
+    """
+    files = unpack(source.package, work_folder).rglob("*")
+    paths = sorted(path for path in files if re.search(source.pattern, str(path)) and not path.is_symlink())
+    sounds = []
+    for index in random.permutation(len(paths))[:_MAX_FILES_PER_PACKAGE]:
+        samples, rate = _random_excerpt(paths[index], random)
+        is_usable = len(samples) > rate / 10 and samples.std() > 1e-4
+        if not is_usable:
+            continue
+        speed = np.exp(random.uniform(-_MAX_LOG_SPEED_CHANGE, _MAX_LOG_SPEED_CHANGE))
+        played_rate = round(rate * speed, -2)
+        quality = "LQ" if played_rate > 2 * RATE else "HQ"
+        sounds.append(soxr.resample((samples - samples.mean()) / samples.std(), played_rate, RATE, quality))
+    return sounds
+
+
+def label_by_level(samples: np.ndarray) -> Utterance | None:
+    """Label the loud frames and the short pauses between them as speech, and scale the loud frames to a power of 1.
+
+    Return None if the recording is too noisy or too short for that rule.
+    """
+    samples = np.pad(samples, (0, -len(samples) % HOP))
+    levels = Framer(RATE).push(samples, is_last=True).level
+    quiet_level, loud_level = np.quantile(levels, [0.03, 0.95])
+    loud_frames = np.flatnonzero(levels > max(loud_level - _SPEECH_RANGE_DB, quiet_level + _MIN_DB_ABOVE_QUIET))
+    if loud_level - quiet_level < _MIN_CLEAN_RANGE_DB or len(loud_frames) < _MIN_UTTERANCE_FRAMES:
         return None
-    labels = np.zeros(len(level), np.int8)
-    for run in np.split(on, np.flatnonzero(np.diff(on) > 10) + 1):
-        labels[run[0] : run[-1] + 1] = len(run) > 3
-    return Utterance(x / x.reshape(-1, HOP)[on].std(), labels)
+    labels = np.zeros(len(levels), np.int8)
+    run_starts = np.flatnonzero(np.diff(loud_frames) > _MAX_GAP_FRAMES) + 1
+    for run in np.split(loud_frames, run_starts):
+        if len(run) >= _MIN_RUN_FRAMES:
+            labels[run[0] : run[-1] + 1] = 1
+    return Utterance(samples / samples.reshape(-1, HOP)[loud_frames].std(), labels)

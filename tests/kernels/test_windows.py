@@ -12,18 +12,20 @@ from manystream.kernels.windows import element, in_phases
 @given(st.integers(1, 5), st.integers(1, 9), st.booleans(), st.sampled_from([np.asarray, torch.as_tensor]))
 def test_elements_are_those_of_sliding_windows(hop, width, is_plain, convert):
     x = np.arange(2 * 12 * hop).reshape(2, -1)
-    wanted, phases = sliding_window_view(x, width, axis=1)[:, ::hop], in_phases(convert(x), hop, is_plain)
-    for place in range(width):
-        found = np.asarray(element(phases, place, wanted.shape[1]))
-        assert (found == wanted[..., place]).all()
-        assert found.strides[-1] == x.itemsize * (hop if is_plain else 1)
+    expected = sliding_window_view(x, width, axis=1)[:, ::hop]
+    phases = in_phases(convert(x), hop, is_plain)
+    for index in range(width):
+        elements = np.asarray(element(phases, index, expected.shape[1]))
+        assert (elements == expected[..., index]).all()
+        assert elements.strides[-1] == x.itemsize * (hop if is_plain else 1)
 
 
 @pytest.mark.parametrize("is_plain", [False, True])
 @pytest.mark.parametrize(("size", "count"), [(512, 0), (512, 1), (512, 112), (512, 300), (64, 5)])
 def test_spectra_against_the_fft(size, count, is_plain):
-    steps, taper = np.arange((count + 1) * size // 2), np.hanning(size)
+    steps = np.arange((count + 1) * size // 2)
+    taper = np.hanning(size)
     x = (0.3 + np.sin(steps) + np.random.default_rng(0).normal(0, 1e-3, len(steps))).astype(np.float32)
-    windows = np.array([x[at * size // 2 :][:size] for at in range(count)], float).reshape(count, size)
-    wanted = np.abs(np.fft.rfft((windows - windows.mean(axis=1, keepdims=True)) * taper)) / size
-    np.testing.assert_allclose(np.sqrt(Spectra(taper).power(x, is_plain)).T, wanted, atol=2e-7)
+    windows = np.array([x[window * size // 2 :][:size] for window in range(count)], float).reshape(count, size)
+    expected = np.abs(np.fft.rfft((windows - windows.mean(axis=1, keepdims=True)) * taper)) / size
+    np.testing.assert_allclose(np.sqrt(Spectra(taper).power(x, is_plain)).T, expected, atol=2e-7)

@@ -71,8 +71,8 @@ def test_a_stream_finds_the_same_within_its_stated_delay(method, rate):
 def test_bytes_cut_anywhere():
     raw, stream = (recording() * 32768).astype("<i2").tobytes(), vad.Stream(RATE)
     segments, was_speaking = [], []
-    for at in range(0, len(raw), 3201):
-        segments += stream.push(raw[at : at + 3201])
+    for start in range(0, len(raw), 3201):
+        segments += stream.push(raw[start : start + 3201])
         was_speaking.append(stream.is_speaking)
     assert segments + stream.finish() == vad.detect(np.frombuffer(raw, "<i2"), RATE).segments
     assert [was_speaking[tenth] for tenth in (5, 18, 30, 45)] == [False, True, False, True]
@@ -112,10 +112,10 @@ def test_a_model_with_a_missing_or_misshapen_array_is_refused(tmp_path, change):
         vad.Stream(RATE, model=tmp_path / "m")
 
 
-def test_the_hmm_goes_a_stretch_at_a_time(monkeypatch):
-    monkeypatch.setattr("manystream.vad.methods.hmm._STRETCH", 375)
+def test_the_hmm_goes_a_chunk_at_a_time(monkeypatch):
+    monkeypatch.setattr("manystream.vad.methods.hmm._CHUNK_FRAMES", 375)
     found = vad.detect(np.concatenate([recording() * gain for gain in (1, 0.01, 3)]), RATE, method="hmm")
-    assert_found(found, [(start + at, end + at) for at in (0, 6, 12) for start, end in SPANS])
+    assert_found(found, [(start + offset, end + offset) for offset in (0, 6, 12) for start, end in SPANS])
 
 
 @given(st.lists(st.tuples(st.sampled_from([0, 0.4, 0.9]), st.integers(1, 25)), min_size=1), st.integers(1, 30))
@@ -132,9 +132,12 @@ def test_smoothing_in_chunks_against_a_plain_loop(runs, size):
     for run in np.split(frames, np.flatnonzero((np.diff(frames) - 1) * FRAME_SECONDS >= 0.15) + 1):
         if len(run) and (run[-1] + 1 - run[0]) * FRAME_SECONDS >= 0.1:
             wanted.append((max(0, run[0] * FRAME_SECONDS - 0.03), min(duration, (run[-1] + 1) * FRAME_SECONDS + 0.03)))
-    smoother, starts = Smoother(), range(0, len(scores), size)
-    found = [own for at in starts for own in smoother.push(scores[at : at + size], duration, at == starts[-1])]
-    np.testing.assert_allclose(found, wanted, atol=1e-6)
+    smoother = Smoother()
+    starts = range(0, len(scores), size)
+    segments = []
+    for start in starts:
+        segments += smoother.push(scores[start : start + size], duration, is_last=start == starts[-1])
+    np.testing.assert_allclose(segments, wanted, atol=1e-6)
 
 
 def test_the_cepstrum_is_that_of_the_predictors_spectrum():

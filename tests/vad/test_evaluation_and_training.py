@@ -5,7 +5,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from speaking import RATE, recording
 
 from manystream import InputError, vad
-from manystream.vad import learning, training
+from manystream.vad import clips, learning
 from manystream.vad.methods import network
 
 soundfile = pytest.importorskip("soundfile")
@@ -27,22 +27,21 @@ def test_bad_labels(tmp_path, text, message):
 def test_scores_against_scikit_learn(tmp_path):
     soundfile.write(tmp_path / "a.wav", recording(noise=0.08), RATE)
     (tmp_path / "a.txt").write_text("0.5 2\n1.5 2.2\n4 5.5\n")
-    found, result = (
-        vad.detect(tmp_path / "a.wav", scores=True, method="energy"),
-        vad.evaluate(tmp_path, method="energy"),
-    )
+    detection = vad.detect(tmp_path / "a.wav", scores=True, method="energy")
+    result = vad.evaluate(tmp_path, method="energy")
     times = np.arange(0.005, 6, 0.01)
-    truth, said = (
+    truth, detected = (
         [any(start <= time < end for start, end in spans) for time in times]
-        for spans in ([(0.5, 2.2), (4, 5.5)], found.segments)
+        for spans in ([(0.5, 2.2), (4, 5.5)], detection.segments)
     )
-    assert result.f1 == pytest.approx(f1_score(truth, said))
-    assert result.auc == pytest.approx(roc_auc_score(truth, found.scores[(times / 0.016).astype(int)]))
+    assert result.f1 == pytest.approx(f1_score(truth, detected))
+    assert result.auc == pytest.approx(roc_auc_score(truth, detection.scores[(times / 0.016).astype(int)]))
 
 
 def test_detection_computes_what_training_does():
-    x, weights = recording(noise=0.1), {name: torch.tensor(own) for name, own in network.load(network.BUILT_IN).items()}
-    wanted = learning.logits(weights, torch.tensor(training.features_of(x, RATE)[None]).float()).sigmoid()[0]
+    x = recording(noise=0.1)
+    weights = {name: torch.tensor(array) for name, array in network.load(network.BUILT_IN).items()}
+    wanted = learning.logits(weights, torch.tensor(clips.features_of(x, RATE)[None]).float()).sigmoid()[0]
     np.testing.assert_allclose(vad.detect(x, RATE, scores=True).scores, wanted, atol=5e-3)
 
 
@@ -57,9 +56,9 @@ def test_training_learns_the_users_own_meaning(tmp_path):
 
 
 def test_the_held_out_clips_are_whole_and_like_the_rest():
-    assert [len(part) for part, _ in training._in_clips(np.zeros(1025), 512)] == [342, 342, 341]
+    assert [len(part) for part in clips.split_evenly(np.zeros(1025), 512)] == [342, 342, 341]
     labels = np.array([[0, 0], [1, 1], [0, 1], [1, 1], [0, 0]])
-    assert labels[training._held_out(labels)].tolist() == [[0, 1]]
+    assert labels[clips.held_out_mask(labels)].tolist() == [[0, 1]]
 
 
 @pytest.mark.filterwarnings("error")

@@ -9,7 +9,7 @@ from speech_labels import SAMPLES
 from manystream import InputError, OptionError, vad
 from manystream.vad import output
 from manystream.vad.labels.formats import read_labels
-from manystream.vad.labels.references import references
+from manystream.vad.labels.references import find_references
 from manystream.vad.recordings import recordings
 
 soundfile = pytest.importorskip("soundfile")
@@ -56,9 +56,9 @@ def test_classes_that_may_be_speech_are_asked_for(labels, first, second):
     path = labels(f"0\t1\t{first}\n1\t2\t{second}\n")
     with pytest.raises(InputError, match="--speech-labels"):
         read_labels(path)
-    assert references({"a": "a.wav"}, path, f"x, {second.upper()}") == {"a": [(1, 2)]}
+    assert find_references({"a": "a.wav"}, path, f"x, {second.upper()}") == {"a": [(1, 2)]}
     with pytest.raises(OptionError, match="no interval has the label x"):
-        references({"a": "a.wav"}, path, "x")
+        find_references({"a": "a.wav"}, path, "x")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_other_text_is_refused(labels, text, message):
         read_labels(labels(text))
 
 
-@pytest.mark.parametrize("form", ["text", "json", "csv", "rttm", "kaldi"])
+@pytest.mark.parametrize("format_name", ["text", "json", "csv", "rttm", "kaldi"])
 @pytest.mark.parametrize(
     "names",
     [
@@ -92,7 +92,7 @@ def test_other_text_is_refused(labels, text, message):
         [os.fsdecode(b"\xe9"), os.fsdecode(b"\xe8"), "会议"],
     ],
 )
-def test_what_is_written_is_read_back(tmp_path, labels, form, names):
+def test_what_is_written_is_read_back(tmp_path, labels, format_name, names):
     paths = [tmp_path / f"{name}.wav" for name in names]
     for path in paths:
         path.parent.mkdir(exist_ok=True)
@@ -100,16 +100,16 @@ def test_what_is_written_is_read_back(tmp_path, labels, form, names):
     files = recordings(paths)
     wanted = dict(zip(files, [[(1, 2)], [(3.5, 4.25)], []], strict=True))
     found = {name: vad.Detection(segments, 6) for name, segments in wanted.items()}
-    if form == "kaldi":  # it cannot name a silent recording
+    if format_name == "kaldi":  # it cannot name a silent recording
         wanted[list(files)[-1]] = None
-    assert references(files, labels("\n".join(output.lines(found, form, True)))) == wanted
+    assert find_references(files, labels("\n".join(output.lines(found, format_name, True)))) == wanted
 
 
 def test_names_are_matched_however_they_are_spelled(labels):
     path = labels("file,start,end\nC:\\data\\TALK.wav,1,2\ncaf\u00e9,3,4\n")
-    assert references({"talk": "", "cafe\u0301": ""}, path) == {"talk": [(1, 2)], "cafe\u0301": [(3, 4)]}
+    assert find_references({"talk": "", "cafe\u0301": ""}, path) == {"talk": [(1, 2)], "cafe\u0301": [(3, 4)]}
     with pytest.raises(InputError, match="spell it one way"):
-        references({"talk": ""}, labels("talk 1 2\nTalk 3 4\n"))
+        find_references({"talk": ""}, labels("talk 1 2\nTalk 3 4\n"))
 
 
 def test_a_recording_that_the_labels_leave_out_must_be_silent(tmp_path, labels):
@@ -125,4 +125,4 @@ def test_a_recording_that_the_labels_leave_out_must_be_silent(tmp_path, labels):
 
 def test_a_textgrid_beside_its_recording_in_praats_utf_16(tmp_path):
     (tmp_path / "a.TextGrid").write_text(SAMPLES["textgrid-short"].replace("hi", "你好"), "utf-16")
-    assert references({"a": tmp_path / "a.wav"}, None, encoding="utf-16") == {"a": SPANS}
+    assert find_references({"a": tmp_path / "a.wav"}, None, encoding="utf-16") == {"a": SPANS}

@@ -1,7 +1,7 @@
 """Windows that slide along an array's last axis by a fixed hop, for NumPy arrays and PyTorch tensors alike.
 
-Neighbouring lanes or threads take neighbouring windows. In the plain layout, their elements are a hop apart. In
-phases they are adjacent: phases[p, …, i] = x[…, i · hop + p].
+Neighbouring vector lanes or GPU threads work on neighbouring windows. In the plain layout, the elements that they read
+at the same time are a hop apart. The polyphase layout makes them adjacent: phases[p, …, i] = x[…, i · hop + p].
 """
 
 import numpy as np
@@ -10,15 +10,19 @@ from manystream.kernels import Array
 
 
 def in_phases(x: Array, hop: int, is_plain: bool = False) -> Array:
-    """The last axis is a whole number of hops. If `is_plain`, nothing is moved and the result is a view."""
-    hops = x.reshape(*x.shape[:-1], -1, hop)
+    """Return `x` [..., hops · hop] in the polyphase layout [hop, ..., hops].
+
+    If `is_plain`, the result is a view with the same indices, and nothing moves in memory.
+    """
+    by_hop = x.reshape(*x.shape[:-1], -1, hop)
     if isinstance(x, np.ndarray):
-        view = hops.transpose(-1, *range(x.ndim))
+        view = by_hop.transpose(-1, *range(x.ndim))
         return view if is_plain else view.copy()
-    return hops.movedim(-1, 0) if is_plain else hops.movedim(-1, 0).contiguous()
+    view = by_hop.movedim(-1, 0)
+    return view if is_plain else view.contiguous()
 
 
-def element(phases: Array, place: int, count: int) -> Array:
-    """The one at `place` in each of the first `count` windows."""
-    hops, phase = divmod(place, len(phases))
-    return phases[phase][..., hops : hops + count]
+def element(phases: Array, index: int, window_count: int) -> Array:
+    """Return a view [..., window] of the element at `index` in each of the first `window_count` windows."""
+    hops, phase = divmod(index, len(phases))
+    return phases[phase][..., hops : hops + window_count]

@@ -1,4 +1,4 @@
-"""The stages in a row: samples, frames, scores, segments."""
+"""Find speech, by taking audio through each stage: one channel, frames, scores, and segments."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from itertools import chain, pairwise
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from manystream.runtime.audio import open_audio
 from manystream.runtime.errors import DataError, OptionError
+from manystream.runtime.files import FilePath
 from manystream.runtime.options import checked_against
 from manystream.runtime.settings import setting
 from manystream.vad.channels import Mixer
@@ -21,28 +23,36 @@ from manystream.vad.methods import Method, network
 from manystream.vad.options import DETECTING, DetectOptions
 from manystream.vad.smoothing import Segment, Smoother
 
+_MIN_BLOCK_SAMPLES = 1024
 
-def _method(name: str, model: Any) -> Method:
+
+def _make_method(name: str, model: FilePath | None) -> Method:
     if model is None:
-        return import_module(f"manystream.vad.methods.{name.replace('-', '_')}").method()
+        module_name = name.replace("-", "_")
+        return import_module(f"manystream.vad.methods.{module_name}").method()
     if name != "network":
         raise OptionError(f"--model is a network, so it cannot go with --method {name}; drop one of them")
     return network.method(network.load(model))
 
 
 class Stream:
-    """Takes audio in chunks of any size, and finds what `detect` would."""
+    """Takes audio with `rate` samples a second in chunks of any size, and finds the same segments as `detect`.
+
+    After each call of `push` or `finish`, `scores` holds the scores of the frames that the call completed.
+    """
 
     frame_seconds = FRAME_SECONDS
 
     def __init__(self, rate: float, **options: Unpack[DetectOptions]) -> None:
-        given = checked_against(DETECTING, options)
+        remaining_options = checked_against(DETECTING, options)
         self._framer = Framer(rate)
-        self._mixer = Mixer(rate, given.pop("channel", None))
-        self._method = _method(given.pop("method", "network"), given.pop("model", None))
-        self._smoother, self._is_heard = Smoother(**given), np.zeros(0, bool)
-        self._is_finished, self._odd_byte = False, b""
-        self.scores = np.zeros(0, np.float32)  # of the frames that the last call completed
+        self._mixer = Mixer(rate, remaining_options.pop("channel", None))
+        self._method = _make_method(remaining_options.pop("method", "network"), remaining_options.pop("model", None))
+        self._smoother = Smoother(**remaining_options)
+        self._is_audible = np.zeros(0, bool)  # for each frame whose score is still to come
+        self._leftover_byte = b""  # the first half of a sample, if the last chunk of bytes ended inside one
+        self._is_finished = False
+        self.scores = np.zeros(0, np.float32)
 
     @cached_property
     def score_delay(self) -> float:
@@ -59,60 +69,85 @@ class Stream:
         """Whether a segment has begun and not yet been returned."""
         return self._smoother.is_speaking
 
-    def push(self, samples: Any) -> list[Segment]:
-        """Returns the segments that have ended. Bytes are taken for one channel of 16-bit little-endian samples."""
+    def push(self, samples: ArrayLike | bytes | bytearray) -> list[Segment]:
+        """Add a chunk of audio, and return the segments that have ended.
+
+        An array is [sample] or [sample, channel]. Bytes are one channel of 16-bit little-endian samples.
+        """
         if isinstance(samples, bytes | bytearray):
-            whole = self._odd_byte + samples
-            samples, self._odd_byte = np.frombuffer(whole, "<i2", len(whole) // 2), whole[len(whole) // 2 * 2 :]
-        return self._advance(self._mixer.push(samples), False)
+            samples = self._decode_bytes(samples)
+        return self._advance(self._mixer.push(samples), is_last=False)
 
     def finish(self) -> list[Segment]:
-        return self._advance(np.zeros(0, np.float32), True)
+        """End the stream, and return its remaining segments."""
+        return self._advance(np.zeros(0, np.float32), is_last=True)
 
-    def _advance(self, x: np.ndarray, is_last: bool) -> list[Segment]:
+    def _decode_bytes(self, chunk: bytes | bytearray) -> np.ndarray:
+        data = self._leftover_byte + chunk
+        sample_count = len(data) // 2
+        self._leftover_byte = data[2 * sample_count :]
+        return np.frombuffer(data, "<i2", sample_count)
+
+    def _advance(self, mono: np.ndarray, is_last: bool) -> list[Segment]:
+        """Take mixed samples through the other stages, and return the segments that have ended."""
         if self._is_finished:
             raise DataError("this stream has finished; make a new one")
-        frames, self._is_finished = self._framer.push(x, is_last), is_last
+        frames = self._framer.push(mono, is_last)
+        self._is_finished = is_last
         self.scores = self.scores[:0]
-        if not (len(frames) or is_last):
+        if not len(frames) and not is_last:
             return []
-        self._is_heard = np.concatenate([self._is_heard, frames.level > SILENT_DB])
-        if (scores := self._method.push(frames, is_last)) is not None:
-            self.scores = scores.astype(np.float32) * self._is_heard[: len(scores)]
-            self._is_heard = self._is_heard[len(scores) :]
+        self._is_audible = np.concatenate([self._is_audible, frames.level > SILENT_DB])
+        scores = self._method.push(frames, is_last)
+        if scores is not None:
+            self.scores = scores.astype(np.float32)
+            self.scores[~self._is_audible[: len(scores)]] = 0
+            self._is_audible = self._is_audible[len(scores) :]
         return self._smoother.push(self.scores, self._framer.seconds, is_last)
 
 
 @dataclass(frozen=True)
 class Detection:
+    """The speech in one recording. All times are in seconds."""
+
     segments: list[Segment]
     duration: float
-    scores: np.ndarray | None = None  # if asked for: one for each `frame_seconds`
+    scores: np.ndarray | None = None  # if they were asked for: one from 0 to 1 for each `frame_seconds`
     frame_seconds: float = FRAME_SECONDS
 
 
 @contextmanager
-def in_blocks(audio: Any, rate: float | None) -> Iterator[tuple[Iterable[np.ndarray], float]]:
+def in_blocks(audio: FilePath | ArrayLike, rate: float | None) -> Iterator[tuple[Iterable[np.ndarray], float]]:
+    """Open a file, or take an array with `rate` samples a second. Give its blocks of samples, and its rate."""
+    block_seconds = setting("vad.block-seconds")
     if isinstance(audio, str | os.PathLike):
         with open_audio(audio) as file:
-            yield file.blocks(setting("vad.block-seconds")), file.rate
+            yield file.blocks(block_seconds), file.rate
         return
     if rate is None:
         raise OptionError("samples need their rate; call detect(samples, 16000) or the like")
-    samples, size = np.asarray(audio), max(1024, int(setting("vad.block-seconds") * rate))
-    if not (samples.ndim and samples.size):
+    samples = np.asarray(audio)
+    if not samples.ndim or not samples.size:
         raise DataError("there are no samples; give an array of them")
-    yield (samples[at : at + size] for at in range(0, len(samples), size)), rate
+    block_size = max(_MIN_BLOCK_SAMPLES, int(block_seconds * rate))
+    yield (samples[start : start + block_size] for start in range(0, len(samples), block_size)), rate
 
 
 def detect(
-    audio: Any, rate: float | None = None, *, scores: bool = False, **options: Unpack[DetectOptions]
+    audio: FilePath | ArrayLike, rate: float | None = None, *, scores: bool = False, **options: Unpack[DetectOptions]
 ) -> Detection:
-    """`audio` is a file, or an array with a column for each channel and `rate` samples a second."""
-    with in_blocks(audio, rate) as (blocks, own_rate):
-        stream, segments, kept = Stream(own_rate, **options), [], []
-        # The last block also finishes the stream, which spares a short recording a pass through every stage.
-        for block, following in pairwise(chain(blocks, [None])):
-            segments += stream._advance(stream._mixer.push(block), following is None)
-            kept += [stream.scores] * scores
-    return Detection(segments, stream._framer.seconds, np.concatenate(kept) if scores else None)
+    """Return the speech in a file, or in an array [sample] or [sample, channel] with `rate` samples a second.
+
+    With `scores`, the result also keeps each frame's score.
+    """
+    segments = []
+    scores_by_block = []
+    with in_blocks(audio, rate) as (blocks, audio_rate):
+        stream = Stream(audio_rate, **options)
+        # The last block also finishes the stream, which spares a short recording a second pass through every stage.
+        for block, next_block in pairwise(chain(blocks, [None])):
+            assert block is not None
+            segments += stream._advance(stream._mixer.push(block), is_last=next_block is None)
+            if scores:
+                scores_by_block.append(stream.scores)
+    return Detection(segments, stream._framer.seconds, np.concatenate(scores_by_block) if scores else None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -14,17 +14,21 @@ from manystream.runtime.files import FilePath
 from manystream.runtime.options import checked_against
 from manystream.vad.detection import Detection, Stream, detect
 from manystream.vad.framing import RATE
-from manystream.vad.labels.references import checked, is_speech_at, references
+from manystream.vad.labels.references import find_references, is_speech_at, validated_speech
 from manystream.vad.options import EVALUATING, EvaluateOptions
 from manystream.vad.recordings import Paths, recordings
 from manystream.vad.smoothing import Segment
 
-_STEP = 0.01
+_STEP_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`auc` is of the scores, and None unless the labels have both classes. The rest is of the segments."""
+    """How well the detected segments agree with the labels.
+
+    `auc` alone measures the frames' scores. It is the area under the ROC curve, or None if the labels have no speech
+    or nothing but speech.
+    """
 
     f1: float
     precision: float
@@ -35,31 +39,49 @@ class Evaluation:
     audio_seconds: float
 
 
-def area_under_curve(scores: np.ndarray, truth: np.ndarray) -> float | None:
-    """The chance that speech outscores the rest. A tie counts half."""
-    speech, others = scores[truth], np.sort(scores[~truth])
-    if not (len(speech) and len(others)):
+class _Steps(NamedTuple):
+    """The detection and the labels at the middle of each 10 ms."""
+
+    scores: np.ndarray
+    is_detected: np.ndarray
+    is_speech: np.ndarray
+
+
+def area_under_curve(scores: np.ndarray, is_speech: np.ndarray) -> float | None:
+    """Return the chance that a step of speech scores higher than a step of other sound. A tie counts half."""
+    speech_scores = scores[is_speech]
+    other_scores = np.sort(scores[~is_speech])
+    if not len(speech_scores) or not len(other_scores):
         return None
-    return float(sum(np.searchsorted(others, speech, side).mean() for side in ("left", "right")) / 2 / len(others))
+    mean_beaten = np.searchsorted(other_scores, speech_scores, "left").mean()
+    mean_beaten_or_tied = np.searchsorted(other_scores, speech_scores, "right").mean()
+    return float((mean_beaten + mean_beaten_or_tied) / 2 / len(other_scores))
+
+
+def _steps(detection: Detection, reference: list[Segment]) -> _Steps:
+    assert detection.scores is not None
+    first_time = min(_STEP_SECONDS, detection.duration) / 2
+    times = np.arange(first_time, detection.duration, _STEP_SECONDS)
+    frames = (times / detection.frame_seconds).astype(int)
+    scores = np.append(detection.scores, 0).take(frames, mode="clip")  # a time after the last frame scores 0
+    return _Steps(scores, is_speech_at(times, detection.segments), is_speech_at(times, reference))
 
 
 def compare(pairs: Iterable[tuple[Detection, list[Segment]]]) -> Evaluation:
-    parts = []
-    for detection, reference in pairs:
-        assert detection.scores is not None
-        times = np.arange(min(_STEP, detection.duration) / 2, detection.duration, _STEP)
-        scores = np.append(detection.scores, 0).take((times / detection.frame_seconds).astype(int), mode="clip")
-        parts.append((scores, is_speech_at(times, detection.segments), is_speech_at(times, reference)))
-    scores, found, truth = map(np.concatenate, zip(*parts, strict=True))
-    hits, claimed, wanted = (int(own.sum()) for own in (found & truth, found, truth))
+    """Return the figures over all recordings. Each pair is a detection with scores, and the speech in the labels."""
+    steps_by_recording = [_steps(detection, reference) for detection, reference in pairs]
+    scores, is_detected, is_speech = map(np.concatenate, zip(*steps_by_recording, strict=True))
+    hits = int((is_detected & is_speech).sum())
+    detected = int(is_detected.sum())
+    speech = int(is_speech.sum())
     return Evaluation(
-        f1=2 * hits / (claimed + wanted) if claimed + wanted else 1.0,
-        precision=hits / claimed if claimed else 1.0,
-        recall=hits / wanted if wanted else 1.0,
-        accuracy=float((found == truth).mean()),
-        false_alarm_rate=(claimed - hits) / max(1, len(truth) - wanted),
-        auc=area_under_curve(scores, truth),
-        audio_seconds=len(truth) * _STEP,
+        f1=2 * hits / (detected + speech) if detected + speech else 1.0,
+        precision=hits / detected if detected else 1.0,
+        recall=hits / speech if speech else 1.0,
+        accuracy=float((is_detected == is_speech).mean()),
+        false_alarm_rate=(detected - hits) / max(1, len(is_speech) - speech),
+        auc=area_under_curve(scores, is_speech),
+        audio_seconds=len(is_speech) * _STEP_SECONDS,
     )
 
 
@@ -71,25 +93,28 @@ def evaluate(
     on_error: OnError = None,
     **options: Unpack[EvaluateOptions],
 ) -> Evaluation:
-    """`labels` is a file or a folder. By default each recording's labels lie beside it, under the same name.
+    """Detect the speech in recordings, and return how well it agrees with their labels.
 
-    With `on_error`, a recording that cannot be used is left out, and that function is given its error.
+    `labels` is a file or a folder. By default, each recording's labels lie beside it, under the same name. With
+    `on_error`, a recording that cannot be used is left out, and that function is given its error.
     """
-    given = checked_against(EVALUATING, options)
-    speech_labels, encoding = given.pop("speech_labels", None), given.pop("encoding", "utf-8")
-    Stream(RATE, **given)  # a bad option or model is one error, not one for each file
+    detect_options = checked_against(EVALUATING, options)
+    speech_labels = detect_options.pop("speech_labels", None)
+    encoding = detect_options.pop("encoding", "utf-8")
+    Stream(RATE, **detect_options)  # so that a bad option or model is one error, and not one for each file
     files = recordings(audio)
-    on_error = on_error if len(files) > 1 else None
-    wanted = references(files, labels, speech_labels, encoding, on_error)
+    if len(files) == 1:
+        on_error = None
+    references = find_references(files, labels, speech_labels, encoding, on_error)
 
-    def pair(name: str) -> tuple[Detection, list[Segment]] | None:
+    def detection_and_speech(name: str) -> tuple[Detection, list[Segment]] | None:
         with skipping_bad_file(on_error):
-            detection = detect(files[name], scores=True, **given)
-            return detection, checked(wanted[name], files[name], detection.duration, given)
+            detection = detect(files[name], scores=True, **detect_options)
+            return detection, validated_speech(references[name], files[name], detection.duration, detect_options)
         return None
 
     with ThreadPoolExecutor(pick_threads(threads)) as pool:
-        pairs = [found for found in pool.map(pair, wanted) if found]
+        pairs = [pair for pair in pool.map(detection_and_speech, references) if pair is not None]
     if not pairs:
         raise InputError("none of the recordings can be scored; mend those named above")
     return compare(pairs)

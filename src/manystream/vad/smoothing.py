@@ -1,59 +1,101 @@
-"""Scores become segments: hysteresis, then pauses are bridged, short speech is dropped and the rest is padded."""
+"""Turn a stream of scores into segments of speech.
+
+Speech starts at one threshold and ends at a lower one. Then short pauses are bridged, short speech is dropped, and what
+remains is padded.
+"""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from manystream.vad.framing import FRAME_SECONDS
 
-RELEASE = 0.7  # of the threshold: a lower score ends speech
-_REACH = 8  # frames: how far a start moves back, over scores between the two thresholds
+RELEASE = 0.7  # the lower threshold, as a share of the upper one
+_LOOKBACK_FRAMES = 8  # how far the start of speech may move back, over scores between the two thresholds
+_LOW, _MIDDLE, _HIGH = range(3)  # a score is below, between or above the thresholds
 
 
 class Segment(NamedTuple):
+    """A stretch of a recording, in seconds from its start."""
+
     start: float
     end: float
 
 
 class Smoother:
+    """Finds the segments in a stream of scores. The arguments are those of `DetectOptions`."""
+
     def __init__(
         self, threshold: float = 0.5, min_speech: float = 0.1, min_silence: float = 0.15, padding: float = 0.03
     ) -> None:
-        self._threshold, self._least, self._padding = threshold, min_speech / FRAME_SECONDS, padding
-        self._pause = max(min_silence, 2 * padding + 1e-3) / FRAME_SECONDS
-        self.delay = (self._pause + _REACH + 1) * FRAME_SECONDS
-        self._now = self._rising_since = 0
-        self._is_on = False
-        self._open: Any = None  # the frames of speech that may yet go on
+        self._threshold = threshold
+        self._padding = padding
+        self._min_speech_frames = min_speech / FRAME_SECONDS
+        # A pause that the padding would close is bridged too, so that segments never touch.
+        self._min_pause_frames = max(min_silence, 2 * padding + 1e-3) / FRAME_SECONDS
+        # The most seconds of scores from the end of speech until its segment is returned.
+        self.delay = (self._min_pause_frames + _LOOKBACK_FRAMES + 1) * FRAME_SECONDS
+
+        self._frames_seen = 0
+        self._last_low_end = 0  # the frame after the latest low score
+        self._is_triggered = False  # whether there has been a high score since then
+        self._open_frames: range | None = None  # speech that has not been returned, because it may still go on
 
     @property
     def is_speaking(self) -> bool:
-        return self._open is not None and self._open[1] - self._open[0] >= self._least
+        """Whether enough speech for a segment has been seen, and has not been returned yet."""
+        return self._open_frames is not None and len(self._open_frames) >= self._min_speech_frames
 
     def _close(self, duration: float) -> list[Segment]:
-        closed, is_speech, self._open = self._open, self.is_speaking, None
-        if not (closed and is_speech):
+        """End the open speech. Return it as a padded segment, unless it is too short."""
+        frames = self._open_frames if self.is_speaking else None
+        self._open_frames = None
+        if frames is None:
             return []
-        start, end = (frame * FRAME_SECONDS for frame in closed)
-        return [Segment(round(max(0.0, start - self._padding), 3), min(duration, round(end + self._padding, 3)))]
+        start = max(0.0, frames.start * FRAME_SECONDS - self._padding)
+        end = frames.stop * FRAME_SECONDS + self._padding
+        return [Segment(round(start, 3), min(duration, round(end, 3)))]
+
+    def _earliest_start(self, high_frame: int) -> int:
+        """Return the frame at which speech starts, if its first high score is at `high_frame`."""
+        return max(self._last_low_end, high_frame - _LOOKBACK_FRAMES)
+
+    def _is_after_long_pause(self, frame: int) -> bool:
+        """Return whether there is open speech, and speech that starts at this frame is too late to join it."""
+        return self._open_frames is not None and frame - self._open_frames.stop >= self._min_pause_frames
+
+    def _extend(self, start: int, stop: int) -> None:
+        """Make the open speech reach up to `stop`. If there is none, it begins at `start`."""
+        if self._open_frames is not None:
+            start = self._open_frames.start
+        self._open_frames = range(start, stop)
 
     def push(self, scores: np.ndarray, duration: float, is_last: bool) -> list[Segment]:
-        grades, done = (scores >= RELEASE * self._threshold).astype(np.int8) + (scores >= self._threshold), []
-        changes = np.flatnonzero(np.diff(grades, prepend=-1, append=-1)).tolist() if len(scores) else []
-        for low, high in pairwise(changes):
-            first, last = self._now + low, self._now + high
-            if grades[low] == 0:
-                self._is_on, self._rising_since = False, last
-            elif self._is_on:
-                self._open = self._open[0], last
-            elif grades[low] == 2:
-                first, self._is_on = max(self._rising_since, first - _REACH), True
-                if self._open and first - self._open[1] >= self._pause:
-                    done += self._close(duration)
-                self._open = (self._open[0] if self._open else first), last
-        self._now += len(scores)
-        earliest = max(self._rising_since, self._now - _REACH)
-        if is_last or (self._open and not self._is_on and earliest - self._open[1] >= self._pause):
-            done += self._close(duration)
-        return done
+        """Return the segments that these scores complete. No segment goes past `duration`, the seconds heard so far."""
+        grades = np.full(len(scores), _LOW, np.int8)
+        grades[scores >= RELEASE * self._threshold] = _MIDDLE
+        grades[scores >= self._threshold] = _HIGH
+        run_bounds = np.flatnonzero(np.diff(grades, prepend=-1, append=-1)).tolist()
+
+        segments = []
+        for first, last in pairwise(run_bounds):  # each run of equal grades
+            start = self._frames_seen + first
+            stop = self._frames_seen + last
+            if grades[first] == _LOW:
+                self._is_triggered = False
+                self._last_low_end = stop
+            elif self._is_triggered:
+                self._extend(start, stop)
+            elif grades[first] == _HIGH:
+                self._is_triggered = True
+                start = self._earliest_start(start)
+                if self._is_after_long_pause(start):
+                    segments += self._close(duration)
+                self._extend(start, stop)
+        self._frames_seen += len(scores)
+
+        next_possible_start = self._earliest_start(self._frames_seen)
+        if is_last or (not self._is_triggered and self._is_after_long_pause(next_possible_start)):
+            segments += self._close(duration)
+        return segments

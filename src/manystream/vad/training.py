@@ -1,7 +1,8 @@
 """Fit the network to a user's labelled recordings."""
 
-import math
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -16,56 +17,96 @@ from manystream.runtime.modelfile import ModelFile
 from manystream.runtime.options import checked_against
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
-from manystream.vad.channels import Mixer
-from manystream.vad.detection import in_blocks
-from manystream.vad.framing import FRAME_SECONDS, Framer
-from manystream.vad.labels.references import checked, is_speech_at, references
+from manystream.vad.clips import NOT_SPEECH, SPEECH, Clips, feature_clips, features_of, held_out_mask, label_clips
+from manystream.vad.framing import FRAME_SECONDS
+from manystream.vad.labels.references import Reference, find_references, is_speech_at, validated_speech
 from manystream.vad.methods import network
 from manystream.vad.options import TRAINING, TrainOptions
 from manystream.vad.recordings import Paths, recordings
 
-_HELD_OUT, _FEWEST_STEPS = 8, 100  # one clip in so many
+FROM_SCRATCH_LEARNING_RATE = 4e-3
+_FINE_TUNING_LEARNING_RATE = 5e-4
+_DEFAULT_EPOCHS = 20
+_MIN_DEFAULT_STEPS = 100
 
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """Losses are cross-entropies a frame, on the audio that was held out."""
+    """What training achieved. Each loss is the mean cross-entropy of a frame in the audio that was held out."""
 
     loss_before: float
     loss: float
     audio_seconds: float
-    seconds: float
+    seconds: float  # that training took
 
 
-def features_of(audio: Any, rate: float | None = None, channel: int | None = None) -> np.ndarray:
-    with in_blocks(audio, rate) as (blocks, own_rate):
-        framer, stages = Framer(own_rate), network.features()
-        mixer = Mixer(own_rate, channel)
-        parts = [stages.push(framer.push(mixer.push(block), False), False) for block in blocks]
-        parts.append(stages.push(framer.push(np.zeros(0, np.float32), True), True))
-    return np.concatenate(
-        [np.zeros((0, network.FEATURES)), *(own for own in parts if own is not None)], dtype=np.float16
-    )
-
-
-def _in_clips(rows: np.ndarray, size: int) -> list[tuple[np.ndarray, tuple[int, int]]]:
-    """Return parts of about equal length, so that none is a mere stub, each with the padding that fills a clip."""
-    parts = np.array_split(rows, math.ceil(len(rows) / size)) if len(rows) else []
-    return [(part, (0, size - len(part))) for part in parts]
-
-
-def _held_out(labels: np.ndarray) -> np.ndarray:
-    """Choose one clip in eight, evenly over their shares of speech, so that they are like those that are trained on."""
-    shares = (labels == 1).sum(axis=1) / (labels >= 0).sum(axis=1)
-    count = math.ceil(len(labels) / _HELD_OUT)
-    ranks = ((np.arange(count) + 0.5) * len(labels) / count).astype(int)
-    held = np.zeros(len(labels), bool)
-    held[np.argsort(shares, kind="stable")[ranks]] = True
-    return held
-
-
-def save(weights: network.Weights, path: FilePath, summary: dict[str, Any]) -> None:
+def save(weights: network.Weights, path: FilePath, audio_seconds: float, valid_loss: float) -> None:
+    """Write a model file. `manystream info` shows the two figures."""
+    summary = {"audio_seconds": audio_seconds, "valid_loss": valid_loss}
     ModelFile("vad", network.VERSIONS["vad"], {"summary": summary}, weights).save(path)
+
+
+def _read_clips(
+    files: Mapping[str, FilePath], references: Mapping[str, Reference], channel: int | None, on_error: OnError
+) -> Clips:
+    """Return the clips of all labelled recordings, or raise an error if they are not enough to train on."""
+    all_features = []
+    all_labels = []
+    for name, reference in references.items():
+        with skipping_bad_file(on_error):
+            features = features_of(files[name], channel=channel)
+            speech = validated_speech(reference, files[name], len(features) * FRAME_SECONDS, {"channel": channel})
+            frame_middles = (np.arange(len(features)) + 0.5) * FRAME_SECONDS
+            all_features += feature_clips(features)
+            all_labels += label_clips(is_speech_at(frame_middles, speech).astype(np.int8))
+    labels = np.array(all_labels)
+    if len(labels) < 2 or not (labels == NOT_SPEECH).any() or not (labels == SPEECH).any():
+        raise InputError("training needs 10 seconds or more, with both speech and other sound; label more audio")
+    return Clips(np.array(all_features), labels)
+
+
+def _step_count(epochs: float | None, batches: float) -> int:
+    """Return the number of updates, if the training clips fill so many batches."""
+    steps_per_epoch = max(1, batches)
+    if epochs is None:
+        return max(round(_DEFAULT_EPOCHS * steps_per_epoch), _MIN_DEFAULT_STEPS)
+    return max(round(epochs * steps_per_epoch), 1)
+
+
+@contextmanager
+def _torch_threads(threads: int) -> Iterator[None]:
+    import torch
+
+    previous_threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(threads)
+        yield
+    finally:
+        torch.set_num_threads(previous_threads)
+
+
+def _fit(
+    weights: network.Weights, clips: Clips, options: dict[str, Any], device: str, progress: Progress
+) -> tuple[network.Weights, float, float]:
+    """Hold out some clips and train on the others. Return the best weights, and the loss before and with them."""
+    from manystream.vad import learning
+
+    is_held_out = held_out_mask(clips.labels)
+    train_clips = clips.select(~is_held_out)
+    valid_clips = clips.select(is_held_out)
+    seed = options.get("seed", 0)
+    default_rate = _FINE_TUNING_LEARNING_RATE
+    if options.get("from_scratch"):
+        weights = learning.random_weights(seed)
+        default_rate = FROM_SCRATCH_LEARNING_RATE
+    steps = _step_count(options.get("epochs"), len(train_clips.labels) / learning.BATCH_CLIPS)
+    plan = learning.Plan(steps, options.get("learning_rate", default_rate), seed, device)
+
+    amounts = f"{clips.labelled_seconds():,.0f} s of audio, {valid_clips.labelled_seconds():,.0f} s of it held out"
+    step_count = "1 step" if steps == 1 else f"{steps:,} steps"
+    progress.say(f"{amounts}; {step_count} on {device}")
+    with _torch_threads(pick_threads(options.get("threads"))):
+        return learning.fit(weights, train_clips, valid_clips, plan, progress)
 
 
 def train(
@@ -77,52 +118,31 @@ def train(
     on_error: OnError = None,
     **options: Unpack[TrainOptions],
 ) -> TrainingResult:
-    """`labels` and `on_error` are as for `evaluate`. Give the saved network to `detect` as its `model`."""
-    started, given, files = time.monotonic(), checked_against(TRAINING, options), recordings(audio)
-    if given.get("from_scratch") and "start_from" in given:
+    """Train the network on labelled recordings, and save it as `path`, which `detect` takes as its `model`.
+
+    `labels` and `on_error` are as for `evaluate`.
+    """
+    start_time = time.monotonic()
+    checked_options = checked_against(TRAINING, options)
+    files = recordings(audio)
+    is_from_scratch = checked_options.get("from_scratch", False)
+    if is_from_scratch and "start_from" in checked_options:
         raise OptionError("--from-scratch cannot go with --start-from; drop one of them")
     check_outputs([path], [*files.values(), labels], VAD)
-    device = pick_device(given.get("device", "auto"))
-    on_error = on_error if len(files) > 1 else None
-    wanted = references(files, labels, given.get("speech_labels"), given.get("encoding", "utf-8"), on_error)
-    start, seed = network.load(given.get("start_from", network.BUILT_IN)), given.get("seed", 0)
-    import torch
+    device = pick_device(checked_options.get("device", "auto"))
+    if len(files) == 1:
+        on_error = None
 
-    from manystream.vad import learning
-
-    inputs, targets = [], []
-    channel = given.get("channel")
-    for name, reference in wanted.items():
-        with skipping_bad_file(on_error):
-            features = features_of(files[name], channel=channel)
-            segments = checked(reference, files[name], len(features) * FRAME_SECONDS, {"channel": channel})
-            truth = is_speech_at((np.arange(len(features)) + 0.5) * FRAME_SECONDS, segments).astype(np.int8)
-            inputs += [np.pad(part, (pad, (0, 0)), "edge") for part, pad in _in_clips(features, learning.CLIP)]
-            targets += [
-                np.pad(part, pad, constant_values=learning.UNKNOWN) for part, pad in _in_clips(truth, learning.CLIP)
-            ]
-    clips = learning.Clips(np.array(inputs), np.array(targets))
-    if len(inputs) < 2 or not ((clips.labels == 0).any() and (clips.labels == 1).any()):
-        raise InputError("training needs 10 seconds or more, with both speech and other sound; label more audio")
-    held = _held_out(clips.labels)
-    steps = given.get("epochs", 20) * max(1, (~held).sum() / learning.BATCH)
-    steps = max(round(steps), 1 if "epochs" in given else _FEWEST_STEPS)
-    heard = (clips.labels >= 0).sum() * FRAME_SECONDS
-    held_seconds = (clips.labels[held] >= 0).sum() * FRAME_SECONDS
-    start, rate = (learning.first_weights(seed), 4e-3) if given.get("from_scratch") else (start, 5e-4)
-    parts, threads = [learning.Clips(*(own[mask] for own in clips)) for mask in (~held, held)], torch.get_num_threads()
+    encoding = checked_options.get("encoding", "utf-8")
+    references = find_references(files, labels, checked_options.get("speech_labels"), encoding, on_error)
+    weights = network.load(checked_options.get("start_from", network.BUILT_IN))
+    clips = _read_clips(files, references, checked_options.get("channel"), on_error)
     with Progress(verbose) as progress:
-        progress.say(f"{heard:,.0f} s of audio, {held_seconds:,.0f} s of it held out; {steps:,} steps on {device}")
-        try:
-            torch.set_num_threads(pick_threads(given.get("threads")))
-            weights, before, after = learning.fit(
-                start, parts[0], parts[1], steps, given.get("learning_rate", rate), seed, device, progress
-            )
-        finally:
-            torch.set_num_threads(threads)
-        if after >= before and given.get("from_scratch"):
-            raise InputError("training learned nothing that holds for the held-out audio; drop --from-scratch")
-        if after >= before:
+        weights, loss_before, loss = _fit(weights, clips, checked_options, device, progress)
+        if loss >= loss_before:
+            if is_from_scratch:
+                raise InputError("training learned nothing that holds for the held-out audio; drop --from-scratch")
             progress.say("the network that training started from does best on the held-out audio, so it is saved")
-    save(weights, path, {"audio_seconds": float(heard), "valid_loss": after})
-    return TrainingResult(before, after, float(heard), time.monotonic() - started)
+    audio_seconds = clips.labelled_seconds()
+    save(weights, path, audio_seconds, loss)
+    return TrainingResult(loss_before, loss, audio_seconds, time.monotonic() - start_time)

@@ -1,1 +1,1 @@
-"""Reference labels: where the speech is in each recording."""
+"""Read reference labels, which say where the speech is in each recording."""

@@ -1,4 +1,7 @@
-"""What every format of labels comes to: intervals, each with a recording and a label."""
+"""The intervals that every format of labels is read into, and the parsing of their times.
+
+A `location` is the file, and perhaps the line, that an error message names.
+"""
 
 import math
 from collections.abc import Iterable
@@ -8,44 +11,51 @@ from manystream.runtime.errors import InputError
 from manystream.runtime.tables import NumberFormat, is_number
 from manystream.vad.smoothing import Segment
 
-NO_SPEECH = Segment(0, 0)  # it names a recording, and no more
+NO_SPEECH = Segment(0, 0)  # an interval with this segment only says that its recording exists
 
 
 class Interval(NamedTuple):
-    recording: str  # "" in a file that names none
+    """A labelled stretch of a recording, which may or may not be speech."""
+
+    recording: str  # "" in a file that names no recordings
     segment: Segment
     label: str = ""
-    is_class: bool | None = None  # whether the format says that the label is a class, or that it is not
+    is_class: bool | None = None  # whether the label is a class of sound, or None if the format does not say
 
 
 def is_time(cell: str) -> bool:
+    """Return whether the cell is a number, or numbers with colons between them."""
     return all(map(is_number, cell.split(":")))
 
 
-def seconds(cell: object, place: str) -> float:
-    """Read a time, which may also be minutes:seconds, with hours or without."""
+def parse_seconds(cell: object, location: str) -> float:
+    """Return the seconds of a time that is written as seconds, minutes:seconds or hours:minutes:seconds."""
     text = str(cell)
     parts = text.split(":")
     if len(parts) <= 3 and is_time(text):
-        numbers = NumberFormat(place, decimal_mark="," if text.rfind(",") > text.rfind(".") else ".")
-        values = [numbers.value(part, place) for part in parts]
-        total = sum(value * 60**power for power, value in enumerate(reversed(values)))
-        if min(values) >= 0 and total < math.inf:
-            return total
-    raise InputError(f"{place}: {text[:40]!r} is not a time; give seconds from the recording's start")
+        decimal_mark = "," if text.rfind(",") > text.rfind(".") else "."
+        number_format = NumberFormat(location, decimal_mark=decimal_mark)
+        values = [number_format.value(part, location) for part in parts]
+        seconds = sum(value * 60**power for power, value in enumerate(reversed(values)))
+        if min(values) >= 0 and seconds < math.inf:
+            return seconds
+    raise InputError(f"{location}: {text[:40]!r} is not a time; give seconds from the recording's start")
 
 
-def segment_between(start: object, end: object, place: str) -> Segment:
-    segment = Segment(seconds(start, place), seconds(end, place))
+def segment_between(start: object, end: object, location: str) -> Segment:
+    """Return the segment for the cells of a start and an end."""
+    segment = Segment(parse_seconds(start, location), parse_seconds(end, location))
     if segment.end < segment.start:
-        raise InputError(f"{place}: the segment ends before it starts; give its start and its end")
+        raise InputError(f"{location}: the segment ends before it starts; give its start and its end")
     return segment
 
 
-def segment_lasting(start: object, duration: object, place: str) -> Segment:
-    first = seconds(start, place)
-    return Segment(first, first + seconds(duration, place))
+def segment_lasting(start: object, duration: object, location: str) -> Segment:
+    """Return the segment for the cells of a start and a duration."""
+    start_seconds = parse_seconds(start, location)
+    return Segment(start_seconds, start_seconds + parse_seconds(duration, location))
 
 
-def as_label(cells: Iterable[object]) -> str:
+def joined_text(cells: Iterable[object]) -> str:
+    """Return the cells that are not None, joined by spaces."""
     return " ".join(str(cell) for cell in cells if cell is not None).strip()

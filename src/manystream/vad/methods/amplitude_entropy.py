@@ -1,24 +1,31 @@
-"""The entropy of a frame's amplitudes: speech spreads them more widely than the noise does."""
+"""Detect speech by the entropy of a frame's amplitudes, which speech spreads more widely than the noise does."""
 
 import numpy as np
 
 from manystream.vad.framing import WINDOW, Frames
-from manystream.vad.methods import Stages
-from manystream.vad.methods.tracking import against_noise
+from manystream.vad.methods import Pipeline
+from manystream.vad.methods.tracking import against_noise, excess_over_noise
 
-LOWER, UPPER = 0.5, 1.0  # bits above the noise's
-_OCTAVES = 256  # a bin for each exponent of a float, so that one histogram suits every level
+# In bits above the noise's entropy.
+_END_THRESHOLD = 0.5
+_START_THRESHOLD = 1.0
+
+_OCTAVES = 256  # the histogram has a bin for each exponent of a float32, so that it suits every level
+_MANTISSA_BITS = 23
+_SMALLEST_AMPLITUDE = np.float32(1e-8)
 _COUNTS = np.arange(WINDOW + 1)
-_BITS = -_COUNTS / WINDOW * np.log2(np.maximum(_COUNTS, 1) / WINDOW)
+_BITS_BY_COUNT = -_COUNTS / WINDOW * np.log2(np.maximum(_COUNTS, 1) / WINDOW)  # −p log₂ p, for a bin with that count
 
 
 def _measure(frames: Frames) -> np.ndarray:
-    """h = −Σ p log₂(p / the bin's width)"""
-    octaves = (np.abs(frames.samples) + np.float32(1e-8)).view(np.int32) >> 23
-    places = octaves + _OCTAVES * np.arange(len(octaves))[:, None]
-    counts = np.bincount(places.ravel(), minlength=len(octaves) * _OCTAVES).reshape(-1, _OCTAVES)
-    return _BITS[counts].sum(axis=1) + octaves.mean(axis=1)
+    """Return each frame's differential entropy −Σ p log₂(p / the bin's width), up to a constant."""
+    amplitudes = np.abs(frames.samples) + _SMALLEST_AMPLITUDE
+    octaves = amplitudes.view(np.int32) >> _MANTISSA_BITS  # also log₂ of the width of that octave's bin
+    bins = octaves + _OCTAVES * np.arange(len(frames))[:, None]  # each frame has a separate histogram
+    counts = np.bincount(bins.ravel(), minlength=len(frames) * _OCTAVES).reshape(-1, _OCTAVES)
+    return _BITS_BY_COUNT[counts].sum(axis=1) + octaves.mean(axis=1)
 
 
-def method() -> Stages:
-    return against_noise(_measure, lambda own, noise: (own - noise)[:, 0], LOWER, UPPER)
+def method() -> Pipeline:
+    """Return this method, for one stream."""
+    return against_noise(_measure, excess_over_noise, _END_THRESHOLD, _START_THRESHOLD)

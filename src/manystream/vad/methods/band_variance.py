@@ -1,17 +1,23 @@
-"""The variance of the magnitudes across bands: formants make that of speech large."""
+"""Detect speech by the variance of the magnitudes across bands, which formants make large."""
 
 import numpy as np
 
 from manystream.vad.framing import Frames, decibels
-from manystream.vad.methods import Stages
-from manystream.vad.methods.tracking import against_noise
+from manystream.vad.methods import Pipeline
+from manystream.vad.methods.tracking import against_noise, excess_over_noise
 
-LOWER, UPPER = 4.0, 8.0  # dB above the noise's
+# In dB above the noise's variance.
+_END_THRESHOLD = 4.0
+_START_THRESHOLD = 8.0
+
+_SMALLEST_VARIANCE = np.float32(1e-16)
 
 
 def _measure(frames: Frames) -> np.ndarray:
-    return decibels(np.sqrt(frames.bands(4, 32, 4)).var(axis=1) + np.float32(1e-16))
+    magnitudes = np.sqrt(frames.bands(first_bin=4, count=32, bins_per_band=4))
+    return decibels(magnitudes.var(axis=1) + _SMALLEST_VARIANCE)
 
 
-def method() -> Stages:
-    return against_noise(_measure, lambda own, noise: (own - noise)[:, 0], LOWER, UPPER)
+def method() -> Pipeline:
+    """Return this method, for one stream."""
+    return against_noise(_measure, excess_over_noise, _END_THRESHOLD, _START_THRESHOLD)

@@ -1,7 +1,12 @@
-"""A small network of dilated convolutions over band levels and entropies. It sees 2 s back and 0.13 s ahead."""
+"""Detect speech with a small network of dilated convolutions over band levels and entropies.
+
+Two dense layers, "input" and "narrow", read each frame's features. Residual convolutions follow, which together see 2 s
+back and 0.13 s ahead, and the dense layer "output" gives the logit. `vad.learning` has the same network in PyTorch.
+"""
 
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,86 +14,163 @@ from numpy.lib.stride_tricks import sliding_window_view
 from manystream.runtime import trace
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, translate_read_errors
-from manystream.vad.framing import WINDOW, Context, Frames, decibels, entropy
-from manystream.vad.methods import Stages, logistic
+from manystream.vad.framing import WINDOW, Frames, SlidingStage, decibels, entropy
+from manystream.vad.methods import Pipeline, logistic
 
 VERSIONS = {"vad": 1}
 BUILT_IN = Path(__file__).parent.parent / "network.model"
-FEATURES, FIRST_WIDTH, WIDTH = 64, 96, 48
-LAYERS = ((1, 1), (2, 2), (4, 4), (8, 0), (16, 0), (32, 0), (2, 0), (1, 1))  # three taps: their spacing, frames ahead
-Weights = dict[str, np.ndarray]
-SHAPES = {"input": (FEATURES, FIRST_WIDTH), "narrow": (FIRST_WIDTH, WIDTH), "output": (WIDTH, 1)}
-SHAPES |= {f"layers.{number}": (3 * WIDTH, WIDTH) for number in range(len(LAYERS))}
 
+Weights = dict[str, np.ndarray]  # "<layer>.weights" and "<layer>.bias" for each layer in `SHAPES`
+
+
+class Convolution(NamedTuple):
+    """A layer with three taps, `dilation` frames apart. The last tap is `frames_ahead` of the frame that it scores."""
+
+    dilation: int
+    frames_ahead: int  # 0, or the dilation
+
+    @property
+    def frames_behind(self) -> int:
+        """How far the first tap lies before the frame."""
+        return 2 * self.dilation - self.frames_ahead
+
+
+TAPS = 3
+CONVOLUTIONS = (
+    Convolution(1, 1),
+    Convolution(2, 2),
+    Convolution(4, 4),
+    Convolution(8, 0),
+    Convolution(16, 0),
+    Convolution(32, 0),
+    Convolution(2, 0),
+    Convolution(1, 1),
+)
+FEATURES = 64
+_INPUT_WIDTH = 96
+_WIDTH = 48
+SHAPES = {  # of each layer's weights: [inputs, outputs]
+    "input": (FEATURES, _INPUT_WIDTH),
+    "narrow": (_INPUT_WIDTH, _WIDTH),
+    "output": (_WIDTH, 1),
+    **{f"layers.{index}": (TAPS * _WIDTH, _WIDTH) for index in range(len(CONVOLUTIONS))},
+}
 _LARGEST_WEIGHT = 1e4  # far above any that training gives
-_PEAK_FRAMES, _DEPTH = 190, 75  # levels count from the peak of the last 3 s, so the gain does not matter
-_FINE = slice(2, 34)  # single bins up to 1 kHz, which resolve a voice's harmonics
-_CORNERS = np.geomspace(_FINE.stop - 1, WINDOW // 2, 32)
-_TRIANGLES = np.array(
-    [np.interp(np.arange(WINDOW // 2 + 1), corners, [0, 1, 0]) for corners in sliding_window_view(_CORNERS, 3)], "f"
-).T
+
+_FINE_BINS = slice(2, 34)  # up to 1 kHz each bin is a band, which resolves a voice's harmonics
+_SPEECH_BINS = slice(8, 112)
+_COARSE_BANDS = 30
+_ENTROPIES = 2
+_PEAK_FRAMES = 190  # levels count from the peak of the last 3 s, so that the gain does not matter
+_DYNAMIC_RANGE_DB = 75
+# These bring the features near 0, with a spread near 1.
+_LEVEL_UNIT_DB = 16
+_LEVEL_OFFSET = 2.25
+_TYPICAL_ENTROPY = 2.5
+
+
+def _triangular_filters() -> np.ndarray:
+    """Return the filters [bin, band] above the fine bins, evenly spaced on a logarithmic scale."""
+    bins = np.arange(WINDOW // 2 + 1)
+    corners = np.geomspace(_FINE_BINS.stop - 1, WINDOW // 2, _COARSE_BANDS + 2)
+    filters = [np.interp(bins, triangle, [0, 1, 0]) for triangle in sliding_window_view(corners, 3)]
+    return np.array(filters, np.float32).T
+
+
+_COARSE_FILTERS = _triangular_filters()
 
 
 def _measure(frames: Frames) -> np.ndarray:
-    bands = np.concatenate([frames.power[:, _FINE], frames.power @ _TRIANGLES], axis=1)
-    entropies = entropy(frames.power[:, _FINE]), entropy(frames.power[:, 8:112])
-    return np.column_stack([frames.level, decibels(bands), *entropies])
+    """Return a row for each frame, with its level, the level of each band, and two spectral entropies."""
+    fine_powers = frames.power[:, _FINE_BINS]
+    band_powers = np.concatenate([fine_powers, frames.power @ _COARSE_FILTERS], axis=1)
+    speech_entropy = entropy(frames.power[:, _SPEECH_BINS])
+    return np.column_stack([frames.level, decibels(band_powers), entropy(fine_powers), speech_entropy])
 
 
-def _levelled(rows: np.ndarray) -> np.ndarray:
-    peaks, reach, own = rows[:, 0], 1, rows[_PEAK_FRAMES:]
-    while step := min(reach, _PEAK_FRAMES + 1 - reach):  # a running maximum, by doubling its reach
-        peaks, reach = np.maximum(peaks[:-step], peaks[step:]), reach + step
-    return np.column_stack([np.maximum(own[:, 1:-2] - peaks[:, None], -_DEPTH) / 16 + 2.25, own[:, -2:] - 2.5])
+def _running_maximum(values: np.ndarray, window: int) -> np.ndarray:
+    """Return the maximum of each `window` consecutive values. Each pass doubles the span that a maximum covers."""
+    span = 1
+    while span < window:
+        step = min(span, window - span)
+        values = np.maximum(values[:-step], values[step:])
+        span += step
+    return values
 
 
-def _affine(weights: Weights, name: str, x: np.ndarray) -> np.ndarray:
-    matrix = weights[f"{name}.weights"]
+def _normalised_features(rows: np.ndarray) -> np.ndarray:
+    """Return the network's input [frame, FEATURES] for the rows of `_measure` after the first `_PEAK_FRAMES`."""
+    peak_levels = _running_maximum(rows[:, 0], _PEAK_FRAMES + 1)
+    band_levels = rows[_PEAK_FRAMES:, 1:-_ENTROPIES]
+    entropies = rows[_PEAK_FRAMES:, -_ENTROPIES:]
+    relative_levels = np.maximum(band_levels - peak_levels[:, None], -_DYNAMIC_RANGE_DB)
+    return np.column_stack([relative_levels / _LEVEL_UNIT_DB + _LEVEL_OFFSET, entropies - _TYPICAL_ENTROPY])
+
+
+def _affine(weights: Weights, layer: str, x: np.ndarray) -> np.ndarray:
+    matrix = weights[f"{layer}.weights"]
     cost = trace.Cost(matrix.nbytes + len(x) * sum(matrix.shape) * x.itemsize, 2 * len(x) * matrix.size)
     with trace.counting("vad.layer", cost):
         out = x @ matrix
-        out += weights[f"{name}.bias"]
+        out += weights[f"{layer}.bias"]
     return out
 
 
-def _first(weights: Weights, rows: np.ndarray) -> np.ndarray:
-    return _affine(weights, "narrow", np.maximum(_affine(weights, "input", _levelled(rows)), 0))
+def _input_layers(weights: Weights, rows: np.ndarray) -> np.ndarray:
+    hidden = np.maximum(_affine(weights, "input", _normalised_features(rows)), 0)
+    return _affine(weights, "narrow", hidden)
 
 
-def _residual(weights: Weights, number: int, rows: np.ndarray) -> np.ndarray:
-    spacing, ahead = LAYERS[number]
-    taps = [rows[tap * spacing :][: len(rows) - 2 * spacing] for tap in range(3)]
-    out = _affine(weights, f"layers.{number}", np.concatenate(taps, axis=1))
-    return np.add(np.maximum(out, 0, out=out), taps[1 if ahead else 2], out=out)
+def _residual_layer(weights: Weights, index: int, rows: np.ndarray) -> np.ndarray:
+    """Return x + ReLU(convolution of x), for the rows that have all three taps."""
+    dilation, frames_ahead = CONVOLUTIONS[index]
+    count = len(rows) - 2 * dilation
+    taps = [rows[tap * dilation : tap * dilation + count] for tap in range(TAPS)]
+    out = _affine(weights, f"layers.{index}", np.concatenate(taps, axis=1))
+    np.maximum(out, 0, out=out)
+    out += taps[1] if frames_ahead else taps[2]  # the tap that is at the frame itself
+    return out
+
+
+def _output_layer(weights: Weights, rows: np.ndarray) -> np.ndarray:
+    return logistic(_affine(weights, "output", rows)[:, 0])
+
+
+def _checked_array(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if array.shape != shape or array.dtype.kind != "f":
+        raise ValueError(f"{name} is {array.dtype} of shape {array.shape}, not floats of shape {shape}")
+    if not float(np.abs(array).max()) < _LARGEST_WEIGHT:
+        raise ValueError(f"{name} has a number that is NaN or huge")
+    return array.astype(np.float32)
 
 
 def load(path: FilePath) -> Weights:
+    """Return the float32 weights in a model file. A damaged file raises an `InputError`."""
     arrays = ModelFile.load(path, VERSIONS).arrays
     weights: Weights = {}
     with translate_read_errors(path):
-        for layer, shape in SHAPES.items():
-            for name, wanted in ((f"{layer}.weights", shape), (f"{layer}.bias", shape[1:])):
-                array = arrays[name]
-                if array.shape != wanted or array.dtype.kind != "f":
-                    raise ValueError(f"{name} is {array.dtype} of shape {array.shape}, not floats of shape {wanted}")
-                if not float(np.abs(array).max()) < _LARGEST_WEIGHT:
-                    raise ValueError(f"{name} has a number that is NaN or huge")
-                weights[name] = array.astype(np.float32)
+        for layer, (inputs, outputs) in SHAPES.items():
+            for name, shape in ((f"{layer}.weights", (inputs, outputs)), (f"{layer}.bias", (outputs,))):
+                weights[name] = _checked_array(name, arrays[name], shape)
     return weights
 
 
 @cache
-def _built_in() -> Weights:
+def _built_in_weights() -> Weights:
     return load(BUILT_IN)
 
 
-def features() -> Stages:
-    """Gives the network's input, in place of scores."""
-    return Stages(_measure, [Context(_levelled, _PEAK_FRAMES, 0)])
+def feature_pipeline() -> Pipeline:
+    """Return a pipeline that gives the network's input [frame, FEATURES] in place of scores."""
+    return Pipeline(_measure, [SlidingStage(_normalised_features, _PEAK_FRAMES, 0)])
 
 
-def method(weights: Weights | None = None) -> Stages:
-    own = weights or _built_in()
-    stages = [Context(partial(_first, own), _PEAK_FRAMES, 0)]
-    stages += [Context(partial(_residual, own, n), 2 * gap - ahead, ahead) for n, (gap, ahead) in enumerate(LAYERS)]
-    return Stages(_measure, [*stages, Context(lambda rows: logistic(_affine(own, "output", rows)[:, 0]), 0, 0)])
+def method(weights: Weights | None = None) -> Pipeline:
+    """Return this method for one stream, with these weights or else the built-in ones."""
+    weights = weights or _built_in_weights()
+    stages = [SlidingStage(partial(_input_layers, weights), _PEAK_FRAMES, 0)]
+    for index, convolution in enumerate(CONVOLUTIONS):
+        layer = partial(_residual_layer, weights, index)
+        stages.append(SlidingStage(layer, convolution.frames_behind, convolution.frames_ahead))
+    stages.append(SlidingStage(partial(_output_layer, weights), 0, 0))
+    return Pipeline(_measure, stages)
