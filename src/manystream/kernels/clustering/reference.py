@@ -1,20 +1,29 @@
+"""The exchange algorithm, with everything counted again for each move that is tried."""
+
 import numpy as np
 
 
-def merit(text: np.ndarray, classes: np.ndarray, class_count: int, price: float) -> float:
-    """The log likelihood of a circular text, constants aside, less `price` for each word in each token's class."""
-    labels = classes[text]
-    pairs = np.bincount(labels * class_count + np.roll(labels, -1))
-    tokens, sizes = np.bincount(labels, minlength=class_count), np.bincount(classes, minlength=class_count)
-    return pairs @ np.log(pairs.clip(1)) - 2 * tokens @ np.log(tokens.clip(1)) - price * tokens @ sizes
+def _sum_x_log_x(counts: np.ndarray) -> float:
+    return float(counts @ np.log(counts.clip(1)))
 
 
-def exchange(text: np.ndarray, classes: np.ndarray, class_count: int, price: float, sweeps: int) -> None:
-    """Move each word in turn to its best class. Word 0 keeps class 0 to itself, and no class is emptied."""
-    for word in list(range(1, len(classes))) * sweeps:
-        if np.sum(classes == classes[word]) > 1:
-            merits = []
+def _objective(text: np.ndarray, classes: np.ndarray, class_count: int, size_penalty: float) -> float:
+    """Return the log likelihood of a circular text, constants aside, less the penalty for the classes' sizes."""
+    token_classes = classes[text]
+    bigrams = np.bincount(token_classes * class_count + np.roll(token_classes, -1))
+    tokens = np.bincount(token_classes, minlength=class_count)
+    members = np.bincount(classes, minlength=class_count)
+    return _sum_x_log_x(bigrams) - 2 * _sum_x_log_x(tokens) - size_penalty * int(tokens @ members)
+
+
+def exchange(text: np.ndarray, classes: np.ndarray, class_count: int, size_penalty: float, sweeps: int) -> None:
+    """Move each word in turn to its best class. The package's docstring explains the arguments."""
+    for _ in range(sweeps):
+        for word in range(1, len(classes)):
+            if np.sum(classes == classes[word]) == 1:
+                continue
+            objectives = []
             for candidate in range(1, class_count):
                 classes[word] = candidate
-                merits.append(merit(text, classes, class_count, price))
-            classes[word] = 1 + np.argmax(merits)
+                objectives.append(_objective(text, classes, class_count, size_penalty))
+            classes[word] = 1 + np.argmax(objectives)

@@ -1,14 +1,18 @@
-"""The tree of the distinct prefixes of some sentences. Runs on the host, whatever the device."""
+"""Build the tree of the distinct prefixes of some sentences. This always runs on the host.
+
+In `tree(ids, ends, follows)`, sentence i stops before ids[ends[i]]. It starts at the root if follows[i] is −1, and
+otherwise at the last node of the earlier sentence follows[i].
+"""
 
 from typing import NamedTuple
 
-import numpy as np
+from manystream.kernels import Ints
 
 
 class Tree(NamedTuple):
-    """Node 0 is the empty prefix. The others are numbered in order of first use."""
+    """A node for each distinct prefix. Node 0 is the empty one, and the others are numbered in order of first use."""
 
-    nodes: np.ndarray  # for each token, the prefix that ends with it
-    parents: np.ndarray
-    words: np.ndarray
-    depths: np.ndarray
+    nodes: Ints  # for each token, the prefix that ends with it
+    parents: Ints  # for each node, its prefix without the last word
+    words: Ints  # for each node, its last word
+    depths: Ints  # for each node, its number of words
