@@ -1,1 +1,1 @@
-"""Reading and normalising text, its units, vocabularies and corpora."""
+"""Reading, normalising and tokenizing text, and the vocabularies and corpora that are made from it."""

@@ -1,4 +1,4 @@
-"""Chinese numerals spelt as they are said, by cn2an, and traditional characters simplified, by OpenCC."""
+"""The normaliser's rules for Chinese. cn2an spells numerals out, and OpenCC simplifies traditional characters."""
 
 import re
 from functools import cache, lru_cache
@@ -7,6 +7,7 @@ from typing import Any
 from manystream.lm.text.scripts import HAN_LETTERS
 
 _UNITS = {"km": "公里", "kg": "公斤", "cm": "厘米", "mm": "毫米", "°C": "摄氏度", "°": "度"}
+# Before these measure words, 2 is read 两 (liang) instead of 二.
 _COUNTED_WITH_LIANG = "个個位名人次家种種条條件只张張辆輛台天周岁歲年倍项項场場万萬亿億千百元块塊米"
 _NUMERAL = re.compile(
     rf"""(?=[-−~0-9])(?:(?P<hour>[01]?[0-9]|2[0-4]):(?P<minute>[0-5][0-9])(?![0-9])
@@ -18,44 +19,59 @@ _NUMERAL = re.compile(
 )
 # A numeral's reading depends on the character after it, even across a space.
 JOINED = re.compile(f"([0-9]) +(?=[%{_COUNTED_WITH_LIANG}])")
-_PENDING_REVERSED = re.compile(f"[^{HAN_LETTERS}]*第?")
+_PENDING_REVERSED = re.compile(f"[^{HAN_LETTERS}]*第?")  # is matched against the reversed text
+_AFTER_YEAR = "年-~至到款"  # these show that the four digits before them are a year
 _DIGITS = str.maketrans("0123456789.", "零一二三四五六七八九点")
-_LONGEST_NUMBER, _LONGEST_UNGROUPED = 15, 6  # digits; a longer one is read digit by digit, as a telephone number is
+# A number with more digits is read digit by digit, as a telephone number is.
+_MAX_DIGITS_WITH_COMMAS = 15
+_MAX_DIGITS_WITHOUT_COMMAS = 6
 
 
 @lru_cache(1 << 14)
-def _whole_number(written: str) -> str:
+def _spell_integer(written: str) -> str:
     import cn2an
 
     digits = written.replace(",", "")
-    if digits[0] == "0" or len(digits) > (_LONGEST_NUMBER if "," in written else _LONGEST_UNGROUPED):
+    max_digits = _MAX_DIGITS_WITH_COMMAS if "," in written else _MAX_DIGITS_WITHOUT_COMMAS
+    if digits[0] == "0" or len(digits) > max_digits:
         return digits.translate(_DIGITS)
     return re.sub("^二(?=[千万亿])", "两", cn2an.an2cn(digits))
 
 
-def _amount(match: re.Match[str]) -> str:
+def _spell_amount(match: re.Match[str]) -> str:
+    """Spell a year, a count, or a number with its decimals and unit."""
     whole, decimals, unit = match.group("whole", "decimals", "unit")
-    before = match.string[max(0, match.start() - 1) : match.start()]
-    after = "" if decimals or unit else match.string[match.end() : match.end() + 1]
-    if after and after in "年-~至到款" and len(whole) == 4 and "1000" < whole <= "2099":
-        return whole.translate(_DIGITS)
-    if after and after in _COUNTED_WITH_LIANG and whole == "2" and before != "第":
-        return "两"
-    said = _whole_number(whole) + decimals.translate(_DIGITS)
-    return f"百分之{said}" if unit == "%" else said + _UNITS.get(unit, "")
+    next_letter = match.string[match.end() : match.end() + 1]
+    if next_letter and not decimals and not unit:
+        if next_letter in _AFTER_YEAR and len(whole) == 4 and "1000" < whole <= "2099":
+            return whole.translate(_DIGITS)
+        is_ordinal = match.string.endswith("第", 0, match.start())
+        if next_letter in _COUNTED_WITH_LIANG and whole == "2" and not is_ordinal:
+            return "两"
+    spoken = _spell_integer(whole) + decimals.translate(_DIGITS)
+    if unit == "%":
+        return f"百分之{spoken}"
+    return spoken + _UNITS.get(unit, "")
 
 
-def _numeral(match: re.Match[str]) -> str:
+def _spell_numeral(match: re.Match[str]) -> str:
     if match["hour"]:
-        hour, minute = _whole_number(str(int(match["hour"]))), match["minute"]
-        return f"{hour}点" if minute == "00" else f"{hour}点{_whole_number(minute)}分"
+        hour = _spell_integer(str(int(match["hour"])))
+        if match["minute"] == "00":
+            return f"{hour}点"
+        return f"{hour}点{_spell_integer(match['minute'])}分"
     if match["numerator"]:
-        return f"{_whole_number(match['denominator'])}分之{_whole_number(match['numerator'])}"
-    return ("到" if match["range"] else "负" if match["minus"] else "") + _amount(match)
+        return f"{_spell_integer(match['denominator'])}分之{_spell_integer(match['numerator'])}"
+    if match["range"]:
+        return "到" + _spell_amount(match)
+    if match["minus"]:
+        return "负" + _spell_amount(match)
+    return _spell_amount(match)
 
 
 def spell_out(text: str) -> str:
-    return _NUMERAL.sub(_numeral, text)
+    """Return the text with its numerals written in Chinese characters, as they are spoken."""
+    return _NUMERAL.sub(_spell_numeral, text)
 
 
 @cache
@@ -74,9 +90,14 @@ def fold_letter(letter: str) -> str:
 
 
 def finish(folded: str) -> str:
+    """Return the text unchanged. Unlike English, Chinese has no rule to apply after case folding."""
     return folded
 
 
 def pending_length(text: str) -> int:
-    """Return how many characters at the end may still change: all after the last Chinese one, and an ordinal's 第."""
-    return _PENDING_REVERSED.match(text[::-1]).end()  # type: ignore[union-attr]
+    """Return how many characters at the end could be read differently once more text arrives.
+
+    They are those after the last Chinese character, and that character too if it is the 第 of an ordinal.
+    """
+    match = _PENDING_REVERSED.match(text[::-1])
+    return match.end() if match else 0

@@ -1,4 +1,7 @@
-"""English numerals, symbols and abbreviations, spelt as they are said. Number names come from Unicode's CLDR."""
+"""The normaliser's rules for English: numerals, symbols and abbreviations are spelt as they are spoken.
+
+The names of numbers come from Unicode's CLDR.
+"""
 
 import re
 import unicodedata
@@ -14,15 +17,19 @@ _NUMERAL = re.compile(
       (?P<decimals>(?:\.[0-9]+)*) (?:(?P<suffix>st|nd|rd|th|['’]?s|{_SCALES})(?![^\W_]))?""",
     re.VERBOSE | re.IGNORECASE,
 )
-# "$5 million" is said "five million dollars", so its two words are read as one.
+# "$5 million" is spoken "five million dollars", so its two words are read as one.
 JOINED = re.compile(rf"([$£€][0-9.,]*[0-9]) +(?=(?i:{_SCALES})(?![^\W_]))")
+# This is matched against the reversed text.
 _PENDING_REVERSED = re.compile(r"\S*(?: +[0-9][0-9.,]*[$£€]\S*)*")
 _CURRENCIES = {"$": ("dollar", "cent"), "£": ("pound", "pence"), "€": ("euro", "cent")}
 _SYMBOLS = str.maketrans({"&": " and ", "%": " percent ", "+": " plus ", "@": " at ", "°": " degrees "})
-_LONGEST_NUMBER, _LONGEST_UNGROUPED = 15, 6  # digits; a longer one is read digit by digit, as a telephone number is
+_FRACTION_NAMES = {2: "half", 4: "quarter"}  # the other denominators are named by their ordinals
+# A number with more digits is read digit by digit, as a telephone number is.
+_MAX_DIGITS_WITH_COMMAS = 15
+_MAX_DIGITS_WITHOUT_COMMAS = 6
 
 # These are also words or other abbreviations, so they count only as written here.
-_AS_WRITTEN = {
+_EXACT_ABBREVIATIONS = {
     "Dr": "doctor", "DR.": "doctor", "dr.": "doctor", "St.": "saint", "ST.": "saint", "Mt.": "mount",
     "Prof.": "professor", "Gen.": "general", "Col.": "colonel", "Gov.": "governor", "Sen.": "senator",
     "Rev.": "reverend", "Hon.": "honorable", "Sr.": "senior", "Co.": "company", "Inc.": "incorporated",
@@ -31,13 +38,13 @@ _AS_WRITTEN = {
     "E.g.": "for example", "i.e.": "that is", "I.e.": "that is",
 }  # fmt: skip
 # These count in any case, with or without a point.
-_FOLDED = {
+_FOLDED_ABBREVIATIONS = {
     "mr": "mister", "mrs": "missus", "messrs": "messieurs", "mme": "madame", "mlle": "mademoiselle", "jr": "junior",
     "capt": "captain", "lt": "lieutenant", "lieut": "lieutenant", "sgt": "sergeant", "esq": "esquire",
     "ltd": "limited", "etc": "et cetera", "vs": "versus", "approx": "approximately", "dept": "department",
 }  # fmt: skip
-_WRITTEN_ABBREVIATION = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, _AS_WRITTEN))})(?![^\W_])")
-_FOLDED_ABBREVIATION = re.compile(rf"(?<!\S)(?:{'|'.join(_FOLDED)})(?!\S)")
+_EXACT_PATTERN = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, _EXACT_ABBREVIATIONS))})(?![^\W_])")
+_FOLDED_PATTERN = re.compile(rf"(?<!\S)(?:{'|'.join(_FOLDED_ABBREVIATIONS)})(?!\S)")
 
 
 @cache
@@ -48,72 +55,96 @@ def _engine() -> Any:
 
 
 @lru_cache(1 << 14)
-def _named(number: int, purpose: str = "CARDINAL") -> str:
+def _number_name(number: int, purpose: str = "CARDINAL") -> str:
+    """Return a number in words. `purpose` is CARDINAL, ORDINAL or YEAR."""
     from unicode_rbnf import FormatPurpose
 
     return _engine().format_number(number, FormatPurpose[purpose]).text
 
 
-def _digits(digits: str) -> str:
-    return " ".join(_named(int(digit)) for digit in digits)
+def _spell_digits(digits: str) -> str:
+    return " ".join(_number_name(int(digit)) for digit in digits)
 
 
-def _whole_number(written: str, purpose: str = "CARDINAL") -> str:
+def _spell_integer(written: str, purpose: str = "CARDINAL") -> str:
     digits = written.replace(",", "")
-    if digits[:1] in ("", "0") or len(digits) > (_LONGEST_NUMBER if "," in written else _LONGEST_UNGROUPED):
-        return _digits(digits)
-    return _named(int(digits), purpose)
+    max_digits = _MAX_DIGITS_WITH_COMMAS if "," in written else _MAX_DIGITS_WITHOUT_COMMAS
+    if digits[:1] in ("", "0") or len(digits) > max_digits:
+        return _spell_digits(digits)
+    return _number_name(int(digits), purpose)
 
 
 def _plural(name: str) -> str:
+    if name == "pence":
+        return name
     if name.endswith("y"):
         return f"{name[:-1]}ies"
-    return name if name == "pence" else f"{name}es" if name.endswith("x") else f"{name}s"
+    if name.endswith("x"):
+        return f"{name}es"
+    return f"{name}s"
 
 
-def _counted(written: str, noun: str) -> str:
-    return f"{_whole_number(written)} {noun if written == '1' else _plural(noun)}"
+def _spell_count(written: str, noun: str) -> str:
+    return f"{_spell_integer(written)} {noun if written == '1' else _plural(noun)}"
 
 
-def _time(hour: int, minute: int) -> str:
-    past = "o'clock" if minute == 0 else f"oh {_named(minute)}" if minute < 10 else _named(minute)
-    return f"{_named(hour)} {past}"
+def _spell_time(hour: int, minute: int) -> str:
+    if minute == 0:
+        return f"{_number_name(hour)} o'clock"
+    if minute < 10:
+        return f"{_number_name(hour)} oh {_number_name(minute)}"
+    return f"{_number_name(hour)} {_number_name(minute)}"
 
 
-def _fraction(numerator: str, denominator: int) -> str:
-    if int(numerator) >= denominator:
-        return f"{_whole_number(numerator)} {_named(denominator)}"
-    return _counted(numerator, {2: "half", 4: "quarter"}.get(denominator) or _named(denominator, "ORDINAL"))
+def _spell_fraction(numerator: str, denominator: int) -> str:
+    if int(numerator) >= denominator:  # not a proper fraction, so it is read as two numbers
+        return f"{_spell_integer(numerator)} {_number_name(denominator)}"
+    noun = _FRACTION_NAMES.get(denominator) or _number_name(denominator, "ORDINAL")
+    return _spell_count(numerator, noun)
 
 
-def _amount(whole: str, decimals: str, suffix: str, currency: str | None) -> str:
-    said = " point ".join([_whole_number(whole), *map(_digits, decimals.split(".")[1:])])
+def _spell_decimal(whole: str, decimals: str) -> str:
+    """Spell a number such as 3.14 or 1.2.3. `decimals` is all that follows `whole`, points included."""
+    return " point ".join([_spell_integer(whole), *map(_spell_digits, decimals.split(".")[1:])])
+
+
+def _spell_money(whole: str, decimals: str, suffix: str, currency: str) -> str:
+    unit, hundredth = _CURRENCIES[currency]
+    is_whole_cents = len(decimals) in (0, len(".00")) and decimals.count(".") <= 1
+    if suffix or not is_whole_cents:
+        return f"{_spell_decimal(whole, decimals)} {suffix} {_plural(unit)}"
+    amounts = {unit: whole.lstrip("0"), hundredth: decimals[1:].lstrip("0")}
+    phrases = [_spell_count(count, noun) for noun, count in amounts.items() if count]
+    return " ".join(phrases) or _spell_count("0", unit)
+
+
+def _spell_amount(whole: str, decimals: str, suffix: str, currency: str | None) -> str:
+    """Spell a sum of money, an ordinal, a year, a decade or a plain number."""
     if currency:
-        unit, hundredth = _CURRENCIES[currency]
-        if suffix or len(decimals) not in (0, 3) or decimals.count(".") > 1:
-            return f"{said} {suffix} {_plural(unit)}"
-        counts = (whole.lstrip("0"), unit), (decimals[1:].lstrip("0"), hundredth)
-        return " ".join(_counted(count, noun) for count, noun in counts if count) or _counted("0", unit)
+        return _spell_money(whole, decimals, suffix, currency)
     if suffix in ("st", "nd", "rd", "th") and not decimals:
-        return _whole_number(whole, "ORDINAL")
-    if len(whole) == 4 and "1100" <= whole <= "2099" and not decimals:
-        said = _named(int(whole), "YEAR")
-    return _plural(said) if suffix.endswith("s") else f"{said} {suffix}"
+        return _spell_integer(whole, "ORDINAL")
+    is_year = len(whole) == 4 and "1100" <= whole <= "2099" and not decimals
+    spoken = _number_name(int(whole), "YEAR") if is_year else _spell_decimal(whole, decimals)
+    if suffix.endswith("s"):
+        return _plural(spoken)
+    return f"{spoken} {suffix}"
 
 
-def _numeral(match: re.Match[str]) -> str:
+def _spell_numeral(match: re.Match[str]) -> str:
     if match["hour"]:
-        said = _time(int(match["hour"]), int(match["minute"]))
+        spoken = _spell_time(int(match["hour"]), int(match["minute"]))
     elif match["numerator"]:
-        said = _fraction(match["numerator"], int(match["denominator"]))
+        spoken = _spell_fraction(match["numerator"], int(match["denominator"]))
     else:
-        said = _amount(match["whole"], match["decimals"], (match["suffix"] or "").lower(), match["currency"])
-    return f" minus {said} " if match["minus"] else f" {said} "
+        spoken = _spell_amount(match["whole"], match["decimals"], (match["suffix"] or "").lower(), match["currency"])
+    return f" minus {spoken} " if match["minus"] else f" {spoken} "
 
 
 def spell_out(text: str) -> str:
-    """Spell numerals, symbols, and the abbreviations that only their case or their point gives away."""
-    text = _WRITTEN_ABBREVIATION.sub(lambda match: f" {_AS_WRITTEN[match[0]]} ", _NUMERAL.sub(_numeral, text))
+    """Spell out numerals, symbols, and the abbreviations that are recognised by their case or their point."""
+    text = _NUMERAL.sub(_spell_numeral, text)
+    text = _EXACT_PATTERN.sub(lambda match: f" {_EXACT_ABBREVIATIONS[match[0]]} ", text)
     return text.translate(_SYMBOLS)
 
 
@@ -125,9 +156,13 @@ def fold_letter(letter: str) -> str:
 
 def finish(folded: str) -> str:
     """Spell the remaining abbreviations, in text whose case and punctuation are gone."""
-    return _FOLDED_ABBREVIATION.sub(lambda match: _FOLDED[match[0]], folded)
+    return _FOLDED_PATTERN.sub(lambda match: _FOLDED_ABBREVIATIONS[match[0]], folded)
 
 
 def pending_length(text: str) -> int:
-    """Return how many characters at the end may still change: the last word, and a sum of money before it."""
-    return _PENDING_REVERSED.match(text[::-1]).end()  # type: ignore[union-attr]
+    """Return how many characters at the end could be read differently once more text arrives.
+
+    They are the last word, and a sum of money just before it.
+    """
+    match = _PENDING_REVERSED.match(text[::-1])
+    return match.end() if match else 0

@@ -12,13 +12,16 @@ from manystream.lm.text.scripts import UNSPACED_LETTERS, looks_unsegmented
 from manystream.lm.text.styles import unwrapped
 from manystream.runtime.errors import OptionError
 
+# Each of these modules has JOINED, spell_out, fold_letter, finish and pending_length.
 _RULES: dict[str, ModuleType] = {"en": english, "zh": chinese}
 _LANGUAGE_NAMES = {"english": "en", "chinese": "zh", "mandarin": "zh"}
 _TAG = re.compile(r"(<[!-;=?-~]{1,30}>|\[[!-Z^-~]{1,30}\])")  # <unk>, [noise], and most markup
 _OUTSIDE_WORDS = f"\\s'.,{UNSPACED_LETTERS}"
+# An apostrophe that is not inside a word, or a point or comma that is not inside a number.
 _LOOSE_MARK = re.compile(f"'(?:(?<![^{_OUTSIDE_WORDS}]')|(?![^{_OUTSIDE_WORDS}]))|[.,](?:(?<!\\d.)|(?!\\d))")
 _SPECIAL_LETTERS = {"’": "'", "ʼ": "'", "İ": "i", "\u200b": " "} | {mark: mark for mark in "'.,\n"}
-_MOST_REMEMBERED = 1 << 19
+_MAX_MEMO_SIZE = 1 << 19
+_SCRIPT_SAMPLE_CHARACTERS = 2000
 
 
 def checked_language(language: str | None) -> str | None:
@@ -35,15 +38,16 @@ def checked_language(language: str | None) -> str | None:
 
 
 class Memo(dict[Any, str]):
-    """A function's results, as a table that `map` and `str.translate` read without calling Python."""
+    """A cache of a function's results, as a dict that `map` and `str.translate` read without calling Python."""
 
     def __init__(self, function: Callable[[Any], str]) -> None:
         self._function = function
 
     def __missing__(self, key: Any) -> str:
-        if len(self) > _MOST_REMEMBERED:
+        if len(self) > _MAX_MEMO_SIZE:
             self.clear()
-        self[key] = value = self._function(key)
+        value = self._function(key)
+        self[key] = value
         return value
 
 
@@ -57,51 +61,62 @@ class Normalizer:
     def __init__(self, language: str | None = None) -> None:
         self.language = checked_language(language)
         self._rules = _RULES.get(self.language or "")
-        self._letters = Memo(self._fold_letter)
-        self._words = Memo(lambda word: " ".join(self._fold(word).split()))
+        self._folded_letters = Memo(self._fold_letter)
+        self._folded_words = Memo(self._fold_word)
 
     def __reduce__(self) -> tuple[type, tuple[str | None]]:
         return type(self), (self.language,)
 
-    def _fold_letter(self, code: int) -> str:
-        letter, category = chr(code), unicodedata.category(chr(code))
+    def _fold_letter(self, code_point: int) -> str:
+        """Return what a character becomes: a letter loses its case, and punctuation becomes a space."""
+        letter = chr(code_point)
         if letter in _SPECIAL_LETTERS:
             return _SPECIAL_LETTERS[letter]
-        if category == "Cf" or "VARIATION SELECTOR" in unicodedata.name(letter, ""):
+        category = unicodedata.category(letter)
+        is_invisible = category == "Cf" or "VARIATION SELECTOR" in unicodedata.name(letter, "")
+        if is_invisible:
             return ""
-        if category[0] not in "LMN":
+        if category[0] not in "LMN":  # Unicode's letters, marks and numbers
             return " "
-        return "".join(map(self._rules.fold_letter, letter.casefold())) if self._rules else letter.casefold()
+        if self._rules:
+            return "".join(map(self._rules.fold_letter, letter.casefold()))
+        return letter.casefold()
 
     def _fold_untagged(self, text: str) -> str:
-        text = self.spell_out(text).translate(self._letters)
+        text = self.spell_out(text).translate(self._folded_letters)
         # A dropped character or a change of case can leave a letter and an accent that compose.
         while (composed := unicodedata.normalize("NFKC", text)) != text:
-            if (folded := composed.translate(self._letters)) == text:
+            folded = composed.translate(self._folded_letters)
+            if folded == text:
                 break
             text = folded
         text = _LOOSE_MARK.sub(" ", text)
         return self._rules.finish(text) if self._rules else text
 
     def _fold(self, text: str) -> str:
-        """No rule reaches across white space, so a word folds alone as it does within its line."""
+        """Return the text normalised, but with spare spaces. Tags are dropped, except `<s>`, `</s>` and `<unk>`."""
         if text.isalpha() and text.isascii() and text.islower():
             return self._rules.finish(text) if self._rules else text
-        parts = _TAG.split(text)
+        parts = _TAG.split(text)  # text and tags alternate
         parts[::2] = map(self._fold_untagged, parts[::2])
         parts[1::2] = [SPELLINGS.get(tag, "") for tag in parts[1::2]]
         return " ".join(parts)
 
+    def _fold_word(self, word: str) -> str:
+        """Normalise one word. No rule reaches across white space, so the result is the same as within a line."""
+        return " ".join(self._fold(word).split())
+
     def fold_letters(self, text: str) -> str:
         """Return the text without case, and with spaces for its punctuation. It may be any part of a word."""
-        return unicodedata.normalize("NFKC", text).translate(self._letters).replace(".", " ").replace(",", " ")
+        folded = unicodedata.normalize("NFKC", text).translate(self._folded_letters)
+        return folded.replace(".", " ").replace(",", " ")
 
     def settled_length(self, text: str) -> int:
-        """Return how many characters at the start no later text can give another reading."""
+        """Return how many characters at the start are read the same way whatever text follows."""
         return len(text) - (self._rules or english).pending_length(text)
 
     def spell_out(self, text: str) -> str:
-        """Return the text with its numerals spelt out, and with its case and punctuation."""
+        """Return the text with its numerals spelt out. Its case and punctuation are kept."""
         return self._rules.spell_out(text) if self._rules else text
 
     def join_numerals(self, text: str) -> str:
@@ -111,21 +126,26 @@ class Normalizer:
     def normalize(self, text: str) -> str:
         """Return the text normalised, with the same line breaks."""
         text = self.join_numerals(unicodedata.normalize("NFKC", text))
-        if not text.isascii() and looks_unsegmented(text[:2000]):  # its runs seldom repeat
-            return "\n".join([" ".join(line.split()) for line in self._fold(text).split("\n")])
-        folded = self._words.__getitem__
-        return "\n".join([" ".join(filter(None, map(folded, line.split()))) for line in text.split("\n")])
+        if not text.isascii() and looks_unsegmented(text[:_SCRIPT_SAMPLE_CHARACTERS]):
+            # The runs between its spaces seldom repeat, so caching them would not help.
+            lines = [" ".join(line.split()) for line in self._fold(text).split("\n")]
+        else:
+            fold_word = self._folded_words.__getitem__
+            lines = [" ".join(filter(None, map(fold_word, line.split()))) for line in text.split("\n")]
+        return "\n".join(lines)
 
     def split(self, text: str) -> list[str]:
         """Return the sentences of some paragraphs, as they are written. A paragraph is one line, or hard-wrapped."""
         import sentencex
 
-        language = self.language or "en"  # its other languages differ mostly in their abbreviations
-        return [sentence for line in unwrapped(text.split("\n")) for sentence in sentencex.segment(language, line)]
+        language = self.language or "en"  # sentencex's other languages differ mostly in their abbreviations
+        paragraphs = unwrapped(text.split("\n"))
+        return [sentence for paragraph in paragraphs for sentence in sentencex.segment(language, paragraph)]
 
     def sentences(self, text: str) -> list[str]:
         """Return the sentences of some paragraphs, normalised."""
-        return list(filter(None, self.normalize("\n".join(self.split(text))).split("\n")))
+        normalized = self.normalize("\n".join(self.split(text)))
+        return list(filter(None, normalized.split("\n")))
 
     def settle(self, text: str) -> tuple[str, str]:
         """For text that arrives a piece at a time, return its start, normalised, and the rest as it was written.

@@ -9,21 +9,22 @@ from manystream.lm.text.reading import LINE_END, OTHER_SPACE
 
 
 class Numbered(NamedTuple):
-    """Lines as numbers into `words`, each closed by a 0, which is LINE_END."""
+    """Lines of text, as indices into a list of their distinct words. Index 0 is LINE_END, and ends each line."""
 
     words: list[str]
     numbers: np.ndarray
 
     @classmethod
     def from_text(cls, text: str, ascii_spaces: bool = False) -> "Numbered":
-        """Every line must end in a line break."""
+        """Number lines that all end in a line break. With `ascii_spaces`, only ASCII white space separates words."""
         from manystream.kernels.numbering.cpu import number
 
-        words, numbers = number(text.encode(errors="replace"))
-        joined = b" ".join(words).decode()
+        encoded_words, numbers = number(text.encode(errors="replace"))
+        joined = b" ".join(encoded_words).decode()  # one call decodes them all
         if not ascii_spaces and OTHER_SPACE.search(joined):  # the kernel knows ASCII's spaces only
             return cls.from_text(OTHER_SPACE.sub(" ", text))
-        return cls([LINE_END, *(joined.split(" ") if words else [])], numbers)
+        words = joined.split(" ") if encoded_words else []
+        return cls([LINE_END, *words], numbers)
 
 
 def one_a_line(sentences: Sequence[str]) -> str:

@@ -16,33 +16,42 @@ _WIDE_MARKS = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff20"  # Chinese punctuation
 UNSPACED = re.compile(f"[{UNSPACED_LETTERS}]")
 # A character of those scripts, or a word of any other.
 MIXED_UNIT = re.compile(f"[{UNSPACED_LETTERS}{_WIDE_MARKS}]|[^\\s{UNSPACED_LETTERS}{_WIDE_MARKS}]+")
+# Spaces between two characters of those scripts.
 _GAP = re.compile(f" (?<=[{UNSPACED_LETTERS}] ) *(?=[{UNSPACED_LETTERS}])")
 _PAIR = re.compile(f"[{UNSPACED_LETTERS}]{{2}}")
 _RUN = re.compile(f"[{UNSPACED_LETTERS}]+")
-_STRETCH, _STRETCHES = 1000, 20  # characters and places, from which a long text is judged
+# A long text is judged from about `_SAMPLE_COUNT` samples, spread evenly over it.
+_SAMPLE_COUNT = 20
+_SAMPLE_CHARACTERS = 1000
+_MIN_UNSPACED_SHARE = 0.3  # of the characters, in a text that is mostly in such a script
 
 
 def has_unsegmented_runs(text: str) -> bool:
-    """Whether a twentieth of a text's units are of scripts without spaces, and have not been cut into words.
+    """Return whether over a twentieth of a text's units are in scripts without spaces, and are not cut into words.
 
-    In text that is cut, over a fifth of the places between two such characters have a space, however short its lines.
+    In text that is cut, over a fifth of all pairs of neighbouring such characters have a space between them, however
+    short its lines are.
     """
     if text.isascii():
         return False
-    letters, gaps = len(UNSPACED.findall(text)), len(_GAP.findall(text))
-    neighbours = letters - len(_RUN.findall(text))
-    return 20 * letters > len(MIXED_UNIT.findall(text)) and neighbours > 4 * gaps
+    letters = len(UNSPACED.findall(text))
+    spaced_pairs = len(_GAP.findall(text))
+    touching_pairs = letters - len(_RUN.findall(text))
+    return 20 * letters > len(MIXED_UNIT.findall(text)) and touching_pairs > 4 * spaced_pairs
 
 
 def looks_unsegmented(text: str) -> bool:
-    """Whether a text is mostly in a script without spaces, and has not been cut into words."""
-    step = max(_STRETCH, len(text) // _STRETCHES)
-    sample = "".join(text[start : start + _STRETCH] for start in range(0, len(text), step))
-    return has_unsegmented_runs(sample) and len(UNSPACED.findall(sample)) > 0.3 * len("".join(sample.split()))
+    """Return whether a text is mostly in a script without spaces, and has not been cut into words."""
+    stride = max(_SAMPLE_CHARACTERS, len(text) // _SAMPLE_COUNT)
+    sample = "".join(text[start : start + _SAMPLE_CHARACTERS] for start in range(0, len(text), stride))
+    if not has_unsegmented_runs(sample):
+        return False
+    visible_characters = len("".join(sample.split()))
+    return len(UNSPACED.findall(sample)) > _MIN_UNSPACED_SHARE * visible_characters
 
 
 def is_spaced_out(text: str) -> bool:
-    """Whether there is a space between all the characters of such a script, which marks no words."""
+    """Return whether all the characters of such a script are apart, so that the spaces mark no words."""
     return _GAP.search(text) is not None and _PAIR.search(text) is None
 
 

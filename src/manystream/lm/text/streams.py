@@ -1,5 +1,6 @@
-"""Splice sentences into streams of near-equal length, and serve them in windows."""
+"""Cut a corpus into streams of nearly equal length, which a network reads side by side, a window at a time."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,39 +8,59 @@ import numpy as np
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.vocabulary import END_ID
 
-_REACH = 128  # how far a cut moves to fall between sentences; a longer sentence may be cut in two
+_MAX_SHIFT = 128  # how many tokens a cut may move to fall between sentences; a longer sentence may be cut in two
 
 
 class Windows(NamedTuple):
-    """Arrays of [window, time × stream]."""
+    """Consecutive windows of all streams. Each array is [windows, steps × streams], with time as the slower axis."""
 
     inputs: np.ndarray
     targets: np.ndarray
     live: np.ndarray  # False where a stream is only padding or warming up
     positions: np.ndarray  # of the targets in the corpus
-    history: np.ndarray  # has a third axis: the input, and the words before it
+    history: np.ndarray  # has a third axis: the input, and then the words before it, latest first
 
 
 class Streams:
-    """Stream s predicts the corpus from starts[s] to stops[s], after `lead` tokens that only set its state."""
+    """A corpus cut into `count` streams, which are read in windows of `steps` tokens.
+
+    Stream s predicts the tokens from starts[s] up to stops[s]. Before them it reads `lead` tokens, which only set its
+    state. The first stream starts near `offset`, and the last one wraps around the end of the corpus.
+    """
 
     def __init__(self, corpus: Corpus, count: int, steps: int, offset: int = 0, lead: int = 0) -> None:
-        reach = min(_REACH, len(corpus) // count // 8)
-        even = offset + np.arange(count) * len(corpus) // count
-        self.starts = corpus.sentence_starts_near(even, reach)
+        self._corpus = corpus
+        self._steps = steps
+        self._lead = lead
+        max_shift = min(_MAX_SHIFT, len(corpus) // count // 8)
+        even_starts = offset + np.arange(count) * len(corpus) // count
+        self.starts = corpus.sentence_starts_near(even_starts, max_shift)
         self.stops = np.append(self.starts[1:], self.starts[0] + len(corpus))
-        self._corpus, self._steps, self._lead = corpus, steps, lead
-        self.window_count = -(-(int((self.stops - self.starts).max()) + lead) // steps)
+        longest = int((self.stops - self.starts).max())
+        self.window_count = math.ceil((longest + lead) / steps)
 
     def windows(self, first: int, count: int, history: int = 0) -> Windows:
-        count, past = min(count, self.window_count - first), max(1, history)
-        times = np.arange(first * self._steps - past, (first + count) * self._steps) - self._lead
+        """Return up to `count` windows from number `first` on, with `history` earlier words for each target."""
+        count = min(count, self.window_count - first)
+        lookback = max(1, history)  # the input is always needed
+        times = np.arange(first * self._steps - lookback, (first + count) * self._steps) - self._lead
         positions = times[:, None] + self.starts
         ids = self._corpus.read(positions)
         ids[positions < 0] = END_ID
-        positions, earlier = positions[past:], np.empty((*ids[past:].shape, history), np.int32)
+
+        positions = positions[lookback:]
+        targets = ids[lookback:]
+        inputs = ids[lookback - 1 : -1]
+        earlier_words = np.empty((*targets.shape, history), np.int32)
         for back in range(history):
-            earlier[..., back] = ids[past - 1 - back : -1 - back]
-        live, shape = (positions >= self.starts) & (positions < self.stops), (count, self._steps * len(self.starts))
-        arrays = (array.reshape(shape) for array in (ids[past - 1 : -1], ids[past:], live, positions))
-        return Windows(*arrays, earlier.reshape(*shape, history))  # type: ignore[call-arg]
+            earlier_words[..., back] = ids[lookback - 1 - back : -1 - back]
+        live = (positions >= self.starts) & (positions < self.stops)
+
+        shape = (count, self._steps * len(self.starts))
+        return Windows(
+            inputs=inputs.reshape(shape),
+            targets=targets.reshape(shape),
+            live=live.reshape(shape),
+            positions=positions.reshape(shape),
+            history=earlier_words.reshape(*shape, history),
+        )

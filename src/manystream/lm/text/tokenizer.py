@@ -14,15 +14,17 @@ from manystream.lm.text.styles import Case, in_case
 
 _UNIT_NAMES = {"word": "words", "char": "characters", "subword": "word pieces"}
 _LANGUAGE_NAMES = {"en": "English", "zh": "Chinese"}
-_MOST_REMEMBERED = 1 << 19
+_MAX_CACHED_WORDS = 1 << 19
 
 
 @dataclass(frozen=True)
 class Tokenizer:
-    unit: str
+    """Turns text into a model's tokens: it may normalise the text, and then cuts it into units."""
+
+    unit: str  # "word", "char" or "subword"
     normalizes: bool = False
     language: str | None = None
-    case: Case | None = None  # in which the model writes normalised text; lower unless it is "upper"
+    case: Case | None = None  # normalised text is put in upper case if this is "upper"
     pieces: Pieces | None = field(default=None, repr=False)
     # For word pieces of prepared text: its words that normalising would change, such as "mr." and "N".
     irregular: frozenset[str] = field(default=frozenset(), repr=False)
@@ -33,6 +35,7 @@ class Tokenizer:
             raise ValueError("its tokenizer is inconsistent")
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return the fields alone, so that the caches are not pickled."""
         return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
 
     @cached_property
@@ -41,6 +44,7 @@ class Tokenizer:
 
     @property
     def unit_name(self) -> str:
+        """The unit in the plural, for messages."""
         return _UNIT_NAMES[self.unit]
 
     @property
@@ -49,6 +53,7 @@ class Tokenizer:
         return "char" if self.unit == "char" else "word"
 
     def describe(self) -> str:
+        """Return a phrase that tells the user how text is read."""
         if not self.normalizes:
             return "as written"
         rules = f"{_LANGUAGE_NAMES[self.language]} numerals spelt out" if self.language else "numerals kept"
@@ -56,41 +61,51 @@ class Tokenizer:
 
     def prepare(self, text: str, sentences: bool = False) -> str:
         """Return the text normalised, if this tokenizer does that. With `sentences`, each of them gets a line."""
-        if self.normalizes:
-            text = "\n".join([*self.normalizer.sentences(text), ""]) if sentences else self.normalizer.normalize(text)
-            text = text.upper() if self.case == "upper" else text
+        if self.normalizes and sentences:
+            text = "\n".join([*self.normalizer.sentences(text), ""])
+        elif self.normalizes:
+            text = self.normalizer.normalize(text)
+        if self.normalizes and self.case == "upper":
+            text = text.upper()
         return without_gaps(text) if self.pieces else text
 
     def prepared(self, source: Source, sentences: bool = True) -> Source:
+        """Return a source whose text has been through `prepare`."""
         if not (self.normalizes or self.pieces):
             return source
         return source.rewritten(lambda text: self.prepare(text, sentences))
 
     @cached_property
-    def _known_pieces(self) -> dict[str, list[str]]:
+    def _piece_cache(self) -> dict[str, list[str]]:
         return {}
 
     def cut(self, words: Sequence[str]) -> Iterable[list[str]]:
         """Return the tokens of each prepared word."""
+        if self.unit == "char":
+            return map(CHARACTER.findall, words)
         if self.pieces is None:
-            return map(CHARACTER.findall, words) if self.unit == "char" else ([word] for word in words)
-        known = self._known_pieces
-        if not known or len(known) > _MOST_REMEMBERED:  # a new table, since another thread may be reading the old one
-            known = vars(self)["_known_pieces"] = {mark: [mark] for mark in (*SPELLINGS, LINE_END)}
-        new = [word for word in set(words) if word not in known]
-        known.update(zip(new, self.pieces.cut(new), strict=True))
-        return map(known.__getitem__, words)
+            return ([word] for word in words)
+        cache = self._piece_cache
+        if not cache or len(cache) > _MAX_CACHED_WORDS:
+            # The cache is replaced and not cleared, since another thread may be reading it.
+            cache = {mark: [mark] for mark in (*SPELLINGS, LINE_END)}
+            vars(self)["_piece_cache"] = cache  # the dataclass is frozen
+        new_words = [word for word in set(words) if word not in cache]
+        cache.update(zip(new_words, self.pieces.cut(new_words), strict=True))
+        return map(cache.__getitem__, words)
 
-    def _in_pieces(self, blocks: Iterator[list[str]]) -> Iterator[list[str]]:
-        return (list(chain.from_iterable(self.cut(words))) for words in blocks) if self.pieces else blocks
+    def _cut_into_pieces(self, blocks: Iterator[list[str]]) -> Iterator[list[str]]:
+        if self.pieces is None:
+            return blocks
+        return (list(chain.from_iterable(self.cut(words))) for words in blocks)
 
     def tokens(self, source: Source, sentences: bool = True) -> Iterator[list[str]]:
-        """Read running text as training does. The lists are as those of `Source.tokens`."""
-        return self._in_pieces(self.prepared(source, sentences).tokens(self.splitting))
+        """Read running text as training does, and yield lists of tokens as `Source.tokens` does."""
+        return self._cut_into_pieces(self.prepared(source, sentences).tokens(self.splitting))
 
     def lines(self, source: Source) -> Iterator[list[str]]:
-        """As `tokens`, but each list holds whole lines."""
-        return self._in_pieces(self.prepared(source).lines(self.splitting))
+        """Yield lists as `tokens` does, but of whole lines."""
+        return self._cut_into_pieces(self.prepared(source).lines(self.splitting))
 
     def tokenize(self, text: str) -> list[str]:
         """Return the tokens that training would make of one sentence."""
@@ -100,19 +115,24 @@ class Tokenizer:
         """Return the text that these tokens spell."""
         if self.pieces:
             return self.pieces.join(tokens)
-        return (" " if self.unit == "word" else "").join(tokens)
+        separator = " " if self.unit == "word" else ""
+        return separator.join(tokens)
 
     def recased(self, text: str) -> str:
+        """Return the text in this tokenizer's case, if it has one."""
         return in_case(text, self.case)
 
     def to_stored(self) -> tuple[dict[str, Any], bytes]:
-        """Return the settings, for JSON, and the bytes of the pieces' own file."""
-        settings = {name: getattr(self, name) for name in ("unit", "normalizes", "language", "case")}
+        """Return the settings, for JSON, and the bytes of the file that the word pieces came from."""
+        settings = {"unit": self.unit, "normalizes": self.normalizes, "language": self.language, "case": self.case}
         if self.pieces is None:
             return settings, b""
-        return settings | {"pieces": self.pieces.kind, "irregular": sorted(self.irregular)}, self.pieces.data
+        return {**settings, "pieces": self.pieces.kind, "irregular": sorted(self.irregular)}, self.pieces.data
 
     @classmethod
     def from_stored(cls, settings: Mapping[str, Any], data: bytes) -> "Tokenizer":
-        pieces = KINDS[settings["pieces"]](data) if "pieces" in settings else None
-        return cls(**{**settings, "pieces": pieces, "irregular": frozenset(settings.get("irregular", ()))})
+        """Return the tokenizer for which `to_stored` gave these values."""
+        fields = {**settings}
+        fields["pieces"] = KINDS[settings["pieces"]](data) if "pieces" in settings else None
+        fields["irregular"] = frozenset(settings.get("irregular", ()))
+        return cls(**fields)

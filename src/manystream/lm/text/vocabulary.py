@@ -1,4 +1,7 @@
-"""Words, their ids and their classes."""
+"""Words, their ids and their classes.
+
+A token's *code* is its id in a vocabulary, or one of the negative codes below if it has no id.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,62 +13,82 @@ import numpy as np
 from manystream.lm.text.reading import END, LINE_END, OTHER_SPACE, SPELLINGS, START, UNKNOWN
 
 END_ID = 0
-# Codes that stand among ids until a text is tidied.
-START_CODE, LINE_CODE, UNSEEN_CODE = -1, -2, -3
-# A word outside the vocabulary is one of about 10,000 that <unk> stands for. With no <unk> it gets 10⁻⁵. In nats:
-UNKNOWN_SHARE_LOSS, CLOSED_LOSS = math.log(1e4), math.log(1e5)
+START_CODE = -1  # <s>
+LINE_CODE = -2  # a line break
+UNSEEN_CODE = -3  # a word outside the vocabulary
+
+# <unk> stands for about 10,000 words, so each of them has this loss, in nats, on top of that of <unk>.
+UNKNOWN_SHARE_LOSS = math.log(1e4)
+# The whole loss of an unknown word, if the vocabulary has no <unk>.
+CLOSED_LOSS = math.log(1e5)
 
 
 def mark_codes(unknown_id: int) -> dict[str, int]:
+    """Return the codes of LINE_END and of every spelling of `<s>`, `</s>` and `<unk>`."""
     codes = {END: END_ID, START: START_CODE, UNKNOWN: unknown_id}
     return {LINE_END: LINE_CODE} | {spelling: codes[mark] for spelling, mark in SPELLINGS.items()}
 
 
 def as_sentences(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Drop start marks and blank lines, and leave exactly one END_ID after each sentence."""
-    after_end = True
+    """Yield blocks of codes without start marks and blank lines, and with exactly one END_ID after each sentence."""
+    previous_was_end = True
     for codes in blocks:
         ids = codes[codes != START_CODE]
-        if len(ids):
-            ends = (ids == LINE_CODE) | (ids == END_ID)
-            ids[ends] = END_ID
-            yield ids[~(ends & np.concatenate([[after_end], ends[:-1]]))]
-            after_end = bool(ends[-1])
+        if len(ids) == 0:
+            continue
+        is_end = (ids == LINE_CODE) | (ids == END_ID)
+        ids[is_end] = END_ID
+        follows_end = np.concatenate([[previous_was_end], is_end[:-1]])
+        yield ids[~(is_end & follows_end)]
+        previous_was_end = bool(is_end[-1])
 
 
 def as_lines(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Whole lines, blank ones too, each with one end mark: their ids, where each ends, and the codes kept."""
+    """Drop the start marks from some whole lines, and end each line, even a blank one, with exactly one END_ID.
+
+    Returns the new codes, the index after each line's end, and a mask of the old codes that were kept.
+    """
     positions = np.flatnonzero(codes != START_CODE)
     ids = codes[positions]
-    # A written end mark is dropped at the start of a line or after another, and then before the line's end.
-    positions = positions[(ids != END_ID) | ~np.isin(np.roll(ids, 1), (END_ID, LINE_CODE))]
+    # Drop a written end mark that starts a line or follows another.
+    follows_end = np.isin(np.roll(ids, 1), (END_ID, LINE_CODE))
+    positions = positions[(ids != END_ID) | ~follows_end]
     ids = codes[positions]
+    # Drop one that stands last in its line, because the line break becomes an end mark.
     positions = positions[(ids != END_ID) | (np.roll(ids, -1) != LINE_CODE)]
-    ids, kept = codes[positions], np.zeros(len(codes), bool)
-    kept[positions] = True
-    return np.where(ids == LINE_CODE, np.int32(END_ID), ids), np.flatnonzero(ids == LINE_CODE) + 1, kept
+    ids = codes[positions]
+
+    is_kept = np.zeros(len(codes), bool)
+    is_kept[positions] = True
+    is_line_break = ids == LINE_CODE
+    return np.where(is_line_break, np.int32(END_ID), ids), np.flatnonzero(is_line_break) + 1, is_kept
 
 
 class Vocabulary:
-    """Word 0 is `</s>`. A class is a run of ids: class c is class_bounds[c] to class_bounds[c + 1].
+    """A model's words, with their counts in the training text and their classes. Word 0 is `</s>`.
 
-    Other words count as `<unk>`, unless the vocabulary is `closed`: then they have no id and no probability.
+    Class c is the run of ids from class_bounds[c] up to class_bounds[c + 1]. Other words count as `<unk>`, unless the
+    vocabulary is `closed`: then they have no id and no probability.
     """
 
     def __init__(
         self, words: Sequence[str], counts: np.ndarray, class_bounds: np.ndarray | None = None, closed: bool = False
     ) -> None:
-        self.words, self.closed = tuple(words), closed
+        self.words = tuple(words)
+        self.closed = closed
         self.counts = counts.astype(np.int64)
         self.class_bounds = np.array([0, len(words)] if class_bounds is None else class_bounds, np.int32)
         self.unknown_id = UNSEEN_CODE if closed else self.words.index(UNKNOWN)
-        sizes = np.diff(self.class_bounds)
-        covered = self.class_bounds[0] == 0 and self.class_bounds[-1] == len(words) and sizes.min() >= 0
-        has_marks_right = self.words[END_ID] == END and self.words.count(END) == 1 and LINE_END not in self.words
-        if not has_marks_right or self.counts.shape != (len(words),) or not covered:
+
+        class_sizes = np.diff(self.class_bounds)
+        classes_fit = self.class_bounds[0] == 0 and self.class_bounds[-1] == len(words) and class_sizes.min() >= 0
+        marks_fit = self.words[END_ID] == END and self.words.count(END) == 1 and LINE_END not in self.words
+        if not (classes_fit and marks_fit and self.counts.shape == (len(words),)):
             raise ValueError("its vocabulary is inconsistent")
-        self.class_count, self.largest_class = len(sizes), int(sizes.max())
-        self.class_of = np.repeat(np.arange(self.class_count, dtype=np.int32), sizes)
+
+        self.class_count = len(class_sizes)
+        self.largest_class = int(class_sizes.max())
+        self.class_of = np.repeat(np.arange(self.class_count, dtype=np.int32), class_sizes)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -81,22 +104,32 @@ class Vocabulary:
         return not letters.isascii() and OTHER_SPACE.search(letters) is not None
 
     def code(self, token: str) -> int:
+        """Return a token's id, or one of the negative codes."""
         return self._codes.get(token, UNSEEN_CODE)
 
     def codes(self, tokens: Sequence[str]) -> np.ndarray:
+        """Return the code of each token, as int32."""
         return np.fromiter(map(self._codes.get, tokens, repeat(UNSEEN_CODE)), np.int32, len(tokens))
 
     def charged(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        """Return losses by which texts can be ranked: all of <unk>'s probability would favour any unknown word."""
-        return np.where(codes == UNSEEN_CODE, CLOSED_LOSS if self.closed else losses + UNKNOWN_SHARE_LOSS, losses)
+        """Return the losses with each unknown word given only its share of `<unk>`, or CLOSED_LOSS if there is none.
+
+        Texts can be ranked by these. With all of `<unk>`'s probability, any unknown word would be favoured.
+        """
+        unknown_losses = CLOSED_LOSS if self.closed else losses + UNKNOWN_SHARE_LOSS
+        return np.where(codes == UNSEEN_CODE, unknown_losses, losses)
 
     def charged_mean(self, mean_loss: float, unknown_rate: float) -> float:
-        """As `charged`, for a mean in which unknown words count as <unk>, or are left out if there is none."""
+        """Return the mean that the losses would have after `charged`.
+
+        In `mean_loss`, unknown words count as `<unk>`, or are left out if the vocabulary is closed.
+        """
         if self.closed:
             return (1 - unknown_rate) * mean_loss + unknown_rate * CLOSED_LOSS
         return mean_loss + unknown_rate * UNKNOWN_SHARE_LOSS
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays that a model file stores."""
         words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
         return {
             "vocabulary.words": words,
@@ -106,5 +139,6 @@ class Vocabulary:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], closed: bool) -> "Vocabulary":
+        """Return the vocabulary among a model file's arrays."""
         words = arrays["vocabulary.words"].tobytes().decode().split("\n")
         return cls(words, arrays["vocabulary.counts"], arrays["vocabulary.classes"], closed)
