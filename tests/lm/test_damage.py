@@ -19,9 +19,9 @@ SENTENCES = grammar_sentences(3)
 
 
 def scores(path):
-    found = lm.load(path, device="cpu", threads=1).score(SENTENCES)
-    assert found.shape == (3,)
-    return found.tolist()
+    actual = lm.load(path, device="cpu", threads=1).score(SENTENCES)
+    assert actual.shape == (3,)
+    return actual.tolist()
 
 
 @pytest.mark.parametrize("name", ["model", "model.gz"])
@@ -56,8 +56,13 @@ def test_arpa_files(tmp_path, options):
 def tokenizer_file(kind):
     if kind == "bpe.model":
         written = io.BytesIO()
-        how = {"vocab_size": 30, "hard_vocab_limit": False, "normalization_rule_name": "identity", "minloglevel": 2}
-        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(SENTENCES), model_writer=written, **how)
+        settings = {
+            "vocab_size": 30,
+            "hard_vocab_limit": False,
+            "normalization_rule_name": "identity",
+            "minloglevel": 2,
+        }
+        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(SENTENCES), model_writer=written, **settings)
         return written.getvalue()
     if kind == "tokenizer.json":
         tokenizer = tokenizers.SentencePieceBPETokenizer()

@@ -32,8 +32,8 @@ def flat(sentences):
 @given(LISTS, st.randoms())
 def test_the_prefix_tree_matches_the_reference(sentences, random):
     follows = np.array([random.randint(-1, index - 1) for index in range(len(sentences))])
-    for found, wanted in zip(*(module.tree(*flat(sentences), follows) for module in (cpu, reference)), strict=True):
-        np.testing.assert_array_equal(found, wanted)
+    for actual, expected in zip(*(module.tree(*flat(sentences), follows) for module in (cpu, reference)), strict=True):
+        np.testing.assert_array_equal(actual, expected)
 
 
 @given(LISTS, st.sampled_from(MODELS))
@@ -56,8 +56,8 @@ def test_sharing_on_the_gpu(monkeypatch):
     monkeypatch.setitem(states._BATCHES, "gpu", (2,))
     stored, text = random_model(**SHAPES[0]), flat([[5, 7], [5, 9], []])
     weights = DeviceWeights(make_device("gpu"), stored.config, stored.vocabulary, stored.weights)
-    found = states.NetworkStates(weights, Scorer(weights).output, 0).sentences(*text)
-    np.testing.assert_allclose(found, predictor_of(MODELS[0]).sentences(*text), atol=2e-5)
+    actual = states.NetworkStates(weights, Scorer(weights).output, 0).sentences(*text)
+    np.testing.assert_allclose(actual, predictor_of(MODELS[0]).sentences(*text), atol=2e-5)
 
 
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[2]], ids=["ours", "rnnlm's"])
@@ -147,9 +147,9 @@ def test_sentence_completion(tmp_path, questions, answers):
     model = lm.estimate_ngram(grammar_sentences(500), order=5)
     (tmp_path / "questions").write_text(questions)
     (tmp_path / "answers").write_text(answers)
-    found = lm.complete(model, tmp_path / "questions", tmp_path / "answers")
-    assert (found.choices, found.accuracy) == ({"1": "b", "2": "a"}, 0.5)
-    assert found.scores["1"]["b"] == pytest.approx(model.score(["the cats near town sleep"])[0])
+    actual = lm.complete(model, tmp_path / "questions", tmp_path / "answers")
+    assert (actual.choices, actual.accuracy) == ({"1": "b", "2": "a"}, 0.5)
+    assert actual.scores["1"]["b"] == pytest.approx(model.score(["the cats near town sleep"])[0])
     (tmp_path / "answers").write_text("1,b\n7,a\n")
     with pytest.raises(InputError, match="answers, line 2"):
         lm.complete(model, tmp_path / "questions", tmp_path / "answers")

@@ -12,14 +12,14 @@ NGRAM = lm.estimate_ngram(zipf_sentences(300))  # knows other words too, and lac
 TEXT = zipf_sentences(40, seed=1)
 
 
-def chances(model, sentences):
+def probabilities(model, sentences):
     return 10 ** np.array([score for pairs in model.score_words(sentences) for _, score in pairs])
 
 
 def test_shared_words_get_the_weighted_mean():
     text = [[word for word in sentence if word in NETWORK.words and word in NGRAM.words] for sentence in TEXT]
-    wanted = 0.2 * chances(NETWORK, text) + 0.8 * chances(NGRAM, text)
-    np.testing.assert_allclose(chances(lm.Mixture([NETWORK, NGRAM], [1, 4]), text), wanted, rtol=1e-5)
+    expected = 0.2 * probabilities(NETWORK, text) + 0.8 * probabilities(NGRAM, text)
+    np.testing.assert_allclose(probabilities(lm.Mixture([NETWORK, NGRAM], [1, 4]), text), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("closed", [False, True])
@@ -43,9 +43,9 @@ def test_running_text_agrees_with_sentences():
         pickle.loads(pickle.dumps(lm.Mixture([NETWORK, NGRAM]))),
         [*zipf_sentences(900, seed=2), ["unheard"]],
     )
-    found = mixture.evaluate(text)
-    assert found.log10_probability == pytest.approx(mixture.score(text).sum(), rel=1e-6)
-    assert found.oov == sum(word not in mixture.words for sentence in text for word in sentence)
+    actual = mixture.evaluate(text)
+    assert actual.log10_probability == pytest.approx(mixture.score(text).sum(), rel=1e-6)
+    assert actual.oov == sum(word not in mixture.words for sentence in text for word in sentence)
 
 
 def test_em_finds_the_weights_that_made_the_data():

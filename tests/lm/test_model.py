@@ -47,17 +47,17 @@ def plain_scores(stored, sentences):
 class TestEveryShape:
     def test_scores_match_pytorch(self, shape):
         stored, sentences = random_model(**shape), [*random_sentences(12), []]
-        model, wanted = LanguageModel(stored), [plain_scores(stored, [sentence]) for sentence in sentences]
-        np.testing.assert_allclose(model.score(sentences), [scores.sum() for scores in wanted], atol=2e-5)
-        for sentence, pairs, scores in zip(sentences, model.score_words(sentences), wanted, strict=True):
+        model, expected = LanguageModel(stored), [plain_scores(stored, [sentence]) for sentence in sentences]
+        np.testing.assert_allclose(model.score(sentences), [scores.sum() for scores in expected], atol=2e-5)
+        for sentence, pairs, scores in zip(sentences, model.score_words(sentences), expected, strict=True):
             assert [word for word, _ in pairs] == [*sentence, "</s>"]
             np.testing.assert_allclose([score for _, score in pairs], scores, atol=1e-5)
 
     def test_perplexity_in_many_streams_is_that_of_one(self, shape):
         stored, sentences = random_model(**shape), random_sentences(340)
-        wanted, found = plain_scores(stored, sentences), LanguageModel(stored).evaluate(sentences)
-        assert found.tokens == len(wanted) > 2 * scorer._SHORTEST_STREAM
-        assert found.perplexity == pytest.approx(10 ** -wanted.mean(), rel=2e-6)
+        expected, actual = plain_scores(stored, sentences), LanguageModel(stored).evaluate(sentences)
+        assert actual.tokens == len(expected) > 2 * scorer._SHORTEST_STREAM
+        assert actual.perplexity == pytest.approx(10 ** -expected.mean(), rel=2e-6)
 
     def test_next_word_probabilities_sum_to_one(self, shape):
         model = LanguageModel(random_model(**shape))
@@ -79,12 +79,12 @@ class TestEveryShape:
     def test_gpu_scoring_and_stepping(self, shape):
         stored = random_model(**shape)
         weights = DeviceWeights(make_device("gpu"), stored.config, stored.vocabulary, stored.weights)
-        scoring, wanted = scorer.Scorer(weights), plain_scores(stored, [["w5", "w20"]]) * math.log(10)
-        np.testing.assert_allclose(-scoring.sentences(np.array([5, 20, 0]), np.array([3])), wanted, atol=2e-5)
+        scoring, expected = scorer.Scorer(weights), plain_scores(stored, [["w5", "w20"]]) * math.log(10)
+        np.testing.assert_allclose(-scoring.sentences(np.array([5, 20, 0]), np.array([3])), expected, atol=2e-5)
         pool = Histories(NetworkStates(weights, scoring.output, 0))
         histories = pool.restore(pool.export(pool.extend(np.zeros(3, int), np.array([7, 5, 7]))))
         losses = pool.all_losses(histories)
-        assert -losses[1, 20] == pytest.approx(wanted[1], abs=2e-5)
+        assert -losses[1, 20] == pytest.approx(expected[1], abs=2e-5)
         rows, ids = np.array([0, 1, 1, 1]), np.array([3, 21, 20, 19])
         np.testing.assert_allclose(pool.losses(histories[rows], ids), losses[rows, ids], atol=2e-5)
 
@@ -120,9 +120,9 @@ def test_states_can_be_picked_and_joined_and_never_change():
     before = MODEL.next_scores(start[0])
     state = MODEL.advance(start, np.arange(200) % 23)
     joined = State.concatenate([state[[199, 3]], start[5], state[26:27]])
-    wanted = [MODEL.next_scores(state)[199], MODEL.next_scores(state)[3], before[0], MODEL.next_scores(state)[3]]
-    np.testing.assert_array_equal(MODEL.next_scores(joined), wanted)
-    with pytest.raises(InputError, match="2 words were given for 4"):
+    expected = [MODEL.next_scores(state)[199], MODEL.next_scores(state)[3], before[0], MODEL.next_scores(state)[3]]
+    np.testing.assert_array_equal(MODEL.next_scores(joined), expected)
+    with pytest.raises(InputError, match="words is 2, and of histories 4"):
         MODEL.advance(joined, ["w2", "w3"])
     with pytest.raises(OptionError, match="from 0 to 22"):
         MODEL.advance(start[0], [23])
@@ -131,9 +131,9 @@ def test_states_can_be_picked_and_joined_and_never_change():
 @pytest.mark.parametrize("temperature", [1, 0.5])
 def test_samples_follow_the_distribution(temperature):
     drawn = Counter(MODEL.sample(6000, prefix="w4", temperature=temperature, seed=1, max_length=1))
-    wanted = 10 ** (MODEL.next_scores(MODEL.advance(MODEL.start(), "w4"))[0] / temperature)
-    found = [drawn["w4" if word == "</s>" else f"w4 {word}"] / 6000 for word in MODEL.words]
-    np.testing.assert_allclose(found, wanted / wanted.sum(), atol=0.02)
+    expected = 10 ** (MODEL.next_scores(MODEL.advance(MODEL.start(), "w4"))[0] / temperature)
+    actual = [drawn["w4" if word == "</s>" else f"w4 {word}"] / 6000 for word in MODEL.words]
+    np.testing.assert_allclose(actual, expected / expected.sum(), atol=0.02)
 
 
 def test_sampling_options():

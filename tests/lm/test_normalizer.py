@@ -82,7 +82,7 @@ def chosen(text, **options):
 
 
 @pytest.mark.parametrize(
-    ("text", "options", "wanted"),
+    ("text", "options", "expected"),
     [
         (PROSE, {}, (True, "en", "word")),
         (PROSE, {"normalize": False}, (False, "en", "word")),
@@ -95,8 +95,8 @@ def chosen(text, **options):
         ("Der Hund, der bellt, beißt nicht.", {}, (True, None, "word")),
     ],
 )
-def test_only_raw_prose_is_normalized_by_default(text, options, wanted):
-    assert chosen([text], **options) == wanted
+def test_only_raw_prose_is_normalized_by_default(text, options, expected):
+    assert chosen([text], **options) == expected
 
 
 @needs_data

@@ -91,14 +91,14 @@ def test_ids_in_an_object_array_are_ids():
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_scores_though_another_thread_was_scoring_at_the_fork(model_file):
     model, is_over = lm.load(model_file, device="cpu"), threading.Event()
-    wanted = model.score(SENTENCES[:2])
+    expected = model.score(SENTENCES[:2])
 
     def keep_scoring():
         while not is_over.is_set():
             model.score(SENTENCES * 20)
 
     def check():
-        assert model.score(SENTENCES[:2]) == pytest.approx(wanted)
+        assert model.score(SENTENCES[:2]) == pytest.approx(expected)
 
     thread = threading.Thread(target=keep_scoring)
     thread.start()

@@ -61,8 +61,8 @@ def test_every_kind_of_model_reads_any_case_and_punctuation(models):
 
 def test_perplexity_per_word_compares_units(models):
     for name, model in models.items():
-        found = model.evaluate(PROSE[:20])
-        assert found.perplexity_per_word == pytest.approx(10 ** (-found.log10_probability / 600)), name
+        actual = model.evaluate(PROSE[:20])
+        assert actual.perplexity_per_word == pytest.approx(10 ** (-actual.log10_probability / 600)), name
     for name in ("word n-gram", "subword n-gram", "mixture"):
         assert models[name].evaluate(PROSE).perplexity_per_word == pytest.approx(GRAMMAR_PERPLEXITY, rel=0.1), name
 
@@ -78,7 +78,7 @@ def test_stepping_by_words_gives_the_sentence_score(models, name):
 
 
 @pytest.mark.parametrize(
-    ("corpus", "written", "wanted"),
+    ("corpus", "written", "expected"),
     [
         ("mr. hale does n't owe $ N to the u.s. bank", "Mr. Hale doesn’t owe $1,200 to the U.S. bank.", None),
         ("MISTER HALE AND THE TWENTY ONE WELL KNOWN MEN", "Mr. Hale & the 21 well-known men!", None),
@@ -89,10 +89,10 @@ def test_stepping_by_words_gives_the_sentence_score(models, name):
         ("the door", "the anti-dumping door", "the anti-dumping door"),
     ],
 )
-def test_the_vocabulary_shows_how_prepared_text_was_spelt(corpus, written, wanted):
+def test_the_vocabulary_shows_how_prepared_text_was_spelt(corpus, written, expected):
     model = lm.estimate_ngram([corpus, "the", "to the"] if "the" in corpus else [corpus], normalize=False)
     (pairs,) = model.score_words([written])
-    assert [token for token, _ in pairs[:-1]] == (wanted or corpus).split()
+    assert [token for token, _ in pairs[:-1]] == (expected or corpus).split()
 
 
 def test_a_character_model_of_prepared_text_reads_digits_and_either_script():
@@ -127,8 +127,8 @@ def test_init_learns_new_words_from_prose_in_the_old_spelling(tmp_path):
 def test_validation_reports_what_eval_does():
     valid = ["The zebra near home runs."] * 3
     result = lm.train(PROSE, valid=valid, unit="word", **SMALL)
-    found = result.model.evaluate(valid)
-    assert (result.valid_perplexity, result.valid_oov_rate) == pytest.approx((found.perplexity, 1 / 6), rel=0.01)
+    actual = result.model.evaluate(valid)
+    assert (result.valid_perplexity, result.valid_oov_rate) == pytest.approx((actual.perplexity, 1 / 6), rel=0.01)
 
 
 def test_a_checkpoint_of_word_pieces_resumes(tmp_path):

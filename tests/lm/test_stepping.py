@@ -73,8 +73,8 @@ def test_a_long_search_stays_in_a_small_pool_and_scores_right(monkeypatch):
         if pool.is_crowded:
             pool.keep(slots)
     assert pool.capacity == 64
-    wanted = [predictor.sentences(np.append(text, 0).astype(np.int32), np.array([101]))[:-1].sum() for text in texts]
-    np.testing.assert_allclose(totals, wanted, rtol=1e-5)
+    expected = [predictor.sentences(np.append(text, 0).astype(np.int32), np.array([101]))[:-1].sum() for text in texts]
+    np.testing.assert_allclose(totals, expected, rtol=1e-5)
     assert len(set(pool.extend(slots[0].repeat(150), np.arange(150) % 20).tolist())) == 20
 
 
@@ -144,6 +144,6 @@ def test_training_with_an_ngram_saves_their_best_mixture(tmp_path):
 
 @pytest.mark.parametrize("name", ["ngram-1.model", "mixture-1.model"])
 def test_stored_files_still_open(name):
-    wanted = json.loads((STORED / "step-scores.json").read_text())
+    expected = json.loads((STORED / "step-scores.json").read_text())
     verify(STORED / name)
-    np.testing.assert_allclose(lm.load(STORED / name).score(wanted["sentences"]), wanted[name], atol=1e-4)
+    np.testing.assert_allclose(lm.load(STORED / name).score(expected["sentences"]), expected[name], atol=1e-4)

@@ -66,8 +66,8 @@ def test_lists_and_generators():
 
 
 def test_characters_ignore_segmentation():
-    wanted = ["今", "天", "<unk>", "好", "<", "</s>"]
-    assert read(["今天<unk>好<"], "char") == read(["<s> 今天 <unk> 好< </s>"], "char") == wanted
+    expected = ["今", "天", "<unk>", "好", "<", "</s>"]
+    assert read(["今天<unk>好<"], "char") == read(["<s> 今天 <unk> 好< </s>"], "char") == expected
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_streams_hold_whole_sentences_with_almost_no_padding():
 
 @given(st.text("ab猫 \t\n\r\x1c\xa0\u3000\x01", max_size=60))
 def test_compiled_numbering_splits_as_python_does(text):
-    found, wanted = (module.number(f"{text}\n".encode()) for module in (numbering, plain_numbering))
-    assert (found[0], found[1].tolist()) == (wanted[0], wanted[1].tolist())
+    actual, expected = (module.number(f"{text}\n".encode()) for module in (numbering, plain_numbering))
+    assert (actual[0], actual[1].tolist()) == (expected[0], expected[1].tolist())
     words, numbers = Numbered.from_text(one_a_line([text, "a"]))
     assert [words[number] for number in numbers] == [*text.split(), "\0", "a", "\0"]

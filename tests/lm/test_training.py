@@ -39,9 +39,9 @@ def test_a_model_learns_a_grammar_down_to_its_entropy(text_file, options):
 @needs_data
 def test_the_fast_preset_beats_the_published_five_gram_on_the_penn_treebank():
     result = lm.train(PTB / "ptb.train.txt.xz", valid=PTB / "ptb.valid.txt.xz", preset="fast")
-    found = result.model.evaluate(PTB / "ptb.test.txt.xz")
-    assert (found.tokens, found.oov, len(result.model.words)) == (82430, 0, 10000)
-    assert found.perplexity < 125  # Kneser-Ney: 141.2
+    actual = result.model.evaluate(PTB / "ptb.test.txt.xz")
+    assert (actual.tokens, actual.oov, len(result.model.words)) == (82430, 0, 10000)
+    assert actual.perplexity < 125  # Kneser-Ney: 141.2
 
 
 def test_the_seed_alone_decides_the_model(text_file, tmp_path):
@@ -185,3 +185,8 @@ def test_a_failed_run_leaves_the_old_model(text_file, model_file, tmp_path, opti
     with pytest.raises(error, match=message):
         lm.train(text_file, tmp_path / "model", **SMALL | options)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [model_file.read_bytes()]
+
+
+def test_a_count_of_one_is_announced_in_the_singular(capsys):
+    lm.train(["hello"], epochs=1, streams=1, bptt=1, dropout=0, threads=1, verbose=True)
+    assert "training: 1 stream of 1 step, dropout 0, up to 1 epoch\n" in capsys.readouterr().err

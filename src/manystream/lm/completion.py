@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,62 +16,108 @@ from manystream.lm.text.numbered import one_a_line
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name, filled_lines
 
-Questions = Mapping[str, Mapping[str, str]]  # question, then choice, then the whole sentence
+Questions = Mapping[str, Mapping[str, str]]  # for each question, the whole sentence that each of its choices makes
 
-_LABELLED = re.compile(r"(\d+)\s*([a-zA-Z])\)\s*(.*)")
+_LABELLED = re.compile(r"(\d+)\s*([a-zA-Z])\)\s*(.*)")  # "1a) The cat [sleeps]."
+_BRACKETED = re.compile(r"\[(.*?)\]")
+_SEPARATOR = re.compile(r"[,;\t]")
+_MAX_ROW_LENGTH = 100_000  # characters; `csv` refuses a field that is much longer
 _BLANK = re.compile(r"_{2,}")
 _SENTENCES_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class Completion:
+    """The model's answers to some multiple-choice questions."""
+
     choices: dict[str, str]  # for each question
     sentences: dict[str, str]  # the sentence that the choice makes
     scores: dict[str, dict[str, float]]  # log10, for each question and choice
     accuracy: float | None  # over the questions that have an answer
 
 
-def _rows(path: FilePath, encoding: str) -> list[tuple[str, list[str], bool]]:
-    """Each line's place, its fields, and whether it has the form `1a) text`. Other lines are rows of a table."""
+class _Row(NamedTuple):
+    """A line of a file of questions or answers."""
+
+    location: str  # the file and line, for messages
+    fields: list[str]
+    is_labelled: bool  # it has the form "1a) text", and is not a row of a table
+
+
+def _table_fields(line: str) -> list[str]:
+    """Split a row of a table. Its first comma, semicolon or tab is the separator, or else the space is."""
+    separator = _SEPARATOR.search(line)
+    delimiter = separator[0] if separator else " "
+    fields = next(csv.reader([line[:_MAX_ROW_LENGTH]], delimiter=delimiter))
+    return [field.strip() for field in fields]
+
+
+def _read_rows(path: FilePath, encoding: str) -> list[_Row]:
     rows = []
-    for number, line in filled_lines(path, encoding):
-        if match := _LABELLED.fullmatch(line):
-            fields = list(match.groups())
-        else:
-            separator = re.search(r"[,;\t]|$", line)[0] or " "  # type: ignore[index]
-            fields = [field.strip() for field in next(csv.reader([line[:100_000]], delimiter=separator))]
+    for line_number, line in filled_lines(path, encoding):
+        labelled = _LABELLED.fullmatch(line)
+        fields = list(labelled.groups()) if labelled else _table_fields(line)
         if any(fields):
-            rows.append((f"{display_name(path)}, line {number}", fields, match is not None))
+            rows.append(_Row(f"{display_name(path)}, line {line_number}", fields, labelled is not None))
     return rows
 
 
+def _choices_in(row: _Row) -> dict[str, str] | None:
+    """Return the sentence of each choice that a row gives, or None if the row is not a question."""
+    if row.is_labelled:
+        _, letter, sentence = row.fields
+        return {letter.lower(): _BRACKETED.sub(r"\1", sentence)}
+    words = row.fields[2:]
+    if len(words) < 2 or not _BLANK.search(row.fields[1]):
+        return None
+    before, after = _BLANK.split(row.fields[1], 1)
+    return {chr(ord("a") + index): before + word + after for index, word in enumerate(words) if word}
+
+
 def read_questions(path: FilePath, encoding: str) -> Questions:
+    """Read lines such as `1a) a [choice] here`, or rows such as `1,a ___ here,choice,other`."""
     questions: dict[str, dict[str, str]] = {}
-    for place, fields, is_labelled in _rows(path, encoding):
-        if is_labelled:
-            added = {fields[1].lower(): re.sub(r"\[(.*?)\]", r"\1", fields[2])}
-        elif len(fields) > 3 and _BLANK.search(fields[1]):
-            before, after = _BLANK.split(fields[1], 1)
-            added = {chr(ord("a") + index): before + word + after for index, word in enumerate(fields[2:]) if word}
-        elif questions:
-            raise InputError(f"{place}: not a question; write '1a) a [choice] here' or '1,a ___ here,choice,other'")
-        else:
-            continue  # a title or a header
-        if added.keys() & questions.setdefault(fields[0], {}).keys():
-            raise InputError(f"{place}: question {fields[0]} has this choice already; give each once")
-        questions[fields[0]] |= added
+    for row in _read_rows(path, encoding):
+        new_choices = _choices_in(row)
+        if new_choices is None:
+            if not questions:  # a title or a header
+                continue
+            raise InputError(
+                f"{row.location}: not a question; write '1a) a [choice] here' or '1,a ___ here,choice,other'"
+            )
+        question = row.fields[0]
+        choices = questions.setdefault(question, {})
+        if new_choices.keys() & choices.keys():
+            raise InputError(f"{row.location}: question {question} has this choice already; give each once")
+        choices.update(new_choices)
     return questions
 
 
 def read_answers(path: FilePath, questions: Questions, encoding: str) -> dict[str, str]:
+    """Read the right choice for each question, from lines such as `1a) ...` or rows such as `1,a`."""
     answers: dict[str, str] = {}
-    for place, fields, _ in _rows(path, encoding):
-        question, choice = fields[0], [*fields, ""][1].lower().rstrip(")")
+    for row in _read_rows(path, encoding):
+        question = row.fields[0]
+        choice = row.fields[1].lower().rstrip(")") if len(row.fields) > 1 else ""
         if choice in questions.get(question, {}) and question not in answers:
             answers[question] = choice
-        elif answers or question.isdigit():
-            raise InputError(f"{place}: not the one answer to a question given; write '1a) ...' or '1,a'")
+        elif answers or question.isdigit():  # anything else is a title or a header
+            raise InputError(f"{row.location}: not the one answer to a question given; write '1a) ...' or '1,a'")
     return answers
+
+
+def _score_choices(model: Model, questions: Questions, normalize: bool) -> dict[str, dict[str, float]]:
+    """Return the log10 score of each choice of each question."""
+    predictor = predictor_of(model)
+    speller = Speller(predictor, normalize)
+    sentences = [sentence for choices in questions.values() for sentence in choices.values()]
+    sentence_losses = []
+    for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+        codes, ends = speller.sentences(one_a_line(sentences[start : start + _SENTENCES_AT_ONCE]))
+        losses = predictor.sentences(codes, ends, share=True)
+        sentence_losses.append(sentence_sums(predictor.vocabulary.charged(codes, losses), ends))
+    scores = iter((np.concatenate(sentence_losses) / -LN_10).tolist())
+    return {question: {choice: next(scores) for choice in choices} for question, choices in questions.items()}
 
 
 def complete(
@@ -83,25 +130,24 @@ def complete(
 ) -> Completion:
     """Answer questions from a file, or given as {question: {choice: sentence}}.
 
-    With `normalize`, sentences are scored without punctuation and in the model's own letter case.
+    With the right `answers`, from a file or as {question: choice}, the result has an accuracy. With `normalize`,
+    sentences are scored without punctuation and in the model's letter case.
     """
-    name = display_name(questions) if isinstance(questions, str | os.PathLike) else "the questions"
-    asked = read_questions(questions, encoding) if isinstance(questions, str | os.PathLike) else questions
-    if not asked or not all(asked.values()):
+    name = "the questions"
+    if isinstance(questions, str | os.PathLike):
+        name = display_name(questions)
+        questions = read_questions(questions, encoding)
+    if not questions or not all(questions.values()):
         raise InputError(f"{name}: no question with choices; write lines such as '1a) a [choice] here'")
-    right = read_answers(answers, asked, encoding) if isinstance(answers, str | os.PathLike) else answers
-    if right is not None and not (right and right.keys() <= asked.keys()):
+    if isinstance(answers, str | os.PathLike):
+        answers = read_answers(answers, questions, encoding)
+    if answers is not None and not (answers and answers.keys() <= questions.keys()):
         raise InputError(f"the answers do not belong to {name}; write lines such as '1a) ...' or '1,a'")
-    predictor = predictor_of(model)
-    speller, totals = Speller(predictor, normalize), []
-    texts = [text for choices in asked.values() for text in choices.values()]
-    for start in range(0, len(texts), _SENTENCES_AT_ONCE):
-        codes, ends = speller.sentences(one_a_line(texts[start : start + _SENTENCES_AT_ONCE]))
-        totals.append(sentence_sums(predictor.vocabulary.charged(codes, predictor.sentences(codes, ends, True)), ends))
-    values = iter((np.concatenate(totals) / -LN_10).tolist())
-    scores = {question: {choice: next(values) for choice in choices} for question, choices in asked.items()}
-    chosen = {question: max(own, key=own.__getitem__) for question, own in scores.items()}
-    accuracy = None if right is None else sum(chosen[key] == choice for key, choice in right.items()) / len(right)
-    return Completion(
-        chosen, {question: asked[question][choice] for question, choice in chosen.items()}, scores, accuracy
-    )
+
+    scores = _score_choices(model, questions, normalize)
+    choices = {question: max(by_choice, key=by_choice.__getitem__) for question, by_choice in scores.items()}
+    sentences = {question: questions[question][choice] for question, choice in choices.items()}
+    accuracy = None
+    if answers is not None:
+        accuracy = sum(choices[question] == answer for question, answer in answers.items()) / len(answers)
+    return Completion(choices, sentences, scores, accuracy)

@@ -1,4 +1,4 @@
-"""Open a language model of any kind, known by its first bytes."""
+"""Open a language model of any kind. The kind is recognised from the file's first bytes."""
 
 import os
 from pathlib import Path
@@ -16,15 +16,17 @@ from manystream.runtime.files import FilePath, check_readable, reading
 from manystream.runtime.modelfile import ModelFile, kind_if_ours, translate_read_errors
 
 VERSIONS = network_storage.VERSIONS | {ngram_storage.KIND: ngram_storage.VERSION, mixture.KIND: mixture.VERSION}
+_SIGNATURE_BYTES = 9  # enough for `is_model_file`
 
 
 def is_recurrent(path: FilePath) -> bool:
+    """Return whether a file holds a single network: a model or checkpoint of ours, or a model of rnnlm's."""
     check_readable(path)
     if not Path(path).is_file():  # a pipe can be read only once, and only ARPA text arrives that way
         return False
     with reading(path) as file:
-        start = file.read(9)
-    if is_model_file(start):
+        signature = file.read(_SIGNATURE_BYTES)
+    if is_model_file(signature):
         return kind_if_ours(path) not in (ngram_storage.KIND, mixture.KIND)
     return rnnlm_file.recognises(path)
 
@@ -32,18 +34,20 @@ def is_recurrent(path: FilePath) -> bool:
 def _from_file(file: ModelFile, name: str, device: str, threads: int | None) -> Model:
     if file.kind == ngram_storage.KIND:
         return NgramModel(ngram_storage.from_file(file))
-    if file.kind != mixture.KIND:
-        return LanguageModel(network_storage.StoredModel.from_file(file), device, threads)
-    parts = file.parts(VERSIONS, network_storage.VERSIONS, name)
-    return mixture.Mixture([_from_file(part, name, device, threads) for part in parts], file.header["weights"])
+    if file.kind == mixture.KIND:
+        parts = file.parts(VERSIONS, network_storage.VERSIONS, name)
+        models = [_from_file(part, name, device, threads) for part in parts]
+        return mixture.Mixture(models, file.header["weights"])
+    return LanguageModel(network_storage.StoredModel.from_file(file), device, threads)
 
 
 def load(path: FilePath, *, device: str = "auto", threads: int | None = None, encoding: str = "utf-8") -> Model:
-    """A model of manystream's or rnnlm's, or an ARPA file. `encoding` is that of the words in the last two."""
+    """Open a model of manystream's or rnnlm's, or an ARPA file. `encoding` is that of the words in the last two."""
     if is_recurrent(path):
         return LanguageModel.load(path, device=device, threads=threads, encoding=encoding)
     if kind_if_ours(path) != mixture.KIND:
         return NgramModel.load(path, encoding=encoding)
-    pick_device(device)  # or its refusal would be taken for damage
+    pick_device(device)  # refuse a bad device here, since below that would be reported as a damaged file
     with translate_read_errors(path):
-        return _from_file(ModelFile.load(path, VERSIONS, mapped=True), os.fspath(path), device, pick_threads(threads))
+        file = ModelFile.load(path, VERSIONS, mapped=True)
+        return _from_file(file, os.fspath(path), device, pick_threads(threads))

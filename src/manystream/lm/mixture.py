@@ -21,141 +21,194 @@ from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
 from manystream.runtime.errors import OptionError
 from manystream.runtime.modelfile import ModelFile
 
-KIND, VERSION = "language-model-mixture", 1
-_IMPOSSIBLE, _RAREST = 99 * LN_10, 20 * LN_10
-_MOST_ROUNDS, _TOLERANCE = 1000, 1e-6
-_CASE_WORDS = 20_000  # of a vocabulary, from which its case is told
+KIND = "language-model-mixture"
+VERSION = 1
+_IMPOSSIBLE_LOSS = 99 * LN_10  # of a word that a closed vocabulary lacks
+_MAX_WORD_LOSS = 20 * LN_10  # no word is taken to be rarer than this
+_MAX_EM_ROUNDS = 1000
+_EM_TOLERANCE = 1e-6
+_CASE_WORDS = 20_000  # a vocabulary's case is told from this many of its words
+# A table that is indexed by codes has this many spare entries at its end, where the negative codes land.
+_NEGATIVE_CODES = -UNSEEN_CODE
 
 
 def fit_weights(losses: np.ndarray, prior_counts: np.ndarray | float = 0) -> np.ndarray:
-    """Expectation-maximisation on an array of [model, token]. The likelihood is concave, so it finds the best.
+    """Return the mixture weights that minimise the loss, given each model's losses as an array of [models, tokens].
 
-    Each model starts with the credit for its `prior_counts` of tokens.
+    The likelihood is concave, so expectation-maximisation finds the best. Each model is also credited with its
+    `prior_counts` of tokens.
     """
-    chances, weights = np.exp(losses.min(axis=0) - losses, dtype=np.float64), np.full(len(losses), 1 / len(losses))
-    for _ in range(_MOST_ROUNDS):
-        credits = weights * (chances / (weights @ chances)).sum(axis=1) + prior_counts
-        previous, weights = weights, credits / credits.sum()
-        if np.abs(weights - previous).max() < _TOLERANCE:
+    likelihoods = np.exp(losses.min(axis=0) - losses, dtype=np.float64)  # scaled so that each token's largest is 1
+    weights = np.full(len(losses), 1 / len(losses))
+    for _ in range(_MAX_EM_ROUNDS):
+        expected_counts = weights * (likelihoods / (weights @ likelihoods)).sum(axis=1) + prior_counts
+        previous_weights = weights
+        weights = expected_counts / expected_counts.sum()
+        if np.abs(weights - previous_weights).max() < _EM_TOLERANCE:
             break
     return weights
 
 
 def mixing_group(part: Predictor) -> Hashable:
-    """Models can be mixed if this is equal for them."""
+    """Return a key that is equal for the models that can be mixed with each other."""
     return part.tokenizer.unit, part.tokenizer.pieces, part.reverse
 
 
 def _common_tokenizer(parts: Sequence[Predictor]) -> Tokenizer:
-    """Where the parts read text differently, the united vocabulary decides the spelling."""
+    """Return the mixture's tokenizer. If the parts read text differently, their joint vocabulary decides spelling."""
     first = parts[0].tokenizer
     if first.pieces or all(part.tokenizer == first for part in parts):
         return first
-    return Tokenizer(first.unit, language=next(filter(None, (part.tokenizer.language for part in parts)), None))
+    languages = [part.tokenizer.language for part in parts if part.tokenizer.language]
+    return Tokenizer(first.unit, language=languages[0] if languages else None)
 
 
 def _recased(part: Predictor, case: Case) -> list[str]:
-    """Of the words that differ only in case, the likeliest takes the new spelling."""
+    """Return a part's words in another case. Of words that differ only in case, the likeliest gets the new spelling."""
     words = list(part.vocabulary.words)
-    ids, taken = {word: code for code, word in enumerate(words)}, set(SPELLINGS)
-    for code in np.argsort(part.word_losses(), kind="stable").tolist():
-        old = words[code]
-        if (new := in_case(old, case)) not in taken:
-            taken.add(new)
-            holder = ids.get(new, code)
-            words[holder], words[code] = old, new  # a rarer word that had the new spelling gets the old one
+    ids = {word: word_id for word_id, word in enumerate(words)}
+    taken = set(SPELLINGS)
+    for word_id in np.argsort(part.word_losses(), kind="stable").tolist():
+        old_spelling = words[word_id]
+        new_spelling = in_case(old_spelling, case)
+        if new_spelling in taken:
+            continue
+        taken.add(new_spelling)
+        if new_spelling in ids:  # a rarer word that had the new spelling gets the old one
+            words[ids[new_spelling]] = old_spelling
+        words[word_id] = new_spelling
     return words
 
 
 def _in_one_case(parts: Sequence[Predictor]) -> list[Sequence[str]]:
     """Return each part's words in the case of the first part that has only one, so that THE and the are one word."""
     cases = [None if part.tokenizer.pieces else case_of(part.vocabulary.words[:_CASE_WORDS]) for part in parts]
-    common = next((case for case in cases if case in ("lower", "upper")), None)
-    return [
-        _recased(part, common) if common and case not in (None, common) else part.vocabulary.words
-        for part, case in zip(parts, cases, strict=True)
-    ]
+    common_case = next((case for case in cases if case in ("lower", "upper")), None)
+    spellings: list[Sequence[str]] = []
+    for part, case in zip(parts, cases, strict=True):
+        if common_case and case not in (None, common_case):
+            spellings.append(_recased(part, common_case))
+        else:
+            spellings.append(part.vocabulary.words)
+    return spellings
+
+
+def _code_table(joint_words: Sequence[str], part_words: Sequence[str]) -> np.ndarray:
+    """Return the table that turns the mixture's codes into a part's."""
+    ids = dict(zip(part_words, range(len(part_words)), strict=True))
+    codes = [ids.get(word, UNSEEN_CODE) for word in joint_words]
+    return np.array(codes + [UNSEEN_CODE] * _NEGATIVE_CODES, np.int32)
+
+
+def _word_frequencies(part: Predictor, code_table: np.ndarray) -> np.ndarray:
+    """Return a part's rough probability for each of the mixture's codes, or 0 where it lacks the word."""
+    is_listed = code_table >= 0
+    frequencies = np.zeros(len(code_table))
+    frequencies[is_listed] = np.exp(-np.minimum(part.word_losses()[code_table[is_listed]], _MAX_WORD_LOSS))
+    return frequencies
 
 
 class MixturePredictor(Predictor):
+    """A weighted sum of the probabilities of some predictors, its `parts`."""
+
     def __init__(self, parts: Sequence[Predictor], weights: Sequence[float] | None = None) -> None:
         if len(set(map(mixing_group, parts))) != 1:
             raise OptionError(
                 "only models of one unit, one tokenizer and one direction can be mixed word by word; "
                 "rescoring can combine the others sentence by sentence"
             )
-        self.parts, self.tokenizer, self.reverse = parts, _common_tokenizer(parts), parts[0].reverse
+        self.parts = parts
+        self.tokenizer = _common_tokenizer(parts)
+        self.reverse = parts[0].reverse
         self.default_weight = sum(part.default_weight for part in parts)
         self.set_weights([part.default_weight for part in parts] if weights is None else weights)
+
         spellings = _in_one_case(parts)
         words = list(dict.fromkeys(chain.from_iterable(spellings)))
         self.vocabulary = Vocabulary(words, np.zeros(len(words)), closed=all(part.vocabulary.closed for part in parts))
-        # Indexed by our codes: each part's own code, and the loss of sharing. The tail serves UNSEEN_CODE.
-        self._codes, frequencies = [], np.zeros((len(parts), len(words) - UNSEEN_CODE))
-        for part, own_words, own in zip(parts, spellings, frequencies, strict=True):
-            ids = dict(zip(own_words, range(len(part.vocabulary)), strict=True))
-            codes = np.array([ids.get(word, UNSEEN_CODE) for word in words] + [UNSEEN_CODE] * -UNSEEN_CODE, np.int32)
-            own[codes >= 0] = np.exp(-np.minimum(part.word_losses()[codes[codes >= 0]], _RAREST))
-            self._codes.append(codes)
-        self._frequencies = frequencies.max(axis=0)
-        self._sharing = [self._sharing_losses(index, frequencies) for index in range(len(parts))]
 
-    def _sharing_losses(self, index: int, frequencies: np.ndarray) -> np.ndarray:
-        lacks, unknown = self._codes[index] < 0, self.vocabulary.unknown_id
-        if self.parts[index].vocabulary.closed:
-            return lacks * np.float32(_IMPOSSIBLE)
-        shares, others = lacks * self._frequencies, frequencies[:, unknown]
+        # All these tables are indexed by the mixture's codes.
+        self._code_tables = [_code_table(words, part_words) for part_words in spellings]
+        frequencies = np.array(list(map(_word_frequencies, parts, self._code_tables)))
+        self._frequencies = frequencies.max(axis=0)
+        self._extra_losses = [self._unknown_share_losses(index, frequencies) for index in range(len(parts))]
+
+    def _unknown_share_losses(self, part_index: int, frequencies: np.ndarray) -> np.ndarray:
+        """Return the loss that each word adds to a part's, because it gets only a share of that part's `<unk>`.
+
+        It is 0 for the words that the part has. `frequencies` is an array of [parts, codes].
+        """
+        is_missing = self._code_tables[part_index] < 0
+        if self.parts[part_index].vocabulary.closed:
+            return np.where(is_missing, np.float32(_IMPOSSIBLE_LOSS), np.float32(0))
+        shares = np.where(is_missing, self._frequencies, 0.0)
         # <unk> keeps what the missing words leave of its frequency, but no less than any model gives it.
-        shares[unknown] = max(others[index] - shares.sum(), others[others > 0].min())
+        unknown_id = self.vocabulary.unknown_id
+        unknown_frequencies = frequencies[:, unknown_id]
+        left_over = unknown_frequencies[part_index] - shares.sum()
+        shares[unknown_id] = max(left_over, unknown_frequencies[unknown_frequencies > 0].min())
         return -np.log(np.where(shares > 0, shares / shares.sum(), 1)).astype(np.float32)
 
     def set_weights(self, weights: Iterable[float]) -> None:
+        """Set a weight for each part. They are scaled to sum to 1."""
         array = np.array(list(weights), float)
         if array.shape != (len(self.parts),) or not (np.isfinite(array).all() and array.min() >= 0 and array.any()):
             raise OptionError(f"give {len(self.parts)} mixture weights, one for each model: 0 or more, and not all 0")
         self.weights = array / array.sum()
 
-    def own_codes(self, codes: np.ndarray) -> list[np.ndarray]:
-        return [table[as_known(codes, self.vocabulary)] for table in self._codes]
-
-    def shared(self, codes: np.ndarray, losses: Iterable[np.ndarray]) -> np.ndarray:
-        """The parts' own losses as an array of [model, token], over our vocabulary."""
+    def part_codes(self, codes: np.ndarray) -> list[np.ndarray]:
+        """Return the mixture's codes as each part's."""
         ids = as_known(codes, self.vocabulary)
-        return np.array([own + sharing[ids] for own, sharing in zip(losses, self._sharing, strict=True)])
+        return [table[ids] for table in self._code_tables]
 
-    def mixed(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        used = self.weights > 0
-        least = losses[used].min(axis=0)
-        return self.with_unseen(codes, least - np.log(self.weights[used] @ np.exp(least - losses[used])))
+    def stack_losses(self, codes: np.ndarray, part_losses: Iterable[np.ndarray]) -> np.ndarray:
+        """Return the parts' losses as an array of [parts, tokens], each normalised over the joint vocabulary."""
+        ids = as_known(codes, self.vocabulary)
+        return np.array([losses + extra[ids] for losses, extra in zip(part_losses, self._extra_losses, strict=True)])
+
+    def mix(self, codes: np.ndarray, stacked_losses: np.ndarray) -> np.ndarray:
+        """Return the mixture's loss for each token, from the result of `stack_losses`."""
+        is_used = self.weights > 0
+        losses = stacked_losses[is_used]
+        lowest = losses.min(axis=0)  # taken out so that the exponentials cannot all underflow
+        return self.with_unseen(codes, lowest - np.log(self.weights[is_used] @ np.exp(lowest - losses)))
 
     def each_sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
-        pairs = zip(self.parts, self.own_codes(codes), strict=True)
-        return self.shared(codes, (part.sentences(own, ends, share) for part, own in pairs))
+        """Return what `sentences` does, but for each part, as an array of [parts, tokens]."""
+        pairs = zip(self.parts, self.part_codes(codes), strict=True)
+        return self.stack_losses(codes, (part.sentences(part_codes, ends, share) for part, part_codes in pairs))
 
-    def each_running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        losses, done = [], 0
-        for part, table in zip(self.parts, self._codes, strict=True):
-            own = Corpus((table[as_known(codes, self.vocabulary)] for codes in corpus.blocks()), corpus.name)
-            losses.append(part.in_order(own, adaptation))
+    def _running_by_part(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the blocks of running text in order: their codes, and their losses as an array of [parts, tokens]."""
+        part_losses = []
+        for part, table in zip(self.parts, self._code_tables, strict=True):
+            part_blocks = (table[as_known(codes, self.vocabulary)] for codes in corpus.blocks())
+            part_losses.append(part.in_order(Corpus(part_blocks, corpus.name), adaptation))
+        start = 0
         for codes in corpus.blocks():
-            yield codes, self.shared(codes, (own[done : done + len(codes)] for own in losses))
-            done += len(codes)
+            stop = start + len(codes)
+            yield codes, self.stack_losses(codes, [losses[start:stop] for losses in part_losses])
+            start = stop
 
     def sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
-        return self.mixed(codes, self.each_sentences(codes, ends, share))
+        return self.mix(codes, self.each_sentences(codes, ends, share))
 
     def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        done = 0
-        for codes, losses in self.each_running(corpus, adaptation):
-            yield done + np.arange(len(codes)), self.mixed(codes, losses)
-            done += len(codes)
+        start = 0
+        for codes, losses in self._running_by_part(corpus, adaptation):
+            yield start + np.arange(len(codes)), self.mix(codes, losses)
+            start += len(codes)
 
     def fit(self, corpus: Corpus) -> float:
         """Set the weights that give a text the lowest mean loss, and return that loss."""
-        blocks = [losses[:, (codes >= 0) | (not self.vocabulary.closed)] for codes, losses in self.each_running(corpus)]
+        blocks = []
+        for codes, losses in self._running_by_part(corpus):
+            is_scored = codes >= 0 if self.vocabulary.closed else np.ones(len(codes), bool)
+            blocks.append(losses[:, is_scored])
         losses = np.hstack(blocks)
         self.set_weights(fit_weights(losses))
-        return float(self.mixed(np.zeros(losses.shape[1], int), losses).mean())
+        any_known_codes = np.zeros(losses.shape[1], int)
+        return float(self.mix(any_known_codes, losses).mean())
 
     def states(self) -> States:
         return _MixtureStates(self)
@@ -169,30 +222,35 @@ class MixturePredictor(Predictor):
 
 
 class _MixtureStates(States):
-    """A history has the same slot in every part."""
+    """The states of all the parts of a mixture. A history has the same slot in every part."""
 
     def __init__(self, mixture: MixturePredictor) -> None:
-        self._mixture, self._parts = mixture, [part.states() for part in mixture.parts]
+        self._mixture = mixture
+        self._parts = [part.states() for part in mixture.parts]
 
     def reserve(self, slots: int) -> None:
         for part in self._parts:
             part.reserve(slots)
 
     def advance(self, parents: np.ndarray, codes: np.ndarray, slots: np.ndarray) -> None:
-        for part, own in zip(self._parts, self._mixture.own_codes(codes), strict=True):
-            part.advance(parents, own, slots)
+        for part, part_codes in zip(self._parts, self._mixture.part_codes(codes), strict=True):
+            part.advance(parents, part_codes, slots)
 
     def losses(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        pairs = zip(self._parts, self._mixture.own_codes(codes), strict=True)
-        return self._mixture.mixed(codes, self._mixture.shared(codes, (part.losses(slots, own) for part, own in pairs)))
+        mixture = self._mixture
+        pairs = zip(self._parts, mixture.part_codes(codes), strict=True)
+        part_losses = [part.losses(slots, part_codes) for part, part_codes in pairs]
+        return mixture.mix(codes, mixture.stack_losses(codes, part_losses))
 
     def all_losses(self, slots: np.ndarray) -> np.ndarray:
-        mixture, codes = self._mixture, np.arange(len(self._mixture.vocabulary))
-        each = [
-            states.all_losses(slots).take(as_known(own, part.vocabulary), axis=1, mode="clip")
-            for states, part, own in zip(self._parts, mixture.parts, mixture.own_codes(codes), strict=True)
-        ]
-        rows = [mixture.mixed(codes, mixture.shared(codes, losses)) for losses in zip(*each, strict=True)]
+        mixture = self._mixture
+        codes = np.arange(len(mixture.vocabulary))
+        part_losses = []  # for each part, an array of [slots, joint vocabulary]
+        for states, part, part_codes in zip(self._parts, mixture.parts, mixture.part_codes(codes), strict=True):
+            # A word that a closed vocabulary lacks is clipped to column 0, and `stack_losses` makes it impossible.
+            columns = as_known(part_codes, part.vocabulary)
+            part_losses.append(states.all_losses(slots).take(columns, axis=1, mode="clip"))
+        rows = [mixture.mix(codes, mixture.stack_losses(codes, losses)) for losses in zip(*part_losses, strict=True)]
         return np.reshape(rows, (len(slots), len(codes)))
 
     def export(self, slots: np.ndarray) -> list[np.ndarray]:
@@ -207,24 +265,28 @@ class Mixture(Model):
     """Any number of models, mixed per word. By default a network weighs three times as much as an n-gram model."""
 
     def __init__(self, models: Sequence[Model], weights: Sequence[float] | None = None) -> None:
-        self._models, self._mixture = tuple(models), MixturePredictor(list(map(predictor_of, models)), weights)
+        self._models = tuple(models)
+        self._mixture = MixturePredictor(list(map(predictor_of, models)), weights)
         super().__init__(self._mixture)
 
     def __reduce__(self) -> tuple[type, tuple[Sequence[Model], Sequence[float]]]:
         return type(self), (self._models, self.weights)
 
     def __repr__(self) -> str:
-        return f"<Mixture: {', '.join(f'{w:.3f} {m!r}' for w, m in zip(self.weights, self._models, strict=True))}>"
+        terms = [f"{weight:.3f} {model!r}" for weight, model in zip(self.weights, self._models, strict=True)]
+        return f"<Mixture: {', '.join(terms)}>"
 
     def _as_file(self) -> ModelFile:
         return ModelFile.holding(KIND, VERSION, {"weights": self.weights}, [part._as_file() for part in self._models])
 
     @property
     def models(self) -> tuple[Model, ...]:
+        """The models that are mixed."""
         return self._models
 
     @property
     def weights(self) -> tuple[float, ...]:
+        """The weight of each of `models`. They sum to 1."""
         return tuple(self._mixture.weights.tolist())
 
     def fit(self, text: Text, *, encoding: str = "utf-8") -> "Mixture":
@@ -236,6 +298,6 @@ class Mixture(Model):
 
 def single_models(model: Model) -> list[Model]:
     """Return the networks and n-gram models in a mixture, or the model itself."""
-    return (
-        [single for part in model.models for single in single_models(part)] if isinstance(model, Mixture) else [model]
-    )
+    if not isinstance(model, Mixture):
+        return [model]
+    return [single for part in model.models for single in single_models(part)]

@@ -1,4 +1,4 @@
-"""A recurrent language model."""
+"""The public class for a recurrent language model."""
 
 from itertools import chain
 
@@ -13,12 +13,14 @@ from manystream.runtime.outputs import write_lines
 
 
 class LanguageModel(Model):
-    """Made by `LanguageModel.load` or `train`. Threads may share a model; their calls take turns."""
+    """A recurrent network, from `LanguageModel.load` or `train`. Threads may share one; their calls take turns."""
 
     def __init__(self, stored: StoredModel, device: str = "auto", threads: int | None = None) -> None:
         self._recurrent = RecurrentPredictor(stored, device, threads)
         super().__init__(self._recurrent)
-        self._config, self._vocabulary, self._summary = stored.config, stored.vocabulary, stored.summary
+        self._config = stored.config
+        self._vocabulary = stored.vocabulary
+        self._summary = stored.summary
         self._weights = self._recurrent.weights
 
     @classmethod
@@ -35,21 +37,25 @@ class LanguageModel(Model):
         return self._stored().as_file()
 
     def __reduce__(self) -> tuple[type, tuple[StoredModel, str, int]]:
-        """Lets a model travel to worker processes."""
+        """Pickle the weights in main memory, so that the model can be sent to worker processes."""
         device = self._weights.device
-        return type(self), (self._stored(), "auto" if device.kind == "gpu" else "cpu", device.threads)
+        device_name = "auto" if device.kind == "gpu" else "cpu"
+        return type(self), (self._stored(), device_name, device.threads)
 
     def __repr__(self) -> str:
         return f"<LanguageModel: {self._config.describe()}, {len(self._vocabulary):,} words>"
 
     def vectors(self) -> np.ndarray:
-        """The input vector of each of `words`."""
+        """Return the input vector of each of `words`, as an array of [vocabulary, hidden units]."""
         table = self._weights.device.get(self._weights.arrays["embedding"])
-        return table[: len(self._vocabulary), : self._config.hidden] * (-1 if self._config.imported else 1)
+        sign = -1 if self._config.imported else 1  # rnnlm's vectors were negated when its file was read
+        return sign * table[: len(self._vocabulary), : self._config.hidden]
 
     def save_vectors(self, path: FilePath) -> None:
         """Write `vectors` in word2vec's text format, frequent words first."""
-        vectors, order = self.vectors(), np.argsort(-self._vocabulary.counts, kind="stable")
-        pattern = "%s" + " %.6f" * vectors.shape[1]
-        lines = (pattern % (self.words[index], *vectors[index].tolist()) for index in order)
-        write_lines(path, chain([f"{len(vectors)} {vectors.shape[1]}"], lines))
+        vectors = self.vectors()
+        word_count, width = vectors.shape
+        order = np.argsort(-self._vocabulary.counts, kind="stable")
+        line_format = "%s" + " %.6f" * width
+        lines = (line_format % (self.words[word_id], *vectors[word_id].tolist()) for word_id in order)
+        write_lines(path, chain([f"{word_count} {width}"], lines))

@@ -1,4 +1,4 @@
-"""What every kind of language model does with numbered words. Losses are in nats."""
+"""The interface that networks, n-gram models and mixtures have in common, below the level of text."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,28 +15,33 @@ LN_10 = math.log(10)
 
 
 class Predictor(ABC):
-    """Codes are ids in `vocabulary`, or UNSEEN_CODE."""
+    """A model that scores codes, which are ids in `vocabulary` or UNSEEN_CODE. Losses are in nats."""
 
     vocabulary: Vocabulary
     tokenizer: Tokenizer
-    reverse = False  # only `histories` takes words in the model's own order
+    # Whether the model reads from right to left. Only `histories` and `states` then take the words in that order.
+    reverse = False
     unseen_loss = 5 * LN_10  # of a word outside a closed vocabulary; rnnlm's figure
     reach = 0  # how many words of history decide a score; 0 if there is no such limit
     default_weight = 1.0  # in a mixture
 
     @abstractmethod
     def sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
-        """The loss of each code, where sentence i stops before codes[ends[i]] and is read on its own.
+        """Return the loss of each code. Sentence i stops before codes[ends[i]], and is read from a fresh state.
 
-        `share` says that many sentences begin alike.
+        `share` is a hint that many sentences begin alike, so that it pays to compute their common prefixes once.
         """
 
     @abstractmethod
     def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of positions and their losses. With `adaptation`, a network learns from the text at that rate."""
+        """Read running text, and yield blocks of positions and their losses, in any order.
+
+        With `adaptation`, a copy of each network learns from the text at this multiple of the usual rate.
+        """
 
     @abstractmethod
-    def states(self) -> States: ...
+    def states(self) -> States:
+        """Return new storage for this model's states."""
 
     @property
     @abstractmethod
@@ -45,15 +50,20 @@ class Predictor(ABC):
 
     @abstractmethod
     def word_losses(self) -> np.ndarray:
-        """Roughly each word's loss with no context."""
+        """Return an estimate of each word's loss without any context."""
 
     def histories(self) -> Histories:
+        """Return a new pool, with which this model is stepped a token at a time."""
         return Histories(self.states())
 
     def with_unseen(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        return np.where(codes == UNSEEN_CODE, self.unseen_loss, losses) if self.vocabulary.closed else losses
+        """Return the losses with `unseen_loss` for each word that is outside a closed vocabulary."""
+        if not self.vocabulary.closed:
+            return losses
+        return np.where(codes == UNSEEN_CODE, self.unseen_loss, losses)
 
     def in_order(self, corpus: Corpus, adaptation: float = 0) -> np.ndarray:
+        """Return the losses that `running` yields, as one array in the order of the text."""
         ordered = np.empty(len(corpus), np.float32)
         for positions, losses in self.running(corpus, adaptation):
             ordered[positions] = losses

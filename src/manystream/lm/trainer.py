@@ -1,11 +1,12 @@
-"""`train`: check the inputs, read the text, plan a run or pick one up, and save its best model."""
+"""The public `train`: it checks the inputs, reads the text, plans a run or resumes one, and saves the best model."""
 
 import math
 import os
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Unpack
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
 
 from manystream.kernels.devices import Device, open_device
 from manystream.lm import ngram_model
@@ -37,15 +38,23 @@ from manystream.runtime.outputs import check_outputs, check_writable
 from manystream.runtime.plots import check_plot
 from manystream.runtime.progress import Progress
 
-_SMALLER = "lower --hidden, --max-vocab, --streams or --bptt"
+_HOW_TO_SHRINK = "lower --hidden, --max-vocab, --streams or --bptt"
 _WARM_UP_STEPS = 30  # even in the shortest run: a first step at the full rate overshoots
+_MIN_TOKENS_PER_THREAD = 16  # in a training step
+_FLOAT_BYTES = 4
+
+# These decide how text is read and numbered.
 _TEXT_OPTIONS = ("normalize", "language", "tokenizer", "min_count", "max_vocab", "vocab", "clustering")
-# What may differ when a run is resumed.
-_FREE_OPTIONS = ("resume", "device", "threads", "precision", "checkpoint_every", "plot", "max_time", "epochs")
+# These are not kept in a checkpoint.
+_UNSTORED_OPTIONS = ("resume", "device", "threads", "precision", "plot")
+# These may differ when a run is resumed.
+_CHANGEABLE_OPTIONS = (*_UNSTORED_OPTIONS, "checkpoint_every", "max_time", "epochs")
 
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What `train` returns: the model, how good it is, and how training went."""
+
     model: LanguageModel  # the best on the validation text
     valid_perplexity: float
     valid_oov_rate: float
@@ -55,6 +64,13 @@ class TrainingResult:
     history: list[dict[str, float]]  # epoch, seconds, train_perplexity and valid_perplexity at each validation
     # From `with_ngram`: the model mixed with an n-gram model. `valid_perplexity` is then the mixture's.
     mixture: Mixture | None = field(default=None, kw_only=True)
+
+
+class _Sources(NamedTuple):
+    """The texts of a run, before they are read."""
+
+    train: Source
+    valid: Source | None
 
 
 def train(
@@ -73,53 +89,71 @@ def train(
     `with_ngram` also estimates an n-gram model of the text, and saves their best mixture.
     `verbose` reports on standard error.
     """
-    started, given = time.monotonic(), planning.implied(checked(options))
-    device_name = pick_device(given.get("device", "auto"))
-    threads = pick_threads(given.get("threads"))
-    device = open_device(device_name, threads, given.get("precision"))
-    with Progress(verbose) as progress, watching_memory(_SMALLER):
-        file, earlier = checkpoint_to_resume(path, NETWORK, given.get("resume"), progress), None
-        if file:
-            with resuming(file):
-                earlier = Checkpoint.load(file)
-                shape = _shape_options(earlier.model) | asdict(earlier.recipe)
-                given = resumed_options(given, earlier.inputs["options"], shape)
-        encoding = given.get("encoding", "utf-8")
-        source = Source.for_training(text, encoding)
-        valid_source = None if valid is None else Source.for_training(valid, encoding)
-        inputs = [
-            *source.paths,
-            *(valid_source.paths if valid_source else []),
-            given.get("vocab"),
-            given.get("tokenizer"),
-        ]
-        check_outputs([path], inputs, NETWORK)
-        check_outputs([given.get("plot")], [*inputs, path])
-        if "plot" in given:
-            check_plot(given["plot"])
-        if file and earlier:
-            corpora, start = _resume(earlier, file, source, valid_source, given)
-            _check_room(start.model.config, start.model.vocabulary, start.recipe, device_name, None)
+    started = time.monotonic()
+    run_options = planning.implied(checked(options))
+    device_name = pick_device(run_options.get("device", "auto"))
+    threads = pick_threads(run_options.get("threads"))
+    device = open_device(device_name, threads, run_options.get("precision"))
+
+    with Progress(verbose) as progress, watching_memory(_HOW_TO_SHRINK):
+        checkpoint_file = checkpoint_to_resume(path, NETWORK, run_options.get("resume"), progress)
+        if checkpoint_file:
+            start, run_options = _load_checkpoint(checkpoint_file, run_options)
+            sources = _open_sources(text, valid, run_options, path)
+            corpora = _resume(start, checkpoint_file, sources, run_options)
+            _check_capacity(start.model.config, start.model.vocabulary, start.recipe, device_name, None)
         else:
-            corpora, start = _begin(source, valid_source, given, device_name, threads, path)
+            sources = _open_sources(text, valid, run_options, path)
+            corpora, start = _begin(sources, run_options, device_name, threads, path)
         if with_ngram:
             _check_ngram_fits(start.model, corpora)
-        device.threads = min(threads, max(1, start.recipe.streams * start.recipe.bptt // 16))
-        _announce(progress, corpora, start, device, valid_source)
-        run = Run(start, corpora, device, progress, checkpoint_path(path), given, started)
-        del start, earlier  # the run has its own copy of the weights
+
+        step_tokens = start.recipe.streams * start.recipe.bptt
+        device.threads = min(threads, max(1, step_tokens // _MIN_TOKENS_PER_THREAD))
+        _announce(progress, corpora, start, device, sources.valid)
+        run = Run(start, corpora, device, progress, checkpoint_path(path), run_options, started)
+        del start  # the run has its own copy of the weights
         best = run.finish()
-        position, epochs = run.position, run.schedule.tokens / len(corpora.train)
-        speed = run.schedule.tokens / position.learning_seconds
-        del run
-        model, perplexity = LanguageModel(best, device_name, threads), best.summary["valid_perplexity"]
-        mixture, perplexity = _with_ngram(model, best, corpora, progress) if with_ngram else (None, perplexity)
+        position = run.position
+        trained_tokens = run.schedule.tokens
+        del run  # free its memory before the best model is put on the device
+
+        model = LanguageModel(best, device_name, threads)
+        mixture = None
+        perplexity = best.summary["valid_perplexity"]
+        if with_ngram:
+            mixture, perplexity = _mix_with_ngram(model, best, corpora, progress)
         if path is not None:
             save_final(mixture._as_file() if mixture else best.as_file(), path)
-        if "plot" in given:
-            draw_learning_curve(position.history, best.config.describe(), given["plot"])
-    seconds, oov_rate = time.monotonic() - started, best.summary["valid_oov_rate"]
-    return TrainingResult(model, perplexity, oov_rate, speed, epochs, seconds, position.history, mixture=mixture)
+        if "plot" in run_options:
+            draw_learning_curve(position.history, best.config.describe(), run_options["plot"])
+
+    return TrainingResult(
+        model=model,
+        valid_perplexity=perplexity,
+        valid_oov_rate=best.summary["valid_oov_rate"],
+        words_per_second=trained_tokens / position.learning_seconds,
+        epochs=trained_tokens / len(corpora.train),
+        seconds=time.monotonic() - started,
+        history=position.history,
+        mixture=mixture,
+    )
+
+
+def _open_sources(
+    text: Text | Source, valid: Text | Source | None, options: Mapping[str, Any], model_path: FilePath | None
+) -> _Sources:
+    """Open the texts, and check that the model and the plot can be written without replacing any input."""
+    encoding = options.get("encoding", "utf-8")
+    train_source = Source.for_training(text, encoding)
+    valid_source = None if valid is None else Source.for_training(valid, encoding)
+    valid_paths = valid_source.paths if valid_source else []
+    inputs = [*train_source.paths, *valid_paths, options.get("vocab"), options.get("tokenizer")]
+    check_outputs([model_path], inputs, NETWORK)
+    check_outputs([options.get("plot")], [*inputs, model_path])
+    if "plot" in options:
+        check_plot(options["plot"])
+    return _Sources(train_source, valid_source)
 
 
 def _check_ngram_fits(network: StoredModel, corpora: data.Data) -> None:
@@ -128,31 +162,36 @@ def _check_ngram_fits(network: StoredModel, corpora: data.Data) -> None:
     ngram_model.check_room(len(corpora.train), ngram_model.suitable_order(network.tokenizer))
 
 
-def _with_ngram(
+def _mix_with_ngram(
     network: LanguageModel, stored: StoredModel, corpora: data.Data, progress: Progress
 ) -> tuple[Mixture, float]:
-    """Return the mixture that suits the validation text best, and its perplexity there."""
-    cutoffs = [0] * ngram_model.suitable_order(stored.tokenizer)
+    """Estimate an n-gram model. Return the mixture that suits the validation text best, and its perplexity there."""
+    order = ngram_model.suitable_order(stored.tokenizer)
+    cutoffs = [0] * order
     ngram = ngram_model.estimated_from(corpora.train, stored.vocabulary, stored.tokenizer, cutoffs, progress)
     mixture = Mixture([network, ngram])
     mean_loss = mixture._mixture.fit(corpora.valid)
-    progress.say(f"mixture:  {mixture.weights[0]:.0%} the network, {mixture.weights[1]:.0%} a {len(cutoffs)}-gram")
+    network_weight, ngram_weight = mixture.weights
+    progress.say(f"mixture:  {network_weight:.0%} the network, {ngram_weight:.0%} a {order}-gram")
     return mixture, math.exp(stored.vocabulary.charged_mean(mean_loss, stored.summary["valid_oov_rate"]))
 
 
 def _shape_options(model: StoredModel) -> dict[str, Any]:
+    """Return the options that a model's shape fixes."""
     return model.config.options | {"classes": model.vocabulary.class_count}
 
 
 def resumed_options(options: Mapping[str, Any], earlier: Mapping[str, Any], shape: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the options with which a run goes on. `shape` holds those that its model and recipe fix.
+    """Return the options with which an unfinished run goes on.
 
-    Without `resume`, only the same options continue a run. With it, those left out are the checkpoint's.
+    `earlier` holds those that it was given, and `shape` those that its model and recipe fix. Without `resume`, only
+    the same options continue a run. With it, any that are left out are taken from `earlier`.
     """
-    now = storable(options)
+    current = storable(options)
     fixed = dict.fromkeys((*_TEXT_OPTIONS, "init")) | {"preset": "balanced", **shape, **earlier}
-    planning.refuse_conflicts(now, _without(fixed, _FREE_OPTIONS), "the checkpoint")
-    changed = sorted(name for name in {*now, *earlier} - {"checkpoint_every"} if now.get(name) != earlier.get(name))
+    planning.refuse_conflicts(current, _without(fixed, _CHANGEABLE_OPTIONS), "the checkpoint")
+    compared = {*current, *earlier} - {"checkpoint_every"}
+    changed = sorted(name for name in compared if current.get(name) != earlier.get(name))
     if changed and not options.get("resume"):
         raise OptionError(
             f"the checkpoint is of an unfinished run with {flag(changed[0])} {earlier.get(changed[0], 'not given')}; "
@@ -161,30 +200,37 @@ def resumed_options(options: Mapping[str, Any], earlier: Mapping[str, Any], shap
     return {**earlier, **options}
 
 
-def _resume(
-    earlier: Checkpoint, file: FilePath, text: Source, valid: Source | None, options: Mapping[str, Any]
-) -> tuple[data.Data, Checkpoint]:
-    model, inputs = earlier.model, earlier.inputs
+def _load_checkpoint(file: Path, options: Mapping[str, Any]) -> tuple[Checkpoint, dict[str, Any]]:
+    """Return a checkpoint, and the options with which its run goes on."""
+    with resuming(file):
+        checkpoint = Checkpoint.load(file)
+        shape = _shape_options(checkpoint.model) | asdict(checkpoint.recipe)
+        return checkpoint, resumed_options(options, checkpoint.inputs["options"], shape)
 
-    def held_out(tokens: int, words: int) -> int:
-        """A size that this text could not have given shows as a wrong checksum below."""
+
+def _resume(checkpoint: Checkpoint, file: Path, sources: _Sources, options: Mapping[str, Any]) -> data.Data:
+    """Read the texts of a checkpoint's run again, and update its schedule and its record of the options."""
+    model = checkpoint.model
+    inputs = checkpoint.inputs
+
+    def held_out_size(tokens: int, words: int) -> int:
+        # A size that this text could not have given shows as a wrong checksum below.
         return inputs["held_out"] if data.can_hold_out(inputs["held_out"], tokens) else 0
 
-    counted = data.count_words(text, model.tokenizer, held_out)
-    corpora = data.assemble(counted, valid, model.tokenizer, model.vocabulary).arranged(
-        model.config.reverse, planning.shuffles(model.config, model.tokenizer)
-    )
+    counted = data.count_words(sources.train, model.tokenizer, held_out_size)
+    corpora = data.assemble(counted, sources.valid, model.tokenizer, model.vocabulary)
+    corpora = corpora.arranged(model.config.reverse, planning.shuffles(model.config, model.tokenizer))
     if [corpora.train.checksum, corpora.valid.checksum] != inputs["checksums"]:
         with resuming(file):
             raise InputError(
-                f"{text.name}: the training or validation text is not the checkpoint's; "
+                f"{sources.train.name}: the training or validation text is not the checkpoint's; "
                 "give the same files, or go on with new text by --init and another model name"
             )
     if options.get("epochs") != inputs["options"].get("epochs"):
-        earlier.schedule.planned_tokens = options["epochs"] * len(corpora.train)
-        earlier.schedule.may_stop_early = False
+        checkpoint.schedule.planned_tokens = options["epochs"] * len(corpora.train)
+        checkpoint.schedule.may_stop_early = False
     inputs["options"] = storable(options)
-    return corpora, earlier
+    return corpora
 
 
 def _without(options: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
@@ -192,105 +238,142 @@ def _without(options: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, An
 
 
 def storable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """What a resumed run inherits. It never includes a file to write."""
-    kept = _without(options, ("resume", "device", "threads", "precision", "plot"))
+    """Return the options that a checkpoint keeps for a resumed run. They never name a file to write."""
+    kept = _without(options, _UNSTORED_OPTIONS)
     return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in kept.items()}
 
 
 def base_model(options: Mapping[str, Any]) -> StoredModel:
+    """Load the model that `init` names, and refuse options that would change its shape."""
     base = StoredModel.load(options["init"], options.get("encoding", "utf-8"))
-    planning.refuse_conflicts(
-        options, dict.fromkeys(("tokenizer", "clustering")) | _shape_options(base), "--init's model"
-    )
+    fixed = dict.fromkeys(("tokenizer", "clustering")) | _shape_options(base)
+    planning.refuse_conflicts(options, fixed, "--init's model")
     return base
 
 
 def first_schedule(tokens: float, options: Mapping[str, Any]) -> Schedule:
+    """Return the schedule of a new run that is planned to see this many tokens."""
     return Schedule(tokens, _WARM_UP_STEPS, may_stop_early="epochs" not in options)
 
 
-def _read(
-    text: Source, valid: Source | None, options: Mapping[str, Any]
-) -> tuple[data.Data, Tokenizer, StoredModel | None]:
-    """Return the numbered text, its tokenizer, and --init's model with the text's new words."""
+def _read_texts(sources: _Sources, options: Mapping[str, Any]) -> tuple[data.Data, Tokenizer, StoredModel | None]:
+    """Return the numbered texts, their tokenizer, and --init's model, if any, with the new words added."""
+    text = sources.train
     base = base_model(options) if "init" in options else None
     if base:
         tokenizer = continued_tokenizer(base.tokenizer, base.vocabulary, text.sample, options)
     else:
         tokenizer = new_tokenizer(text.sample, options, text.name)
 
-    def held_out(tokens: int, words: int) -> int:
-        exact_columns = words if options.get("output") in ("full", "sampled") else 1
-        return 0 if valid else data.held_out_size(tokens, base.vocabulary.largest_class if base else exact_columns)
+    def held_out_size(tokens: int, words: int) -> int:
+        if sources.valid:
+            return 0
+        if base:
+            return data.held_out_size(tokens, base.vocabulary.largest_class)
+        scores_all_words = options.get("output") in ("full", "sampled")
+        return data.held_out_size(tokens, words if scores_all_words else 1)
 
-    counted = data.count_words(text, tokenizer, held_out)
+    counted = data.count_words(text, tokenizer, held_out_size)
     if base:
         base = with_new_words(base, counted.words, counted.counts, options)
         vocabulary = base.vocabulary
     else:
         vocabulary = data.vocabulary_of(counted.words, counted.counts, tokenizer, options, text.name)
-    return data.assemble(counted, valid, tokenizer, vocabulary), tokenizer, base
+    return data.assemble(counted, sources.valid, tokenizer, vocabulary), tokenizer, base
 
 
 def _begin(
-    text: Source,
-    valid: Source | None,
-    options: Mapping[str, Any],
-    device: str,
-    threads: int,
-    path: FilePath | None,
+    sources: _Sources, options: Mapping[str, Any], device_name: str, threads: int, path: FilePath | None
 ) -> tuple[data.Data, Checkpoint]:
-    corpora, tokenizer, base = _read(text, valid, options)
-    planner = planning.Planner(options, device, threads, len(corpora.train), len(corpora.vocabulary))
+    """Read the texts and plan a new run. Its starting point is returned as a checkpoint."""
+    corpora, tokenizer, base = _read_texts(sources, options)
+    planner = planning.Planner(options, device_name, threads, len(corpora.train), len(corpora.vocabulary))
     config = base.config if base else planner.model(tokenizer)
     corpora = corpora.arranged(config.reverse, planning.shuffles(config, tokenizer))
     if not base:
         corpora = vocabularies.with_classes(corpora, config, options)
-    vocabulary, recipe = corpora.vocabulary, planner.recipe(config)
-    _check_room(config, vocabulary, recipe, device, path)
+    vocabulary = corpora.vocabulary
+    recipe = planner.recipe(config)
+    _check_capacity(config, vocabulary, recipe, device_name, path)
+
     weights = base.weights if base else initial_weights(config, vocabulary, recipe.seed)
-    inputs = {
-        "options": storable(options),
-        "held_out": corpora.held_out,
-        "checksums": [corpora.train.checksum, corpora.valid.checksum],
-    }
-    schedule = first_schedule(recipe.epochs * len(corpora.train), options)
-    return corpora, Checkpoint(
-        StoredModel(config, vocabulary, weights, {}, tokenizer), {}, {}, recipe, schedule, Position(), inputs
+    start = Checkpoint(
+        model=StoredModel(config, vocabulary, weights, {}, tokenizer),
+        best={},
+        learner={},
+        recipe=recipe,
+        schedule=first_schedule(recipe.epochs * len(corpora.train), options),
+        position=Position(),
+        inputs={
+            "options": storable(options),
+            "held_out": corpora.held_out,
+            "checksums": [corpora.train.checksum, corpora.valid.checksum],
+        },
     )
+    return corpora, start
 
 
-def _check_room(
-    config: ModelConfig, vocabulary: Vocabulary, recipe: Recipe, device: str, path: FilePath | None
+def _array_bytes(shapes: Mapping[str, tuple[int, ...]]) -> int:
+    return _FLOAT_BYTES * sum(map(math.prod, shapes.values()))
+
+
+def _check_capacity(
+    config: ModelConfig, vocabulary: Vocabulary, recipe: Recipe, device_name: str, path: FilePath | None
 ) -> None:
-    """Refuse now what would otherwise be killed, or fill the disk, hours later."""
-    weights = 4 * sum(map(math.prod, config.shapes(len(vocabulary), vocabulary.class_count).values()))
-    layers = 4 * sum(map(math.prod, config.layer_shapes(config.hidden).values()))
-    activations = 4 * recipe.streams * recipe.bptt * config.layers * config.hidden * (2 * config.gates + 5)
-    needed = 2 * weights + (5 * layers + activations if device == "cpu" else 2 * layers)
+    """Refuse a run now that would otherwise run out of memory, or fill the disk at `path`, hours later."""
+    weight_bytes = _array_bytes(config.shapes(len(vocabulary), vocabulary.class_count))
+    layer_bytes = _array_bytes(config.layer_shapes(config.hidden))
+    optimiser_bytes = 2 * layer_bytes  # Adam's two moments
+    needed = 2 * weight_bytes + optimiser_bytes  # the latest weights and the best
+    if device_name == "cpu":  # what a step works on is in main memory too
+        window_units = recipe.streams * recipe.bptt * config.layers * config.hidden
+        activation_bytes = _FLOAT_BYTES * window_units * (2 * config.gates + 5)
+        needed += 3 * layer_bytes + activation_bytes
     if needed > host_memory():
         raise OptionError(
-            f"this model needs about {needed / 1e9:.0f} GB of memory, out of {host_memory() / 1e9:.0f}; {_SMALLER}"
+            f"this model needs about {needed / 1e9:.0f} GB of memory, out of {host_memory() / 1e9:.0f}; "
+            f"{_HOW_TO_SHRINK}"
         )
-    if path is not None:
-        check_writable(path, 3 * weights + 2 * layers, NETWORK)
+    if path is not None:  # the model, and a checkpoint with two sets of weights
+        check_writable(path, 3 * weight_bytes + optimiser_bytes, NETWORK)
+
+
+def _quantity(number: object, singular: str, plural: str = "") -> str:
+    """Return a number, which may be formatted already, with its noun in the right form."""
+    if str(number) == "1":
+        return f"1 {singular}"
+    return f"{number} {plural or singular + 's'}"
 
 
 def _announce(progress: Progress, corpora: data.Data, start: Checkpoint, device: Device, valid: Source | None) -> None:
-    config, vocabulary, recipe = start.model.config, start.model.vocabulary, start.recipe
-    tokenizer = start.model.tokenizer
-    unknown = f", {corpora.unknown:,} tokens outside it" if corpora.unknown else ""
-    origin = valid.name if valid else "held out" if corpora.held_out else "the training text, too short to split"
-    classes = f", {vocabulary.class_count} classes" if config.output == "class" else ""
-    place = "GPU" if device.kind == "gpu" else f"CPU, {device.threads} thread" + "s" * (device.threads > 1)
+    """Tell the user what was read and what was chosen."""
+    model = start.model
+    recipe = start.recipe
+    tokens = len(corpora.train)
+
+    text = f"{tokens:,} tokens, a vocabulary of {len(model.vocabulary):,} {model.tokenizer.unit_name}"
+    if corpora.unknown:
+        text += f", {_quantity(f'{corpora.unknown:,}', 'token')} outside it"
+    if valid:
+        valid_origin = valid.name
+    elif corpora.held_out:
+        valid_origin = "held out"
+    else:
+        valid_origin = "the training text, too short to split"
+    shape = model.config.describe()
+    if model.config.output == "class":
+        shape += f", {_quantity(model.vocabulary.class_count, 'class', 'classes')}"
+    window = f"{_quantity(recipe.streams, 'stream')} of {_quantity(recipe.bptt, 'step')}"
+    epochs = _quantity(f"{start.schedule.planned_tokens / tokens:.3g}", "epoch")
+    hardware = "GPU" if device.kind == "gpu" else f"CPU, {_quantity(device.threads, 'thread')}"
+
     progress.say(
-        f"text:     {tokenizer.describe()}\n"
-        f"          {len(corpora.train):,} tokens, a vocabulary of {len(vocabulary):,} {tokenizer.unit_name}{unknown}\n"
-        f"valid:    {len(corpora.valid):,} tokens ({origin})\n"
-        f"model:    {config.describe()}{classes}\n"
-        f"training: {recipe.streams} streams of {recipe.bptt} steps, dropout {recipe.dropout:g}, "
-        f"up to {start.schedule.planned_tokens / len(corpora.train):.3g} epochs\n"
-        f"device:   {place}, {device.precision} products"
+        f"text:     {model.tokenizer.describe()}\n"
+        f"          {text}\n"
+        f"valid:    {len(corpora.valid):,} tokens ({valid_origin})\n"
+        f"model:    {shape}\n"
+        f"training: {window}, dropout {recipe.dropout:g}, up to {epochs}\n"
+        f"device:   {hardware}, {device.precision} products"
     )
     if start.schedule.tokens:
-        progress.say(f"resuming at epoch {start.schedule.tokens / len(corpora.train):.2f}")
+        progress.say(f"resuming at epoch {start.schedule.tokens / tokens:.2f}")

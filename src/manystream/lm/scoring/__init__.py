@@ -1,1 +1,1 @@
-"""Scoring with a network: batches, shared prefixes, steps and sampling."""
+"""Spelling text for a model, and scoring it with a network: in streams, by shared prefixes or a step at a time."""

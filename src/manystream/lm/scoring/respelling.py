@@ -1,6 +1,7 @@
-"""Write any word as a model's own training text would have written it.
+"""Write any word as a model's training text would have written it.
 
-A model that normalises has its rules. For any other, the vocabulary shows the case, punctuation and numerals.
+A model that normalised its text applies the same rules again. For any other model, the vocabulary shows how case,
+punctuation and numerals were written.
 """
 
 import re
@@ -20,13 +21,18 @@ from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 
 _LONGEST_WORD = 12  # characters, when cutting unsegmented text
 _UNMATCHED_LOSS = 50 * LN_10  # of a character that fits no word
-_STYLE_WORDS, _LANGUAGE_WORDS, _FOLDED_WORDS = 2000, 50, 50_000  # how many of the commonest words are examined
-_KNOWN_SHARE = 0.8
+# How many of the model's commonest words are examined: for its language, for its style, and for normal forms.
+_LANGUAGE_WORDS = 50
+_STYLE_WORDS = 2000
+_FOLDED_WORDS = 50_000
+_MIN_KNOWN_SHARE = 0.8  # of a text's words, if it was segmented as the model's text was
 _RUNS = re.compile(f"[{UNSPACED_LETTERS}]+|[^{UNSPACED_LETTERS}]+")
 _EDGE_MARKS = ".,;:!?\"'’()[]{}«»*_-–"
+# Punctuation that separates words even with no space beside it.
 _SEPARATE_MARK = re.compile(f"([，。、！？；：“”‘《》（）…—]|--|(?<=[{UNSPACED_LETTERS}])[,;:!?])")
 _CLITIC = re.compile(r"(.+?)(n't|'s|'re|'ve|'ll|'d|'m)")
-_NUMBER, _DIGIT = re.compile(r"\d(?:[\d.,]*\d)?"), re.compile(r"\d")
+_NUMBER = re.compile(r"\d(?:[\d.,]*\d)?")
+_DIGIT = re.compile(r"\d")
 
 
 def _is_punctuation(character: str) -> bool:
@@ -34,15 +40,20 @@ def _is_punctuation(character: str) -> bool:
 
 
 class Respeller:
-    """`normalize` None follows the model, True also drops punctuation that it knows, and False changes no letter.
+    """Turns words into the tokens that one model would expect for them.
 
-    With `any_case`, the text's case means nothing, so a word takes its likeliest case even if it is known as written.
+    With `normalize` None it follows the model. True also drops the punctuation that the model knows, and False changes
+    no letter. With `any_case` the text's case means nothing, so a word takes its likeliest case even if the model knows
+    it as it is written.
     """
 
     def __init__(self, predictor: Predictor, normalize: bool | None, any_case: bool) -> None:
-        self._predictor, self._tokenizer, self._code = predictor, predictor.tokenizer, predictor.vocabulary.code
-        self._normalize, self._any_case = normalize, any_case or normalize is True
-        self._own_character = Memo(self._character)
+        self._predictor = predictor
+        self._tokenizer = predictor.tokenizer
+        self._code = predictor.vocabulary.code  # above END_ID for exactly the words that the model lists
+        self._normalize = normalize
+        self._any_case = any_case or normalize is True
+        self._respelt_characters = Memo(self._respell_character)
 
     @cached_property
     def _word_losses(self) -> np.ndarray:
@@ -50,36 +61,41 @@ class Respeller:
 
     @cached_property
     def _commonest(self) -> list[str]:
+        """The model's likeliest words, in falling order, without the marks."""
         words = self._predictor.vocabulary.words
         ranked = np.argsort(self._word_losses, kind="stable")[:_FOLDED_WORDS].tolist()
         return [words[code] for code in ranked if words[code] not in SPELLINGS]
 
     @cached_property
     def normalizer(self) -> Normalizer:
-        return Normalizer(self._tokenizer.language or language_of(" ".join(self._commonest[:_LANGUAGE_WORDS])))
+        """A normaliser for the model's language, which is told from its commonest words if it is not stored."""
+        language = self._tokenizer.language or language_of(" ".join(self._commonest[:_LANGUAGE_WORDS]))
+        return Normalizer(language)
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether the model's text had no punctuation."""
-        tokenizer = self._tokenizer
-        if tokenizer.normalizes or tokenizer.pieces:
-            return tokenizer.normalizes or tokenizer.case is not None
+        if self._tokenizer.normalizes:
+            return True
+        if self._tokenizer.pieces:  # their tokenizer has a case only if the text was plain
+            return self._tokenizer.case is not None
         return is_plain(self._commonest[:_STYLE_WORDS])
 
     @cached_property
     def _has_number_mark(self) -> bool:
-        """The Penn Treebank is in lower case, and has N for every number."""
+        """Whether the model's text was like the Penn Treebank: in lower case, with N for every number."""
         return self._code("N") > END_ID and case_of(set(self._commonest[:_STYLE_WORDS]) - {"N"}) == "lower"
 
     @cached_property
     def _spells_numerals(self) -> bool:
+        """Whether the model's text had its numerals spelt out."""
         if self._tokenizer.normalizes or self._tokenizer.pieces:
             return self.is_plain
         return not (self._has_number_mark or _DIGIT.search("".join(self._commonest[:_STYLE_WORDS])))
 
     @cached_property
     def _by_normal_form(self) -> dict[str, str]:
-        """Leads from "mister" to "Mr.", or from a simplified character to the model's traditional one."""
+        """The model's word for each normal form: "Mr." for "mister", or a traditional character for its simple one."""
         listed = sorted(self._tokenizer.irregular) if self._tokenizer.pieces else self._commonest
         words = [word for word in reversed(listed) if not _DIGIT.search(word)]  # the commonest is entered last
         forms = self.normalizer.normalize("\n".join(words)).split("\n")
@@ -87,24 +103,25 @@ class Respeller:
 
     @cached_property
     def keeps_known_words(self) -> bool:
-        """Whether a word of the vocabulary is always its own spelling."""
-        if self._tokenizer.pieces or self._normalize is False:
-            return not self._tokenizer.pieces
-        if self._tokenizer.normalizes or not self._any_case:
+        """Whether respelling never changes a word that is in the vocabulary."""
+        if self._tokenizer.pieces:
+            return False
+        if self._normalize is False or self._tokenizer.normalizes or not self._any_case:
             return True
         return not self._normalize and case_of(self._commonest[:_STYLE_WORDS]) != "mixed"
 
     def is_spelt_alike(self, sample: str) -> bool:
-        """Whether a text was prepared as a word model's own was, so that what the model lacks is truly unknown."""
+        """Return whether a text was prepared as a word model's was, so that what the model lacks is truly unknown."""
         if self._tokenizer.unit != "word" or self._tokenizer.normalizes or looks_raw(sample):
             return False
         words = sample.split()
-        if UNSPACED.search(sample):  # its cut and its script must agree too
-            return bool((self._predictor.vocabulary.codes(words) != UNSEEN_CODE).mean() >= _KNOWN_SHARE)
+        if UNSPACED.search(sample):  # its segmentation and its script must agree too
+            is_known = self._predictor.vocabulary.codes(words) != UNSEEN_CODE
+            return bool(is_known.mean() >= _MIN_KNOWN_SHARE)
         return case_of(set(words)) == case_of(self._commonest[:_STYLE_WORDS])
 
     def across_words(self, text: str) -> str:
-        """Apply the rules that a single word cannot follow: "$5 million", and gaps among Chinese characters."""
+        """Apply the rules that span several words: for "$5 million", and for spaces between Chinese characters."""
         if self._normalize is not False and self._spells_numerals and _DIGIT.search(text):
             text = self.normalizer.join_numerals(text)
             if self._tokenizer.unit == "char" and not self._tokenizer.normalizes:
@@ -112,22 +129,28 @@ class Respeller:
         return without_gaps(text) if self._tokenizer.pieces else text
 
     def tokens(self, words: Sequence[str]) -> Iterator[list[str]]:
-        """Return each word's tokens. Those that the model does not know are among them."""
+        """Return each word's tokens, including any that the model does not know."""
         tokenizer = self._tokenizer
         if self._normalize is False:
-            return self._cut([[word] for word in words])
+            return self._cut_phrases([[word] for word in words])
         if tokenizer.normalizes:
-            return self._cut([line.split() for line in tokenizer.prepare("\n".join(words)).split("\n")])
+            lines = tokenizer.prepare("\n".join(words)).split("\n")
+            return self._cut_phrases([line.split() for line in lines])
         if tokenizer.pieces:
-            return self._cut(list(map(self._for_pieces, words)))
-        return map(self._characters if tokenizer.unit == "char" else self._words, words)
+            return self._cut_phrases(list(map(self._respell_for_pieces, words)))
+        if tokenizer.unit == "char":
+            return map(self._respell_as_characters, words)
+        return map(self._respell_as_words, words)
 
-    def _cut(self, phrases: list[list[str]]) -> Iterator[list[str]]:
+    def _cut_phrases(self, phrases: list[list[str]]) -> Iterator[list[str]]:
+        """Return the tokens of each phrase of prepared words. The words of all phrases are cut in one batch."""
         words = list(chain.from_iterable(phrases))
-        cut = iter(map(self._segmented, words) if self._tokenizer.unit == "word" else self._tokenizer.cut(words))
-        return (list(chain.from_iterable(islice(cut, len(phrase)))) for phrase in phrases)
+        is_word_model = self._tokenizer.unit == "word"
+        word_tokens = map(self._segment, words) if is_word_model else iter(self._tokenizer.cut(words))
+        return (list(chain.from_iterable(islice(word_tokens, len(phrase)))) for phrase in phrases)
 
-    def _for_pieces(self, word: str) -> list[str]:
+    def _respell_for_pieces(self, word: str) -> list[str]:
+        """Return the words that stand for this one in prepared text, ready to be cut into pieces."""
         tokenizer = self._tokenizer
         if not (self.is_plain or self._normalize):
             return [word.lower() if self._any_case else word]
@@ -138,91 +161,129 @@ class Respeller:
 
     def _likeliest(self, *forms: str) -> str | None:
         """Return the likeliest word of the vocabulary that is one of these, in any case."""
-        cased = (variant for form in forms for variant in (form, form.lower(), form.upper(), form.capitalize()))
-        codes = [code for code in map(self._code, cased) if code > END_ID]
-        return self._predictor.vocabulary.words[min(codes, key=self._word_losses.__getitem__)] if codes else None
+        variants = (variant for form in forms for variant in (form, form.lower(), form.upper(), form.capitalize()))
+        codes = [code for code in map(self._code, variants) if code > END_ID]
+        if not codes:
+            return None
+        return self._predictor.vocabulary.words[min(codes, key=self._word_losses.__getitem__)]
 
-    def _character(self, character: str) -> str:
+    def _respell_character(self, character: str) -> str:
         """Return the model's form of a character, or nothing for punctuation that is not to be scored."""
         is_known = self._code(character) > END_ID
         if _is_punctuation(character):
-            return character if is_known and not (self._normalize and character != "'") else ""
+            is_dropped = self._normalize and character != "'"
+            return character if is_known and not is_dropped else ""
         if character in SPELLINGS or (is_known and not self._any_case):
             return character
         normal = self.normalizer.normalize(character)
         return self._likeliest(character) or self._likeliest(normal) or self._by_normal_form.get(normal, character)
 
-    def _characters(self, word: str) -> list[str]:
-        return list(filter(None, map(self._own_character.__getitem__, CHARACTER.findall(self.across_words(word)))))
+    def _respell_as_characters(self, word: str) -> list[str]:
+        characters = CHARACTER.findall(self.across_words(word))
+        return list(filter(None, map(self._respelt_characters.__getitem__, characters)))
 
-    def _marks(self, marks: str) -> list[str]:
+    def _punctuation_tokens(self, marks: str) -> list[str]:
+        """Return a run of punctuation as one token if the model has that, or else the single marks that it has."""
         if self._normalize or self.is_plain:
             return []
-        return [marks] if self._code(marks) > END_ID else [mark for mark in marks if self._code(mark) > END_ID]
+        if self._code(marks) > END_ID:
+            return [marks]
+        return [mark for mark in marks if self._code(mark) > END_ID]
 
-    def _words(self, word: str) -> list[str]:
+    def _respell_as_words(self, word: str) -> list[str]:
+        """Return the tokens of a word, with any punctuation in it, for a word model that does not normalise."""
         tokens = []
         for index, part in enumerate(_SEPARATE_MARK.split(word)):
-            core = "" if index % 2 else part.strip(_EDGE_MARKS)
-            if not core:
-                tokens += self._marks(part)
-                continue
-            before, _, after = part.partition(core)
-            core = core.replace("’", "'")
-            # The point of "Mr." and the apostrophe of "'em" belong to the word.
-            forms = [core, *([f"{core}."] * after.startswith(".")), *([f"'{core}"] * before.endswith(("'", "’")))]
-            found = self._likeliest(*forms)
-            if found is None and not self._normalize and (whole := self._likeliest(part)):
-                tokens.append(whole)
-                continue
-            if found and found.endswith("."):
-                after = after[1:]
-            tokens += [*self._marks(before), *([found] if found else self._unlisted(core)), *self._marks(after)]
+            is_separator = index % 2 == 1
+            core = "" if is_separator else part.strip(_EDGE_MARKS)
+            if core:
+                tokens += self._respell_with_edges(part, core)
+            else:
+                tokens += self._punctuation_tokens(part)
         return tokens
 
-    def _unlisted(self, word: str) -> list[str]:
+    def _respell_with_edges(self, written: str, core: str) -> list[str]:
+        """Return the tokens of `written`, which is the word `core` with any punctuation before and after it."""
+        before, _, after = written.partition(core)
+        core = core.replace("’", "'")
+        # The point of "Mr." and the apostrophe of "'em" belong to the word.
+        forms = [core]
+        if after.startswith("."):
+            forms.append(f"{core}.")
+        if before.endswith(("'", "’")):
+            forms.append(f"'{core}")
+        listed = self._likeliest(*forms)
+        if listed is None and not self._normalize:
+            listed_with_edges = self._likeliest(written)
+            if listed_with_edges:
+                return [listed_with_edges]
+        if listed and listed.endswith("."):
+            after = after[1:]
+        core_tokens = [listed] if listed else self._respell_unlisted(core)
+        return [*self._punctuation_tokens(before), *core_tokens, *self._punctuation_tokens(after)]
+
+    def _respell_unlisted(self, word: str) -> list[str]:
         """Return the tokens of a word that the vocabulary has in no case."""
         if self._has_number_mark and _NUMBER.fullmatch(word.strip("$%")):
             return ["$", "N"] if word.startswith("$") and self._code("$") > END_ID else ["N"]
         normal = self.normalizer.normalize(word)
         if normal in self._by_normal_form:
             return [self._by_normal_form[normal]]
-        tokens = [token for part in normal.split() for token in self._normal_part(part)]
-        return tokens if UNSPACED.search(word) or any(self._code(token) > END_ID for token in tokens) else [word]
+        tokens = [token for part in normal.split() for token in self._respell_normalized(part)]
+        if UNSPACED.search(word) or any(self._code(token) > END_ID for token in tokens):
+            return tokens
+        return [word]  # normalising found nothing, so it stays one unknown word
 
-    def _normal_part(self, part: str) -> list[str]:
-        if found := self._listed(part):
-            return [found]
-        if (match := _CLITIC.fullmatch(part)) and (clitic := self._likeliest(match[2])):
-            return [self._listed(match[1]) or match[1], clitic]
-        return self._segmented(part)
+    def _respell_normalized(self, word: str) -> list[str]:
+        """Return the tokens of a normalised word. A clitic such as "n't" is split off if the model has it."""
+        listed = self._listed_form(word)
+        if listed:
+            return [listed]
+        match = _CLITIC.fullmatch(word)
+        if match:
+            stem = match[1]
+            clitic = self._likeliest(match[2])
+            if clitic:
+                return [self._listed_form(stem) or stem, clitic]
+        return self._segment(word)
 
-    def _listed(self, word: str) -> str | None:
+    def _listed_form(self, word: str) -> str | None:
+        """Return the vocabulary's form of a word, or None if it has none."""
         if self._tokenizer.normalizes or self._normalize is False:
             return word if self._code(word) > END_ID else None
         if UNSPACED.match(word):
             return word if self._code(word) > END_ID else self._by_normal_form.get(word)
         return self._likeliest(word) or self._by_normal_form.get(word)
 
-    def _segmented(self, word: str) -> list[str]:
+    def _segment(self, word: str) -> list[str]:
+        """Cut an unknown word into the model's words, where it is in a script without spaces."""
         if word.isascii() or self._code(word) > END_ID or not UNSPACED.search(word):
             return [word]
-        cuts = (
-            self._cut_run(run) if UNSPACED.match(run) else [self._listed(run) or run] for run in _RUNS.findall(word)
-        )
-        return list(chain.from_iterable(cuts))
+        tokens = []
+        for run in _RUNS.findall(word):
+            if UNSPACED.match(run):
+                tokens += self._segment_run(run)
+            else:
+                tokens.append(self._listed_form(run) or run)
+        return tokens
 
-    def _cut_run(self, run: str) -> list[str]:
+    def _segment_run(self, run: str) -> list[str]:
         """Return the likeliest cut into the model's words. A character that fits none is an unknown word."""
-        best = [(0.0, 0, "")]  # for each end: the loss, and the start and spelling of the last word
+        # Entry i is the best cut of run[:i]: its loss, and the start and the spelling of its last word.
+        best_cuts = [(0.0, 0, "")]
         for end in range(1, len(run) + 1):
-            best.append((best[-1][0] + _UNMATCHED_LOSS, end - 1, run[end - 1]))
+            best = (best_cuts[-1][0] + _UNMATCHED_LOSS, end - 1, run[end - 1])
             for start in range(max(0, end - _LONGEST_WORD), end):
-                if found := self._listed(run[start:end]):
-                    loss = best[start][0] + float(self._word_losses[self._code(found)])
-                    best[end] = min(best[end], (loss, start, found))
-        words, end = [], len(run)
+                word = self._listed_form(run[start:end])
+                if word:
+                    loss = best_cuts[start][0] + float(self._word_losses[self._code(word)])
+                    best = min(best, (loss, start, word))
+            best_cuts.append(best)
+
+        words = []
+        end = len(run)
         while end:
-            _, end, word = best[end]
+            _, start, word = best_cuts[end]
             words.append(word)
+            end = start
         return words[::-1]

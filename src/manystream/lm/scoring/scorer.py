@@ -1,6 +1,8 @@
-"""The loss of every token of a text, many streams at a time."""
+"""Compute the loss of every token of a text, by reading it in many streams at once."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,112 +15,179 @@ from manystream.lm.text.streams import Streams, Windows
 from manystream.lm.text.vocabulary import END_ID
 from manystream.runtime.settings import setting
 
-_STEPS = 16
-# On a CPU the layers take a few steps at a time, which stay in cache, and the output layer many, so that a class's
-# rows serve more tokens for each trip from memory.
+_STEPS = 16  # in a window
+# A CPU reads a large text in longer windows. The layers still take a few steps at a time, which stay in cache. The
+# output layer takes all of them, so that a class's rows serve more tokens for each trip from memory.
 _LONG_STEPS = 64
+_MIN_STREAMS_FOR_LONG_WINDOWS = 32
+_MIN_LONG_WINDOWS = 8
 _BLOCK_TOKENS = 1 << 16
-# Running text is cut into streams no shorter than this, and each first reads the end of the one before.
-_SHORTEST_STREAM, _LEAD = 2000, 200
+
+_FEW_STREAMS = 32
+_MANY_STREAMS = 256
+_MANY_STREAMS_TOKENS = 1_000_000  # running text of this length or more gets `_MANY_STREAMS`
+_SHORTEST_STREAM = 2000  # tokens of running text
+_LEAD = 200  # each stream of running text first reads this many tokens of the one before
+_NO_TARGET = -1
 
 
-def as_read(weights: DeviceWeights, windows: Windows) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The inputs, targets, keep flags and history with which a model reads a text from its start."""
-    inputs, targets, history = (
-        as_known(ids, weights.vocabulary) for ids in (windows.inputs, windows.targets, windows.history)
-    )
+class ScoringBatch(NamedTuple):
+    """What the network is fed for some windows. Each array is [windows, steps × streams]."""
+
+    inputs: np.ndarray
+    targets: np.ndarray  # negative where nothing is scored
+    keep: np.ndarray  # False where the state is reset after this step
+    history: np.ndarray  # has a third axis, as in `Windows`
+
+
+def scoring_batch(weights: DeviceWeights, windows: Windows) -> ScoringBatch:
+    """Return the batch with which a model reads these windows of a text that begins from a fresh state."""
+    inputs = as_known(windows.inputs, weights.vocabulary)
+    targets = as_known(windows.targets, weights.vocabulary)
+    history = as_known(windows.history, weights.vocabulary)
     inputs[windows.positions == 0] = weights.start_id
-    keep = (windows.positions >= 0) & ((targets != END_ID) | (weights.config.context == "carry"))
-    return inputs, np.where(windows.live, targets, -1), keep, history
+    keep = windows.positions >= 0
+    if weights.config.context != "carry":
+        keep &= targets != END_ID
+    return ScoringBatch(inputs, np.where(windows.live, targets, _NO_TARGET), keep, history)
 
 
-class _Window:
-    """A recorded forward pass of one shape."""
+def _earlier_words(ids: np.ndarray, is_first: np.ndarray, count: int) -> np.ndarray:
+    """Return the `count` words before each token, latest first. END_ID stands for those before its sentence."""
+    history = np.empty((len(ids), count), np.int32)
+    words = ids
+    for back in range(count):
+        words = np.where(is_first, END_ID, np.roll(words, 1))
+        history[:, back] = words
+    return history
+
+
+class _ForwardPass:
+    """A recorded forward pass over one window of `streams` × `steps` tokens."""
 
     def __init__(self, weights: DeviceWeights, output: ExactOutput, streams: int, steps: int) -> None:
-        device, tokens = weights.device, steps * streams
-        piece = setting("lm.cached-steps") * streams if steps == _LONG_STEPS else tokens
-        self.network, self._output = Network(weights, piece // streams, streams), output
-        self._feed = feed = Feed(device, {"inputs": tokens} | output.fields(tokens), {"keep": tokens})
-        hidden, losses = device.empty(tokens, weights.width), device.empty(tokens, exact=True)
+        device = weights.device
+        tokens = steps * streams
+        chunk_steps = setting("lm.cached-steps") if steps == _LONG_STEPS else steps
+        chunk_tokens = chunk_steps * streams
+        self.network = Network(weights, chunk_steps, streams)
+        self._output = output
+        feed = Feed(device, {"inputs": tokens} | output.fields(tokens), {"keep": tokens})
+        self._feed = feed
+        hidden = device.empty(tokens, weights.width)
+        losses = device.empty(tokens, exact=True)
         self.network.pack()
 
         def step() -> None:
-            for start in range(0, tokens, piece):
-                rows = slice(start, start + piece)
+            for start in range(0, tokens, chunk_tokens):
+                rows = slice(start, start + chunk_tokens)
                 self.network.forward(feed["inputs"][rows], feed["keep"][rows], hidden[rows])
                 self.network.carry()
             output.score(hidden, feed, losses)
 
         self._loop = weights.sharing.loop(step, feed, losses)
 
-    def run(self, inputs: np.ndarray, targets: np.ndarray, keep: np.ndarray, history: np.ndarray) -> np.ndarray:
-        rows = self._feed.blank(len(inputs))
-        rows["inputs"], rows["keep"] = inputs, keep
-        self._output.fill(rows, targets, history)
+    def run(self, batch: ScoringBatch) -> np.ndarray:
+        """Read the windows in order, going on from the network's state, and return the loss of each target."""
+        rows = self._feed.blank(len(batch.inputs))
+        rows["inputs"] = batch.inputs
+        rows["keep"] = batch.keep
+        self._output.fill(rows, batch.targets, batch.history)
         return self._loop(Feed.as_matrix(rows))
 
 
 class Scorer:
-    """Scores with the weights as they are now; make a new one after they change. Losses are in nats.
+    """Scores text with the weights as they are now; make a new one after they change.
 
-    A word outside a closed vocabulary has a loss of 0.
+    Losses are in nats. A word outside a closed vocabulary has a loss of 0.
     """
 
     def __init__(self, weights: DeviceWeights) -> None:
         self._weights = weights
         self.output = ExactOutput(weights)
         self.output.pack()
-        self._windows: dict[tuple[int, ...], _Window] = {}
-        self._most_streams = 256 if weights.device.kind == "gpu" else max(64, 16 * weights.device.threads)
+        self._passes: dict[tuple[int, int], _ForwardPass] = {}
+        device = weights.device
+        self._max_streams = _MANY_STREAMS if device.kind == "gpu" else max(64, 16 * device.threads)
 
-    def _steps(self, streams: int, tokens: int) -> int:
-        is_long = streams >= 32 and tokens >= 8 * _LONG_STEPS * streams and self._weights.device.kind == "cpu"
-        return _LONG_STEPS if is_long else _STEPS
+    def _window_steps(self, streams: int, tokens: int) -> int:
+        is_large = streams >= _MIN_STREAMS_FOR_LONG_WINDOWS and tokens >= _MIN_LONG_WINDOWS * _LONG_STEPS * streams
+        return _LONG_STEPS if is_large and self._weights.device.kind == "cpu" else _STEPS
 
-    def _fresh_window(self, *shape: int) -> _Window:
-        if shape not in self._windows:
-            self._windows[shape] = _Window(self._weights, self.output, *shape)
-        self._windows[shape].network.reset()
-        return self._windows[shape]
+    def _fresh_pass(self, streams: int, steps: int) -> _ForwardPass:
+        """Return the forward pass of this shape, with its state reset. Each shape is recorded once."""
+        if (streams, steps) not in self._passes:
+            self._passes[streams, steps] = _ForwardPass(self._weights, self.output, streams, steps)
+        forward = self._passes[streams, steps]
+        forward.network.reset()
+        return forward
 
-    def sentences(self, ids: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """The loss of each id, where sentence i stops before ids[ends[i]] and starts from a fresh state."""
-        wanted = len(ids) // max(_STEPS, int(np.diff(ends, prepend=0).max()))
-        count = min(self._most_streams, 1 << max(0, wanted.bit_length() - 1))
+    def _stream_bounds(self, ends: np.ndarray, tokens: int) -> np.ndarray:
+        """Return the bounds of streams that hold whole sentences and are of nearly equal length.
+
+        Their number is a power of two, so that few shapes are recorded.
+        """
+        longest_sentence = int(np.diff(ends, prepend=0).max())
+        useful_streams = tokens // max(_STEPS, longest_sentence)
+        streams = min(self._max_streams, 1 << max(0, useful_streams.bit_length() - 1))
         starts = np.concatenate([[0], ends])
-        cuts = starts[np.searchsorted(starts, np.arange(count + 1) * len(ids) // count)]
+        return starts[np.searchsorted(starts, np.arange(streams + 1) * tokens // streams)]
+
+    def _sentence_tokens(self, ids: np.ndarray, ends: np.ndarray) -> ScoringBatch:
+        """Return what the network is fed for each token of these sentences, before they are dealt into windows."""
+        config = self._weights.config
         is_last = np.zeros(len(ids), bool)
         is_last[ends - 1] = True
-        inputs = np.where(np.roll(is_last, 1), self._weights.start_id, np.roll(ids, 1))
-        history = np.full((len(ids), self._weights.config.history), END_ID, np.int32)
-        for back in range(history.shape[1]):
-            earlier = np.roll(history[:, back - 1] if back else ids, 1)
-            history[:, back] = np.where(np.roll(is_last, 1), END_ID, earlier)
-        if self._weights.config.context == "independent":
-            is_last |= ids == END_ID
-        steps, losses = self._steps(count, len(ids)), np.empty(len(ids), np.float32)
-        window, length = self._fresh_window(count, steps), -(-int(np.diff(cuts).max()) // steps) * steps
-        block = steps * -(-_BLOCK_TOKENS // steps // count)
-        for first in range(0, length, block):
-            positions = np.arange(first, min(first + block, length))[:, None] + cuts[:-1]
-            live = (positions < cuts[1:]).reshape(-1, steps * count)
-            at = np.minimum(positions, len(ids) - 1).reshape(live.shape)
-            losses[at[live]] = window.run(inputs[at], np.where(live, ids[at], -1), ~is_last[at], history[at])[live]
+        is_first = np.roll(is_last, 1)
+        inputs = np.where(is_first, self._weights.start_id, np.roll(ids, 1))
+        keep = ~is_last
+        if config.context == "independent":
+            keep &= ids != END_ID
+        return ScoringBatch(inputs, ids, keep, _earlier_words(ids, is_first, config.history))
+
+    def sentences(self, ids: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """Return the loss of each id. Sentence i stops before ids[ends[i]], and starts from a fresh state."""
+        tokens = self._sentence_tokens(ids, ends)
+        bounds = self._stream_bounds(ends, len(ids))
+        streams = len(bounds) - 1
+        steps = self._window_steps(streams, len(ids))
+        forward = self._fresh_pass(streams, steps)
+        total_steps = steps * math.ceil(int(np.diff(bounds).max()) / steps)
+        block_steps = steps * math.ceil(_BLOCK_TOKENS / (steps * streams))
+
+        losses = np.empty(len(ids), np.float32)
+        for first_step in range(0, total_steps, block_steps):
+            times = np.arange(first_step, min(first_step + block_steps, total_steps))
+            positions = times[:, None] + bounds[:-1]
+            # A stream that has ended reads on into the next one, and its losses are ignored.
+            live = (positions < bounds[1:]).reshape(-1, steps * streams)
+            positions = np.minimum(positions, len(ids) - 1).reshape(live.shape)
+            batch = ScoringBatch(
+                inputs=tokens.inputs[positions],
+                targets=np.where(live, tokens.targets[positions], _NO_TARGET),
+                keep=tokens.keep[positions],
+                history=tokens.history[positions],
+            )
+            losses[positions[live]] = forward.run(batch)[live]
         return losses
 
     def running_text(self, corpus: Corpus) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of positions and their losses, in no particular order, under the model's own context mode."""
-        # The count depends on the text alone, so the result does not depend on device or threads.
-        count = min(max(1, len(corpus) // _SHORTEST_STREAM), 32 if len(corpus) < 1_000_000 else 256)
-        steps = self._steps(count, len(corpus))
-        streams = Streams(corpus, count, steps, lead=_LEAD if count > 1 else 0)
-        window, block = self._fresh_window(count, steps), _BLOCK_TOKENS // (steps * count)
-        for first in range(0, streams.window_count, block):
-            windows = streams.windows(first, block, self._weights.config.history)
-            yield windows.positions[windows.live], window.run(*as_read(self._weights, windows))[windows.live]
+        """Yield blocks of positions and their losses, in no particular order, under the model's context mode."""
+        # The number of streams depends on the text alone, so the result does not depend on device or threads.
+        max_streams = _FEW_STREAMS if len(corpus) < _MANY_STREAMS_TOKENS else _MANY_STREAMS
+        stream_count = min(max(1, len(corpus) // _SHORTEST_STREAM), max_streams)
+        steps = self._window_steps(stream_count, len(corpus))
+        streams = Streams(corpus, stream_count, steps, lead=_LEAD if stream_count > 1 else 0)
+        forward = self._fresh_pass(stream_count, steps)
+        block_windows = _BLOCK_TOKENS // (steps * stream_count)
+        for first_window in range(0, streams.window_count, block_windows):
+            windows = streams.windows(first_window, block_windows, self._weights.config.history)
+            losses = forward.run(scoring_batch(self._weights, windows))
+            yield windows.positions[windows.live], losses[windows.live]
 
     def mean_loss(self, corpus: Corpus) -> float:
+        """Return the mean loss of running text. Words outside a closed vocabulary are left out."""
         total = sum(float(losses.sum(dtype=np.float64)) for _, losses in self.running_text(corpus))
         vocabulary = self._weights.vocabulary
-        return total / (int(corpus.counts(len(vocabulary)).sum()) if vocabulary.closed else len(corpus))
+        scored_tokens = int(corpus.counts(len(vocabulary)).sum()) if vocabulary.closed else len(corpus)
+        return total / scored_tokens

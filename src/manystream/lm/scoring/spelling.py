@@ -1,4 +1,7 @@
-"""Turn text into a model's codes, in the model's own spelling. Python sees each distinct unlisted word once."""
+"""Turn text into a model's codes, in the model's spelling.
+
+A word that the vocabulary lacks is respelt once, and then found in a cache.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,42 +22,62 @@ from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, as_sentences
 from manystream.runtime.files import whole_lines
 
 _FILLER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\+\+.+\+\+|![A-Z_]+|#\d+|sil|SIL")
-_MOST_REMEMBERED = 1 << 18
+_MAX_CACHED_WORDS = 1 << 18
 
 
 def is_filler(word: str) -> bool:
-    """Silence, noise and sentence marks, as recognisers write them."""
+    """Return whether this is a recogniser's token for silence, noise or the start or end of a sentence."""
     return SPELLINGS.get(word) != UNKNOWN and _FILLER.fullmatch(word) is not None
 
 
+class _WordCounter:
+    """Counts the words of the text that passes through it. A Chinese character is a word, and `<s>` is none."""
+
+    def __init__(self) -> None:
+        self.words = 0
+
+    def __call__(self, text: str) -> str:
+        words = text.split() if text.isascii() else MIXED_UNIT.findall(text)
+        self.words += len(words) - len(SENTENCE_MARK.findall(text))
+        return text
+
+
 class TextSpeller:
-    """For text that is to be measured. Marks stay among the codes, and `normalize` False reads it literally."""
+    """Spells text that is to be measured. Its sentence marks and line breaks stay among the codes.
+
+    `normalize` and `any_case` are as in `Respeller`.
+    """
 
     def __init__(self, predictor: Predictor, normalize: bool | None = None, any_case: bool = False) -> None:
-        self.predictor, self._normalize = predictor, normalize
+        self.predictor = predictor
+        self._normalize = normalize
         self._respeller = Respeller(predictor, normalize, any_case)
-        self._known: dict[str, list[str]] = {}
+        self._cache: dict[str, list[str]] = {}
         self.ascii_spaces = predictor.tokenizer.unit == "word" and predictor.vocabulary.has_spaced_words
 
     def _fixed_tokens(self, word: str) -> list[str] | None:
-        """Return the tokens of a word that is not to be respelled."""
+        """Return the tokens of a word that must not be respelt, or None for any other."""
         is_literal = self._normalize is False and self.predictor.tokenizer.unit == "word"
         return [word] if is_literal or word == LINE_END or word in SPELLINGS else None
 
     def tokens(self, words: Sequence[str]) -> list[list[str]]:
-        if len(self._known) > _MOST_REMEMBERED:
-            self._known = {}  # a new table, since another thread may be reading the old one
-        known, code, new = self._known, self.predictor.vocabulary.code, []
-        for word in filterfalse(known.__contains__, dict.fromkeys(words)):
-            if (fixed := self._fixed_tokens(word)) is not None:
-                known[word] = fixed
-            elif self._respeller.keeps_known_words and code(word) > END_ID:
-                known[word] = [word]
+        """Return each word's tokens in the model's spelling."""
+        if len(self._cache) > _MAX_CACHED_WORDS:
+            self._cache = {}  # replaced and not cleared, since another thread may be reading it
+        cache = self._cache
+        code_of = self.predictor.vocabulary.code
+        to_respell = []
+        for word in filterfalse(cache.__contains__, dict.fromkeys(words)):
+            fixed = self._fixed_tokens(word)
+            if fixed is not None:
+                cache[word] = fixed
+            elif self._respeller.keeps_known_words and code_of(word) > END_ID:
+                cache[word] = [word]
             else:
-                new.append(word)
-        if new:
-            known.update(zip(new, self._respeller.tokens(new), strict=False))
-        return list(map(known.__getitem__, words))
+                to_respell.append(word)
+        if to_respell:
+            cache.update(zip(to_respell, self._respeller.tokens(to_respell), strict=False))
+        return list(map(cache.__getitem__, words))
 
     def _listed_codes(self, words: Sequence[str]) -> np.ndarray:
         """Return the code of each word that needs no spelling, and UNSEEN_CODE for the others."""
@@ -63,17 +86,25 @@ class TextSpeller:
         return np.full(len(words), UNSEEN_CODE, np.int32)
 
     def spell(self, words: Sequence[str]) -> Spelled:
+        """Return each word's codes in the model's spelling."""
         codes = self._listed_codes(words)
-        starts, lengths = np.arange(len(words)), np.ones(len(words), np.int64)
-        if len(others := np.flatnonzero(codes == UNSEEN_CODE)):
-            spellings = self.tokens([words[index] for index in others.tolist()])
-            lengths[others] = own = np.fromiter(map(len, spellings), np.int64, len(others))
-            starts[others] = len(words) + own.cumsum() - own
-            codes = np.append(codes, self.predictor.vocabulary.codes(list(chain.from_iterable(spellings))))
-        return Spelled(codes, starts, lengths)
+        starts = np.arange(len(words))
+        lengths = np.ones(len(words), np.int64)
+        unlisted = np.flatnonzero(codes == UNSEEN_CODE)
+        if len(unlisted) == 0:
+            return Spelled(codes, starts, lengths)
+
+        # The codes of the respelt words go after those of the listed ones.
+        spellings = self.tokens([words[index] for index in unlisted.tolist()])
+        token_counts = np.fromiter(map(len, spellings), np.int64, len(unlisted))
+        lengths[unlisted] = token_counts
+        starts[unlisted] = len(words) + token_counts.cumsum() - token_counts
+        respelt_codes = self.predictor.vocabulary.codes(list(chain.from_iterable(spellings)))
+        return Spelled(np.append(codes, respelt_codes), starts, lengths)
 
     @property
     def normalizer(self) -> Normalizer:
+        """A normaliser for the model's language."""
         return self._respeller.normalizer
 
     def codes_of(self, text: str) -> tuple[int, ...]:
@@ -82,62 +113,70 @@ class TextSpeller:
         codes = map(self.predictor.vocabulary.code, tokens)
         return tuple(code for code in codes if code > END_ID or code == UNSEEN_CODE)
 
-    def _joined(self, source: Source) -> Source:
-        joined = source.rewritten(self._respeller.across_words)
-        joined.ascii_spaces = self.ascii_spaces
-        return joined
+    def _rewrite_across_words(self, source: Source) -> Source:
+        rewritten = source.rewritten(self._respeller.across_words)
+        rewritten.ascii_spaces = self.ascii_spaces
+        return rewritten
 
-    def _numbered_blocks(self, source: Source) -> Iterator[Numbered]:
-        line = 1
-        for block in whole_lines(self._joined(source).blocks()):
-            check_word_lengths(block, source.name, line)
-            line += block.count("\n")
+    def _line_units(self, source: Source) -> Iterator[tuple[list[str], np.ndarray | slice]]:
+        """Yield some whole lines at a time: a list of words or characters, and their indices in reading order."""
+        tokenizer = self.predictor.tokenizer
+        if tokenizer.unit == "char":
+            if self._normalize is not False:
+                source = tokenizer.prepared(source, sentences=False)
+            for characters in self._rewrite_across_words(source).lines("char"):
+                yield characters, slice(None)
+            return
+        line_number = 1
+        for block in whole_lines(self._rewrite_across_words(source).blocks()):
+            check_word_lengths(block, source.name, line_number)
+            line_number += block.count("\n")
             yield Numbered.from_text(block, self.ascii_spaces)
 
     def line_blocks(self, source: Source) -> Iterator[tuple[Iterator[str], np.ndarray]]:
         """Yield the tokens and the codes of some whole lines at a time. The tokens are made only if they are read."""
-        tokenizer = self.predictor.tokenizer
-        if tokenizer.unit == "char":
-            prepared = source if self._normalize is False else tokenizer.prepared(source, sentences=False)
-            blocks = ((letters, slice(None)) for letters in self._joined(prepared).lines("char"))
-        else:
-            blocks = self._numbered_blocks(source)  # type: ignore[assignment]
-        for words, numbers in blocks:
-            yield self._tokens_in_order(words, numbers), self.spell(words).of(numbers)
+        for words, indices in self._line_units(source):
+            yield self._tokens_in_order(words, indices), self.spell(words).of(indices)
 
-    def _tokens_in_order(self, words: list[str], numbers: np.ndarray | slice) -> Iterator[str]:
+    def _tokens_in_order(self, words: list[str], indices: np.ndarray | slice) -> Iterator[str]:
         spellings = self.tokens(words)
-        for number in np.arange(len(words))[numbers].tolist():
-            yield from spellings[number]
+        for index in np.arange(len(words))[indices].tolist():
+            yield from spellings[index]
+
+    def _cut_into_sentences(self, source: Source, sample: str) -> Source:
+        """Return the text with one sentence a line, if it is prose and the model's text was cut that way."""
+        tokenizer = self.predictor.tokenizer
+        if tokenizer.normalizes:
+            return tokenizer.prepared(source)
+        if self._respeller.is_plain and looks_raw(sample):
+            return source.rewritten(lambda text: "\n".join([*self.normalizer.split(text), ""]))
+        return source
+
+    def _as_corpus(self, source: Source) -> Corpus:
+        blocks = source.tokens(self.predictor.tokenizer.splitting)
+        codes = (self.spell(words).of(slice(None)) for words in blocks)
+        return Corpus(as_sentences(codes), source.name)
 
     def running_text(self, source: Source) -> tuple[Corpus, int]:
         """Return the text as sentences, and its number of words and end marks. A Chinese character is a word."""
-        tokenizer, (sample, *_) = self.predictor.tokenizer, source.sample(STYLE_CHARACTERS)
+        sample = source.sample(STYLE_CHARACTERS)[0]
         if self._normalize is not False:
-            if self._respeller.is_spelt_alike(sample):  # so that the figures are those of other toolkits
+            if self._respeller.is_spelt_alike(sample):  # read it literally, so that the figures match other toolkits'
                 return TextSpeller(self.predictor, normalize=False).running_text(source)
-            if tokenizer.normalizes:
-                source = tokenizer.prepared(source)
-            elif self._respeller.is_plain and looks_raw(sample):
-                source = source.rewritten(lambda text: "\n".join([*self._respeller.normalizer.split(text), ""]))
-        source, words = self._joined(source), 0
-        tokens_are_words = tokenizer.unit == "word" and not UNSPACED.search(sample)
+            source = self._cut_into_sentences(source, sample)
+        source = self._rewrite_across_words(source)
 
-        def counted(text: str) -> str:
-            nonlocal words
-            words += len(text.split() if text.isascii() else MIXED_UNIT.findall(text))
-            words -= len(SENTENCE_MARK.findall(text))
-            return text
-
-        blocks = (source if tokens_are_words else source.rewritten(counted)).tokens(tokenizer.splitting)
-        corpus = Corpus(as_sentences(self.spell(block).of(slice(None)) for block in blocks), source.name)
+        tokens_are_words = self.predictor.tokenizer.unit == "word" and not UNSPACED.search(sample)
         if tokens_are_words:
+            corpus = self._as_corpus(source)
             return corpus, len(corpus)
-        return corpus, words + corpus.count(END_ID)
+        counter = _WordCounter()
+        corpus = self._as_corpus(source.rewritten(counter))
+        return corpus, counter.words + corpus.count(END_ID)
 
 
 class Speller(TextSpeller):
-    """For a recogniser's words. Sentence marks and unlisted fillers are dropped, and LINE_END is the end mark."""
+    """Spells a recogniser's output. Sentence marks and unlisted fillers are dropped, and LINE_END is the end mark."""
 
     def _fixed_tokens(self, word: str) -> list[str] | None:
         if word == LINE_END:
@@ -153,9 +192,8 @@ class Speller(TextSpeller):
 
     def sentences(self, text: str, lines: Numbered | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the codes of some whole lines, and where each line ends. `lines` is the text numbered already."""
-        joined = self._respeller.across_words(text)
-        if lines is None or joined != text or self.ascii_spaces:
-            lines = Numbered.from_text(joined, self.ascii_spaces)
-        words, numbers = lines
-        codes = self.spell(words).of(numbers)
+        rewritten = self._respeller.across_words(text)
+        if lines is None or rewritten != text or self.ascii_spaces:
+            lines = Numbered.from_text(rewritten, self.ascii_spaces)
+        codes = self.spell(lines.words).of(lines.numbers)
         return codes, np.flatnonzero(codes == END_ID) + 1

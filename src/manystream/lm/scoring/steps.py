@@ -1,4 +1,4 @@
-"""States that a program holds itself, outside the model's pool, for decoders of its own."""
+"""The public `State`, with which a user's decoder steps a model. It holds copies of rows of the model's pool."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,47 +12,54 @@ from manystream.runtime.forking import ForkSafeLock
 
 
 class State:
-    """What a model remembers of some histories, a row for each. A state never changes."""
+    """What a model remembers of some histories, with a row for each. A state never changes."""
 
-    def __init__(self, arrays: list[np.ndarray], model: int) -> None:
+    def __init__(self, arrays: list[np.ndarray], fingerprint: int) -> None:
         self._arrays = arrays
-        self._model = model  # a checksum, so that a copy of the model in another process knows its states too
+        # The model is named by its checksum, so that a copy of it in another process accepts the state too.
+        self._fingerprint = fingerprint
 
     def __len__(self) -> int:
         return len(self._arrays[0])
 
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "State":
         """Pick, repeat or reorder histories."""
-        picked = np.atleast_1d(np.arange(len(self))[list(index) if isinstance(index, tuple) else index])
-        return State([array[picked] for array in self._arrays], self._model)
+        if isinstance(index, tuple):  # NumPy would take it for an index on each axis
+            index = list(index)
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return State([array[rows] for array in self._arrays], self._fingerprint)
 
     @staticmethod
     def concatenate(states: Sequence["State"]) -> "State":
-        if len({state._model for state in states}) != 1:
+        """Return one state with the histories of all these, which must come from one model."""
+        if len({state._fingerprint for state in states}) != 1:
             raise OptionError("only states of one model can be joined; give at least one, all from that model")
-        parts = zip(*(state._arrays for state in states), strict=True)
-        return State(list(map(np.concatenate, parts)), states[0]._model)
+        matching_arrays = zip(*(state._arrays for state in states), strict=True)
+        return State(list(map(np.concatenate, matching_arrays)), states[0]._fingerprint)
 
 
 class SharedPool:
-    """A model's pool for its public methods. Threads take turns, and each turn finds the pool empty."""
+    """The pool that a model's public methods use. Threads take turns, and each turn finds the pool empty."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._histories, self._model, self._lock = predictor.histories(), predictor.fingerprint, ForkSafeLock()
+        self._histories = predictor.histories()
+        self._fingerprint = predictor.fingerprint
+        self._lock = ForkSafeLock()
         self.start = self.state_of(np.array([START]))
 
-    def check_own(self, state: State) -> None:
-        """Kernels would read another model's state out of bounds, or as nonsense."""
-        if not isinstance(state, State) or state._model != self._model:
-            raise OptionError("this is no state of this model; get one from its own start and advance")
+    def validate(self, state: State) -> None:
+        """Refuse another model's state, which kernels would read out of bounds or as nonsense."""
+        if not isinstance(state, State) or state._fingerprint != self._fingerprint:
+            raise OptionError("this is no state of this model; get one from this model's start() or advance()")
 
     @contextmanager
     def holding(self, state: State) -> Iterator[tuple[Histories, np.ndarray]]:
-        """Yield the pool, and the state's histories in it."""
-        self.check_own(state)
+        """Lock the pool and put the state's histories in it. Yield the pool and their slots."""
+        self.validate(state)
         with self._lock:
             self._histories.reset()
             yield self._histories, self._histories.restore(state._arrays)
 
     def state_of(self, histories: np.ndarray) -> State:
-        return State(self._histories.export(histories), self._model)
+        """Return a copy of these histories of the pool."""
+        return State(self._histories.export(histories), self._fingerprint)

@@ -1,4 +1,4 @@
-"""Fit a vocabulary to a network."""
+"""Give a vocabulary the word classes that a network's output layer needs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,19 +13,23 @@ from manystream.lm.text.vocabulary import Vocabulary
 
 
 def classified(old: Vocabulary, corpus: Corpus, config: ModelConfig, options: Mapping[str, Any]) -> Vocabulary:
-    """With the classes that the model needs, which may put the words in another order."""
+    """Return the vocabulary with the classes that the model needs. Clustering puts the words in another order."""
     if config.output != "class":
         return old
-    order, bounds = np.arange(len(old)), class_bounds(old.counts, class_count(len(old), options))
-    if options.get("clustering", "frequency" if config.cell == "elman" else "context") == "context":
+    order = np.arange(len(old))
+    bounds = class_bounds(old.counts, class_count(len(old), options))
+    default_clustering = "frequency" if config.cell == "elman" else "context"
+    if options.get("clustering", default_clustering) == "context":
         order, bounds = cluster(corpus, bounds)
-    return Vocabulary([old.words[index] for index in order], old.counts[order], bounds)
+    return Vocabulary([old.words[word_id] for word_id in order], old.counts[order], bounds)
 
 
 def with_classes(data: Data, config: ModelConfig, options: Mapping[str, Any]) -> Data:
+    """Return the data with a `classified` vocabulary, and with its texts renumbered to match."""
     vocabulary = classified(data.vocabulary, data.train, config, options)
     if vocabulary.words == data.vocabulary.words:
         return data._replace(vocabulary=vocabulary)
     new_ids = vocabulary.codes(data.vocabulary.words)
-    train, valid = data.train.renumbered(new_ids), data.valid.renumbered(new_ids)
+    train = data.train.renumbered(new_ids)
+    valid = data.valid.renumbered(new_ids)
     return data._replace(vocabulary=vocabulary, train=train, valid=valid)
