@@ -24,20 +24,25 @@ class Plain:
         self.state, self.into, self.narrow, self.out = (random.normal(size=shape).round(4) for shape in shapes)
         self.centroids, self.indices = random.normal(size=8).round(2), random.integers(8, size=direct)
 
-    def file(self, form):
-        header = {"version": 10, "file format": form, "training data file": "a: b", "number of finished iterations": 3}
+    def file(self, file_format):
+        header = {
+            "version": 10,
+            "file format": file_format,
+            "training data file": "a: b",
+            "number of finished iterations": 3,
+        }
         header |= {"# of training words": 9, "hidden layer size": HIDDEN, "compression layer size": self.compression}
         header |= {"direct connections": self.direct, "direct order": 3, "vocabulary size": 5, "class size": 4}
         header["independent sentences mode"] = int(self.independent)
         text = "".join(f"{name}: {value}\n" for name, value in header.items()) + "\n\nVocabulary:\n"
         text += "".join(f"{index:6}\t{9:10}\t{WORDS[index]}\t{CLASSES[index]}\n" for index in range(5))
         blocks = [self.state, self.into, self.narrow, self.out, self.centroids[self.indices]]
-        if form == 0:
+        if file_format == 0:
             lines = ("\nWeights 0->1:\n" + "".join(f"{value:.4f}\n" for value in block.flat) for block in blocks)
             return (text + "".join(lines)).encode()
         data = [block.astype("<f4").tobytes() for block in blocks]
-        if form == 2:
-            packed = sum(int(index) << 3 * at for at, index in enumerate(self.indices))
+        if file_format == 2:
+            packed = sum(int(index) << 3 * position for position, index in enumerate(self.indices))
             packed = packed.to_bytes(3 * self.direct // 8 + 2, "little")
             data[-1] = (3).to_bytes(4, "little") + self.centroids.astype("<f4").tobytes() + packed
         return text.encode() + b"".join(data)
@@ -52,9 +57,9 @@ class Plain:
             top = 1 / (1 + np.exp(-self.narrow @ state)) if self.compression else top
             shares, previous = np.exp(self.out @ top), word
             if word in WORDS:
-                own = CLASSES[WORDS.index(word)]
-                within = shares[WORDS.index(word)] / shares[:5][np.equal(CLASSES, own)].sum()
-                scores.append(math.log10(shares[5 + own] / shares[5:].sum() * within))
+                word_class = CLASSES[WORDS.index(word)]
+                within = shares[WORDS.index(word)] / shares[:5][np.equal(CLASSES, word_class)].sum()
+                scores.append(math.log10(shares[5 + word_class] / shares[5:].sum() * within))
             else:
                 scores.append(None)
         return scores, state
@@ -71,9 +76,9 @@ def command(capsys, tmp_path, monkeypatch):
     return call
 
 
-@pytest.mark.parametrize("form", range(3), ids=["text", "binary", "quantised"])
-def test_damaged_models(tmp_path, form):
-    (path := tmp_path / "model").write_bytes(Plain(compression=2, direct=40).file(form))
+@pytest.mark.parametrize("file_format", range(3), ids=["text", "binary", "quantised"])
+def test_damaged_models(tmp_path, file_format):
+    (path := tmp_path / "model").write_bytes(Plain(compression=2, direct=40).file(file_format))
     assert_survives_damage(path, lambda path: lm.load(path, device="cpu", threads=1).score(["a b x", "d"]))
 
 
@@ -81,37 +86,37 @@ def figure(output, name):
     return float(re.search(f"{re.escape(name)}: (.*)", output)[1])
 
 
-@pytest.mark.parametrize("form", [0, 1])
+@pytest.mark.parametrize("file_format", [0, 1])
 @pytest.mark.parametrize("shape", [{}, {"independent": True, "compression": 2}, {"compression": 5}], ids=str)
-def test_models_follow_rnnlms_equations(tmp_path, command, form, shape):
+def test_models_follow_rnnlms_equations(tmp_path, command, file_format, shape):
     plain, text = Plain(**shape), "a d zebra b\n\nc a\n"
-    (tmp_path / "model").write_bytes(plain.file(form))
+    (tmp_path / "model").write_bytes(plain.file(file_format))
     (tmp_path / "text").write_text(text)
-    wanted = plain.read(text.replace("\n", " </s> ").split())[0]
+    expected = plain.read(text.replace("\n", " </s> ").split())[0]
     output = command("-rnnlm model -test text -debug 2")
-    found = [float(line.split("\t")[1]) for line in output.splitlines() if "\t" in line]
-    np.testing.assert_allclose(found, [0 if score is None else 10**score for score in wanted], rtol=1e-5)
-    assert figure(output, "PPL net") == pytest.approx(10 ** -np.mean([score for score in wanted if score]), rel=1e-5)
+    actual = [float(line.split("\t")[1]) for line in output.splitlines() if "\t" in line]
+    np.testing.assert_allclose(actual, [0 if score is None else 10**score for score in expected], rtol=1e-5)
+    assert figure(output, "PPL net") == pytest.approx(10 ** -np.mean([score for score in expected if score]), rel=1e-5)
     model = LanguageModel.load(tmp_path / "model")
     model.save(tmp_path / "ours")
     assert lm.load(tmp_path / "ours").score(["a d zebra b"])[0] == pytest.approx(
-        sum(s or -5 for s in wanted[:5]), abs=1e-5
+        sum(s or -5 for s in expected[:5]), abs=1e-5
     )
     assert (10 ** model.next_scores(model.start())).sum() < 1  # the empty class keeps its share
 
 
 def test_quantised_direct_weights_equal_their_centroids(tmp_path):
     scores = []
-    for form in range(3):
-        (tmp_path / "model").write_bytes(Plain(direct=50).file(form))
+    for file_format in range(3):
+        (tmp_path / "model").write_bytes(Plain(direct=50).file(file_format))
         scores.append(lm.load(tmp_path / "model").score(["a d b b c"])[0])
     assert scores == pytest.approx([scores[0]] * 3)
     assert scores[0] != pytest.approx(sum(Plain().read(["a", "d", "b", "b", "c", "</s>"])[0]), abs=0.01)
 
 
-@pytest.mark.parametrize("form", range(3))
-def test_a_model_cut_short_is_refused(tmp_path, form):
-    data = Plain(direct=50).file(form)
+@pytest.mark.parametrize("file_format", range(3))
+def test_a_model_cut_short_is_refused(tmp_path, file_format):
+    data = Plain(direct=50).file(file_format)
     for size in range(10, len(data) - 8, 7):
         (tmp_path / "model").write_bytes(data[:size])
         with pytest.raises(InputError, match="a damaged rnnlm model"):
@@ -121,7 +126,7 @@ def test_a_model_cut_short_is_refused(tmp_path, form):
 @pytest.mark.parametrize("independent", [False, True])
 def test_lists_start_from_the_previous_first_hypothesis(tmp_path, command, monkeypatch, independent):
     monkeypatch.setattr("manystream.runtime.files._BLOCK_CHARACTERS", 40)
-    plain, random, lines, wanted = Plain(independent), np.random.default_rng(0), [], []
+    plain, random, lines, expected = Plain(independent), np.random.default_rng(0), [], []
     state = plain.read(["</s>"])[1]
     for utterance in range(150):
         for rank in range(random.integers(1, 5)):
@@ -129,12 +134,12 @@ def test_lists_start_from_the_previous_first_hypothesis(tmp_path, command, monke
             scores, after = plain.read([*words, "</s>"], state)
             following = following if rank else after  # noqa: F821
             lines.append(f"u{utterance} {' '.join(words)}\n")
-            wanted.append(sum(score or -5 for score in scores))
+            expected.append(sum(score or -5 for score in scores))
         state = following
     (tmp_path / "model").write_bytes(plain.file(1))
     (tmp_path / "lists").write_text("".join(lines))
-    np.testing.assert_allclose(np.array(command("-rnnlm model -nbest -test lists").split(), float), wanted, atol=1e-4)
-    assert len(wanted) > rnnlm_scoring._LEAD_TOKENS
+    np.testing.assert_allclose(np.array(command("-rnnlm model -nbest -test lists").split(), float), expected, atol=1e-4)
+    assert len(expected) > rnnlm_scoring._LEAD_TOKENS
 
 
 def test_mixing_with_another_models_probabilities(tmp_path, command):
@@ -189,8 +194,8 @@ def test_recorded_scores(command, name):
     recorded, output = (DATA / f"rnnlm/{name}.scores").read_text(), command("-rnnlm", model, "-test", text, "-debug 2")
     number = re.compile(r"\d+\.\d+")
     assert number.sub("", output) == number.sub("", recorded)
-    found, wanted = (np.array(number.findall(lines), float) for lines in (output, recorded))
-    np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=2e-10)
+    actual, expected = (np.array(number.findall(lines), float) for lines in (output, recorded))
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-10)
     perplexity = lm.load(model).evaluate(text).perplexity_without_oov
     assert perplexity == pytest.approx(figure(recorded, "PPL net"), rel=1e-5)
 

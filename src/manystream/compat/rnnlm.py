@@ -1,4 +1,4 @@
-"""`manystream rnnlm`: rnnlm's flags, mapped to ours."""
+"""The command `manystream rnnlm`, which takes rnnlm's flags and maps them to our options."""
 
 import filecmp
 import math
@@ -15,10 +15,15 @@ from manystream.runtime.families import NETWORK
 from manystream.runtime.files import check_readable
 from manystream.runtime.outputs import replacing, write_lines
 
-_ALPHA = 0.1  # rnnlm's usual rate, which stands for our own
+_USUAL_ALPHA = 0.1  # rnnlm's usual learning rate, which stands for our own
 _SHORTEST_WINDOW = 8
-_NO_NEW_WORDS = 3  # the least --max-vocab; a model never loses words
-_FLAGS: dict[str, tuple[Any, Any, str]] = {
+_NO_NEW_WORDS = 3  # the least --max-vocab: a model never loses words, so this only stops it from gaining any
+_MAX_SAMPLED_SENTENCES = 1000  # in one call
+_MAX_SAMPLED_LENGTH = 1000
+_TYPICAL_SENTENCE_LENGTH = 10
+
+# Each flag's type, default and help text.
+_FLAGS: dict[str, tuple[type, object, str]] = {
     "rnnlm": (str, None, "the model: ours or rnnlm's"),
     "train": (str, None, "train on this text; an existing model is trained further"),
     "valid": (str, None, "validation text"),
@@ -45,71 +50,128 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "encoding": (str, "utf-8", "of texts and of rnnlm's models (not one of rnnlm's flags)"),
 }
 # These steer rnnlm's own optimiser or file format.
-_IGNORED: dict[str, type] = dict.fromkeys(
-    ["beta", "min-improvement", "gradient-cutoff", "anti-kasparek", "compression"], float
-)
-_IGNORED |= {"compress": int, "kmean": int, "binary": bool, "old-classes": bool}
+_IGNORED_FLAGS: dict[str, type] = {
+    "beta": float,
+    "min-improvement": float,
+    "gradient-cutoff": float,
+    "anti-kasparek": float,
+    "compression": float,
+    "compress": int,
+    "kmean": int,
+    "binary": bool,
+    "old-classes": bool,
+}
 
 
 def _parser() -> Parser:
     parser = Parser(prog="manystream rnnlm", add_help=False, allow_abbrev=False)
     parser.add_argument("-help", "--help", action="store_true", help="show this")
-    ignored = {name: (kind, None, "accepted, and has no effect") for name, kind in _IGNORED.items()}
-    for name, (kind, default, meaning) in (_FLAGS | ignored).items():
-        how: Any = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": "X" if kind is str else "N"}
-        parser.add_argument(f"-{name}", dest=name, default=default, help=meaning, **how)
+    ignored = {name: (value_type, None, "accepted, and has no effect") for name, value_type in _IGNORED_FLAGS.items()}
+    for name, (value_type, default, meaning) in (_FLAGS | ignored).items():
+        if value_type is bool:
+            parser.add_argument(f"-{name}", dest=name, default=default, help=meaning, action="store_true")
+        else:
+            metavar = "X" if value_type is str else "N"
+            parser.add_argument(f"-{name}", dest=name, default=default, help=meaning, type=value_type, metavar=metavar)
     return parser
+
+
+def _training_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of `lm.train` that stand for these flags. None leaves an option at its default."""
+    path = flags["rnnlm"]
+    options = {
+        "bptt": max(_SHORTEST_WINDOW, flags["bptt"] + flags["bptt-block"]),
+        "epochs": 1 if flags["one-iter"] else flags["max-iter"],
+        "learning_rate": None if flags["alpha"] is None else flags["alpha"] / _USUAL_ALPHA,
+        "seed": flags["rand-seed"] % 2**32,
+        "resume": True if Path(f"{path}.checkpoint").exists() else None,
+        "threads": flags["threads"],
+        "device": flags["device"],
+        "encoding": flags["encoding"],
+    }
+    if Path(path).exists():  # as in rnnlm, the model's shape wins over the flags, and no word is added
+        return options | {"init": path, "normalize": False, "max_vocab": _NO_NEW_WORDS}
+    return options | {
+        "cell": "elman",
+        "unit": "word",
+        "normalize": False,
+        "context": "independent" if flags["independent"] else "carry",
+        "direct": flags["direct"],
+        "direct_order": flags["direct-order"],
+        "hidden": flags["hidden"],
+        "classes": flags["class"],
+    }
+
+
+def _back_up_original(path: str) -> None:
+    """Copy a model in rnnlm's format to PATH.rnnlm, because training will replace it with one in ours."""
+    backup = f"{path}.rnnlm"
+    if Path(backup).exists() and not filecmp.cmp(path, backup, shallow=False):
+        raise OutputError(f"{backup}: exists, and the original of {path} would be kept there; move it away")
+    with replacing(backup, NETWORK, like=path) as copy:
+        shutil.copyfile(path, copy)
+    print(f"{path} will be in manystream's format; the original is now {backup}", file=sys.stderr)
+
+
+def _write_log(result: "lm.TrainingResult", flags: dict[str, Any]) -> None:
+    """Write MODEL.output.txt, with the lines of rnnlm's log that scripts read."""
+    lines = ["", f"iter: {math.ceil(result.epochs) - 1}"]
+    if flags["valid"] and Path(flags["valid"]).is_file():  # a pipe cannot be read again
+        evaluation = result.model.evaluate(flags["valid"], encoding=flags["encoding"], normalize=False)
+        perplexity = evaluation.perplexity_without_oov
+        log_probability = -math.log10(perplexity) * (evaluation.tokens - evaluation.oov)
+        lines += [f"valid log probability: {log_probability:f}", f"PPL net: {perplexity:f}"]
+    write_lines(f"{flags['rnnlm']}.output.txt", lines)
 
 
 def _train(flags: dict[str, Any]) -> None:
     from manystream.lm.rnn import rnnlm_file
     from manystream.lm.text.reading import Source
 
-    path, is_new = flags["rnnlm"], not Path(flags["rnnlm"]).exists()
-    options: dict[str, Any] = {
-        "bptt": max(_SHORTEST_WINDOW, flags["bptt"] + flags["bptt-block"]),
-        "epochs": 1 if flags["one-iter"] else flags["max-iter"],
-        "learning_rate": None if flags["alpha"] is None else flags["alpha"] / _ALPHA,
-        "seed": flags["rand-seed"] % 2**32,
-        "resume": Path(f"{path}.checkpoint").exists() or None,
-    } | {name: flags[name] for name in ("threads", "device", "encoding")}
-    if is_new:
-        context = "independent" if flags["independent"] else "carry"
-        options |= {"cell": "elman", "unit": "word", "normalize": False, "context": context}
-        options["direct"] = flags["direct"]
-        options |= {"direct_order": flags["direct-order"], "hidden": flags["hidden"], "classes": flags["class"]}
-    else:  # as in rnnlm, the model's own shape wins over the flags, and no word is added
-        options |= {"init": path, "normalize": False, "max_vocab": _NO_NEW_WORDS}
-        if rnnlm_file.recognises(path):
-            if Path(original := f"{path}.rnnlm").exists() and not filecmp.cmp(path, original, shallow=False):
-                raise OutputError(f"{original}: exists, and the original of {path} would be kept there; move it away")
-            with replacing(original, NETWORK, like=path) as copy:
-                shutil.copyfile(path, copy)
-            print(f"{path} will be in manystream's format; the original is now {path}.rnnlm", file=sys.stderr)
-    if flags["debug"] and (unused := [f"-{name}" for name in _IGNORED if flags[name]]):
-        print(f"no effect here: {' '.join(unused)}", file=sys.stderr)
-    text = Source(Path(flags["train"]), flags["encoding"], math.inf, ascii_spaces=True)
-    valid = Source(Path(flags["valid"]), flags["encoding"], math.inf, ascii_spaces=True) if flags["valid"] else None
+    def open_text(name: str) -> Source:
+        return Source(Path(name), flags["encoding"], longest_line=math.inf, ascii_spaces=True)
+
+    path = flags["rnnlm"]
+    options = _training_options(flags)
+    if rnnlm_file.recognises(path):
+        _back_up_original(path)
+    ignored = [f"-{name}" for name in _IGNORED_FLAGS if flags[name]]
+    if ignored and flags["debug"]:
+        print(f"no effect here: {' '.join(ignored)}", file=sys.stderr)
+    text = open_text(flags["train"])
+    valid = open_text(flags["valid"]) if flags["valid"] else None
     result = lm.train(text, path, valid=valid, verbose=flags["debug"] > 0, **options)
-    log = ["", f"iter: {math.ceil(result.epochs) - 1}"]
-    if flags["valid"] and Path(flags["valid"]).is_file():
-        found = result.model.evaluate(flags["valid"], encoding=flags["encoding"], normalize=False)
-        total = -math.log10(found.perplexity_without_oov) * (found.tokens - found.oov)
-        log += [f"valid log probability: {total:f}", f"PPL net: {found.perplexity_without_oov:f}"]
-    write_lines(f"{path}.output.txt", log)
+    _write_log(result, flags)
 
 
-def _generate(model: "lm.LanguageModel", words: int, seed: int) -> None:
-    while words > 0:
+def _test(model: "lm.LanguageModel", flags: dict[str, Any]) -> None:
+    from manystream.compat.rnnlm_scoring import OtherModel, TextScorer
+
+    other = OtherModel(flags["lm-prob"], flags["lambda"]) if flags["lm-prob"] else None
+    scorer = TextScorer(model, flags["test"], flags["encoding"], other, flags["debug"])
+    if flags["nbest"]:
+        scorer.score_nbest_lists()
+    else:
+        scorer.score_running_text(flags["dynamic"] / _USUAL_ALPHA)
+
+
+def _generate(model: "lm.LanguageModel", token_count: int, rand_seed: int) -> None:
+    """Print this many random tokens. A line break counts as one."""
+    seed = (rand_seed % 2**32) << 20  # each batch takes the next seed, so different -rand-seeds start far apart
+    tokens_left = token_count
+    while tokens_left > 0:
         seed += 1
-        for sentence in model.sample(min(1000, words // 10 + 1), seed=seed, max_length=min(words, 1000)):
-            if words > 0:
-                tokens = [*(f"{word} " for word in sentence.split()), "\n"][:words]
-                sys.stdout.write("".join(tokens))
-                words -= len(tokens)
+        sentence_count = min(_MAX_SAMPLED_SENTENCES, tokens_left // _TYPICAL_SENTENCE_LENGTH + 1)
+        for sentence in model.sample(sentence_count, seed=seed, max_length=min(tokens_left, _MAX_SAMPLED_LENGTH)):
+            tokens = [f"{word} " for word in sentence.split()] + ["\n"]
+            sys.stdout.write("".join(tokens[:tokens_left]))
+            tokens_left -= len(tokens)
+            if tokens_left <= 0:
+                return
 
 
 def main(arguments: Sequence[str]) -> None:
+    """Run the command. It trains, tests and generates, in that order, as far as the flags ask for each."""
     parser = _parser()
     flags = vars(parser.parse_args(arguments))
     if flags["help"] or not arguments:
@@ -122,19 +184,13 @@ def main(arguments: Sequence[str]) -> None:
     for name in ("test", "lm-prob"):
         if flags[name]:
             check_readable(flags[name])
+
     if flags["train"]:
         _train(flags)
     if flags["test"] or flags["gen"]:
-        from manystream.compat import rnnlm_scoring
-
         model = lm.LanguageModel.load(
-            flags["rnnlm"], **{name: flags[name] for name in ("device", "threads", "encoding")}
+            flags["rnnlm"], device=flags["device"], threads=flags["threads"], encoding=flags["encoding"]
         )
         if flags["test"]:
-            other = rnnlm_scoring.OtherModel(flags["lm-prob"], flags["lambda"]) if flags["lm-prob"] else None
-            text = rnnlm_scoring.Test(model, flags["test"], flags["encoding"], other, flags["debug"])
-            if flags["nbest"]:
-                text.lists()
-            else:
-                text.running(flags["dynamic"] / _ALPHA)
-        _generate(model, flags["gen"], flags["rand-seed"] % 2**32 << 20)
+            _test(model, flags)
+        _generate(model, flags["gen"], flags["rand-seed"])
