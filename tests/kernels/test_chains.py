@@ -16,16 +16,16 @@ from manystream.kernels.sparse import NEVER, Rows, Table, starts_of
 from manystream.kernels.strings import trie
 from manystream.kernels.strings.lexicon import Lexicon
 
-both = pytest.mark.parametrize("kind", ["cpu", "gpu"])
+on_cpu_and_gpu = pytest.mark.parametrize("kind", ["cpu", "gpu"])
 
 
 def random_chains(lengths, labels, spread, matrices=2, seed=0):
-    """Two pieces, if there are two sequences."""
+    """Return random inputs for `posteriors`. Three or more sequences make two pieces."""
     random, starts = np.random.default_rng(seed), starts_of(lengths)
     pieces = np.unique([0, len(lengths) // 3, len(lengths)])
-    owners = np.repeat(np.arange(len(pieces) - 1), np.diff(pieces))
-    slots = np.repeat(owners, lengths) * matrices + random.integers(matrices, size=starts[-1])
-    arrays = starts, slots, pieces, np.arange(len(pieces)) * matrices, np.lexsort((-np.array(lengths), owners))
+    piece_of = np.repeat(np.arange(len(pieces) - 1), np.diff(pieces))
+    slots = np.repeat(piece_of, lengths) * matrices + random.integers(matrices, size=starts[-1])
+    arrays = starts, slots, pieces, np.arange(len(pieces)) * matrices, np.lexsort((-np.array(lengths), piece_of))
     chains = Chains(labels, *(array.astype(np.int32) for array in arrays), int(starts[-1]), matrices)
     scores = np.full((starts[-1], padded(labels)), NEVER, np.float32)
     transitions = np.full((chains.piece_slots[-1], labels, padded(labels)), NEVER, np.float32)
@@ -36,38 +36,39 @@ def random_chains(lengths, labels, spread, matrices=2, seed=0):
 
 
 def run_chains(kind, chains, scores, transitions, gold=None, weights=None):
+    """Return the residuals, the pairs, the losses and the best path."""
     device, labels = make_device(kind), chains.labels
     pairs, losses = np.full_like(transitions, np.nan), np.full(len(chains.order), np.nan)
-    own = device.put((chains, scores.copy(), transitions, pairs, gold, weights, losses))
+    residuals, best, path = device.put((scores.copy(), scores.copy(), np.full(len(scores), -1, np.int32)))
+    chains, transitions, pairs, gold, weights, losses = device.put((chains, transitions, pairs, gold, weights, losses))
     with device.parallel():
-        device.chain.posteriors(*own)
-    other = device.put((chains, scores.copy(), transitions, np.full(len(scores), -1, np.int32)))
+        device.chain.posteriors(chains, residuals, transitions, pairs, gold, weights, losses)
     with device.parallel():
-        device.chain.viterbi(*other)
-    return device.get(own[1])[:, :labels], device.get(own[3])[..., :labels], device.get(own[6]), device.get(other[3])
+        device.chain.viterbi(chains, best, transitions, path)
+    return device.get(residuals)[:, :labels], device.get(pairs)[..., :labels], device.get(losses), device.get(path)
 
 
 def test_the_reference_agrees_with_all_paths():
     chains, scores, transitions, _, _ = random_chains([5], 3, 2)
     paths, times = np.array(list(itertools.product(range(3), repeat=5))), np.arange(5)
     totals = scores[times, paths].sum(1) + transitions[chains.slots[1:], paths[:, :-1], paths[:, 1:]].sum(1)
-    log_z, singles, doubles = np.logaddexp.reduce(totals), np.zeros((5, 3)), np.zeros((2, 3, 3))
+    log_z, singles, pair_counts = np.logaddexp.reduce(totals), np.zeros((5, 3)), np.zeros((2, 3, 3))
     for path, probability in zip(paths, np.exp(totals - log_z), strict=True):
         singles[times, path] += probability
-        np.add.at(doubles, (chains.slots[1:], path[:-1], path[1:]), probability)
-    expected = singles, doubles, [log_z], paths[totals.argmax()]
-    for found, wanted in zip(run_chains("reference", chains, scores, transitions), expected, strict=True):
-        np.testing.assert_allclose(found, wanted, atol=1e-5)
+        np.add.at(pair_counts, (chains.slots[1:], path[:-1], path[1:]), probability)
+    expected = singles, pair_counts, [log_z], paths[totals.argmax()]
+    for actual, wanted in zip(run_chains("reference", chains, scores, transitions), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-5)
 
 
 def assert_as_the_reference(kind, *arguments, tolerance=1e-4):
-    found, wanted = run_chains(kind, *arguments), run_chains("reference", *arguments)
-    for mine, theirs in zip(found[:3], wanted[:3], strict=True):
-        np.testing.assert_allclose(mine, theirs, atol=tolerance, rtol=1e-5)
-    return found[3], wanted[3]
+    actual, wanted = run_chains(kind, *arguments), run_chains("reference", *arguments)
+    for actual_part, wanted_part in zip(actual[:3], wanted[:3], strict=True):
+        np.testing.assert_allclose(actual_part, wanted_part, atol=tolerance, rtol=1e-5)
+    return actual[3], wanted[3]
 
 
-@both
+@on_cpu_and_gpu
 @pytest.mark.parametrize(("labels", "spread"), [(1, 1), (5, 3), (22, 8), (33, 30), (7, 1000), (300, 2)])
 def test_chains_of_awkward_shapes_and_extreme_scores(kind, labels, spread):
     case = random_chains([3, 1, 4, 2] if labels > 100 else [3, 1, 9, 7, 8, 6, 2, 7], labels, spread)
@@ -83,19 +84,19 @@ def test_the_cpu_is_exact_on_either_side_of_its_switch_to_logarithms(lengths, la
 @pytest.mark.parametrize("spread", [3, 1000])
 def test_a_sequence_of_100_000_tokens(spread):
     case = random_chains([100_000], 4, spread, matrices=1)
-    found, wanted = run_chains("cpu", *case[:3]), run_chains("reference", *case[:3])
-    np.testing.assert_allclose(found[0], wanted[0], atol=1e-4)
-    np.testing.assert_allclose(found[1], wanted[1], rtol=1e-4, atol=1e-3)
-    np.testing.assert_allclose(found[2], wanted[2], rtol=1e-7)
-    np.testing.assert_array_equal(found[3], wanted[3])
+    actual, wanted = run_chains("cpu", *case[:3]), run_chains("reference", *case[:3])
+    np.testing.assert_allclose(actual[0], wanted[0], atol=1e-4)
+    np.testing.assert_allclose(actual[1], wanted[1], rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(actual[2], wanted[2], rtol=1e-7)
+    np.testing.assert_array_equal(actual[3], wanted[3])
 
 
-@both
+@on_cpu_and_gpu
 def test_a_tie_goes_to_the_lowest_label(kind):
     assert not run_chains(kind, *random_chains([4, 2], 20, 0)[:3])[3].any()
 
 
-@both
+@on_cpu_and_gpu
 @pytest.mark.parametrize(
     ("labels", "depth", "singles", "valued"), [(22, 1, 6, True), (3, 1, 0, False), (37, 1, 9, False), (5, 5, 0, False)]
 )
@@ -109,19 +110,19 @@ def test_gather_and_scatter(kind, labels, depth, singles, valued):
     weights = random.normal(size=table.size + 16).astype(np.float32)
     results = []
     for device in map(make_device, (kind, "reference")):
-        sparse, own_table = device.sparse, device.put(table)
+        sparse, device_table = device.sparse, device.put(table)
         scores, gradient = device.put((np.full((5, depth, padded(labels)), np.nan, np.float32), weights.copy()))
         with device.parallel():
-            sparse.gather(device.put(rows), own_table, device.put(weights), scores)
+            sparse.gather(device.put(rows), device_table, device.put(weights), scores)
         index = device.put(sparse.indexer(table)(rows))
         with device.parallel():
-            sparse.scatter(index, own_table, scores, gradient)
+            sparse.scatter(index, device_table, scores, gradient)
         results.append((device.get(scores), device.get(gradient)))
-    for found, wanted in zip(*results, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+    for actual, wanted in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-4)
 
 
-@both
+@on_cpu_and_gpu
 @pytest.mark.parametrize("l1", [0, 0.7])
 def test_passes_of_the_optimisers(kind, l1):
     results, penalty = [], Penalty(l1, 0.3)
@@ -143,8 +144,8 @@ def test_passes_of_the_optimisers(kind, l1):
         later = passes.rprop(vectors, penalty, 2)
         state += [*map(device.get, vectors[:4]), from_halves(device.get(vectors.history))]
         results.append([*norms, scaled, unscaled, products, *later, *state])
-    for found, wanted in zip(*results, strict=True):
-        assert np.linalg.norm(found - wanted) <= 1e-3 * np.linalg.norm(wanted)
+    for actual, wanted in zip(*results, strict=True):
+        assert np.linalg.norm(actual - wanted) <= 1e-3 * np.linalg.norm(wanted)
 
 
 @given(

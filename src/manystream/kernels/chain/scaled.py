@@ -1,25 +1,28 @@
-"""Forward-backward on a CPU, in probabilities scaled to sum to one at each token, four sequences in step.
+"""Forward-backward on a CPU, in probabilities that are scaled to sum to one at each token, four sequences at a time.
 
 With E = exp(scores − their maximum) and M = exp(transitions − their maximum):
 
     u_t = α_{t−1} M      c_t = u_t · E_t      α_t = u_t ∘ E_t / c_t      q_t = β_t ∘ E_t / c_t      β_{t−1} = M q_t
 
 Marginals are α ∘ β, and expected transitions M ∘ Σ α_{t−1} ⊗ q_t. E, M and α are kept above a floor f, which changes
-Z by a factor of at most 1 + f · Σ (β ∘ (u/c + 1) + q). Where that is large, the sequence is done again in logarithms.
-The same code is compiled for floats and for doubles.
+Z by a factor of at most 1 + f · risk, where risk = Σ (β ∘ (u/c + 1) + q). A sequence whose risk is large is done again
+in logarithms. The same code is compiled for floats and for doubles.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from manystream.kernels import Doubles, Floats, Ints
+from manystream.kernels import LANES, Doubles, Floats, Ints, padded
+from manystream.kernels.chain import Chains
 from manystream.kernels.chain.logarithmic import exact_posteriors
 from manystream.kernels.native import isa
 from manystream.kernels.native.doubles import LOWEST_EXPONENT, exp_of_either, filled, is_double, lanes_of, width_of
 from manystream.kernels.native.vector import (
+    Vector,
     address_of,
+    doubles_at,
     inlined,
     lane_max,
     lane_sum,
@@ -30,269 +33,447 @@ from manystream.kernels.native.vector import (
     store,
 )
 
-_FLOOR, _DOUBLE_FLOOR = math.exp(-40), math.exp(LOWEST_EXPONENT)
-_RISK_ALLOWED, _DOUBLE_RISK_ALLOWED = 1e-6 / _FLOOR, 1e-30 / _DOUBLE_FLOOR
-_AS_ZERO = 1e-100  # in doubles, so that an impossible label's marginal is not the floor
-_LONGEST_RUN = 256  # tokens summed at a stretch, for the sake of rounding
+_FLOOR = math.exp(-40)
+_DOUBLE_FLOOR = math.exp(LOWEST_EXPONENT)
+_MAX_RISK = 1e-6 / _FLOOR
+_DOUBLE_MAX_RISK = 1e-30 / _DOUBLE_FLOOR
+_AS_ZERO = 1e-100  # is taken off marginals in doubles, so that an impossible label gets 0 and not the floor
+_LONGEST_RUN = 256  # tokens that are summed in one go, which limits rounding errors
+
 # Rounding adds up to 10⁻⁷ a token to log Z. In a long sequence that would show in a likely path's probability.
-_LONG, _LIKELY = 1000, 20.0
+_LONG_SEQUENCE = 1000  # tokens
+_LIKELY_LOSS = 20.0
 
-Four = Any  # a tuple of four pointers or integers
+_GROUP_SIZE = 4  # sequences that are worked on together
+_ROWS_PER_TOKEN = 4
+_MATRICES_PER_SLOT = 3
+
+FourInts: TypeAlias = tuple[int, int, int, int]
+FourPointers: TypeAlias = tuple[Floats, Floats, Floats, Floats]
+
+
+class PosteriorArrays(NamedTuple):
+    """The inputs and outputs of `ChainKernels.posteriors`."""
+
+    scores: Floats
+    transitions: Floats
+    pairs: Floats
+    gold: Ints
+    weights: Floats
+    losses: Doubles
+
+
+class _Group(NamedTuple):
+    """Up to four sequences of similar length, longest first. The unused members have length 0."""
+
+    size: int
+    sequences: FourInts
+    starts: FourInts  # of their tokens in the batch
+    lengths: FourInts
+    offsets: FourInts  # of their tokens in the workspace
+
+
+class _Workspace(NamedTuple):
+    """The parts of a thread's buffer."""
+
+    matrices: Floats  # for each slot: M, Mᵀ, and Σ α_{t−1} ⊗ q_t
+    maxima: Floats  # of each slot's transitions
+    risks: Floats  # a vector of partial sums for each member of the group
+    scales: Floats  # 1/c for each token
+    rows: Floats  # for each token: E, which becomes q; α; u, which becomes u/c; and β, which becomes α ∘ β
+
+
+def buffer_size(labels: int, tokens: int, slots: int, lanes: int = LANES) -> int:
+    """Return the size in floats of the buffer that `piece_posteriors` needs. `lanes` is that of the scores' dtype."""
+    rows = _MATRICES_PER_SLOT * labels * slots + _ROWS_PER_TOKEN * tokens
+    numbers = rows * padded(labels, lanes) + padded(slots) + _GROUP_SIZE * LANES + padded(tokens)
+    return numbers * LANES // lanes
 
 
 @inlined
-def _tile(rows: Four, step: int, count: int, matrices: Four, stride: int, width: int, out: Four, add: bool) -> None:
-    """out[r] = Σ rows[r][k · step] · (the row at matrices[r] + k · stride), over k < count. An r may be repeated."""
-    at, zero, lanes = 0, filled(out[0], 0.0), lanes_of(out[0])
-    while isa.WIDE_TILES and at + 2 * lanes <= width:
-        a, b, c, d, e, f, g, h = zero, zero, zero, zero, zero, zero, zero, zero
-        for k in range(count):
-            low, high = k * stride + at, k * stride + at + lanes
-            a += rows[0][k * step] * load(matrices[0], low)
-            b += rows[1][k * step] * load(matrices[1], low)
-            c += rows[2][k * step] * load(matrices[2], low)
-            d += rows[3][k * step] * load(matrices[3], low)
-            e += rows[0][k * step] * load(matrices[0], high)
-            f += rows[1][k * step] * load(matrices[1], high)
-            g += rows[2][k * step] * load(matrices[2], high)
-            h += rows[3][k * step] * load(matrices[3], high)
-        _put(out, at, (a, b, c, d), add)
-        _put(out, at + lanes, (e, f, g, h), add)
-        at += 2 * lanes
-    while at < width:
-        a, b, c, d = zero, zero, zero, zero
-        for k in range(count):
-            a += rows[0][k * step] * load(matrices[0], k * stride + at)
-            b += rows[1][k * step] * load(matrices[1], k * stride + at)
-            c += rows[2][k * step] * load(matrices[2], k * stride + at)
-            d += rows[3][k * step] * load(matrices[3], k * stride + at)
-        _put(out, at, (a, b, c, d), add)
-        at += lanes
-
-
-@inlined
-def _put(out: Four, at: int, sums: Four, add: bool) -> None:
+def _store_four(out: FourPointers, j: int, sums: tuple[Vector, Vector, Vector, Vector], add: bool) -> None:
+    """Store a vector at offset j of each output, or `add` it. All are loaded first, because an output may repeat."""
     a, b, c, d = sums
     if add:
-        a, b, c, d = a + load(out[0], at), b + load(out[1], at), c + load(out[2], at), d + load(out[3], at)
-    store(out[0], at, a)
-    store(out[1], at, b)
-    store(out[2], at, c)
-    store(out[3], at, d)
+        a += load(out[0], j)
+        b += load(out[1], j)
+        c += load(out[2], j)
+        d += load(out[3], j)
+    store(out[0], j, a)
+    store(out[1], j, b)
+    store(out[2], j, c)
+    store(out[3], j, d)
 
 
 @inlined
-def _each(base: Floats, at: Four, size: int) -> Four:
+def _four_products(
+    vectors: FourPointers, step: int, count: int, matrices: FourPointers, stride: int, width: int, out: FourPointers,
+    add: bool,
+) -> None:  # fmt: skip
+    """Set out[r] = Σ vectors[r][k · step] · (the row at matrices[r] + k · stride) over k < count, for each r < 4."""
+    zero = filled(out[0], 0.0)
+    lanes = lanes_of(out[0])
+    j = 0
+    while isa.WIDE_TILES and j + 2 * lanes <= width:
+        a = b = c = d = e = f = g = h = zero
+        for k in range(count):
+            low = k * stride + j
+            high = low + lanes
+            a += vectors[0][k * step] * load(matrices[0], low)
+            b += vectors[1][k * step] * load(matrices[1], low)
+            c += vectors[2][k * step] * load(matrices[2], low)
+            d += vectors[3][k * step] * load(matrices[3], low)
+            e += vectors[0][k * step] * load(matrices[0], high)
+            f += vectors[1][k * step] * load(matrices[1], high)
+            g += vectors[2][k * step] * load(matrices[2], high)
+            h += vectors[3][k * step] * load(matrices[3], high)
+        _store_four(out, j, (a, b, c, d), add)
+        _store_four(out, j + lanes, (e, f, g, h), add)
+        j += 2 * lanes
+    while j < width:
+        a = b = c = d = zero
+        for k in range(count):
+            a += vectors[0][k * step] * load(matrices[0], k * stride + j)
+            b += vectors[1][k * step] * load(matrices[1], k * stride + j)
+            c += vectors[2][k * step] * load(matrices[2], k * stride + j)
+            d += vectors[3][k * step] * load(matrices[3], k * stride + j)
+        _store_four(out, j, (a, b, c, d), add)
+        j += lanes
+
+
+@inlined
+def _four_pointers(base: Floats, indices: FourInts, stride: int) -> FourPointers:
     return (
-        pointer_to(base, at[0] * size),
-        pointer_to(base, at[1] * size),
-        pointer_to(base, at[2] * size),
-        pointer_to(base, at[3] * size),
+        pointer_to(base, indices[0] * stride),
+        pointer_to(base, indices[1] * stride),
+        pointer_to(base, indices[2] * stride),
+        pointer_to(base, indices[3] * stride),
     )
 
 
 @inlined
-def _reaching(values: Four, lengths: Four, t: int) -> Four:
-    """values + t. A sequence that has no token t repeats the work of the first, which is the longest."""
-    first = values[0] + t
-    second, third = (values[1] + t if t < lengths[1] else first), (values[2] + t if t < lengths[2] else first)
-    return first, second, third, (values[3] + t if t < lengths[3] else first)
+def _positions_at(starts: FourInts, lengths: FourInts, t: int) -> FourInts:
+    """Return starts + t. A sequence that has no token t repeats the work of the first, which is the longest."""
+    first = starts[0] + t
+    second = starts[1] + t if t < lengths[1] else first
+    third = starts[2] + t if t < lengths[2] else first
+    fourth = starts[3] + t if t < lengths[3] else first
+    return first, second, third, fourth
 
 
 @inlined
 def _step(
-    source: Floats, target: Floats, rows: Four, tokens: Four, slots: Ints, matrices: Floats, labels: int, width: int
+    group: _Group, t: int, source: Floats, target: Floats, slots: Ints, matrices: Floats, labels: int, width: int
 ) -> None:
-    inputs, outputs = _each(source, rows, 4 * width), _each(target, rows, 4 * width)
-    chosen = slots[tokens[0]], slots[tokens[1]], slots[tokens[2]], slots[tokens[3]]
-    own = _each(matrices, chosen, 3 * labels * width)
-    if chosen[0] == chosen[1] and chosen[0] == chosen[2] and chosen[0] == chosen[3]:
-        _tile(inputs, 1, labels, (own[0], own[0], own[0], own[0]), width, width, outputs, False)
+    """Multiply each member's row of `source` at token t by that token's matrix, into its row of `target`."""
+    offsets = _positions_at(group.offsets, group.lengths, t)
+    inputs = _four_pointers(source, offsets, _ROWS_PER_TOKEN * width)
+    outputs = _four_pointers(target, offsets, _ROWS_PER_TOKEN * width)
+    tokens = _positions_at(group.starts, group.lengths, t)
+    token_slots = slots[tokens[0]], slots[tokens[1]], slots[tokens[2]], slots[tokens[3]]
+    M = _four_pointers(matrices, token_slots, _MATRICES_PER_SLOT * labels * width)
+    if token_slots[0] == token_slots[1] and token_slots[0] == token_slots[2] and token_slots[0] == token_slots[3]:
+        # This call is compiled separately, and loads each row of the shared matrix only once.
+        _four_products(inputs, 1, labels, (M[0], M[0], M[0], M[0]), width, width, outputs, False)
     else:
-        _tile(inputs, 1, labels, own, width, width, outputs, False)
+        _four_products(inputs, 1, labels, M, width, width, outputs, False)
 
 
 @inlined
 def _exponentiate(source: Floats, target: Floats, size: int) -> float:
-    top, lanes = load(source, 0), lanes_of(source)
-    for at in range(lanes, size, lanes):
-        top = maximum(top, load(source, at))
-    offset = lane_max(top)
-    for at in range(0, size, lanes):
-        store(target, at, exp_of_either(load(source, at) - offset))
-    return offset
+    """Set target = exp(source − its maximum), and return that maximum."""
+    lanes = lanes_of(source)
+    tops = load(source, 0)
+    for k in range(lanes, size, lanes):
+        tops = maximum(tops, load(source, k))
+    top = lane_max(tops)
+    for k in range(0, size, lanes):
+        store(target, k, exp_of_either(load(source, k) - top))
+    return top
 
 
 @inlined
-def _sweep_rows(
-    members: int, tokens: Four, lengths: Four, places: Four, labels: int, width: int, slots: Ints, matrices: Floats,
-    work: Floats, risks: Floats,
-) -> None:  # fmt: skip
-    """A token has four rows of `work`: E, which becomes q; α; u, which becomes u/c; β, which becomes α ∘ β."""
-    lanes, floor = lanes_of(work), _DOUBLE_FLOOR if is_double(work) else _FLOOR
-    alpha, u, beta = pointer_to(work, width), pointer_to(work, 2 * width), pointer_to(work, 3 * width)
-    for t in range(lengths[0]):
-        rows = _reaching(places, lengths, t)
+def _forward(group: _Group, labels: int, width: int, slots: Ints, workspace: _Workspace) -> None:
+    """Compute α, u/c and 1/c for each token."""
+    E = workspace.rows
+    alpha = pointer_to(E, width)
+    u = pointer_to(E, 2 * width)
+    previous_alpha = pointer_to(alpha, -_ROWS_PER_TOKEN * width)
+    lanes = lanes_of(E)
+    floor = _DOUBLE_FLOOR if is_double(E) else _FLOOR
+    for t in range(group.lengths[0]):
         if t:
-            _step(pointer_to(alpha, -4 * width), u, rows, _reaching(tokens, lengths, t), slots, matrices, labels, width)
-        for member in range(members):
-            if t < lengths[member]:
-                row, total = (places[member] + t) * 4 * width, filled(work, 0.0)
-                for at in range(row, row + width, lanes):
-                    total += load(u, at) * load(work, at)
-                scale = np.float32(1) / lane_sum(total)
-                risks[lanes * 4 + places[member] + t] = scale
-                for at in range(row, row + width, lanes):
-                    store(u, at, load(u, at) * scale)
-                    store(alpha, at, maximum(floor, load(u, at) * load(work, at)))
-    for t in range(lengths[0] - 1, -1, -1):
-        for member in range(members):
-            if t < lengths[member]:
-                row, risk = (places[member] + t) * 4 * width, load(risks, member * lanes)
-                scale = risks[lanes * 4 + places[member] + t]
-                for at in range(row, row + width, lanes):
-                    later = maximum(floor, load(beta, at))
-                    q = maximum(floor, load(work, at) * scale * later)
-                    risk += later * (load(u, at) + 1.0) + q
-                    store(work, at, q)
-                    marginal = later * load(alpha, at)
-                    store(beta, at, maximum(0.0, marginal - _AS_ZERO) if is_double(work) else marginal)
-                store(risks, member * lanes, risk)
+            _step(group, t, previous_alpha, u, slots, workspace.matrices, labels, width)
+        for member in range(group.size):
+            if t < group.lengths[member]:
+                token = group.offsets[member] + t
+                row = token * _ROWS_PER_TOKEN * width
+                c = filled(E, 0.0)
+                for j in range(row, row + width, lanes):
+                    c += load(u, j) * load(E, j)
+                scale = np.float32(1) / lane_sum(c)
+                workspace.scales[token] = scale
+                for j in range(row, row + width, lanes):
+                    store(u, j, load(u, j) * scale)
+                    store(alpha, j, maximum(floor, load(u, j) * load(E, j)))
+
+
+@inlined
+def _backward(group: _Group, labels: int, width: int, slots: Ints, workspace: _Workspace) -> None:
+    """Compute q and the marginals for each token, and add up each member's risk."""
+    E = workspace.rows
+    alpha = pointer_to(E, width)
+    u = pointer_to(E, 2 * width)
+    beta = pointer_to(E, 3 * width)
+    previous_beta = pointer_to(beta, -_ROWS_PER_TOKEN * width)
+    transposed_matrices = pointer_to(workspace.matrices, labels * width)
+    lanes = lanes_of(E)
+    floor = _DOUBLE_FLOOR if is_double(E) else _FLOOR
+    for t in range(group.lengths[0] - 1, -1, -1):
+        for member in range(group.size):
+            if t < group.lengths[member]:
+                token = group.offsets[member] + t
+                row = token * _ROWS_PER_TOKEN * width
+                risk = load(workspace.risks, member * lanes)
+                scale = workspace.scales[token]
+                for j in range(row, row + width, lanes):
+                    beta_t = maximum(floor, load(beta, j))
+                    q = maximum(floor, load(E, j) * scale * beta_t)
+                    risk += beta_t * (load(u, j) + 1.0) + q
+                    store(E, j, q)
+                    marginal = beta_t * load(alpha, j)
+                    store(beta, j, maximum(0.0, marginal - _AS_ZERO) if is_double(E) else marginal)
+                store(workspace.risks, member * lanes, risk)
         if t:
-            rows, transposed = _reaching(places, lengths, t), pointer_to(matrices, labels * width)
-            _step(
-                work,
-                pointer_to(beta, -4 * width),
-                rows,
-                _reaching(tokens, lengths, t),
-                slots,
-                transposed,
-                labels,
-                width,
-            )
+            _step(group, t, E, previous_beta, slots, transposed_matrices, labels, width)
 
 
 @not_inlined
-def _sweep(
-    members: int, tokens: Four, lengths: Four, places: Four, labels: int, slots: Ints, matrices: Floats, work: Floats,
-    risks: Floats,
-) -> None:  # fmt: skip
-    if labels <= lanes_of(work):  # spelt out, so that the loops over a row of one vector are compiled away
-        _sweep_rows(members, tokens, lengths, places, labels, lanes_of(work), slots, matrices, work, risks)
+def _forward_backward(group: _Group, labels: int, slots: Ints, workspace: _Workspace) -> None:
+    lanes = lanes_of(workspace.rows)
+    if labels <= lanes:  # the width is a constant here, so the loops over a row of one vector are compiled away
+        _forward(group, labels, lanes, slots, workspace)
+        _backward(group, labels, lanes, slots, workspace)
     else:
-        _sweep_rows(members, tokens, lengths, places, labels, width_of(work, labels), slots, matrices, work, risks)
+        width = width_of(workspace.rows, labels)
+        _forward(group, labels, width, slots, workspace)
+        _backward(group, labels, width, slots, workspace)
 
 
 @not_inlined
-def _add_counts(length: int, labels: int, slots: Ints, matrices: Floats, work: Floats) -> None:
-    """Σ α_{t−1} ⊗ q_t, over runs of tokens that share a matrix."""
-    width, first = width_of(work, labels), 1
+def _add_outer_products(length: int, labels: int, slots: Ints, matrices: Floats, rows: Floats) -> None:
+    """Add one sequence's Σ α_{t−1} ⊗ q_t to the sums of its slots, taking together runs of tokens that share a slot."""
+    width = width_of(rows, labels)
+    stride = _ROWS_PER_TOKEN * width
+    first = 1
     while first < length:
         last = first + 1
         while last < min(length, first + _LONGEST_RUN) and slots[last] == slots[first]:
             last += 1
-        q, sums = pointer_to(work, first * 4 * width), pointer_to(matrices, (3 * slots[first] + 2) * labels * width)
+        q = pointer_to(rows, first * stride)
+        previous_alpha = pointer_to(q, width - stride)
+        sums = pointer_to(matrices, (_MATRICES_PER_SLOT * slots[first] + 2) * labels * width)
         for i in range(0, labels, 4):
-            four = i, min(i + 1, labels - 1), min(i + 2, labels - 1), min(i + 3, labels - 1)
-            alphas = _each(pointer_to(q, -3 * width), four, 1)
-            _tile(alphas, 4 * width, last - first, (q, q, q, q), 4 * width, width, _each(sums, four, width), True)
+            four_labels = i, min(i + 1, labels - 1), min(i + 2, labels - 1), min(i + 3, labels - 1)
+            alphas = _four_pointers(previous_alpha, four_labels, 1)
+            sum_rows = _four_pointers(sums, four_labels, width)
+            _four_products(alphas, stride, last - first, (q, q, q, q), stride, width, sum_rows, True)
         first = last
 
 
 @inlined
 def _log_of_product(factors: Floats, count: int) -> float:
-    total, product = 0.0, 1.0
+    """Return log Π factors. A logarithm is slow, so one is taken only when the product nears the limits of float64."""
+    total = 0.0
+    product = 1.0
     for t in range(count):
         product *= factors[t]
         if not 1e-150 < product < 1e150:
-            total, product = total + math.log(product), 1.0
+            total += math.log(product)
+            product = 1.0
     return total + math.log(product)
 
 
+@inlined
+def _start_slot(slot: int, labels: int, arrays: PosteriorArrays, matrices: Floats) -> float:
+    """Compute a slot's M and Mᵀ, clear its sums and its `pairs`, and return the maximum of its transitions."""
+    width = width_of(matrices, labels)
+    size = labels * width
+    zero = filled(matrices, 0.0)
+    M = pointer_to(matrices, _MATRICES_PER_SLOT * size * slot)
+    transposed = pointer_to(M, size)
+    sums = pointer_to(M, 2 * size)
+    top = _exponentiate(pointer_to(arrays.transitions, slot * size), M, size)
+    for k in range(0, size, lanes_of(matrices)):
+        store(transposed, k, zero)
+        store(sums, k, zero)
+        if address_of(arrays.pairs):
+            store(arrays.pairs, slot * size + k, zero)
+    for i in range(labels):
+        for j in range(labels):
+            transposed[j * width + i] = M[i * width + j]
+    return top
+
+
+@inlined
+def _finish_slot(slot: int, labels: int, matrices: Floats, pairs: Floats) -> None:
+    """Add a slot's expected transitions, M ∘ its sums, to `pairs`."""
+    size = labels * width_of(matrices, labels)
+    M = pointer_to(matrices, _MATRICES_PER_SLOT * size * slot)
+    sums = pointer_to(M, 2 * size)
+    for k in range(0, size, lanes_of(matrices)):
+        expected = load(M, k) * load(sums, k)
+        store(pairs, slot * size + k, load(pairs, slot * size + k) + expected)
+
+
+@inlined
+def _length_of(starts: Ints, sequence: int) -> int:
+    return starts[sequence + 1] - starts[sequence]
+
+
+@inlined
+def _next_group(starts: Ints, order: Ints, count: int) -> _Group:
+    """Group the first of the `count` sequences in `order` with up to three more that are at least half as long."""
+    longest = _length_of(starts, order[0])
+    size = 1
+    while size < min(_GROUP_SIZE, count) and 2 * _length_of(starts, order[size]) >= longest:
+        size += 1
+    a = order[0]
+    b = order[min(1, size - 1)]
+    c = order[min(2, size - 1)]
+    d = order[size - 1]
+    second = _length_of(starts, b) if size > 1 else 0
+    third = _length_of(starts, c) if size > 2 else 0
+    fourth = _length_of(starts, d) if size > 3 else 0
+    return _Group(
+        size,
+        (a, b, c, d),
+        (starts[a], starts[b], starts[c], starts[d]),
+        (longest, second, third, fourth),
+        (0, longest, longest + second, longest + second + third),
+    )
+
+
+@inlined
+def _start_sequence(group: _Group, member: int, chains: Chains, arrays: PosteriorArrays, workspace: _Workspace) -> None:
+    """Compute a member's E, and set its first u and its last β to 1. Its loss holds the sum of the maxima for now."""
+    lanes = lanes_of(workspace.rows)
+    width = width_of(workspace.rows, chains.labels)
+    stride = _ROWS_PER_TOKEN * width
+    start = group.starts[member]
+    length = group.lengths[member]
+    rows = pointer_to(workspace.rows, group.offsets[member] * stride)
+    total = 0.0
+    for t in range(length):
+        total += _exponentiate(pointer_to(arrays.scores, (start + t) * width), pointer_to(rows, t * stride), width)
+        total += workspace.maxima[chains.slots[start + t]] if t else 0.0
+    arrays.losses[group.sequences[member]] = total
+    store(workspace.risks, member * lanes, filled(rows, 0.0))
+    for j in range(0, width, lanes):
+        store(rows, 2 * width + j, filled(rows, 1.0))
+        store(rows, (length - 1) * stride + 3 * width + j, filled(rows, 1.0))
+
+
+@inlined
+def _score_gold(start: int, length: int, weight: float, chains: Chains, arrays: PosteriorArrays) -> float:
+    """Return the score of a sequence's gold path, and subtract its weighted transitions from `pairs`."""
+    width = width_of(arrays.scores, chains.labels)
+    gold = arrays.gold
+    total = 0.0
+    for t in range(start, start + length):
+        total += arrays.scores[t * width + gold[t]]
+        if t > start:
+            transition = (chains.slots[t] * chains.labels + gold[t - 1]) * width + gold[t]
+            total += arrays.transitions[transition]
+            if address_of(arrays.pairs):
+                arrays.pairs[transition] -= weight
+    return total
+
+
+@inlined
+def _write_marginals(length: int, width: int, weight: float, rows: Floats, out: Floats) -> None:
+    """Write one sequence's marginals times `weight` to `out`, and scale its q alike."""
+    lanes = lanes_of(rows)
+    for t in range(length):
+        q = pointer_to(rows, t * _ROWS_PER_TOKEN * width)
+        marginals = pointer_to(q, 3 * width)
+        mass = filled(rows, 0.0)
+        for j in range(0, width, lanes):
+            mass += load(marginals, j)
+        scale = weight / lane_sum(mass)  # the mass is 1, except for rounding that builds up along the chain
+        for j in range(0, width, lanes):
+            store(out, t * width + j, load(marginals, j) * scale)
+            store(q, j, load(q, j) * scale)
+
+
+@inlined
+def _finish_sequence(
+    group: _Group, member: int, chains: Chains, arrays: PosteriorArrays, workspace: _Workspace
+) -> None:
+    """Write a member's loss and residuals. If the scaled pass was not exact enough, do it again in logarithms."""
+    labels = chains.labels
+    width = width_of(workspace.rows, labels)
+    sequence = group.sequences[member]
+    start = group.starts[member]
+    length = group.lengths[member]
+    scores = pointer_to(arrays.scores, start * width)
+    slots = pointer_to(chains.slots, start)
+    rows = pointer_to(workspace.rows, group.offsets[member] * _ROWS_PER_TOKEN * width)
+    weight = arrays.weights[sequence] if address_of(arrays.weights) else np.float32(1)
+    gold_score = _score_gold(start, length, weight, chains, arrays) if address_of(arrays.gold) else 0.0
+    log_z = arrays.losses[sequence] - _log_of_product(pointer_to(workspace.scales, group.offsets[member]), length)
+
+    risk = lane_sum(load(workspace.risks, member * lanes_of(rows)))
+    if is_double(rows):
+        is_exact_enough = risk < _DOUBLE_MAX_RISK
+    else:
+        is_long_and_likely = length > _LONG_SEQUENCE and abs(log_z - gold_score) < _LIKELY_LOSS
+        is_training = address_of(arrays.pairs) != 0
+        is_exact_enough = risk < _MAX_RISK and (is_training or not is_long_and_likely)
+    if is_exact_enough:
+        _write_marginals(length, width, weight, rows, scores)
+        if address_of(arrays.pairs):
+            _add_outer_products(length, labels, slots, workspace.matrices, rows)
+    else:
+        buffer = doubles_at(address_of(rows))
+        log_z = exact_posteriors(length, labels, slots, scores, arrays.transitions, arrays.pairs, weight, buffer)
+
+    arrays.losses[sequence] = log_z - gold_score
+    if address_of(arrays.gold):
+        for t in range(length):
+            scores[t * width + arrays.gold[start + t]] -= weight
+
+
 @not_inlined
-def piece_posteriors(
-    count: int, order: Ints, first_slot: int, last_slot: int, labels: int, starts: Ints, slots: Ints, scores: Floats,
-    transitions: Floats, pairs: Floats, gold: Ints, weights: Floats, losses: Doubles, room: Floats,
-) -> None:  # fmt: skip
-    """`room` holds M, Mᵀ and the sums for each slot, then the slots' maxima, the risks, each 1/c, and the rows."""
-    lanes, width = lanes_of(room), width_of(room, labels)
-    allowed, zero = _DOUBLE_RISK_ALLOWED if is_double(room) else _RISK_ALLOWED, filled(room, 0.0)
-    size, slot_count = labels * width, last_slot - first_slot
-    matrices, tops = pointer_to(room, -3 * size * first_slot), pointer_to(room, 3 * size * slot_count - first_slot)
-    risks = pointer_to(room, 3 * size * slot_count + -(-slot_count // lanes) * lanes)
+def piece_posteriors(chains: Chains, piece: int, arrays: PosteriorArrays, buffer: Floats) -> None:
+    """Do `ChainKernels.posteriors` for one piece. `buffer_size` gives the size of `buffer`."""
+    labels = chains.labels
+    first_slot = chains.piece_slots[piece]
+    last_slot = chains.piece_slots[piece + 1]
+    slot_count = last_slot - first_slot
+    slot_size = _MATRICES_PER_SLOT * labels * width_of(buffer, labels)
+
+    # The first two pointers are shifted back, so that they take the batch's slot numbers as indices.
+    matrices = pointer_to(buffer, -slot_size * first_slot)
+    maxima = pointer_to(buffer, slot_size * slot_count - first_slot)
+    risks = pointer_to(buffer, slot_size * slot_count + width_of(buffer, slot_count))
+    scales = pointer_to(risks, _GROUP_SIZE * lanes_of(buffer))
     for slot in range(first_slot, last_slot):
-        matrix = pointer_to(matrices, 3 * size * slot)
-        tops[slot] = _exponentiate(pointer_to(transitions, slot * size), matrix, size)
-        for at in range(0, size, lanes):
-            store(matrix, size + at, zero)
-            store(matrix, 2 * size + at, zero)
-            if address_of(pairs):
-                store(pairs, slot * size + at, zero)
-        for i in range(labels):
-            for j in range(labels):
-                matrix[size + j * width + i] = matrix[i * width + j]
+        maxima[slot] = _start_slot(slot, labels, arrays, matrices)
 
-    done = 0
-    while done < count:
-        members, longest = 1, starts[order[done] + 1] - starts[order[done]]
-        while members < min(4, count - done):
-            if 2 * (starts[order[done + members] + 1] - starts[order[done + members]]) < longest:
-                break
-            members += 1
-        a, b = order[done], order[done + min(1, members - 1)]
-        c, d = order[done + min(2, members - 1)], order[done + members - 1]
-        group = a, b, c, d
-        tokens = np.int64(starts[a]), np.int64(starts[b]), np.int64(starts[c]), np.int64(starts[d])
-        second, third = (starts[b + 1] - starts[b]) * (members > 1), (starts[c + 1] - starts[c]) * (members > 2)
-        fourth = (starts[d + 1] - starts[d]) * (members > 3)
-        lengths = np.int64(longest), np.int64(second), np.int64(third), np.int64(fourth)
-        places = np.int64(0), lengths[0], lengths[0] + second, lengths[0] + second + third
-        work = pointer_to(risks, 4 * lanes + -(-(places[3] + lengths[3]) // lanes) * lanes)
-        for member in range(members):
-            start, rows, total = tokens[member], pointer_to(work, places[member] * 4 * width), 0.0
-            for t in range(lengths[member]):
-                total += _exponentiate(pointer_to(scores, (start + t) * width), pointer_to(rows, t * 4 * width), width)
-                total += tops[slots[start + t]] if t else 0.0
-            losses[group[member]] = total
-            store(risks, member * lanes, zero)
-            for at in range(0, width, lanes):
-                store(rows, 2 * width + at, zero + 1.0)
-                store(rows, (4 * lengths[member] - 1) * width + at, zero + 1.0)
-        _sweep(members, tokens, lengths, places, labels, slots, matrices, work, risks)
+    position = chains.pieces[piece]
+    end = chains.pieces[piece + 1]
+    while position < end:
+        group = _next_group(chains.starts, pointer_to(chains.order, position), end - position)
+        rows = pointer_to(scales, width_of(buffer, group.offsets[3] + group.lengths[3]))
+        workspace = _Workspace(matrices, maxima, risks, scales, rows)
+        for member in range(group.size):
+            _start_sequence(group, member, chains, arrays, workspace)
+        _forward_backward(group, labels, chains.slots, workspace)
+        for member in range(group.size):
+            _finish_sequence(group, member, chains, arrays, workspace)
+        position += group.size
 
-        for member in range(members):
-            sequence, length, start = group[member], lengths[member], tokens[member]
-            own, own_slots = pointer_to(scores, start * width), pointer_to(slots, start)
-            rows, path = pointer_to(work, places[member] * 4 * width), pointer_to(gold, start)
-            weight, gold_score = weights[sequence] if address_of(weights) else np.float32(1), 0.0
-            for t in range(length if address_of(gold) else 0):
-                gold_score += own[t * width + path[t]]
-                if t:
-                    gold_score += transitions[own_slots[t] * size + path[t - 1] * width + path[t]]
-                    if address_of(pairs):
-                        pairs[own_slots[t] * size + path[t - 1] * width + path[t]] -= weight
-            log_z = losses[sequence] - _log_of_product(pointer_to(risks, 4 * lanes + places[member]), length)
-            needs_digits = length > _LONG and not address_of(pairs) and abs(log_z - gold_score) < _LIKELY
-            if lane_sum(load(risks, member * lanes)) < allowed and (is_double(room) or not needs_digits):
-                for t in range(length):
-                    row, mass = pointer_to(rows, t * 4 * width), zero
-                    for at in range(0, width, lanes):
-                        mass += load(row, 3 * width + at)
-                    scale = weight / lane_sum(mass)  # the mass is 1, but for rounding that builds up along the chain
-                    for at in range(0, width, lanes):
-                        store(own, t * width + at, load(row, 3 * width + at) * scale)
-                        store(row, at, load(row, at) * scale)
-                if address_of(pairs):
-                    _add_counts(length, labels, own_slots, matrices, rows)
-            else:
-                log_z = exact_posteriors(length, labels, own_slots, own, transitions, pairs, weight, address_of(rows))
-            losses[sequence] = log_z - gold_score
-            for t in range(length if address_of(gold) else 0):
-                own[t * width + path[t]] -= weight
-        done += members
-
-    for slot in range(first_slot, last_slot if address_of(pairs) else first_slot):
-        matrix = pointer_to(matrices, 3 * size * slot)
-        for at in range(0, size, lanes):
-            expected = load(matrix, at) * load(matrix, 2 * size + at)
-            store(pairs, slot * size + at, load(pairs, slot * size + at) + expected)
+    if address_of(arrays.pairs):
+        for slot in range(first_slot, last_slot):
+            _finish_slot(slot, labels, matrices, arrays.pairs)

@@ -1,6 +1,6 @@
 """A span's transfer matrix on a CPU: a forward pass from each label, in float64 logarithms.
 
-A step is a product of probabilities. The rare entry that their floor would spoil is summed in logarithms instead.
+Each step multiplies probabilities. The rare entry that their lower limit would spoil is summed in logarithms instead.
 """
 
 from manystream.kernels import DOUBLE_LANES, Doubles
@@ -9,57 +9,70 @@ from manystream.kernels.native.doubles import exp_double, filled, log_double, wi
 from manystream.kernels.native.vector import inlined, lane_max, load, maximum, not_inlined, pointer_to, store
 from manystream.kernels.sparse import NEVER
 
-_TRUSTED = -260.0
+_LOWEST_TRUSTED = -260.0  # a smaller logarithm is too near the lower limit of `exp_double`
 
 
 @inlined
-def _sum_step(row: Doubles, labels: int, transitions: Doubles, matrix: Doubles, terms: Doubles, out: Doubles) -> None:
-    width, peaks = width_of(row, labels), load(row, 0)
-    for at in range(DOUBLE_LANES, width, DOUBLE_LANES):
-        peaks = maximum(peaks, load(row, at))
-    top = lane_max(peaks)
-    for at in range(0, width, DOUBLE_LANES):
-        store(terms, at, exp_double(load(row, at) - top))
-    for at in range(0, width, DOUBLE_LANES):
+def _sum_step(
+    row: Doubles, labels: int, transitions: Doubles, probabilities: Doubles, terms: Doubles, out: Doubles
+) -> None:
+    """Set out[j] = log Σ exp(row[i] + transitions[i, j]). `probabilities` is exp(transitions); `terms` is a buffer."""
+    width = width_of(row, labels)
+    tops = load(row, 0)
+    for i in range(DOUBLE_LANES, width, DOUBLE_LANES):
+        tops = maximum(tops, load(row, i))
+    top = lane_max(tops)
+    for i in range(0, width, DOUBLE_LANES):
+        store(terms, i, exp_double(load(row, i) - top))
+    for j in range(0, width, DOUBLE_LANES):
         total = filled(row, 0.0)
         for i in range(labels):
-            total += terms[i] * load(matrix, i * width + at)
-        store(out, at, log_double(total) + top)
+            total += terms[i] * load(probabilities, i * width + j)
+        store(out, j, log_double(total) + top)
     for j in range(labels):
-        if out[j] < top + _TRUSTED:
+        if out[j] < top + _LOWEST_TRUSTED:
             out[j] = log_sum(row, pointer_to(transitions, j), width, labels)
 
 
 @inlined
 def _best_step(row: Doubles, labels: int, transitions: Doubles, out: Doubles) -> None:
+    """Set out[j] = max(row[i] + transitions[i, j]) over i."""
     width = width_of(row, labels)
-    for at in range(0, width, DOUBLE_LANES):
+    for j in range(0, width, DOUBLE_LANES):
         best = filled(row, NEVER)
         for i in range(labels):
-            best = maximum(best, row[i] + load(transitions, i * width + at))
-        store(out, at, best)
+            best = maximum(best, row[i] + load(transitions, i * width + j))
+        store(out, j, best)
 
 
 @not_inlined
 def span_transfer(
-    length: int, labels: int, scores: Doubles, transitions: Doubles, best: int, out: Doubles, room: Doubles
+    length: int, labels: int, scores: Doubles, transitions: Doubles, best: int, out: Doubles, buffer: Doubles
 ) -> None:
-    """The transitions are log probabilities."""
+    """Write one span's transfer matrix to `out`, as [labels, labels]. The transitions are log probabilities.
+
+    `buffer` holds three padded matrices and one padded row.
+    """
     width = width_of(scores, labels)
     size = labels * width
-    rows, steps, matrix, terms = room, pointer_to(room, size), pointer_to(room, 2 * size), pointer_to(room, 3 * size)
-    for at in range(0, size, DOUBLE_LANES):
-        store(matrix, at, exp_double(load(transitions, at)))
-        store(steps, at, load(transitions, at))
+    alpha = buffer  # a row for each starting label
+    incoming = pointer_to(buffer, size)  # the same, before a token's scores are added
+    probabilities = pointer_to(buffer, 2 * size)
+    terms = pointer_to(buffer, 3 * size)
+    for k in range(0, size, DOUBLE_LANES):
+        store(probabilities, k, exp_double(load(transitions, k)))
+        store(incoming, k, load(transitions, k))
     for t in range(length):
         for row in range(0, size, width):
-            for at in range(0, width, DOUBLE_LANES):
-                store(rows, row + at, load(steps, row + at) + load(scores, t * width + at))
-        for row in range(0, size if t < length - 1 else 0, width):
+            for j in range(0, width, DOUBLE_LANES):
+                store(alpha, row + j, load(incoming, row + j) + load(scores, t * width + j))
+        if t == length - 1:
+            break
+        for row in range(0, size, width):
             if best:
-                _best_step(pointer_to(rows, row), labels, transitions, pointer_to(steps, row))
+                _best_step(pointer_to(alpha, row), labels, transitions, pointer_to(incoming, row))
             else:
-                _sum_step(pointer_to(rows, row), labels, transitions, matrix, terms, pointer_to(steps, row))
+                _sum_step(pointer_to(alpha, row), labels, transitions, probabilities, terms, pointer_to(incoming, row))
     for i in range(labels):
         for j in range(labels):
-            out[i * labels + j] = rows[i * width + j]
+            out[i * labels + j] = alpha[i * width + j]

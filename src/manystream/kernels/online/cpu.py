@@ -1,191 +1,272 @@
+"""The online passes, each as one kernel call on one thread."""
+
+from typing import NamedTuple
+
 import numpy as np
 
 from manystream.kernels import LANES, Doubles, Floats, Halves, Int64s, Ints, padded
-from manystream.kernels.chain.cpu import best_path, room_needed
-from manystream.kernels.chain.scaled import piece_posteriors
+from manystream.kernels.chain.cpu import best_path
+from manystream.kernels.chain.scaled import PosteriorArrays, buffer_size, piece_posteriors
 from manystream.kernels.native.lanes import load_halves, store_first
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import empty
-from manystream.kernels.native.vector import address_of, floats_at, inlined, load, pointer_to, store
-from manystream.kernels.online import AROW, MIRA, PERCEPTRON, Examples, Rule
-from manystream.kernels.sparse.cpu import gather_rows, value_at
+from manystream.kernels.native.vector import address_of, inlined, load, pointer_to, store
+from manystream.kernels.online import AROW, MIRA, PERCEPTRON, Examples, Mistakes, Rule, RuleState
+from manystream.kernels.sparse import Table
+from manystream.kernels.sparse.cpu import gather_rows, padded_width, value_at
+
+_ALL_ATTRIBUTES = 1 << 31  # more than any id
+
+
+class _Model(NamedTuple):
+    x: Floats
+    edge_start: int  # the index in `x` of the first transition weight
+
+
+class _Buffers(NamedTuple):
+    """The arrays for the sequence that is being visited."""
+
+    scores: Floats
+    transitions: Floats
+    pairs: Floats
+    path: Ints
+
+
+class _Delta(NamedTuple):
+    """The sparse vector Δ: the gold path's features minus the best path's."""
+
+    sums: Floats  # a number for each weight, all 0 between visits
+    indices: Int64s  # the weights that were touched, some of them more than once
+    amounts: Floats  # Δ at each of `indices`, or 0 where an index repeats
+
+
+@inlined
+def _score(examples: Examples, sequence: int, model: _Model, buffers: _Buffers) -> None:
+    """Write a sequence's scores and transition matrices at the start of the buffers."""
+    chains = examples.chains
+    table = examples.table
+    gather_rows(chains.starts[sequence], chains.starts[sequence + 1], examples.tokens, table, model.x, buffers.scores)
+    edge_table = Table(table.labels, table.labels, _ALL_ATTRIBUTES, table.pair_starts, table.pair_labels)
+    edge_weights = pointer_to(model.x, model.edge_start)
+    first_slot = chains.piece_slots[sequence]
+    last_slot = chains.piece_slots[sequence + 1]
+    gather_rows(first_slot, last_slot, examples.contexts, edge_table, edge_weights, buffers.transitions)
 
 
 @inlined
 def _scale(values: Floats, size: int, factor: float) -> None:
-    for at in range(0, size, LANES):
-        store(values, at, load(values, at) * factor)
+    for k in range(0, size, LANES):
+        store(values, k, load(values, k) * factor)
 
 
 @inlined
-def _add_row(x: Floats, allowed: Halves, place: int, labels: int, row: Floats, factor: float) -> None:
-    for at in range(0, labels, LANES):
-        change = factor * load(row, at) * load_halves(allowed, place + at)
-        store_first(x, place + at, labels - at, load(x, place + at) + change)
+def _add_row(x: Floats, trainable: Halves, start: int, labels: int, row: Floats, factor: float) -> None:
+    """Add factor · row to the trainable weights in x[start : start + labels]."""
+    for y in range(0, labels, LANES):
+        change = factor * load(row, y) * load_halves(trainable, start + y)
+        store_first(x, start + y, labels - y, load(x, start + y) + change)
+
+
+@inlined
+def _add_gradient(examples: Examples, sequence: int, arrays: PosteriorArrays, gain: float, model: _Model) -> None:
+    """Add `gain` times a sequence's gradient to the weights, from the residuals that forward-backward left."""
+    chains = examples.chains
+    tokens = examples.tokens
+    contexts = examples.contexts
+    table = examples.table
+    labels = table.labels
+    width = padded_width(labels)
+    for token in range(chains.starts[sequence], chains.starts[sequence + 1]):
+        residuals = pointer_to(arrays.scores, token * width)
+        for entry in range(tokens.starts[token], tokens.starts[token + 1]):
+            attribute = tokens.ids[entry]
+            factor = gain * value_at(tokens.values, entry)
+            if attribute < table.full:
+                _add_row(model.x, examples.trainable, attribute * labels, labels, residuals, factor)
+            else:
+                k = attribute - table.full
+                for pair in range(table.pair_starts[k], table.pair_starts[k + 1]):
+                    model.x[table.full * labels + pair] += factor * residuals[table.pair_labels[pair]]
+    for slot in range(chains.piece_slots[sequence], chains.piece_slots[sequence + 1]):
+        for entry in range(contexts.starts[slot], contexts.starts[slot + 1]):
+            for i in range(labels):
+                start = model.edge_start + (contexts.ids[entry] * labels + i) * labels
+                residuals = pointer_to(arrays.pairs, (slot * labels + i) * width)
+                _add_row(model.x, examples.trainable, start, labels, residuals, gain)
 
 
 @Kernel
 def _descend(
-    part: int, parts: int, count: int, order: Ints, labels: int, starts: Ints, slots: Ints, piece_slots: Ints,
-    token_starts: Int64s, ids: Ints, values: Floats, context_starts: Int64s, context_ids: Ints, full: int,
-    pair_starts: Int64s, pair_labels: Ints, edge_offset: int, gold: Ints, weights: Floats, allowed: Halves, x: Floats,
-    scores: Floats, transitions: Floats, pairs: Floats, room: Floats, gains: Doubles, decays: Doubles, losses: Doubles,
+    part: int, parts: int, count: int, order: Ints, examples: Examples, model: _Model, buffers: _Buffers,
+    chain_buffer: Floats, gains: Doubles, decays: Doubles, losses: Doubles,
 ) -> None:  # fmt: skip
-    """At visit k the weights are decays[k] · x, and x moves by −gains[k] times the sequence's gradient."""
-    width, edges = -(-labels // LANES) * LANES, pointer_to(x, edge_offset)
+    chains = examples.chains
+    width = padded_width(chains.labels)
+    matrix_size = chains.labels * width
     for visit in range(count):
-        sequence, gain = order[visit], np.float32(-gains[visit])
-        first, last, low, high = (
-            starts[sequence],
-            starts[sequence + 1],
-            piece_slots[sequence],
-            piece_slots[sequence + 1],
+        sequence = order[visit]
+        first = chains.starts[sequence]
+        first_slot = chains.piece_slots[sequence]
+        _score(examples, sequence, model, buffers)
+        _scale(buffers.scores, (chains.starts[sequence + 1] - first) * width, decays[visit])
+        _scale(buffers.transitions, (chains.piece_slots[sequence + 1] - first_slot) * matrix_size, decays[visit])
+        # The pointers are shifted back, so that they take the tokens and slots of all the examples as indices.
+        arrays = PosteriorArrays(
+            pointer_to(buffers.scores, -first * width),
+            pointer_to(buffers.transitions, -first_slot * matrix_size),
+            pointer_to(buffers.pairs, -first_slot * matrix_size),
+            examples.gold,
+            examples.weights,
+            losses,
         )
-        gather_rows(first, last, token_starts, ids, values, labels, 1, full, pair_starts, pair_labels, x, scores)
-        gather_rows(
-            low, high, context_starts, context_ids, floats_at(0), labels, labels,
-            1 << 31, pair_starts, pair_labels, edges, transitions,
-        )  # fmt: skip
-        _scale(scores, (last - first) * width, decays[visit])
-        _scale(transitions, (high - low) * labels * width, decays[visit])
-        residuals, counts = pointer_to(scores, -first * width), pointer_to(pairs, -low * labels * width)
-        piece_posteriors(
-            1, pointer_to(order, visit), low, high, labels, starts, slots, residuals,
-            pointer_to(transitions, -low * labels * width), counts, gold, weights, losses, room,
-        )  # fmt: skip
-        for token in range(first, last):
-            row = pointer_to(residuals, token * width)
-            for entry in range(token_starts[token], token_starts[token + 1]):
-                factor = gain * value_at(values, entry)
-                if ids[entry] < full:
-                    _add_row(x, allowed, ids[entry] * labels, labels, row, factor)
-                else:
-                    for pair in range(pair_starts[ids[entry] - full], pair_starts[ids[entry] - full + 1]):
-                        x[full * labels + pair] += factor * row[pair_labels[pair]]
-        for slot in range(low, high):
-            for entry in range(context_starts[slot], context_starts[slot + 1]):
-                for i in range(labels):
-                    place = edge_offset + (context_ids[entry] * labels + i) * labels
-                    _add_row(x, allowed, place, labels, pointer_to(counts, (slot * labels + i) * width), gain)
+        piece_posteriors(chains, sequence, arrays, chain_buffer)
+        _add_gradient(examples, sequence, arrays, np.float32(-gains[visit]), model)
 
 
 @inlined
-def _place(attribute: int, label: int, labels: int, full: int, pair_starts: Int64s, pair_labels: Ints) -> int:
-    if attribute < full:
-        return attribute * labels + label
-    for pair in range(pair_starts[attribute - full], pair_starts[attribute - full + 1]):
-        if pair_labels[pair] == label:
-            return full * labels + pair
+def _weight_index(table: Table, attribute: int, label: int) -> int:
+    """Return the index of an attribute's weight for a label, or −1 if it has none."""
+    if attribute < table.full:
+        return attribute * table.labels + label
+    k = attribute - table.full
+    for pair in range(table.pair_starts[k], table.pair_starts[k + 1]):
+        if table.pair_labels[pair] == label:
+            return table.full * table.labels + pair
     return -1
 
 
 @inlined
-def _note(place: int, amount: float, allowed: Halves, delta: Floats, touched: Int64s, count: int) -> int:
-    if place < 0 or not allowed[place]:
-        return count
-    delta[place] += amount
-    touched[count] = place
-    return count + 1
+def _add_to_delta(delta: _Delta, size: int, index: int, amount: float, trainable: Halves) -> int:
+    """Add `amount` to Δ at `index` if that is a trainable weight, and return Δ's new number of indices."""
+    if index < 0 or not trainable[index]:
+        return size
+    delta.sums[index] += amount
+    delta.indices[size] = index
+    return size + 1
+
+
+@inlined
+def _compare_paths(examples: Examples, sequence: int, path: Ints, edge_start: int, delta: _Delta) -> tuple[int, int]:
+    """Add up Δ for a sequence's best `path`. Return the number of wrong tokens, and Δ's number of indices."""
+    chains = examples.chains
+    tokens = examples.tokens
+    contexts = examples.contexts
+    labels = chains.labels
+    first = chains.starts[sequence]
+    gold = examples.gold
+    guess = pointer_to(path, -first)
+    wrong_tokens = 0
+    size = 0
+    for t in range(first, chains.starts[sequence + 1]):
+        if guess[t] != gold[t]:
+            wrong_tokens += 1
+            for entry in range(tokens.starts[t], tokens.starts[t + 1]):
+                for label, sign in ((gold[t], 1.0), (guess[t], -1.0)):
+                    index = _weight_index(examples.table, tokens.ids[entry], label)
+                    size = _add_to_delta(delta, size, index, sign * value_at(tokens.values, entry), examples.trainable)
+        if t > first and (guess[t] != gold[t] or guess[t - 1] != gold[t - 1]):
+            slot = chains.slots[t]
+            for entry in range(contexts.starts[slot], contexts.starts[slot + 1]):
+                for y, sign in ((gold, 1.0), (guess, -1.0)):
+                    index = edge_start + (contexts.ids[entry] * labels + y[t - 1]) * labels + y[t]
+                    size = _add_to_delta(delta, size, index, sign, examples.trainable)
+    return wrong_tokens, size
 
 
 @Kernel
 def _correct(
-    part: int, parts: int, count: int, order: Ints, labels: int, starts: Ints, slots: Ints, piece_slots: Ints,
-    token_starts: Int64s, ids: Ints, values: Floats, context_starts: Int64s, context_ids: Ints, full: int,
-    pair_starts: Int64s, pair_labels: Ints, edge_offset: int, gold: Ints, weights: Floats, allowed: Halves, x: Floats,
-    scores: Floats, transitions: Floats, path: Ints, delta: Floats, touched: Int64s, amounts: Floats, rule: Doubles,
-    visits: int, timed: Doubles, variances: Floats, spent: Doubles, mistakes: Ints, costs: Doubles,
+    part: int, parts: int, count: int, order: Ints, examples: Examples, model: _Model, buffers: _Buffers, delta: _Delta,
+    rule: Doubles, visits: int, state: RuleState, mistakes: Mistakes,
 ) -> None:  # fmt: skip
-    width, edges = -(-labels // LANES) * LANES, pointer_to(x, edge_offset)
-    kind, power, limit, softness = rule[0], rule[1], rule[2], rule[3]
+    """Make one pass with a `Rule`, whose fields come as an array."""
+    kind = rule[0]
+    power = rule[1]
+    limit = rule[2]
+    softness = rule[3]
+    chains = examples.chains
+    matrix_size = chains.labels * padded_width(chains.labels)
+    sigma = state.variances
     for visit in range(count):
         sequence = order[visit]
-        first, last, low, high = (
-            starts[sequence],
-            starts[sequence + 1],
-            piece_slots[sequence],
-            piece_slots[sequence + 1],
-        )
-        gather_rows(first, last, token_starts, ids, values, labels, 1, full, pair_starts, pair_labels, x, scores)
-        gather_rows(
-            low, high, context_starts, context_ids, floats_at(0), labels, labels,
-            1 << 31, pair_starts, pair_labels, edges, transitions,
-        )  # fmt: skip
-        best_path(
-            last - first, labels, pointer_to(slots, first), scores, pointer_to(transitions, -low * labels * width), path
-        )
-        guess, wrong, noted = pointer_to(path, -first), 0, 0
-        for token in range(first, last):
-            if guess[token] != gold[token]:
-                wrong += 1
-                for entry in range(token_starts[token], token_starts[token + 1]):
-                    for label, sign in ((gold[token], 1.0), (guess[token], -1.0)):
-                        place = _place(ids[entry], label, labels, full, pair_starts, pair_labels)
-                        noted = _note(place, sign * value_at(values, entry), allowed, delta, touched, noted)
-            if token > first and (guess[token] != gold[token] or guess[token - 1] != gold[token - 1]):
-                for entry in range(context_starts[slots[token]], context_starts[slots[token] + 1]):
-                    for route, sign in ((gold, 1.0), (guess, -1.0)):
-                        place = edge_offset + (context_ids[entry] * labels + route[token - 1]) * labels + route[token]
-                        noted = _note(place, sign, allowed, delta, touched, noted)
-        cost, length = wrong**power, 0.0
-        for k in range(noted):  # a place that was touched twice gives its whole amount the first time
-            amounts[k], delta[touched[k]] = delta[touched[k]], 0
-            cost -= amounts[k] * x[touched[k]]
-            length += amounts[k] ** 2 * (variances[touched[k]] if kind == AROW else 1.0)
-        mistakes[sequence], costs[sequence], weight = wrong, cost if wrong else 0.0, np.float64(weights[sequence])
-        if not wrong or not length:
+        first = chains.starts[sequence]
+        length = chains.starts[sequence + 1] - first
+        _score(examples, sequence, model, buffers)
+        transitions = pointer_to(buffers.transitions, -chains.piece_slots[sequence] * matrix_size)
+        best_path(length, chains.labels, pointer_to(chains.slots, first), buffers.scores, transitions, buffers.path)
+        wrong_tokens, size = _compare_paths(examples, sequence, buffers.path, model.edge_start, delta)
+
+        cost = wrong_tokens**power
+        squared_norm = 0.0
+        for k in range(size):
+            index = delta.indices[k]
+            delta.amounts[k] = delta.sums[index]
+            delta.sums[index] = 0
+            cost -= delta.amounts[k] * model.x[index]
+            squared_norm += delta.amounts[k] ** 2 * (sigma[index] if kind == AROW else 1.0)
+        mistakes.wrong_tokens[sequence] = wrong_tokens
+        mistakes.costs[sequence] = cost if wrong_tokens else 0.0
+        if not wrong_tokens or not squared_norm:
             continue
+
+        weight = np.float64(examples.weights[sequence])
         if kind == PERCEPTRON:
             step = weight
         elif kind == AROW:
-            step = weight * cost / (softness + weight * weight * length)
+            step = weight * cost / (softness + weight * weight * squared_norm)
         else:
-            step = min(limit - spent[sequence], max(cost, 0.0) / (length + softness))
-            spent[sequence] += step if kind == MIRA else 0.0
+            step = min(limit - state.step_totals[sequence], max(cost, 0.0) / (squared_norm + softness))
+            if kind == MIRA:
+                state.step_totals[sequence] += step
             step *= weight
-        for k in range(noted):
-            change = step * amounts[k]
+
+        for k in range(size):
+            index = delta.indices[k]
+            change = step * delta.amounts[k]
             if kind == AROW:
-                change *= variances[touched[k]]
-                variances[touched[k]] = 1 / (1 / variances[touched[k]] + (weight * amounts[k]) ** 2 / softness)
-            x[touched[k]] += change
-            if address_of(timed):
-                timed[touched[k]] += (visits + visit + 1) * change
+                change *= sigma[index]
+                sigma[index] = 1 / (1 / sigma[index] + (weight * delta.amounts[k]) ** 2 / softness)
+            model.x[index] += change
+            if address_of(state.timed_changes):
+                state.timed_changes[index] += (visits + visit + 1) * change
 
 
 class Learner:
-    """Holds the room that the passes work in."""
+    """The compiled version of `online.Learner`. It holds the buffers that the passes work in."""
 
     def __init__(self, examples: Examples, x: np.ndarray) -> None:
-        chains, tokens, contexts, table, gold, self.weights, allowed = examples
-        self.count, self.lengths, self.x = len(self.weights), np.diff(chains.starts), x
-        self._chains, width = chains, padded(chains.labels)
-        self._pairs = empty((chains.most_slots, chains.labels, width))
-        room = empty((chains.most_tokens, width)), empty(self._pairs.shape)
-        self._shared = (
-            chains.labels, chains.starts, chains.slots, chains.piece_slots, *tokens, *contexts[:2], *table[2:],
-            table.size, gold, self.weights, allowed, self.x, *room,
-        )  # fmt: skip
-        entries = np.diff(tokens.starts[chains.starts]).max() + chains.most_tokens * np.diff(contexts.starts).max()
-        self._delta = np.zeros_like(x), np.empty(2 * entries, np.int64), np.empty(2 * entries, np.float32)
+        chains = examples.chains
+        self.x = x
+        self.count = len(examples.weights)
+        self.lengths = np.diff(chains.starts)
+        self.weights = examples.weights
+        self._examples = examples
+        self._model = _Model(x, examples.table.size)
+
+        width = padded(chains.labels)
+        self._buffers = _Buffers(
+            scores=empty((chains.most_tokens, width)),
+            transitions=empty((chains.most_slots, chains.labels, width)),
+            pairs=empty((chains.most_slots, chains.labels, width)),
+            path=np.empty(chains.most_tokens, np.int32),
+        )
+        token_entries = np.diff(examples.tokens.starts[chains.starts]).max()
+        context_entries = chains.most_tokens * np.diff(examples.contexts.starts).max()
+        capacity = 2 * (token_entries + context_entries)  # each entry touches a weight on each of the two paths
+        self._delta = _Delta(np.zeros_like(x), np.empty(capacity, np.int64), np.empty(capacity, np.float32))
 
     def descend(self, order: np.ndarray, gains: np.ndarray, decays: np.ndarray) -> float:
-        """A gradient step for each sequence in `order`. Returns the sum of the losses met on the way."""
-        room, losses = empty(room_needed(self._chains.labels, *self._chains[-2:])), np.zeros(self.count)
-        _descend(len(order), order.astype(np.int32), *self._shared, self._pairs, room, gains, decays, losses)
+        chains = self._examples.chains
+        chain_buffer = empty(buffer_size(chains.labels, chains.most_tokens, chains.most_slots))
+        losses = np.zeros(self.count)
+        order = order.astype(np.int32)
+        _descend(len(order), order, self._examples, self._model, self._buffers, chain_buffer, gains, decays, losses)
         return float(losses @ self.weights)
 
-    def correct(
-        self, order: np.ndarray, rule: Rule, visits: int, timed: np.ndarray | None, variances: np.ndarray | None,
-        spent: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-        """Returns each sequence's wrong tokens and cost. `timed` sums each change times the number of its visit."""
-        path, found = (
-            np.empty(self._chains.most_tokens, np.int32),
-            (np.zeros(self.count, np.int32), np.zeros(self.count)),
-        )
+    def correct(self, order: np.ndarray, rule: Rule, visits: int, state: RuleState) -> Mistakes:
+        mistakes = Mistakes(np.zeros(self.count, np.int32), np.zeros(self.count))
+        order = order.astype(np.int32)
+        numbers = np.array(rule, float)
         _correct(
-            len(order), order.astype(np.int32), *self._shared, path, *self._delta, np.array(rule, float), visits, timed,
-            variances, spent, *found,
-        )  # fmt: skip
-        return found
+            len(order), order, self._examples, self._model, self._buffers, self._delta, numbers, visits, state, mistakes
+        )
+        return mistakes

@@ -1,4 +1,7 @@
-"""Scatter goes attribute by attribute, so each weight has one thread that adds to it, and needs no atomics."""
+"""Gather and scatter on a CPU.
+
+Scatter goes attribute by attribute, so only one thread adds to each weight, and it needs no atomics.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,241 +24,327 @@ from manystream.kernels.native.vector import (
     splat,
     store,
 )
-from manystream.kernels.sparse import NEVER, Pairs, Rows, Table
+from manystream.kernels.sparse import NEVER, Pairs, Postings, Rows, Table
 from manystream.runtime.trace import Cost
 
-_ENTRIES_AHEAD = 128
-_ATTRIBUTES_AHEAD = 24
-_COUNTS_KEPT_APART = 8
-_ATTRIBUTE_COST = 6  # in entries
-
-
-class Postings(NamedTuple):
-    """Attribute k of `attributes` occurs in rows[starts[k] : starts[k + 1]]."""
-
-    attributes: np.ndarray
-    starts: np.ndarray
-    rows: np.ndarray
-    values: np.ndarray | None
+_ENTRIES_AHEAD = 128  # how far ahead gather prefetches weights
+_ATTRIBUTES_AHEAD = 24  # how far ahead scatter prefetches the gradient
+_MASK_BITS = 64
+_COUNT_GROUPS = 8  # attributes that occur once, twice, ... and at least this many times
+_ATTRIBUTE_COST = 6  # scatter's fixed cost for an attribute, in entries
+_ROWS_PER_PIECE = 512
+_ENTRIES_PER_PIECE = 8192
 
 
 @inlined
 def value_at(values: Floats, entry: int) -> np.float32:
+    """Return an entry's value, which is 1 if there are no `values`."""
     return values[entry] if address_of(values) else np.float32(1)
 
 
 @inlined
-def _sum_rows(
-    first: int, last: int, ids: Ints, coming: Ints, values: Floats, full: int, block: int, low: Floats, high: Floats,
-    end: Floats,
+def padded_width(labels: int) -> int:
+    """Return `padded(labels)` inside a kernel."""
+    return -(-labels // LANES) * LANES
+
+
+@inlined
+def _sum_full_rows(
+    begin: int, end: int, ids: Ints, ids_ahead: Ints, values: Floats, table: Table, weights: Floats, second: int,
+    last_label: int,
 ) -> tuple[Vector, Vector, int]:  # fmt: skip
-    """Two vectors of each full row, and a bit for each entry that has pairs instead."""
-    lows, highs, others = splat(0.0), splat(0.0), 0
-    for entry in range(first, last):
-        prefetch(low, min(coming[entry], full) * block)
-        prefetch(end, min(coming[entry], full) * block)
+    """Sum two vectors of weights, at offsets 0 and `second`, over the entries that have full rows.
+
+    Also return a mask of the other entries, which have pairs. Entry `begin + k` sets bit k mod 64.
+    """
+    full = table.full
+    block_size = table.depth * table.labels
+    second_weights = pointer_to(weights, second)
+    last_weights = pointer_to(weights, last_label)
+    low = splat(0.0)
+    high = splat(0.0)
+    pair_mask = 0
+    for entry in range(begin, end):
+        prefetch(weights, min(ids_ahead[entry], full) * block_size)
+        prefetch(last_weights, min(ids_ahead[entry], full) * block_size)
         if ids[entry] < full:
-            lows += value_at(values, entry) * load(low, ids[entry] * block)
-            highs += value_at(values, entry) * load(high, ids[entry] * block)
+            low += value_at(values, entry) * load(weights, ids[entry] * block_size)
+            high += value_at(values, entry) * load(second_weights, ids[entry] * block_size)
         else:
-            others |= 1 << (entry - first & 63)
-    return lows, highs, others
+            pair_mask |= 1 << ((entry - begin) & (_MASK_BITS - 1))
+    return low, high, pair_mask
+
+
+@inlined
+def _add_pairs(begin: int, end: int, pair_mask: int, rows: Rows, table: Table, weights: Floats, scores: Floats) -> None:
+    """Add to one row of scores the weights of the entries that have pairs, which `pair_mask` marks."""
+    pair_weights = pointer_to(weights, table.full * table.depth * table.labels)
+    while pair_mask:
+        entry = begin + trailing_zeros(pair_mask)
+        pair_mask &= pair_mask - 1
+        while entry < end:
+            if rows.ids[entry] >= table.full:
+                k = rows.ids[entry] - table.full
+                for pair in range(table.pair_starts[k], table.pair_starts[k + 1]):
+                    scores[table.pair_labels[pair]] += value_at(rows.values, entry) * pair_weights[pair]
+            entry += _MASK_BITS
 
 
 @not_inlined
-def gather_rows(
-    first: int, last: int, starts: Int64s, ids: Ints, values: Floats, labels: int, depth: int, full: int,
-    pair_starts: Int64s, pair_labels: Ints, weights: Floats, out: Floats,
-) -> None:  # fmt: skip
-    """Rows `first` up to `last`, to the start of `out`."""
-    width, block, singles = -(-labels // LANES) * LANES, depth * labels, pointer_to(weights, full * depth * labels)
+def gather_rows(first: int, last: int, rows: Rows, table: Table, weights: Floats, out: Floats) -> None:
+    """Write the scores of the rows from `first` up to `last` at the start of `out`."""
+    labels = table.labels
+    width = padded_width(labels)
     for row in range(first, last):
-        begin, end, others = starts[row], starts[row + 1], 0
-        coming = pointer_to(ids, min(_ENTRIES_AHEAD, starts[last] - end))
-        for level in range(depth):
-            scores = pointer_to(out, ((row - first) * depth + level) * width)
-            for at in range(0, width, 2 * LANES):
-                source, second = pointer_to(weights, level * labels + at), LANES if at + LANES < width else 0
-                places = source, pointer_to(source, second), pointer_to(source, min(labels - at, 2 * LANES) - 1)
-                if address_of(values):
-                    low, high, others = _sum_rows(begin, end, ids, coming, values, full, block, *places)
-                else:  # compiled apart, without the products
-                    low, high, others = _sum_rows(begin, end, ids, coming, floats_at(0), full, block, *places)
-                store(scores, at + second, first_lanes(labels - at - second, high, splat(NEVER)))
-                store(scores, at, first_lanes(labels - at, low, splat(NEVER)))
-        scores = pointer_to(out, (row - first) * width)
-        while others:
-            entry, others = begin + trailing_zeros(others), others & others - 1
-            while entry < end:
-                if ids[entry] >= full:
-                    for pair in range(pair_starts[ids[entry] - full], pair_starts[ids[entry] - full + 1]):
-                        scores[pair_labels[pair]] += value_at(values, entry) * singles[pair]
-                entry += 64
+        begin = rows.starts[row]
+        end = rows.starts[row + 1]
+        ids_ahead = pointer_to(rows.ids, min(_ENTRIES_AHEAD, rows.starts[last] - end))
+        row_scores = pointer_to(out, (row - first) * table.depth * width)
+        pair_mask = 0
+        for level in range(table.depth):
+            scores = pointer_to(row_scores, level * width)
+            for y in range(0, width, 2 * LANES):
+                source = pointer_to(weights, level * labels + y)
+                second = LANES if y + LANES < width else 0
+                last_label = min(labels - y, 2 * LANES) - 1
+                if address_of(rows.values):
+                    low, high, pair_mask = _sum_full_rows(
+                        begin, end, rows.ids, ids_ahead, rows.values, table, source, second, last_label
+                    )
+                else:  # this call is compiled separately, without the multiplications
+                    low, high, pair_mask = _sum_full_rows(
+                        begin, end, rows.ids, ids_ahead, floats_at(0), table, source, second, last_label
+                    )
+                store(scores, y + second, first_lanes(labels - y - second, high, splat(NEVER)))
+                store(scores, y, first_lanes(labels - y, low, splat(NEVER)))
+        _add_pairs(begin, end, pair_mask, rows, table, weights, row_scores)
 
 
 @Kernel
-def _gather(
-    part: int, parts: int, count: int, starts: Int64s, ids: Ints, values: Floats, labels: int, depth: int, full: int,
-    pair_starts: Int64s, pair_labels: Ints, weights: Floats, out: Floats,
-) -> None:  # fmt: skip
-    first, last = part_range(count, part, parts)
-    own = pointer_to(out, first * depth * (-(-labels // LANES) * LANES))
-    gather_rows(first, last, starts, ids, values, labels, depth, full, pair_starts, pair_labels, weights, own)
+def _gather(part: int, parts: int, height: int, rows: Rows, table: Table, weights: Floats, out: Floats) -> None:
+    first, last = part_range(height, part, parts)
+    gather_rows(first, last, rows, table, weights, pointer_to(out, first * table.depth * padded_width(table.labels)))
 
 
 @inlined
 def _first_of_part(starts: Ints, count: int, part: int, parts: int) -> int:
-    wanted, low, high = (starts[count] + _ATTRIBUTE_COST * count) * part // parts, 0, count
+    """Return the first of the `count` attributes that goes to this part, such that all parts cost about the same."""
+    cost_before = (starts[count] + _ATTRIBUTE_COST * count) * part // parts
+    low = 0
+    high = count
     while low < high:
         middle = (low + high) // 2
-        if starts[middle] + _ATTRIBUTE_COST * middle < wanted:
+        if starts[middle] + _ATTRIBUTE_COST * middle < cost_before:
             low = middle + 1
         else:
             high = middle
     return low
 
 
-@Kernel
-def _scatter(
-    part: int, parts: int, count: int, attributes: Ints, starts: Ints, rows: Ints, values: Floats, labels: int,
-    depth: int, full: int, pair_starts: Int64s, pair_labels: Ints, residuals: Floats, gradient: Floats,
-) -> None:  # fmt: skip
-    width, block = -(-labels // LANES) * LANES, depth * labels
-    for k in range(_first_of_part(starts, count, part, parts), _first_of_part(starts, count, part + 1, parts)):
-        attribute, coming = attributes[k], attributes[min(k + _ATTRIBUTES_AHEAD, count - 1)]
-        if attribute >= full:
-            for pair in range(pair_starts[attribute - full], pair_starts[attribute - full + 1]):
-                total = np.float32(0)
-                for entry in range(starts[k], starts[k + 1]):
-                    total += value_at(values, entry) * residuals[rows[entry] * width + pair_labels[pair]]
-                gradient[full * block + pair] += total
-            continue
-        for level in range(depth):
-            for at in range(0, width, 2 * LANES):
-                # The second vector ends with the row, over the first if need be: masked stores are slow before AVX-512.
-                source, second = pointer_to(residuals, level * width + at), max(0, min(LANES, labels - at - LANES))
-                target, reach = pointer_to(gradient, level * labels + at), min(labels - at, 2 * LANES) - 1
-                prefetch(target, coming * block)
-                prefetch(target, coming * block + reach // 2)
-                prefetch(target, coming * block + reach)
-                target = pointer_to(target, attribute * block)
-                low = high = splat(0.0)
-                for entry in range(starts[k], starts[k + 1]):
-                    value = value_at(values, entry)
-                    low += value * load(source, rows[entry] * depth * width)
-                    high += value * load(source, rows[entry] * depth * width + second)
-                low, high = low + load(target, 0), high + load(target, second)
-                if labels - at < LANES:
-                    store_first(target, 0, labels - at, low)
-                else:
-                    store(target, second, high)
-                    store(target, 0, low)
+@inlined
+def _scatter_pairs(k: int, index: Postings, table: Table, residuals: Floats, gradient: Floats) -> None:
+    """Add the gradient of attribute k of the index, which has pairs."""
+    width = padded_width(table.labels)
+    first_pair_weight = table.full * table.depth * table.labels
+    rank = index.attributes[k] - table.full
+    for pair in range(table.pair_starts[rank], table.pair_starts[rank + 1]):
+        total = np.float32(0)
+        for entry in range(index.starts[k], index.starts[k + 1]):
+            total += value_at(index.values, entry) * residuals[index.rows[entry] * width + table.pair_labels[pair]]
+        gradient[first_pair_weight + pair] += total
 
 
 @inlined
-def _group(attribute: int, count: int, full: int) -> int:
-    return min(count, _COUNTS_KEPT_APART) - 1 + (_COUNTS_KEPT_APART if attribute >= full else 0)
+def _scatter_full_rows(k: int, ahead: int, index: Postings, table: Table, residuals: Floats, gradient: Floats) -> None:
+    """Add the gradient of attribute k of the index, which has full rows, and prefetch that of the attribute `ahead`."""
+    labels = table.labels
+    width = padded_width(labels)
+    block_size = table.depth * labels
+    attribute = index.attributes[k]
+    for level in range(table.depth):
+        for y in range(0, width, 2 * LANES):
+            source = pointer_to(residuals, level * width + y)
+            # The second vector ends with the row, even if it overlaps the first: masked stores are slow before AVX-512.
+            second = max(0, min(LANES, labels - y - LANES))
+            last_label = min(labels - y, 2 * LANES) - 1
+            target = pointer_to(gradient, level * labels + y)
+            prefetch(target, ahead * block_size)
+            prefetch(target, ahead * block_size + last_label // 2)
+            prefetch(target, ahead * block_size + last_label)
+            target = pointer_to(target, attribute * block_size)
+            low = high = splat(0.0)
+            for entry in range(index.starts[k], index.starts[k + 1]):
+                value = value_at(index.values, entry)
+                low += value * load(source, index.rows[entry] * table.depth * width)
+                high += value * load(source, index.rows[entry] * table.depth * width + second)
+            low += load(target, 0)
+            high += load(target, second)
+            if labels - y < LANES:
+                store_first(target, 0, labels - y, low)
+            else:
+                store(target, second, high)
+                store(target, 0, low)
+
+
+@Kernel
+def _scatter(
+    part: int, parts: int, count: int, index: Postings, table: Table, residuals: Floats, gradient: Floats
+) -> None:
+    first = _first_of_part(index.starts, count, part, parts)
+    last = _first_of_part(index.starts, count, part + 1, parts)
+    for k in range(first, last):
+        if index.attributes[k] >= table.full:
+            _scatter_pairs(k, index, table, residuals, gradient)
+        else:
+            ahead = index.attributes[min(k + _ATTRIBUTES_AHEAD, count - 1)]
+            _scatter_full_rows(k, ahead, index, table, residuals, gradient)
+
+
+@inlined
+def _group_of(attribute: int, occurrences: int, full: int) -> int:
+    """Return an attribute's group, by how often it occurs. Those with pairs come after those with full rows."""
+    return min(occurrences, _COUNT_GROUPS) - 1 + (_COUNT_GROUPS if attribute >= full else 0)
 
 
 @Kernel
 def _transpose(
-    part: int, parts: int, height: int, starts: Int64s, ids: Ints, values: Floats, full: int, marks: Ints, found: Ints,
-    groups: Int64s, attributes: Ints, new_starts: Ints, rows: Ints, new_values: Floats,
+    part: int, parts: int, height: int, rows: Rows, full: int, counters: Ints, distinct: Ints, group_starts: Int64s,
+    out: Postings,
 ) -> None:  # fmt: skip
-    """Attributes are grouped by how often they occur, so that the processor predicts each loop's length."""
+    """Fill `out`, and leave its number of attributes at the end of `group_starts`.
+
+    Attributes are grouped by how often they occur, so that the processor predicts the length of scatter's loops.
+    `counters` has a zero for each attribute, before and after.
+    """
     count = 0
-    for entry in range(starts[height]):
-        found[count] = ids[entry]
-        count += marks[ids[entry]] == 0
-        marks[ids[entry]] += 1
+    for entry in range(rows.starts[height]):
+        attribute = rows.ids[entry]
+        distinct[count] = attribute
+        count += counters[attribute] == 0  # no branch, because it could not be predicted
+        counters[attribute] += 1
+
+    # A counting sort by group.
     for k in range(count):
-        groups[_group(found[k], marks[found[k]], full) + 1] += 1
-    for group in range(2 * _COUNTS_KEPT_APART):
-        groups[group + 1] += groups[group]
+        group_starts[_group_of(distinct[k], counters[distinct[k]], full) + 1] += 1
+    for group in range(2 * _COUNT_GROUPS):
+        group_starts[group + 1] += group_starts[group]
     for k in range(count):
-        group = _group(found[k], marks[found[k]], full)
-        attributes[groups[group]] = found[k]
-        groups[group] += 1
-    new_starts[0] = 0
+        group = _group_of(distinct[k], counters[distinct[k]], full)
+        out.attributes[group_starts[group]] = distinct[k]
+        group_starts[group] += 1
+
+    # From here on, an attribute's counter is the position of its next posting.
+    out.starts[0] = 0
     for k in range(count):
-        new_starts[k + 1] = new_starts[k] + marks[attributes[k]]
-        marks[attributes[k]] = new_starts[k]
+        out.starts[k + 1] = out.starts[k] + counters[out.attributes[k]]
+        counters[out.attributes[k]] = out.starts[k]
     for row in range(height):
-        for entry in range(starts[row], starts[row + 1]):
-            rows[marks[ids[entry]]] = row
-            if address_of(values):
-                new_values[marks[ids[entry]]] = values[entry]
-            marks[ids[entry]] += 1
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            attribute = rows.ids[entry]
+            out.rows[counters[attribute]] = row
+            if address_of(rows.values):
+                out.values[counters[attribute]] = rows.values[entry]
+            counters[attribute] += 1
     for k in range(count):
-        marks[attributes[k]] = 0
+        counters[out.attributes[k]] = 0
+
+
+class _LabelledRows(NamedTuple):
+    """Item k is the row rows[k] with the label labels[k], counted weights[k] times."""
+
+    rows: Int64s
+    labels: Ints
+    weights: Doubles
 
 
 @Kernel
 def _count_pairs(
-    part: int, parts: int, count: int, items: Int64s, item_labels: Ints, item_weights: Doubles, starts: Int64s,
-    ids: Ints, values: Floats, places: Int64s, attributes: Ints, labels: Ints, counts: Ints, sums: Doubles,
-    squares: Doubles, found: Int64s,
+    part: int, parts: int, count: int, items: _LabelledRows, rows: Rows, latest_pairs: Int64s, out: Pairs,
+    pair_count: Int64s,
 ) -> None:  # fmt: skip
-    """Items come in order of label, so an attribute's latest pair is the only one that can recur."""
-    pairs = first_of_label = 0
+    """Count pairs into `out`. The items are sorted by label, so only an attribute's latest pair can occur again."""
+    next_pair = 0
+    first_pair_of_label = 0
     for item in range(count):
-        if item and item_labels[item] != item_labels[item - 1]:
-            first_of_label = pairs
-        for entry in range(starts[items[item]], starts[items[item] + 1]):
-            if places[ids[entry]] < first_of_label:
-                places[ids[entry]] = pairs
-                attributes[pairs], labels[pairs] = ids[entry], item_labels[item]
-                counts[pairs], sums[pairs], squares[pairs] = 0, 0, 0
-                pairs += 1
-            value = np.float64(value_at(values, entry))
-            counts[places[ids[entry]]] += 1
-            sums[places[ids[entry]]] += item_weights[item] * value
-            squares[places[ids[entry]]] += item_weights[item] * value * value
-    found[0] = pairs
+        if item and items.labels[item] != items.labels[item - 1]:
+            first_pair_of_label = next_pair
+        row = items.rows[item]
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            attribute = rows.ids[entry]
+            if latest_pairs[attribute] < first_pair_of_label:
+                latest_pairs[attribute] = next_pair
+                out.attributes[next_pair] = attribute
+                out.labels[next_pair] = items.labels[item]
+                out.counts[next_pair] = 0
+                out.sums[next_pair] = 0
+                out.squares[next_pair] = 0
+                next_pair += 1
+            pair = latest_pairs[attribute]
+            value = np.float64(value_at(rows.values, entry))
+            out.counts[pair] += 1
+            out.sums[pair] += items.weights[item] * value
+            out.squares[pair] += items.weights[item] * value * value
+    pair_count[0] = next_pair
 
 
 def _cost(table: Table, attributes: np.ndarray, counts: np.ndarray, scores: np.ndarray, passes: int) -> Cost:
-    singles = np.maximum(attributes - table.full, 0)
-    pairs = table.pair_starts.take(singles + 1, mode="clip") - table.pair_starts[singles]
-    weights = np.where(attributes < table.full, table.depth * table.labels, pairs)
-    return Cost(4 * int(passes * weights.sum() + counts.sum()) + scores.nbytes, 2 * int(weights @ counts))
+    """Return the cost of a product in which `attributes` occur `counts` times, with `passes` over their weights."""
+    ranks = np.maximum(attributes - table.full, 0)
+    pair_counts = table.pair_starts.take(ranks + 1, mode="clip") - table.pair_starts[ranks]
+    weight_counts = np.where(attributes < table.full, table.depth * table.labels, pair_counts)
+    bytes_moved = 4 * int(passes * weight_counts.sum() + counts.sum()) + scores.nbytes
+    return Cost(bytes_moved, 2 * int(weight_counts @ counts))
 
 
 def gather(rows: Rows, table: Table, weights: Array, out: Array) -> None:
     assert out.size == rows.height * table.depth * padded(table.labels)
 
     def cost() -> Cost:
-        attributes = np.flatnonzero((counts := np.bincount(rows.ids)) > 0)
-        return _cost(table, attributes, counts[attributes], out, 1)
+        counts = np.bincount(rows.ids)
+        attributes = np.flatnonzero(counts > 0)
+        return _cost(table, attributes, counts[attributes], out, passes=1)
 
-    _gather.configured(pieces=rows.height // 512, cost=cost)(rows.height, *rows, *table, weights, out)
+    _gather.configured(pieces=rows.height // _ROWS_PER_PIECE, cost=cost)(rows.height, rows, table, weights, out)
 
 
 def indexer(table: Table) -> Callable[[Rows], Postings]:
-    marks = np.zeros(table.attributes, np.int32)  # left at zero by each batch, which then costs only its own size
+    counters = np.zeros(table.attributes, np.int32)  # each call leaves zeros here, so it costs only its rows' size
 
-    def index(rows: Rows) -> Postings:
-        found, attributes, starts, places = (np.empty(len(rows.ids) + 1, np.int32) for _ in range(4))
-        groups = np.zeros(2 * _COUNTS_KEPT_APART + 1, np.int64)
+    def transpose(rows: Rows) -> Postings:
+        distinct, attributes, starts, row_numbers = (np.empty(len(rows.ids) + 1, np.int32) for _ in range(4))
         values = None if rows.values is None else np.empty_like(rows.values)
-        _transpose(rows.height, *rows, table.full, marks, found, groups, attributes, starts, places, values)
-        return Postings(attributes[: groups[-1]].copy(), starts[: groups[-1] + 1].copy(), places, values)
+        group_starts = np.zeros(2 * _COUNT_GROUPS + 1, np.int64)
+        index = Postings(attributes, starts, row_numbers, values)
+        _transpose(rows.height, rows, table.full, counters, distinct, group_starts, index)
+        count = group_starts[-1]
+        return Postings(attributes[:count].copy(), starts[: count + 1].copy(), row_numbers, values)
 
-    return index
+    return transpose
 
 
-def scatter(postings: Postings, table: Table, residuals: Array, gradient: Array) -> None:
-    _scatter.configured(
-        pieces=len(postings.rows) // 8192,
-        cost=lambda: _cost(table, postings.attributes, np.diff(postings.starts), residuals, 2),
-    )(len(postings.attributes), *postings, *table, residuals, gradient)
+def scatter(index: Postings, table: Table, residuals: Array, gradient: Array) -> None:
+    def cost() -> Cost:
+        return _cost(table, index.attributes, np.diff(index.starts), residuals, passes=2)
+
+    kernel = _scatter.configured(pieces=len(index.rows) // _ENTRIES_PER_PIECE, cost=cost)
+    kernel(len(index.attributes), index, table, residuals, gradient)
 
 
 def count_pairs(rows: Rows, attributes: int, items: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Pairs:
-    """Item k is row items[k] with labels[k], counted weights[k] times."""
-    order, most = np.argsort(labels, kind="stable"), int(np.diff(rows.starts)[items].sum())
-    pairs, found = Pairs(*(np.empty(most, kind) for kind in "iiidd")), np.zeros(1, np.int64)
-    sorted_items = items[order].astype(np.int64), labels[order].astype(np.int32), weights[order].astype(np.float64)
-    _count_pairs(len(items), *sorted_items, *rows, np.full(attributes, -1, np.int64), *pairs, found)
-    order = np.sort(pairs.attributes[: found[0]].astype(np.int64) << 32 | np.arange(found[0])) & 0xFFFFFFFF
-    return Pairs(*(column[order] for column in pairs))
+    """Count how often each of the `attributes` occurs with each label.
+
+    Item k is the row items[k] with the label labels[k], counted weights[k] times.
+    """
+    by_label = np.argsort(labels, kind="stable")
+    sorted_items = _LabelledRows(
+        items[by_label].astype(np.int64), labels[by_label].astype(np.int32), weights[by_label].astype(np.float64)
+    )
+    capacity = int(np.diff(rows.starts)[items].sum())
+    pairs = Pairs(*(np.empty(capacity, dtype) for dtype in (np.int32, np.int32, np.int32, np.float64, np.float64)))
+    pair_count = np.zeros(1, np.int64)
+    _count_pairs(len(items), sorted_items, rows, np.full(attributes, -1, np.int64), pairs, pair_count)
+
+    # This is a stable argsort by attribute, with each pair's index in the low half of its key.
+    keys = pairs.attributes[: pair_count[0]].astype(np.int64) << 32 | np.arange(pair_count[0])
+    by_attribute = np.sort(keys) & 0xFFFFFFFF
+    return Pairs(*(column[by_attribute] for column in pairs))

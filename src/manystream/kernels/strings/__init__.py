@@ -1,1 +1,1 @@
-"""Byte strings as integers: a growing table of them, fields of lines, templates, and lines put together again."""
+"""Byte strings as integers: a growing table of strings, the fields of lines, feature templates, and a trie."""

@@ -1,121 +1,169 @@
-"""Lines of text to the ids of their fields, and back. Every line ends in a line break."""
+"""Turn lines of text into the ids of their fields, and back. Every line ends in a line break."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from manystream.kernels import Bytes, Int64s, Ints
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.vector import inlined, pointer_to
-from manystream.kernels.strings.lexicon import Lexicon, find, spelling
+from manystream.kernels.strings.lexicon import Lexicon, copy_word, find
 
-_TAB, _NEWLINE, _SPACE, _COLON, _BACKSLASH = b"\t\n :\\"
+_TAB = ord("\t")
+_NEWLINE = ord("\n")
+_SPACE = ord(" ")
+_COLON = ord(":")
+_BACKSLASH = ord("\\")
+
+NO_LABEL = -1
 NO_VALUE = -1
 
 
+class AttributeLines(NamedTuple):
+    """Parsed lines of a label and its attributes. Labels and the texts of values are ids in a lexicon of words."""
+
+    labels: Ints  # for each line, or NO_LABEL if it is blank
+    counts: Ints  # of each line's attributes
+    ids: Ints  # of each attribute's name
+    values: Ints  # for each attribute, or NO_VALUE
+
+
 @inlined
-def _field(text: Bytes, at: int, separator: int) -> tuple[int, int]:
-    """The next field without the blanks around it, which is empty at the end of the line. A tab ends any field."""
-    while text[at] == _SPACE or text[at] == _TAB:
-        at += 1
-    end = at
+def _next_field(text: Bytes, start: int, separator: int) -> tuple[int, int]:
+    """Return the start and end of the next field, without the blanks around it. A tab ends a field in any case.
+
+    At the end of the line, the field is empty.
+    """
+    while text[start] == _SPACE or text[start] == _TAB:
+        start += 1
+    end = start
     while text[end] > _SPACE or not (text[end] == separator or text[end] == _TAB or text[end] == _NEWLINE):
         end += 1
-    while end > at and text[end - 1] == _SPACE:
+    while end > start and text[end - 1] == _SPACE:
         end -= 1
-    return at, end
+    return start, end
 
 
 @Kernel
 def _split(
     part: int, parts: int, text: Bytes, lines: int, separator: int, words: Int64s, ids: Ints, counts: Ints
 ) -> None:
-    at = found = 0
+    position = 0
+    total = 0
     for line in range(lines):
         counts[line] = 0
-        start, at = _field(text, at, separator)
-        while at > start:
-            ids[found] = find(words, pointer_to(text, start), at - start, True)
-            found, counts[line] = found + 1, counts[line] + 1
-            start, at = _field(text, at, separator)
-        at += 1
+        start, end = _next_field(text, position, separator)
+        while end > start:
+            ids[total] = find(words, pointer_to(text, start), end - start, True)
+            total += 1
+            counts[line] += 1
+            start, end = _next_field(text, end, separator)
+        position = end + 1
+
+
+@inlined
+def _read_name(text: Bytes, position: int, is_label: bool, name: Bytes) -> tuple[int, int]:
+    """Copy a name to `name` without its escapes. Return where it ends, and its length. A colon does not end a label."""
+    length = 0
+    while text[position] != _TAB and text[position] != _NEWLINE and (text[position] != _COLON or is_label):
+        if text[position] == _BACKSLASH and (text[position + 1] == _COLON or text[position + 1] == _BACKSLASH):
+            position += 1
+        name[length] = text[position]
+        length += 1
+        position += 1
+    return position, length
 
 
 @Kernel
 def _split_attributes(
-    part: int, parts: int, text: Bytes, lines: int, words: Int64s, names: Int64s, add: int, labels: Ints, ids: Ints,
-    values: Ints, counts: Ints, name: Bytes,
+    part: int, parts: int, text: Bytes, lines: int, words: Int64s, names: Int64s, add: int, out: AttributeLines,
+    name: Bytes,
 ) -> None:  # fmt: skip
-    at = found = 0
+    position = 0
+    total = 0
     for line in range(lines):
-        start, end = _field(text, at, _NEWLINE)
-        labels[line], counts[line] = -1, 0
+        out.labels[line] = NO_LABEL
+        out.counts[line] = 0
+        start, end = _next_field(text, position, _NEWLINE)
         if start == end:
-            at = end + 1
+            position = end + 1
             continue
         while True:
-            length, is_label = 0, labels[line] == -1
-            while text[at] != _TAB and text[at] != _NEWLINE and (text[at] != _COLON or is_label):
-                at += text[at] == _BACKSLASH and (text[at + 1] == _COLON or text[at + 1] == _BACKSLASH)
-                name[length], length, at = text[at], length + 1, at + 1
-            start = at + 1
-            while text[at] != _TAB and text[at] != _NEWLINE:
-                at += 1
+            is_label = out.labels[line] == NO_LABEL
+            position, length = _read_name(text, position, is_label, name)
+            value_start = position + 1
+            while text[position] != _TAB and text[position] != _NEWLINE:
+                position += 1
             if is_label:
-                labels[line] = max(0, find(words, name, length, True))
+                # If `words` is full this finds −1, and the kernel is run again. Until then any label will do.
+                out.labels[line] = max(0, find(words, name, length, True))
             elif length:
-                ids[found] = find(names, name, length, add != 0)
-                values[found] = find(words, pointer_to(text, start), at - start, True) if at > start else NO_VALUE
-                found, counts[line] = found + 1, counts[line] + 1
-            at += 1
-            if text[at - 1] == _NEWLINE:
+                out.ids[total] = find(names, name, length, add != 0)
+                out.values[total] = NO_VALUE
+                if position > value_start:
+                    out.values[total] = find(words, pointer_to(text, value_start), position - value_start, True)
+                total += 1
+                out.counts[line] += 1
+            position += 1
+            if text[position - 1] == _NEWLINE:
                 break
 
 
 @Kernel
 def _join(
-    part: int, parts: int, words: Int64s, count: int, starts: Int64s, columns: int, ids: Ints, out: Bytes
+    part: int, parts: int, words: Int64s, sequences: int, starts: Int64s, columns: int, ids: Ints, out: Bytes
 ) -> None:
-    at = 0
-    for sequence in range(count):
+    position = 0
+    for sequence in range(sequences):
         for token in range(starts[sequence], starts[sequence + 1]):
             for cell in range(token * columns, (token + 1) * columns):
-                letters, length = spelling(words, ids[cell])
-                for i in range(length):
-                    out[at + i] = letters[i]
-                out[at + length], at = _TAB, at + length + 1
-            out[at - 1] = _NEWLINE
-        out[at], at = _NEWLINE, at + 1
+                position = copy_word(words, ids[cell], out, position)
+                out[position] = _TAB
+                position += 1
+            out[position - 1] = _NEWLINE
+        out[position] = _NEWLINE
+        position += 1
 
 
 def split(text: bytes, words: Lexicon, tabs_only: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The ids of all fields, and how many each line has. Runs of tabs separate them, and spaces unless `tabs_only`."""
-    ids, counts = np.empty(len(text) // 2 + 1, np.int32), np.empty(text.count(b"\n"), np.int32)
-    letters, separator = np.frombuffer(text, np.uint8), _TAB if tabs_only else _SPACE
-    words.filling(lambda: _split(letters, len(counts), separator, words.header, ids, counts), len(counts) // 8)
+    """Return the ids of all the fields, which are added to `words`, and each line's number of fields.
+
+    Runs of tabs separate the fields, and so do spaces unless `tabs_only`.
+    """
+    letters = np.frombuffer(text, np.uint8)
+    separator = _TAB if tabs_only else _SPACE
+    lines = text.count(b"\n")
+    ids = np.empty(len(text) // 2 + 1, np.int32)
+    counts = np.empty(lines, np.int32)
+    words.run_adding(lambda: _split(letters, lines, separator, words.header, ids, counts), expected=lines // 8)
     return ids[: counts.sum()].copy(), counts
 
 
-def split_attributes(
-    text: bytes, words: Lexicon, names: Lexicon, add: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Lines of `label TAB name:value TAB ...`, in which a backslash escapes a colon or a backslash.
+def split_attributes(text: bytes, words: Lexicon, names: Lexicon, add: bool) -> AttributeLines:
+    """Parse lines of `label TAB name:value TAB ...`, in which a backslash escapes a colon or a backslash.
 
-    Returns each line's label in `words` (−1 if it is blank) and its number of attributes, and then each attribute's
-    id in `names` and the id of its value's text in `words`.
+    Labels and the texts of values are added to `words`. A new name is added to `names` with `add`, or else gets −1.
     """
-    letters, lines, most = np.frombuffer(text, np.uint8), text.count(b"\n"), text.count(b"\t")
-    labels, counts, ids, values = (np.empty(size, np.int32) for size in (lines, lines, most, most))
+    letters = np.frombuffer(text, np.uint8)
+    lines = text.count(b"\n")
+    max_attributes = text.count(b"\t")
+    out = AttributeLines(*(np.empty(size, np.int32) for size in (lines, lines, max_attributes, max_attributes)))
 
-    def work() -> None:
-        name = np.empty(len(text), np.uint8)
-        _split_attributes(letters, lines, words.header, names.header, add, labels, ids, values, counts, name)
+    def parse() -> None:
+        _split_attributes(letters, lines, words.header, names.header, add, out, np.empty(len(text), np.uint8))
 
-    words.filling((lambda: names.filling(work, most // 4)) if add else work, 64)
-    return labels, counts, ids[: counts.sum()], values[: counts.sum()]
+    def parse_adding_names() -> None:
+        names.run_adding(parse, expected=max_attributes // 4)
+
+    words.run_adding(parse_adding_names if add else parse, expected=64)
+    total = out.counts.sum()
+    return AttributeLines(out.labels, out.counts, out.ids[:total], out.values[:total])
 
 
 def join(words: Lexicon, ids: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """A line of tab-separated words for each row of `ids`, and a blank line after each sequence."""
+    """Return the bytes of a line of tab-separated words for each row of `ids`, with a blank line after a sequence."""
+    sequences = len(starts) - 1
     lengths = np.diff(words.bounds).astype(np.int32)
-    out = np.empty(lengths.take(ids).sum(dtype=np.int64) + ids.size + len(starts) - 1, np.uint8)
-    _join(words.header, len(starts) - 1, starts, ids.shape[1], ids, out)
+    out = np.empty(lengths.take(ids).sum(dtype=np.int64) + ids.size + sequences, np.uint8)
+    _join(words.header, sequences, starts, ids.shape[1], ids, out)
     return out
