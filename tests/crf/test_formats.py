@@ -26,8 +26,8 @@ def rows_in(name):
 
 @pytest.fixture
 def tagged(tmp_path):
-    def output(model, data, **how):
-        crf.load(model).tag_file(data, tmp_path / "tagged", **how)
+    def output(model, data, **options):
+        crf.load(model).tag_file(data, tmp_path / "tagged", **options)
         return (tmp_path / "tagged").read_text("utf-8")
 
     return output
@@ -35,16 +35,16 @@ def tagged(tmp_path):
 
 @pytest.mark.parametrize("name", ["crfpp.model", "crfpp.model.txt"])
 def test_crfpp_models_give_crf_tests_output(tagged, name):
-    for wanted, how in (("crfpp.v2", {"all_marginals": True}), ("crfpp.n3", {"marginals": True, "nbest": 3})):
-        assert_same_output(tagged(STORED / name, STORED / "test.txt", **how), (STORED / wanted).read_text("utf-8"))
+    for wanted, options in (("crfpp.v2", {"all_marginals": True}), ("crfpp.n3", {"marginals": True, "nbest": 3})):
+        assert_same_output(tagged(STORED / name, STORED / "test.txt", **options), (STORED / wanted).read_text("utf-8"))
 
 
 @needs_data
 @pytest.mark.parametrize("name", ["crfpp.model.xz", "crfpp.model.txt.xz"])
 def test_a_crfpp_model_of_real_text(tagged, name):
     folder = DATA / "crf-models"
-    for wanted, how in (("crfpp.v1", {"marginals": True}), ("crfpp.n3", {"nbest": 3})):
-        assert_same_output(tagged(folder / name, folder / "test.txt", **how), (folder / wanted).read_text())
+    for wanted, options in (("crfpp.v1", {"marginals": True}), ("crfpp.n3", {"nbest": 3})):
+        assert_same_output(tagged(folder / name, folder / "test.txt", **options), (folder / wanted).read_text())
 
 
 def test_a_crfpp_text_model_is_written_as_crfpp_lays_it_out(tmp_path):
@@ -55,19 +55,19 @@ def test_a_crfpp_text_model_is_written_as_crfpp_lays_it_out(tmp_path):
     np.testing.assert_allclose(*(np.sort(np.array(blocks[4].split(), float)) for blocks in (ours, theirs)), atol=1e-6)
 
 
-@pytest.mark.parametrize("form", ["manystream", "crf++", "crf++-text"])
+@pytest.mark.parametrize("format", ["manystream", "crf++", "crf++-text"])
 @pytest.mark.parametrize("options", [{}, {"layout": "seen"}, {"l1": 1}])
-def test_every_weight_comes_back(tmp_path, form, options):
+def test_every_weight_comes_back(tmp_path, format, options):
     model = crf.train(TRAIN[0], labels=TRAIN[1], template=EDGE_TEMPLATE, **options).model
-    model.save(tmp_path / "model", form)
+    model.save(tmp_path / "model", format)
     assert weights_of(crf.load(tmp_path / "model")) == pytest.approx(weights_of(model))
 
 
 @pytest.mark.parametrize("name", ["wapiti", "wapiti-observations"])
 def test_wapiti_models_give_its_labels(name):
     rows = rows_in(f"{name}.labels")
-    found = crf.load(STORED / f"{name}.model").tag_many([[tuple(row[:-1]) for row in own] for own in rows])
-    assert found == [[row[-1] for row in own] for own in rows]
+    actual = crf.load(STORED / f"{name}.model").tag_many([[tuple(row[:-1]) for row in sentence] for sentence in rows])
+    assert actual == [[row[-1] for row in sentence] for sentence in rows]
 
 
 def test_a_wapiti_model_gives_its_marginals():
@@ -88,9 +88,9 @@ def test_wapitis_patterns_make_its_observations():
 def assert_as_in_python_crfsuite(model, sequences, path, items):
     peer = pycrfsuite.Tagger()
     with peer.open(str(path)):
-        for sequence, own in zip(sequences, items, strict=True):
-            assert model.tag(sequence) == peer.tag(own)
-            marginals = [[peer.marginal(label, t) for label in model.labels] for t in range(len(own))]
+        for sequence, attributes in zip(sequences, items, strict=True):
+            assert model.tag(sequence) == peer.tag(attributes)
+            marginals = [[peer.marginal(label, t) for label in model.labels] for t in range(len(attributes))]
             np.testing.assert_allclose(model.marginals(sequence), marginals, atol=1e-5)
 
 
@@ -127,12 +127,12 @@ def test_python_crfsuite_finds_each_of_many_attributes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("template", "form", "message"),
+    ("template", "format", "message"),
     [(EDGE_TEMPLATE, "crfsuite", "depend on the input"), (None, "crf++", "knows only U and B templates")],
 )
-def test_a_model_that_a_format_cannot_hold(tmp_path, template, form, message):
+def test_a_model_that_a_format_cannot_hold(tmp_path, template, format, message):
     with pytest.raises(OptionError, match=message):
-        crf.train(TRAIN[0], labels=TRAIN[1], template=template, max_iterations=1).model.save(tmp_path / "model", form)
+        crf.train(TRAIN[0], labels=TRAIN[1], template=template, max_iterations=1).model.save(tmp_path / "model", format)
     assert not list(tmp_path.iterdir())
 
 
@@ -180,8 +180,8 @@ def test_a_crfpp_text_model_that_is_cut_in_its_last_weight_is_refused(tmp_path):
 def test_files_of_version_1_open_whole(tmp_path, tagged):
     model = crf.load(STORED / "version-1.model")
     assert len(weights_of(model)) == 130
-    found = tagged(STORED / "version-1.model", STORED / "test.txt", marginals=True)
-    assert_same_output(found, (STORED / "version-1.tagged").read_text("utf-8"))
+    actual = tagged(STORED / "version-1.model", STORED / "test.txt", marginals=True)
+    assert_same_output(actual, (STORED / "version-1.tagged").read_text("utf-8"))
     (tmp_path / "model.checkpoint").write_bytes((STORED / "version-1.checkpoint").read_bytes())
     options = {"template": STORED / "template", "layout": "seen", "memories": 1, "tolerance": 1e-6}
     resumed = crf.train(STORED / "train.txt", tmp_path / "model", resume=True, **options)

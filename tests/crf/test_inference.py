@@ -20,15 +20,15 @@ def model():
     return crf.train(TRAIN[0], labels=TRAIN[1], template=TEMPLATE).model
 
 
-def assert_matches(model, sequence, paths, **how):
+def assert_matches(model, sequence, paths, **options):
     ranked = sorted(paths.values(), reverse=True)
-    assert paths[tuple(model.tag(sequence, **how))] == pytest.approx(ranked[0])
+    assert paths[tuple(model.tag(sequence, **options))] == pytest.approx(ranked[0])
     marginals = [
         [sum(p for path, p in paths.items() if path[t] == y) for y in model.labels] for t in range(len(sequence))
     ]
-    np.testing.assert_allclose(model.marginals(sequence, **how), marginals, atol=1e-5)
+    np.testing.assert_allclose(model.marginals(sequence, **options), marginals, atol=1e-5)
     for n in (3, 1000):
-        best = model.nbest(sequence, n, **how)
+        best = model.nbest(sequence, n, **options)
         assert len({tuple(path) for path, _ in best}) == min(n, len(paths))
         np.testing.assert_allclose([p for _, p in best], ranked[:n], rtol=1e-4)
         np.testing.assert_allclose([paths[tuple(path)] for path, _ in best], ranked[:n], rtol=1e-4)
@@ -78,9 +78,9 @@ def test_one_sequence_gets_the_labels_of_many_on_any_thread(template):
 def test_threads_and_batches_do_not_change_the_answer(model, tmp_path):
     model.save(tmp_path / "model")
     many = [crf.load(tmp_path / "model", threads=threads).marginals_many(TEST[0] * 400) for threads in (1, 2)]
-    for found in many:
+    for actual in many:
         np.testing.assert_allclose(
-            np.concatenate(found), np.concatenate(model.marginals_many(TEST[0]) * 400), atol=1e-6
+            np.concatenate(actual), np.concatenate(model.marginals_many(TEST[0]) * 400), atol=1e-6
         )
 
 
@@ -99,7 +99,7 @@ def test_a_sequence_of_100_000_tokens_with_scores_of_1000():
 @pytest.mark.parametrize(
     ("sequence", "message"),
     [
-        ([("a", "D"), ("b",)], r"data\[0\]\[1\]: 1 columns, but 2"),
+        ([("a", "D"), ("b",)], r"data\[0\]\[1\]: the number of columns is 1 here and 2 elsewhere"),
         (["a"], "template, line 2: column 1 is missing"),
         ([("a", 1)], r"data\[0\]\[0\]: a token is"),
         ([("a\0", "D")], "NUL"),
@@ -113,23 +113,23 @@ def test_wrong_tokens_are_named(model, sequence, message):
 
 
 def test_a_label_that_the_model_lacks(model):
-    labels = [list(own) for own in TEST[1]]
+    labels = [list(gold) for gold in TEST[1]]
     labels[3][0] = "B-ADVP"
     with pytest.warns(UserWarning, match=r"labels\[3\]\[0\]: the model has no label 'B-ADVP'"):
         assert model.evaluate(TEST[0], labels).types["ADVP"] == crf.Score(0, 0, 1)
     with pytest.raises(InputError, match="nor most of the others"):
-        model.evaluate(TEST[0], [[label.lower() for label in own] for own in labels])
+        model.evaluate(TEST[0], [[label.lower() for label in gold] for gold in labels])
     with pytest.raises(InputError, match="no label 'B-ADVP'"):
         model.probability(TEST[0][3], labels[3])
 
 
 def plain_chunks(labels):
     chunks, before = [], "O"
-    for at, label in enumerate(labels):
+    for position, label in enumerate(labels):
         if label[0] in "IE" and before[0] in "BI" and label[1:] == before[1:]:
-            chunks[-1] = (chunks[-1][0], at, label[2:])
+            chunks[-1] = (chunks[-1][0], position, label[2:])
         elif label != "O":
-            chunks.append((at, at, label[2:]))
+            chunks.append((position, position, label[2:]))
         before = label
     return set(chunks)
 
@@ -141,14 +141,19 @@ NAMES = ["O", "B-X", "I-X", "E-X", "S-X", "B-Y-Z", "I-Y-Z"]
     st.lists(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=8), min_size=1, max_size=4)
 )
 def test_chunks_are_counted_by_conllevals_rules(sequences):
-    wanted, found = (
+    wanted, actual = (
         plain_chunks([name for s in sequences for name in [*(NAMES[p[side]] for p in s), "O"]]) for side in (0, 1)
     )
     result = compare(NAMES, *np.concatenate(sequences).T, np.cumsum([0, *map(len, sequences)]))
-    assert (result.correct, result.predicted, result.gold) == (len(wanted & found), len(found), len(wanted))
-    assert result.types.get("X", crf.Score(0, 0, 0)).correct == sum(kind == "X" for *_, kind in wanted & found)
+    assert (result.correct, result.predicted, result.gold) == (len(wanted & actual), len(actual), len(wanted))
+    assert result.types.get("X", crf.Score(0, 0, 0)).correct == sum(kind == "X" for *_, kind in wanted & actual)
 
 
 def test_labels_that_are_not_of_chunks_count_by_token():
     result = compare(["n", "b", "e"], np.array([0, 0, 1, 2]), np.array([0, 0, 1, 0]), np.array([0, 4]))
     assert (result.accuracy, result.f1, result.types["n"].precision) == (0.75, 0.75, 2 / 3)
+
+
+def test_a_turkish_capital_i_is_not_the_role_inside():
+    result = compare(["B-X", "İ"], np.array([0, 1]), np.array([0, 1]), np.array([0, 2]))
+    assert result.types == {"X": crf.Score(1, 1, 1), "İ": crf.Score(1, 1, 1)}

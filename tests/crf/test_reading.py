@@ -213,15 +213,15 @@ def test_bad_files_are_named_with_their_line(train, content, options, message):
         ([[{"a": None}]], [["X"]], "'a' has the value None"),
         ([[{1: 1}]], [["X"]], "an attribute is named 1"),
         ([[["a\0b"]]], [["X"]], "NUL"),
-        ([["a", "b"]], [["X"]], r"labels\[0\]: 1 labels for 2 tokens"),
+        ([["a", "b"]], [["X"]], r"labels\[0\]: 1 label for 2 tokens"),
         ([["a"]], [[1]], r"labels\[0\]\[0\]: a label is 1"),
-        ([["a"]], [], "1 sequences but 0 lists"),
+        ([["a"]], [], "1 sequence but 0 lists"),
         ([["a"]], None, "need their labels"),
         ([{"a": 1}], [["X"]], "not a sequence of tokens"),
         ([[]], [[]], "holds no tokens"),
     ],
 )
-def test_bad_objects_are_named_with_their_place(data, labels, message):
+def test_bad_objects_are_named_with_their_location(data, labels, message):
     with pytest.raises(InputError, match=message):
         crf.train(data, labels=labels)
 

@@ -10,7 +10,7 @@ from tagging import EDGE_TEMPLATE, TEMPLATE, all_paths, as_dicts, corpus, path_f
 from manystream import DeviceError, InputError, OptionError, crf
 from manystream.crf import run, selfcheck
 from manystream.crf.data.memory import MemorySource
-from manystream.crf.placement import Plan, batch_problem, make_optimiser, optimiser_bytes, plan
+from manystream.crf.placement import Plan, batch_problem, make_optimiser, optimiser_bytes, plan_for_gpu
 from manystream.crf.preparation import prepare, read_templates
 from manystream.crf.recipe import Recipe
 
@@ -41,14 +41,14 @@ def test_the_gradient_agrees_with_finite_differences(attributes, everything):
     data = as_dicts(sequences) if attributes else sequences, labels
     layout = layout_of(data, recipe, None if attributes else EDGE_TEMPLATE, [1, 2, 0.5, 0, 1, 3])
     problem = batch_problem(layout, recipe, Plan("cpu"), make_device("cpu"))
-    gradient, places, differences = loss_and_gradient(problem)[1], np.flatnonzero(layout.scale), []
-    for place in places:
-        problem.x[place] += 0.01
+    gradient, indices, differences = loss_and_gradient(problem)[1], np.flatnonzero(layout.scale), []
+    for index in indices:
+        problem.x[index] += 0.01
         higher = problem.add_gradient()
-        problem.x[place] -= 0.02
+        problem.x[index] -= 0.02
         differences.append((higher - problem.add_gradient()) / 0.02)
-        problem.x[place] += 0.01
-    np.testing.assert_allclose(gradient[places], differences, atol=2e-3)
+        problem.x[index] += 0.01
+    np.testing.assert_allclose(gradient[indices], differences, atol=2e-3)
 
 
 @pytest.mark.parametrize("algorithm", ["lbfgs", "sgd"])
@@ -63,15 +63,15 @@ def test_the_objective_is_the_stated_sum(algorithm):
     assert result.objective == pytest.approx(loss + sum(l1 * abs(w) + 0.2 * w * w for w in weights.values()), rel=1e-5)
 
 
-@pytest.mark.parametrize("least", [1, 4])
-def test_layouts_and_cut_offs_keep_the_right_weights(least):
+@pytest.mark.parametrize("min_count", [1, 4])
+def test_layouts_and_cut_offs_keep_the_right_weights(min_count):
     pairs = Counter(key for x, y in zip(*TRAIN, strict=True) for key in path_features(EDGE_TEMPLATE, x, y))
-    seen = train(template=EDGE_TEMPLATE, layout="seen", min_count=least)
-    assert set(weights_of(seen.model)) == {key for key, count in pairs.items() if count >= least}
+    seen = train(template=EDGE_TEMPLATE, layout="seen", min_count=min_count)
+    assert set(weights_of(seen.model)) == {key for key, count in pairs.items() if count >= min_count}
     assert seen.features == len(weights_of(seen.model))
     strings = Counter(string for string, _, _ in pairs.elements())
-    expected = sum(25 if string[0] == "B" else 5 for string, count in strings.items() if count >= least)
-    assert train(template=EDGE_TEMPLATE, min_count=least).features == expected
+    expected = sum(25 if string[0] == "B" else 5 for string, count in strings.items() if count >= min_count)
+    assert train(template=EDGE_TEMPLATE, min_count=min_count).features == expected
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -196,18 +196,18 @@ def test_a_placement_gives_the_gradient_of_the_cpu_alone(kind, placement, memory
 
 def test_three_workers_reach_the_optimum(equal_workers):
     recipe, data = Recipe(l2=0.5), corpus(400)
-    where = Plan("cooperative", make_device("cpu"), others=(make_device("cpu"),))
-    optimiser = make_optimiser(layout_of(data, recipe), recipe, where, 1)
+    plan = Plan("cooperative", make_device("cpu"), other_gpus=(make_device("cpu"),))
+    optimiser = make_optimiser(layout_of(data, recipe), recipe, plan, 1)
     objectives = [step.objective for _ in range(80) if (step := optimiser.step())]
     assert objectives[-1] == pytest.approx(train(data=data, template=EDGE_TEMPLATE, tolerance=0).objective, rel=1e-4)
 
 
 def test_the_placement_follows_the_gpus_memory():
-    recipe, helper = Recipe(memories=5), make_device("cpu")
+    recipe, gpu = Recipe(memories=5), make_device("cpu")
     layout = layout_of(TRAIN, recipe)
     whole = optimiser_bytes(len(layout.scale), layout.sequences, recipe)
-    chosen = [plan("auto", helper, whole * share, layout, recipe, False).placement for share in (2, 1, 0.3, 0.1)]
+    chosen = [plan_for_gpu("auto", gpu, whole * share, layout, recipe, False).placement for share in (2, 1, 0.3, 0.1)]
     assert chosen == ["gpu", "cooperative", "cooperative", "cpu"]
-    assert plan("cooperative", helper, 2 * whole, layout, recipe, True).placement == "cooperative"
+    assert plan_for_gpu("cooperative", gpu, 2 * whole, layout, recipe, True).placement == "cooperative"
     with pytest.raises(DeviceError, match="use --placement cooperative"):
-        plan("gpu", helper, whole, layout, recipe, True)
+        plan_for_gpu("gpu", gpu, whole, layout, recipe, True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from manystream.crf.batches import Batch, Scorer, cpu_sizes, cuts, gpu_bytes, make_batch, operations
+from manystream.crf.batches import Batch, Scorer, cpu_sizes, gpu_bytes, make_batch, operation_counts, split_evenly
 from manystream.crf.evaluation import Scheme
 from manystream.crf.features import Sequences
 from manystream.crf.nbest import best_paths
@@ -15,92 +15,144 @@ from manystream.kernels import Array
 from manystream.kernels.devices import Device
 from manystream.kernels.pool import DevicePool, LazyMap, Stages
 
+NBestList: TypeAlias = list[tuple[np.ndarray, float]]  # one sequence's best paths, each with its log probability
+
 
 class Decoded(NamedTuple):
-    path: np.ndarray
-    log_probabilities: np.ndarray  # of each sequence's path, if marginals were asked for
+    """The result of decoding. The fields after `path` are filled only if they were asked for."""
+
+    path: np.ndarray  # each token's label
+    log_probabilities: np.ndarray  # of each sequence's path; they come with the marginals
     marginals: np.ndarray  # [token, label]
-    alternatives: list[list[tuple[np.ndarray, float]]]  # each sequence's best paths, with their log probabilities
+    alternatives: list[NBestList]
 
 
-class _Member:
+class _Lattice(NamedTuple):
+    """What Viterbi leaves of a batch, from which `best_paths` finds more paths."""
+
+    best: Array  # [token, label]
+    transitions: Array
+    slots: Array
+    starts: Array
+
+
+class _BatchResult(NamedTuple):
+    path: Array
+    losses: Array  # −log p(path) for each sequence, or None
+    residuals: Array  # the marginals, less 1 on the path, or None
+    lattice: _Lattice | None
+
+
+class _BatchDecoder:
+    """Decodes one batch at a time, for one worker of the pool."""
+
     def __init__(self, device: Device, parameters: Parameters, weights: Array, constrain: bool) -> None:
-        self._scorer, self._weights, self._labels = Scorer(device, parameters), weights, len(parameters.labels)
+        self._scorer = Scorer(device, parameters)
+        self._weights = weights
+        self._labels = len(parameters.labels)
         self._constraints = device.put(Scheme.of(parameters.labels).constraints()) if constrain else None
 
     def _scores(self, batch: Batch) -> tuple[Array, Array]:
         scores, transitions = self._scorer.scores(batch, self._weights)
         if self._constraints:
-            starts, (first, step, last) = batch.chains.starts, self._constraints
-            scores[starts[:-1], : self._labels] += first
-            scores[starts[1:] - 1, : self._labels] += last
-            transitions[..., : self._labels] += step
+            starts = batch.chains.starts
+            scores[starts[:-1], : self._labels] += self._constraints.first
+            scores[starts[1:] - 1, : self._labels] += self._constraints.last
+            transitions[..., : self._labels] += self._constraints.transitions
         return scores, transitions
 
-    def decode(self, batch: Batch, marginals: bool, nbest: bool) -> tuple[Array, Any, Any]:
-        """The path; its losses and the marginals less its indicator; and what `best_paths` needs."""
-        device, chains, path, posteriors, lattice = self._scorer.device, batch.chains, batch.gold, None, None
+    def decode(self, batch: Batch, marginals: bool, nbest: bool) -> _BatchResult:
+        device = self._scorer.device
+        chains = batch.chains
+        labels = self._labels
+        path = batch.gold
+        lattice = None
         if path is None:
-            path, (best, transitions) = device.zeros(batch.tokens.height, np.int32), self._scores(batch)
+            path = device.zeros(batch.tokens.height, np.int32)
+            best, transitions = self._scores(batch)
             self._scorer.chain.viterbi(chains, best, transitions, path)
-            if nbest:  # copies, for their room is needed again
-                lattice = best[:, : self._labels] + 0, transitions[..., : self._labels] + 0, chains.slots, chains.starts
-        if marginals:
-            losses, (scores, transitions) = device.zeros(len(chains.order), np.float64), self._scores(batch)
-            self._scorer.chain.posteriors(chains, scores, transitions, None, path, None, losses)
-            posteriors = losses, scores[:, : self._labels]
-        return path, posteriors, lattice
+            if nbest:  # the buffers are used again below, and adding 0 makes a copy on any device
+                lattice = _Lattice(best[:, :labels] + 0, transitions[..., :labels] + 0, chains.slots, chains.starts)
+        if not marginals:
+            return _BatchResult(path, None, None, lattice)
+        losses = device.zeros(len(chains.order), np.float64)
+        scores, transitions = self._scores(batch)
+        self._scorer.chain.posteriors(chains, scores, transitions, None, path, None, losses)
+        return _BatchResult(path, losses, scores[:, :labels], lattice)
+
+
+def _nbest_lists(lattice: _Lattice, path: np.ndarray, log_probabilities: list[float], nbest: int) -> list[NBestList]:
+    """Return the list for each sequence of a batch, given its best `path` and that path's log probability."""
+    lists = []
+    for (first, last), log_probability in zip(pairwise(lattice.starts.tolist()), log_probabilities, strict=True):
+        tokens = slice(first, last)
+        paths = best_paths(lattice.best[tokens], lattice.transitions, lattice.slots[tokens], path[tokens], nbest)
+        lists.append([(labels, log_probability - regret) for labels, regret in paths])
+    return lists
 
 
 class Decoder:
-    """For one thread at a time."""
+    """Decodes sequences on a pool of devices. Only one thread at a time may use it.
+
+    `weights_on` returns the model's weights on a device. With `constrain`, only well-formed chunks are allowed.
+    """
 
     def __init__(
         self, devices: Sequence[Device], parameters: Parameters, weights_on: Callable[[Device], Array],
         constrain: bool = False,
     ) -> None:  # fmt: skip
-        self._pool, self._labels = DevicePool("CRF tagging", devices), len(parameters.labels)
-        own = self._pool.workers
-        self._members = LazyMap(lambda number: _Member(own[number], parameters, weights_on(own[number]), constrain))
+        self._pool = DevicePool("CRF tagging", devices)
+        self._labels = len(parameters.labels)
+        worker_devices = self._pool.workers
+
+        def make_batch_decoder(worker: int) -> _BatchDecoder:
+            device = worker_devices[worker]
+            return _BatchDecoder(device, parameters, weights_on(device), constrain)
+
+        self._batch_decoders = LazyMap(make_batch_decoder)
 
     def decode(self, sequences: Sequences, marginals: bool = False, nbest: int = 0) -> Decoded:
-        """If the sequences have `gold` labels, those are the path."""
-        labels, tokens, wide = self._labels, sequences.tokens.height, marginals or nbest > 0
-        out = Decoded(
-            np.empty(tokens, np.int32), np.empty(sequences.size), np.empty((tokens * wide, labels), np.float32), []
+        """Decode the sequences. If they have `gold` labels, those are taken as the path."""
+        labels = self._labels
+        token_count = sequences.tokens.height
+        needs_marginals = marginals or nbest > 0
+        decoded = Decoded(
+            path=np.empty(token_count, np.int32),
+            log_probabilities=np.empty(sequences.size),
+            marginals=np.empty((token_count if needs_marginals else 0, labels), np.float32),
+            alternatives=[],
         )
-        size, piece = cpu_sizes(sequences, labels, 2)
-        bounds = cuts(sequences.starts, size)
+        batch_tokens, piece_tokens = cpu_sizes(sequences, labels, threads=2)
+        bounds = split_evenly(sequences.starts, batch_tokens)
 
-        def load(member: int, segment: range) -> Batch:
-            first, last = bounds[[segment.start, segment.stop]]
-            return make_batch(
-                sequences, labels, first, last, np.inf if self._pool.workers[member].kind == "gpu" else piece
-            )
+        def load(worker: int, segment: range) -> Batch:
+            is_gpu = self._pool.workers[worker].kind == "gpu"
+            first = bounds[segment.start]
+            last = bounds[segment.stop]
+            return make_batch(sequences, labels, first, last, np.inf if is_gpu else piece_tokens)
 
-        def finish(_: int, segment: range, results: Any) -> list[list[tuple[np.ndarray, float]]]:
-            (path, posteriors, lattice), ends = results, bounds[[segment.start, segment.stop]]
-            own, members = slice(*sequences.starts[ends]), slice(*ends)
-            out.path[own] = path
-            if wide:
-                out.log_probabilities[members], out.marginals[own] = np.minimum(0, -posteriors[0]), posteriors[1]
-            return _ranked(lattice, path, out.log_probabilities[members].tolist(), nbest) if nbest else []
+        def compute(worker: int, segment: range, batch: Batch) -> _BatchResult:
+            return self._batch_decoders[worker].decode(batch, needs_marginals, nbest > 0)
 
-        (each, matrix), counts = gpu_bytes(sequences, labels), np.diff(sequences.starts[bounds])
-        footprints = (each * counts + matrix * np.minimum(counts, sequences.contexts.height)).tolist()
-        stages = Stages(load, lambda member, _, batch: self._members[member].decode(batch, wide, nbest > 0), finish)
-        for alternatives in self._pool.run(operations(sequences, labels, bounds), footprints, stages):
-            out.alternatives.extend(alternatives)
-        if wide:
-            out.marginals[np.arange(tokens), out.path] += 1
-            np.clip(out.marginals, 0, 1, out=out.marginals)
-        return out
+        def finish(worker: int, segment: range, result: _BatchResult) -> list[NBestList]:
+            first = bounds[segment.start]
+            last = bounds[segment.stop]
+            tokens = slice(sequences.starts[first], sequences.starts[last])
+            decoded.path[tokens] = result.path
+            if needs_marginals:
+                decoded.log_probabilities[first:last] = np.minimum(0, -result.losses)
+                decoded.marginals[tokens] = result.residuals
+            if result.lattice is None:
+                return []
+            return _nbest_lists(result.lattice, result.path, decoded.log_probabilities[first:last].tolist(), nbest)
 
-
-def _ranked(lattice: Any, path: np.ndarray, tops: list[float], wanted: int) -> list[list[tuple[np.ndarray, float]]]:
-    best, transitions, slots, starts = lattice
-    spans = (slice(*span) for span in pairwise(starts.tolist()))
-    return [
-        [(labels, top - regret) for labels, regret in best_paths(best[own], transitions, slots[own], path[own], wanted)]
-        for own, top in zip(spans, tops, strict=True)
-    ]
+        token_bytes, matrix_bytes = gpu_bytes(sequences, labels)
+        batch_sizes = np.diff(sequences.starts[bounds])
+        batch_bytes = token_bytes * batch_sizes + matrix_bytes * np.minimum(batch_sizes, sequences.contexts.height)
+        operations = operation_counts(sequences, labels, bounds)
+        for nbest_lists in self._pool.run(operations, batch_bytes.tolist(), Stages(load, compute, finish)):
+            decoded.alternatives.extend(nbest_lists)
+        if needs_marginals:
+            decoded.marginals[np.arange(token_count), decoded.path] += 1
+            np.clip(decoded.marginals, 0, 1, out=decoded.marginals)
+        return decoded

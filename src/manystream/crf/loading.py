@@ -1,9 +1,10 @@
-"""Read a model of any kind, known by its first bytes, and write one in any format."""
+"""Read a model of any format, which is recognised by its first bytes, and write one in any format."""
 
 import os
 import struct
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, NamedTuple
 
 from manystream.crf.formats import crfpp, crfsuite, wapiti
 from manystream.crf.parameters import VERSIONS, Parameters
@@ -16,49 +17,70 @@ from manystream.runtime.files import ANY_BYTES, FilePath, check_encoding, check_
 from manystream.runtime.modelfile import ModelFile, is_model_file, kind_of, translate_read_errors
 from manystream.runtime.outputs import creating
 
-_READERS = {
-    b"lCRF": ("crfsuite", crfsuite.read),
-    b"d\0\0\0\0\0\0\0": ("crf++", crfpp.read_binary),
-    b"version:": ("crf++-text", crfpp.read_text),
-    b"#mdl#": ("wapiti", wapiti.read),
+
+class _ForeignFormat(NamedTuple):
+    name: str
+    magic: bytes  # what its files start with
+    read: Callable[[bytes], Parameters]
+
+
+_FOREIGN_FORMATS = (
+    _ForeignFormat("crfsuite", b"lCRF", crfsuite.read),
+    _ForeignFormat("crf++", b"d\0\0\0\0\0\0\0", crfpp.read_binary),
+    _ForeignFormat("crf++-text", b"version:", crfpp.read_text),
+    _ForeignFormat("wapiti", b"#mdl#", wapiti.read),
+)
+_WRITERS: dict[str, Callable[[Parameters], Iterator[bytes | memoryview]]] = {
+    "crfsuite": crfsuite.write,
+    "crf++": crfpp.write_binary,
+    "crf++-text": crfpp.write_text,
 }
-_WRITERS = {"crfsuite": crfsuite.write, "crf++": crfpp.write_binary, "crf++-text": crfpp.write_text}
 _BYTE_ORDER_MARK = "\ufeff".encode()
 _PIECE_BYTES = 1 << 24
 
 
-def _start_of(path: FilePath) -> bytes:
+def _first_bytes(path: FilePath) -> bytes:
     check_readable(path)
     with reading(path) as file:
         return file.read(16).removeprefix(_BYTE_ORDER_MARK)
 
 
+def _foreign_format(start: bytes) -> _ForeignFormat | None:
+    """Return the format of another program's file that starts with these bytes, if there is one."""
+    return next((format for format in _FOREIGN_FORMATS if start.startswith(format.magic)), None)
+
+
 def recognises(path: FilePath) -> bool:
+    """Return whether a file looks like a CRF model of any format."""
     if not os.path.isfile(path):
         return False
-    start = _start_of(path)
-    return kind_of(path) in VERSIONS if is_model_file(start) else start.startswith(tuple(_READERS))
+    start = _first_bytes(path)
+    if is_model_file(start):
+        return kind_of(path) in VERSIONS
+    return _foreign_format(start) is not None
 
 
 def read_parameters(path: FilePath, encoding: str = "utf-8") -> tuple[Parameters, str]:
-    """Also returns the name of the file's format."""
+    """Return the model in a file, and the name of the file's format. `encoding` is that of a foreign model's text."""
     check_encoding(encoding)
-    if os.path.isfile(path) and is_model_file(_start_of(path)):
+    if os.path.isfile(path) and is_model_file(_first_bytes(path)):
         with translate_read_errors(path):
             file = ModelFile.load(path, VERSIONS)
             parameters = Parameters.from_file(file)
             parameters.check()
             return parameters, file.kind
     check_readable(path)
-    with reading(path) as foreign:
-        raw = _read_whole(foreign, os.fspath(path))
+    with reading(path) as foreign_file:
+        raw = _read_if_model(foreign_file, os.fspath(path))
     return read_foreign(raw, os.fspath(path), encoding)
 
 
-def _read_whole(file: IO[bytes], name: str) -> bytes:
-    """Read no more than the start of a file that is no model."""
+def _read_if_model(file: IO[bytes], name: str) -> bytes:
+    """Return all the bytes of a foreign model, or only the start of any other file."""
     pieces = [file.read(_PIECE_BYTES).removeprefix(_BYTE_ORDER_MARK)]
-    while pieces[0].startswith(tuple(_READERS)) and (piece := file.read(_PIECE_BYTES)):
+    if not _foreign_format(pieces[0]):
+        return pieces[0]
+    while piece := file.read(_PIECE_BYTES):
         pieces.append(piece)
         if len(pieces) * _PIECE_BYTES > host_memory() / 4:
             raise InputError(f"{name}: unpacked, it is over a quarter of the memory; give a smaller model")
@@ -66,36 +88,39 @@ def _read_whole(file: IO[bytes], name: str) -> bytes:
 
 
 def read_foreign(raw: bytes, name: str, encoding: str) -> tuple[Parameters, str]:
-    for start, (kind, read) in _READERS.items():
-        if raw.startswith(start):
-            try:
-                parameters = read(raw)
-                parameters.check()
-                return (parameters if encoding == ANY_BYTES else _in_utf8(parameters, encoding, kind)), kind
-            except UnicodeError:
-                raise InputError(
-                    f"{name}: its strings are not {encoding}; name their encoding, as in --model-encoding gb18030"
-                ) from None
-            except (ValueError, LookupError, OverflowError, struct.error, InputError) as error:
-                raise InputError(
-                    f"{name}: not a whole {kind} model ({error}); give the file as that program wrote it"
-                ) from None
-    raise InputError(f"{name}: not a CRF model; give one made by manystream, CRF++, CRFsuite or Wapiti")
+    """Return the model in the bytes of another program's file, and the name of their format."""
+    format = _foreign_format(raw)
+    if format is None:
+        raise InputError(f"{name}: not a CRF model; give one made by manystream, CRF++, CRFsuite or Wapiti")
+    try:
+        parameters = format.read(raw)
+        parameters.check()
+        if encoding != ANY_BYTES:
+            parameters = _recode_as_utf8(parameters, encoding, format.name)
+    except UnicodeError:
+        raise InputError(
+            f"{name}: its strings are not {encoding}; name their encoding, as in --model-encoding gb18030"
+        ) from None
+    except (ValueError, LookupError, OverflowError, struct.error, InputError) as error:
+        raise InputError(
+            f"{name}: not a whole {format.name} model ({error}); give the file as that program wrote it"
+        ) from None
+    return parameters, format.name
 
 
-def _in_utf8(parameters: Parameters, encoding: str, kind: str) -> Parameters:
-    errors = "surrogateescape" if kind == "wapiti" else "strict"  # its expressions may cut a character in two
+def _recode_as_utf8(parameters: Parameters, encoding: str, format_name: str) -> Parameters:
+    """Return the model with its strings turned from `encoding` into UTF-8. Raise UnicodeError if they are not in it."""
+    errors = "surrogateescape" if format_name == "wapiti" else "strict"  # its expressions may cut a character in two
 
-    def recoded(raw: bytes) -> bytes:
+    def recode(raw: bytes) -> bytes:
         return as_bytes(raw.decode(encoding, errors))
 
-    letters = parameters.attributes.letters.tobytes()
     labels = [as_bytes(label).decode(encoding) for label in parameters.labels]
-    if labels == parameters.labels and recoded(letters) == letters and encoding.lower().replace("-", "") == "utf8":
+    letters = parameters.attributes.letters.tobytes()
+    if labels == parameters.labels and recode(letters) == letters and encoding.lower().replace("-", "") == "utf8":
         return parameters
-    attributes, edges = (
-        Lexicon.of(list(map(recoded, part.raw()))) for part in (parameters.attributes, parameters.edges)
-    )
+    attributes = Lexicon.of(list(map(recode, parameters.attributes.raw())))
+    edges = Lexicon.of(list(map(recode, parameters.edges.raw())))
     templates = parameters.templates
     if templates:
         lines = (as_bytes(line).decode(encoding) for line in templates.lines)
@@ -103,9 +128,10 @@ def _in_utf8(parameters: Parameters, encoding: str, kind: str) -> Parameters:
     return replace(parameters, labels=labels, templates=templates, attributes=attributes, edges=edges)
 
 
-def write_parameters(parameters: Parameters, path: FilePath, kind: str) -> None:
-    if kind == "manystream":
+def write_parameters(parameters: Parameters, path: FilePath, format: str) -> None:
+    """Write a model in one of the formats of `ModelFormat`."""
+    if format == "manystream":
         parameters.as_file().save(path)
         return
     with creating(path, CRF) as file:
-        file.writelines(_WRITERS[kind](parameters))
+        file.writelines(_WRITERS[format](parameters))

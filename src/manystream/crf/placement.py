@@ -1,4 +1,4 @@
-"""Choose where the optimiser and the sequences go, and build the optimiser there."""
+"""Choose the devices for the optimiser and for the sequences, and build the optimiser there."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -22,106 +22,143 @@ from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import DeviceError, OptionError
 
 _WORK_WORTH_A_GPU = 2e8  # multiplications in a gradient, for each thread; less ends before PyTorch has started
-_LEAST_ROOM = 1 / 16  # for batches, as a share of the vectors
-_USABLE = 0.9
-_FEWEST_MEMORIES, _MOST_MEMORIES = 5, 20
+_MIN_BATCH_SHARE = 1 / 16  # the least memory for batches, as a share of that for the optimiser's vectors
+_USABLE_SHARE = 0.9  # of a GPU's free memory
+_MIN_MEMORIES = 5
+_MAX_MEMORIES = 20
 
 
 class Plan(NamedTuple):
+    """Where training runs."""
+
     placement: str  # "cpu", "gpu" or "cooperative"
-    helper: Device | None = None
-    memory: float = np.inf  # bytes that it may spend on batches
-    shared: Callable[[Problem], Problem] | None = None  # adds other processes' sequences
-    others: tuple[Device, ...] = ()  # further helpers, if it is cooperative
+    gpu: Device | None = None
+    memory: float = np.inf  # bytes that a GPU may spend on batches
+    shared: Callable[[Problem], Problem] | None = None  # adds the sequences of other processes to a problem
+    other_gpus: tuple[Device, ...] = ()  # which also take part if the placement is cooperative
 
 
-def _memories(length: int, entries: int, recipe: Recipe) -> int:
-    """Each saves some gradients, which cost by the data's `entries`, and adds two passes over the weights."""
-    return recipe.memories or min(_MOST_MEMORIES, max(_FEWEST_MEMORIES, _FEWEST_MEMORIES * entries // max(1, length)))
+def _memories(weight_count: int, sequences: Sequences, recipe: Recipe) -> int:
+    """Return how many steps L-BFGS remembers.
+
+    Each adds two passes over the weights to an iteration, and saves some gradients, whose cost follows the data's
+    number of entries.
+    """
+    if recipe.memories:
+        return recipe.memories
+    affordable = _MIN_MEMORIES * len(sequences.tokens.ids) // max(1, weight_count)
+    return min(_MAX_MEMORIES, max(_MIN_MEMORIES, affordable))
 
 
 def memories_for(layout: Layout, recipe: Recipe) -> int:
-    return _memories(len(layout.scale), len(layout.sequences.tokens.ids), recipe)
+    """Return how many steps L-BFGS remembers for this layout."""
+    return _memories(len(layout.scale), layout.sequences, recipe)
 
 
-def optimiser_bytes(length: int, sequences: Sequences, recipe: Recipe) -> int:
-    memories = _memories(length, len(sequences.tokens.ids), recipe)
-    return lbfgs.bytes_needed(length, memories if recipe.algorithm == "lbfgs" else 0)
+def optimiser_bytes(weight_count: int, sequences: Sequences, recipe: Recipe) -> int:
+    """Return the memory that the optimiser's vectors need."""
+    memories = _memories(weight_count, sequences, recipe) if recipe.algorithm == "lbfgs" else 0
+    return lbfgs.bytes_needed(weight_count, memories)
 
 
 def _is_worth_a_gpu(layout: Layout, threads: int) -> bool:
-    tokens, labels = layout.sequences.tokens, len(layout.parameters.labels)
-    return (len(tokens.ids) + tokens.height * labels) * labels > _WORK_WORTH_A_GPU * threads
+    tokens = layout.sequences.tokens
+    labels = len(layout.parameters.labels)
+    multiplications = (len(tokens.ids) + tokens.height * labels) * labels
+    return multiplications > _WORK_WORTH_A_GPU * threads
 
 
-def plan(wanted: str, helper: Device, memory: float, layout: Layout, recipe: Recipe, required: bool) -> Plan:
-    """All on the GPU is fastest. If the optimiser's history does not fit there, the GPU holds only x and a gradient."""
-    length, memory = len(layout.scale), _USABLE * memory - total_bytes(layout.parameters.table)
-    needs = {"gpu": optimiser_bytes(length, layout.sequences, recipe), "cooperative": 8 * length}
-    for placement in needs if wanted == "auto" else [wanted]:
-        if memory >= needs[placement] * (1 + _LEAST_ROOM):
-            return Plan(placement, helper, memory - needs[placement])
+def plan_for_gpu(wanted: str, gpu: Device, memory: float, layout: Layout, recipe: Recipe, required: bool) -> Plan:
+    """Return the `wanted` placement, or for "auto" the fastest one, if it fits in `memory` bytes of the GPU.
+
+    Having everything on the GPU is fastest. A cooperative GPU holds only the weights and a gradient. If nothing fits,
+    the plan is for the CPU, unless the GPU is `required`.
+    """
+    weight_count = len(layout.scale)
+    usable_bytes = _USABLE_SHARE * memory - total_bytes(layout.parameters.table)
+    vector_bytes = {"gpu": optimiser_bytes(weight_count, layout.sequences, recipe), "cooperative": 8 * weight_count}
+    placements = ["gpu", "cooperative"] if wanted == "auto" else [wanted]
+    for placement in placements:
+        needed_bytes = vector_bytes[placement] * (1 + _MIN_BATCH_SHARE)
+        if usable_bytes >= needed_bytes:
+            return Plan(placement, gpu, usable_bytes - vector_bytes[placement])
     if not required:
         return Plan("cpu")
-    gigabytes = needs[placement] * (1 + _LEAST_ROOM) / _USABLE / 1e9
-    smaller = "use --placement cooperative or fewer --memories, " * (placement == "gpu")
-    raise DeviceError(
-        f"--placement {placement} needs {gigabytes:.3g} GB on the GPU, and has less; "
-        f"{smaller}raise --min-count or --gpu-memory, or use --device cpu"
-    )
+    remedy = "raise --min-count or --gpu-memory, or use --device cpu"
+    if placement == "gpu":
+        remedy = f"use --placement cooperative or fewer --memories, {remedy}"
+    gigabytes = needed_bytes / _USABLE_SHARE / 1e9
+    raise DeviceError(f"--placement {placement} needs {gigabytes:.3g} GB on the GPU, and has less; {remedy}")
 
 
-def _needs_gpu(options: Mapping[str, Any]) -> bool:
+def _asks_for_gpu(options: Mapping[str, Any]) -> bool:
     return options.get("device") == "cuda" or options.get("placement", "auto") != "auto"
 
 
 def check_device(options: Mapping[str, Any], recipe: Recipe) -> None:
-    if _needs_gpu(options):
+    """Raise an error if the options ask for a GPU and none can be used."""
+    if _asks_for_gpu(options):
         if options.get("device") == "cpu" or recipe.is_online:
             raise OptionError("a GPU is asked for, with --device cpu or an algorithm that is serial; drop one of them")
         pick_device("cuda")
 
 
 def choose_plan(options: Mapping[str, Any], layout: Layout, recipe: Recipe, threads: int) -> Plan:
-    could_gain = not recipe.is_online and _is_worth_a_gpu(layout, threads)
-    if not (_needs_gpu(options) or (could_gain and pick_device(options.get("device", "auto")) == "cuda")):
-        return Plan("cpu")
-    gpus = devices_for_job("cuda", threads, False)
-    cap, wanted = 1e9 * options.get("gpu_memory", float("inf")), options.get("placement", "auto")
-    memory = min(cap, gpus[0].free_memory())
-    others = tuple(gpu for gpu in gpus[1:] if gpu.free_memory() > _USABLE * memory)
-    return plan(wanted, gpus[0], memory, layout, recipe, _needs_gpu(options))._replace(others=others)
+    """Return the plan for `train`'s options. A GPU is used if they ask for one, or if the job is large enough."""
+    is_required = _asks_for_gpu(options)
+    if not is_required:
+        could_gain = not recipe.is_online and _is_worth_a_gpu(layout, threads)
+        if not could_gain or pick_device(options.get("device", "auto")) != "cuda":
+            return Plan("cpu")
+    first_gpu, *other_gpus = devices_for_job("cuda", threads, is_small=False)
+    memory = min(1e9 * options.get("gpu_memory", np.inf), first_gpu.free_memory())
+    large_enough = tuple(gpu for gpu in other_gpus if gpu.free_memory() > _USABLE_SHARE * memory)
+    plan = plan_for_gpu(options.get("placement", "auto"), first_gpu, memory, layout, recipe, is_required)
+    return plan._replace(other_gpus=large_enough)
 
 
-def batch_problem(layout: Layout, recipe: Recipe, where: Plan, host: Device) -> Problem:
+def batch_problem(layout: Layout, recipe: Recipe, plan: Plan, host: Device) -> Problem:
+    """Return the objective over all the sequences, for an optimiser that takes whole gradients."""
     parameters, sequences, scale = layout
     worker: Worker | Cooperation
-    if where.helper and where.placement == "cooperative":
-        device, x, gradient = host, where.helper.pinned_zeros(len(scale)), host.zeros(len(scale))
-        x[:], helpers = parameters.weights, [where.helper, *where.others]
-        worker = Cooperation(host, helpers, parameters, sequences, x, gradient, where.memory)
+    if plan.gpu and plan.placement == "cooperative":
+        device = host
+        x = plan.gpu.pinned_zeros(len(scale))
+        x[:] = parameters.weights
+        gradient = host.zeros(len(scale))
+        worker = Cooperation(host, [plan.gpu, *plan.other_gpus], parameters, sequences, x, gradient, plan.memory)
     else:
-        device = where.helper or host
-        x, gradient = device.put(parameters.weights), device.zeros(len(scale))
-        worker = Worker(device, parameters, sequences, 0, sequences.size, x, gradient, where.memory)
+        device = plan.gpu or host
+        x = device.put(parameters.weights)
+        gradient = device.zeros(len(scale))
+        worker = Worker(device, parameters, sequences, 0, sequences.size, x, gradient, plan.memory)
     return Problem(device, x, gradient, worker.add_gradient, scale, Penalty(recipe.l1, recipe.l2))
 
 
-def make_optimiser(layout: Layout, recipe: Recipe, where: Plan, threads: int) -> Optimiser:
-    """It takes over the layout's weights, and changes them."""
-    if not recipe.is_online:
-        problem = batch_problem(layout, recipe, where, CpuDevice(threads))
-        problem = where.shared(problem) if where.shared else problem
-        if recipe.algorithm == "rprop":
-            return RPROP(problem)
-        return lbfgs.LBFGS(problem, memories_for(layout, recipe), recipe.most_trials)
+def online_examples(layout: Layout) -> Examples:
+    """Return a layout's sequences in the form that the online rules take."""
+    parameters, sequences, scale = layout
+    batch = make_batch(sequences, len(parameters.labels), 0, sequences.size, piece_tokens=1)
+    return Examples(batch.chains, batch.tokens, batch.contexts, parameters.table, batch.gold, batch.weights, scale)
+
+
+def _online_optimiser(layout: Layout, recipe: Recipe) -> Optimiser:
     from manystream.kernels.online.cpu import Learner
 
-    parameters, sequences, allowed = layout
-    whole = make_batch(sequences, len(parameters.labels), 0, sequences.size, 1)
-    examples = Examples(*whole[:3], parameters.table, whole.gold, whole.weights, allowed)
-    learner = Learner(examples, parameters.weights)
+    learner = Learner(online_examples(layout), layout.parameters.weights)
     if recipe.rule is None:
         return StochasticGradient(learner, recipe.l2, recipe.calibration, recipe.seed)
     epsilon = recipe.stopping.epsilon
     return Corrections(learner, recipe.rule, recipe.averaged, epsilon, recipe.seed, recipe.variance, recipe.patience)
+
+
+def make_optimiser(layout: Layout, recipe: Recipe, plan: Plan, threads: int) -> Optimiser:
+    """Return the recipe's optimiser. It takes over the layout's weights, and may change them in place."""
+    if recipe.is_online:
+        return _online_optimiser(layout, recipe)
+    problem = batch_problem(layout, recipe, plan, CpuDevice(threads))
+    if plan.shared:
+        problem = plan.shared(problem)
+    if recipe.algorithm == "rprop":
+        return RPROP(problem)
+    return lbfgs.LBFGS(problem, memories_for(layout, recipe), recipe.most_trials)

@@ -15,99 +15,122 @@ from manystream.crf.options import MAX_LABELS
 from manystream.crf.parameters import Parameters
 from manystream.crf.recipe import Recipe
 from manystream.crf.templates import Templates, built_in
+from manystream.crf.wording import counted
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import FilePath, display_name, filled_lines
 
-_MOSTLY = 0.95
+_CHARACTER_SHARE = 0.95  # data is taken for characters if more than this share of its tokens have only one
 
 
 @dataclass
 class Prepared:
+    """Training data as ids, before it is decided which weights the model has."""
+
     sequences: Sequences
     labels: list[str]
     templates: Templates | None
     attributes: Lexicon
     edges: Lexicon
-    start: Parameters | None
+    start: Parameters | None  # the model that training starts from
     warning: str = ""
 
     def lay_out(self, recipe: Recipe) -> Layout:
+        """Return the model that this recipe trains on the data."""
         return lay_out(self.sequences, self.labels, self.templates, self.attributes, self.edges, recipe, self.start)
 
 
 def read_templates(template: FilePath | Sequence[str], encoding: str) -> Templates:
+    """Parse a file of templates, or its lines."""
     if isinstance(template, str | os.PathLike):
         return Templates.parse(filled_lines(template, encoding), display_name(template))
     return Templates.parse(enumerate(template, 1), "template")
 
 
-def _numbered_labels(block: Block, known: list[str]) -> tuple[list[str], np.ndarray]:
-    """Sorted for columns, as in CRF++, and in order of appearance for attributes, as in CRFsuite."""
-    used, firsts = np.unique(block.labels, return_index=True)
-    used, firsts = used[firsts.argsort()], np.sort(firsts)
-    spelt = block.words.take(used[: MAX_LABELS + 1]).strings()
-    labels = list(dict.fromkeys(known + (spelt if block.tokens is not None else sorted(spelt, key=as_bytes))))
+def _number_labels(block: Block, known: list[str]) -> tuple[list[str], np.ndarray]:
+    """Return the `known` labels followed by the block's new ones, and each token's index among them.
+
+    New labels are sorted for columns, as in CRF++, and in order of appearance for attributes, as in CRFsuite.
+    """
+    label_words, first_tokens = np.unique(block.labels, return_index=True)
+    label_words = label_words[first_tokens.argsort()]
+    names = block.words.take(label_words[: MAX_LABELS + 1]).strings()
+    ordered_names = sorted(names, key=as_bytes) if block.tokens is None else names
+    labels = list(dict.fromkeys(known + ordered_names))
     if len(labels) > MAX_LABELS:
+        location = block.locate(np.sort(first_tokens)[len(names) - 1])
         raise InputError(
-            f"{block.place(firsts[len(spelt) - 1])}: more than {MAX_LABELS:,} labels, such as {spelt[-1]!r}; the label "
-            "belongs in the last column, or first in a line of attributes"
+            f"{location}: more than {MAX_LABELS:,} labels, such as {names[-1]!r}; the label belongs in the last "
+            "column, or first in a line of attributes"
         )
-    numbers, index = np.zeros(len(block.words), np.int32), {label: number for number, label in enumerate(labels)}
-    numbers[used] = [index[label] for label in spelt]
-    return labels, numbers[block.labels]
+    indices = {label: index for index, label in enumerate(labels)}
+    label_of_word = np.zeros(len(block.words), np.int32)
+    label_of_word[label_words] = [indices[name] for name in names]
+    return labels, label_of_word[block.labels]
 
 
-def _built_in_for(block: Block, source: Source) -> Templates:
-    used, counts = np.unique(block.cells[:, 0], return_counts=True)
-    single = np.array([len(word) == 1 for word in block.words.take(used).strings()])
+def _default_templates(block: Block, source: Source) -> Templates:
+    """Return the built-in templates for words or for characters, whichever the first column holds."""
+    words, counts = np.unique(block.cells[:, 0], return_counts=True)
+    is_character = np.array([len(word) == 1 for word in block.words.take(words).strings()])
     columns = 1 if source.format == "conllu" else block.cells.shape[1] - 1
-    return built_in(counts[single].sum() > _MOSTLY * counts.sum(), columns)
+    return built_in(counts[is_character].sum() > _CHARACTER_SHARE * counts.sum(), columns)
 
 
 def _read_weights(path: FilePath) -> list[float]:
+    """Read a file that has the weight of a sequence on each line."""
     weights = []
     for number, line in filled_lines(path):
         try:
-            weights.append(float(line))
+            weight = float(line)
         except ValueError:
-            weights.append(np.nan)
-        if not 0 <= weights[-1] <= MAX_VALUE:
+            weight = np.nan
+        if not 0 <= weight <= MAX_VALUE:
             raise InputError(
                 f"{display_name(path)}, line {number}: not a weight; give one number from 0 to {MAX_VALUE:g}"
             )
+        weights.append(weight)
     return weights
 
 
-def _sequence_weights(block: Block, source: Source, given: FilePath | Iterable[float] | None) -> np.ndarray:
-    weights = np.ones(block.count) if block.weights is None else block.weights
-    if given is not None:
-        is_file = isinstance(given, str | os.PathLike)
-        more = np.array(_read_weights(given) if is_file else list(given), float)  # type: ignore[arg-type]
-        filled = np.array(source.lengths) > 0 if isinstance(source, MemorySource) else np.ones(block.count, bool)
-        if more.shape != filled.shape or not ((more >= 0) & (more <= MAX_VALUE)).all():
-            raise (InputError if is_file else OptionError)(
-                f"{given if is_file else 'weights'}: {more.size:,} weights for {len(filled):,} sequences; "
-                f"give each a number from 0 to {MAX_VALUE:g}"
-            )
-        weights = weights * more[filled]
-    return weights.astype(np.float32)
+def _given_weights(block: Block, source: Source, weights: FilePath | Iterable[float]) -> np.ndarray:
+    """Return the user's weight for each sequence of the block. The user also gives one for each empty sequence."""
+    error_type: type[Exception]
+    if isinstance(weights, str | os.PathLike):
+        values = np.array(_read_weights(weights), float)
+        name = str(weights)
+        error_type = InputError
+    else:
+        values = np.array(list(weights), float)
+        name = "weights"
+        error_type = OptionError
+    is_in_block = np.array(source.lengths) > 0 if isinstance(source, MemorySource) else np.ones(block.count, bool)
+    if values.shape != is_in_block.shape or not ((values >= 0) & (values <= MAX_VALUE)).all():
+        raise error_type(
+            f"{name}: {counted(values.size, 'weight')} for {counted(len(is_in_block), 'sequence')}; "
+            f"give each a number from 0 to {MAX_VALUE:g}"
+        )
+    return values[is_in_block]
 
 
 def prepare(
     source: Source, templates: Templates | None = None, weights: FilePath | Iterable[float] | None = None,
     start: Parameters | None = None,
 ) -> Prepared:  # fmt: skip
-    attributes, edges = (
-        (Lexicon(old.letters, old.bounds) for old in (start.attributes, start.edges))
-        if start
-        else (Lexicon(), Lexicon())
-    )
+    """Read all of a source. Columns with no `templates` get the built-in ones.
+
+    `weights` multiply those that the source gives its sequences. The ids of `start`, a model, are kept.
+    """
+    attributes = Lexicon(start.attributes.letters, start.attributes.bounds) if start else Lexicon()
+    edges = Lexicon(start.edges.letters, start.edges.bounds) if start else Lexicon()
     known_labels = start.labels if start else []
-    block = read_labelled(source, attributes, True, known_labels)
-    labels, gold = _numbered_labels(block, known_labels)
-    if block.tokens is None:
-        templates = templates or _built_in_for(block, source)
-    sequences = Extractor(templates, attributes, edges, True, 1)(block)
-    sequences = sequences._replace(gold=gold, weights=_sequence_weights(block, source, weights))
+    block = read_labelled(source, attributes, add=True, known_labels=known_labels)
+    labels, gold = _number_labels(block, known_labels)
+    if block.tokens is None and templates is None:
+        templates = _default_templates(block, source)
+    sequences = Extractor(templates, attributes, edges, add=True, threads=1)(block)
+    sequence_weights = block.weights_or_ones()
+    if weights is not None:
+        sequence_weights = sequence_weights * _given_weights(block, source, weights)
+    sequences = sequences._replace(gold=gold, weights=sequence_weights.astype(np.float32))
     return Prepared(sequences, labels, templates, attributes, edges, start, block.warning)

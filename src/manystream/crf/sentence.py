@@ -1,12 +1,16 @@
-"""Tag one short sequence without the cost of setting up a batch. Transitions must not depend on the input."""
+"""Tag one short sequence without the cost of setting up a batch. Transitions must not depend on the input.
+
+Latency matters here, so loops over tokens are left to `map`, `zip` and `join`.
+"""
 
 from array import array
+from collections.abc import Callable
 from typing import Any
 
 from manystream.crf.data.items import Items, items_of
 from manystream.crf.features import fixed_context
 from manystream.crf.parameters import Parameters
-from manystream.crf.templates import Templates
+from manystream.crf.templates import FROM_TOKEN, Template, Templates
 from manystream.crf.transforms import function_of
 from manystream.kernels import padded
 from manystream.kernels.native.memory import empty
@@ -14,59 +18,77 @@ from manystream.kernels.sentence.cpu import PathFinder
 from manystream.kernels.sparse.cpu import gather
 from manystream.kernels.strings.lexicon import as_bytes
 
-_COLUMNS = frozenset((tuple, list))
+_ROW_TYPES = frozenset((tuple, list))
 
 
-class _Filler:
-    """All templates as one format string, filled from shifted copies of the columns."""
+def _format_string(template: Template) -> str:
+    """Return the template with %s for each macro and a NUL at its end. Its plain text never holds a %."""
+    return "".join(f"{macro.prefix}%s" for macro in template.macros) + template.ending + "\0"
+
+
+class _TemplateFiller:
+    """Fills all the unigram templates as one format string, from shifted copies of the columns."""
 
     def __init__(self, templates: Templates) -> None:
-        macros = [macro for template in templates.unigrams for macro in template.macros]
-        lines = ("%s".join([*(macro.before for macro in t.macros), t.ending]) + "\0" for t in templates.unigrams)
-        self._format, self._count, self._columns = "".join(lines), len(templates.unigrams), templates.columns
+        self._format = "".join(map(_format_string, templates.unigrams))
+        self._template_count = len(templates.unigrams)
+        self._columns = templates.columns
         before, after = templates.margins()
-        self._before, self._after = tuple(before[::-1]), tuple(after)
+        self._before = tuple(reversed(before))
+        self._after = tuple(after)
+        # A view is a column with a transform applied. Each macro reads one view, from its own first position on.
+        macros = [macro for template in templates.unigrams for macro in template.macros]
         views = list(dict.fromkeys((macro.column, macro.transform) for macro in macros))
-        self._views = [(column, transform and function_of(transform)) for column, transform in views]
-        self._uses = [(views.index((m.column, m.transform)), m.offset + len(before)) for m in macros]
+        self._views = [(column, function_of(transform) if transform else None) for column, transform in views]
+        self._reads = [(views.index((macro.column, macro.transform)), len(before) + macro.offset) for macro in macros]
 
     def __call__(self, tokens: Any) -> Items | None:
-        """None for tokens that are unusual or wrong."""
+        """Return the tokens' attributes, or None if the tokens are unusual or wrong."""
         if not isinstance(tokens, list | tuple | str):
             return None
-        kinds, length = set(map(type, tokens)), len(tokens)
-        if not (kinds == {str} or (kinds <= _COLUMNS and len(set(map(len, tokens))) == 1)):
+        token_types = set(map(type, tokens))
+        if token_types == {str}:
+            columns = [tuple(tokens)]
+        elif token_types <= _ROW_TYPES and len(set(map(len, tokens))) == 1:
+            columns = list(zip(*tokens, strict=True))
+        else:
             return None
-        columns = [tuple(tokens)] if kinds == {str} else list(zip(*tokens, strict=True))
         if len(columns) < self._columns or any(set(map(type, column)) != {str} for column in columns):
             return None
-        whole = [self._before + column + self._after for column in columns]
-        views = [tuple(map(function, whole[column])) if function else whole[column] for column, function in self._views]
-        rows = zip(*[views[view][first : first + length] for view, first in self._uses], strict=True)
-        text = as_bytes("".join(map(self._format.__mod__, rows)))
-        starts = array("q", range(0, self._count * length + 1, self._count))
-        return Items(text, starts, None) if text.count(0) == starts[-1] else None
+        length = len(tokens)
+        columns = [self._before + column + self._after for column in columns]
+        views = [
+            tuple(map(function, columns[index])) if function else columns[index] for index, function in self._views
+        ]
+        words_by_token = zip(*[views[view][first : first + length] for view, first in self._reads], strict=True)
+        text = as_bytes("".join(map(self._format.__mod__, words_by_token)))
+        starts = array("q", range(0, self._template_count * length + 1, self._template_count))
+        return Items(text, starts, None) if text.count(0) == starts[-1] else None  # a word may hold a NUL
 
 
 class SentenceTagger:
+    """Tags one sequence in one kernel call. Threads may share it."""
+
     @staticmethod
     def suits(templates: Templates | None) -> bool:
-        return templates is None or (
-            templates.has_fixed_transitions and {macro.origin for macro in templates.macros} == {0}
-        )
+        """Return whether a model with these templates can be used here."""
+        if templates is None:
+            return True
+        return templates.has_fixed_transitions and {macro.origin for macro in templates.macros} == {FROM_TOKEN}
 
     def __init__(self, parameters: Parameters) -> None:
-        size, templates = len(parameters.labels), parameters.templates
-        transitions, weights = empty((1, size, padded(size))), parameters.weights
-        gather(
-            fixed_context(templates, parameters.edges),
-            parameters.edge_table,
-            weights[parameters.table.size :],
-            transitions,
-        )
-        self._find = PathFinder(parameters.attributes, parameters.table, weights, transitions)
-        self._items, self._label = _Filler(templates) if templates else items_of, parameters.labels.__getitem__
+        labels = len(parameters.labels)
+        templates = parameters.templates
+        transitions = empty((1, labels, padded(labels)))
+        context = fixed_context(templates, parameters.edges)
+        gather(context, parameters.edge_table, parameters.weights[parameters.table.size :], transitions)
+        self._find_path = PathFinder(parameters.attributes, parameters.table, parameters.weights, transitions)
+        self._to_items: Callable[[Any], Items | None] = _TemplateFiller(templates) if templates else items_of
+        self._label_of = parameters.labels.__getitem__
 
     def __call__(self, sequence: Any) -> list[str] | None:
-        items = self._items(sequence)
-        return items and list(map(self._label, self._find(*items)))  # type: ignore[return-value]
+        """Return the labels, or None if the sequence must go through a batch, which also explains mistakes."""
+        items = self._to_items(sequence)
+        if items is None:
+            return None
+        return list(map(self._label_of, self._find_path(*items)))

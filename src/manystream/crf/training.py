@@ -1,11 +1,11 @@
-"""Train a CRF: read the data, pick what was left open, run, and save."""
+"""Train a CRF: read the data, choose the settings that were left open, run the optimiser, and save the model."""
 
 import os
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
@@ -15,10 +15,13 @@ from manystream.crf.layout import Layout
 from manystream.crf.loading import read_parameters
 from manystream.crf.model import CRFModel
 from manystream.crf.options import DECLARED, TrainOptions
+from manystream.crf.parameters import Parameters
 from manystream.crf.placement import Plan, check_device, choose_plan, optimiser_bytes
 from manystream.crf.preparation import Prepared, prepare, read_templates
 from manystream.crf.recipe import Recipe, recipe_for
 from manystream.crf.run import CHECKPOINT_SECONDS, SMALLER, Run, Step
+from manystream.crf.templates import Templates
+from manystream.crf.wording import counted
 from manystream.runtime.checkpoint_timer import CheckpointTimer
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_threads, watching_memory
@@ -29,17 +32,22 @@ from manystream.runtime.options import checked_against
 from manystream.runtime.outputs import check_outputs, check_writable
 from manystream.runtime.progress import Progress
 
-_SHARE_OF_MEMORY = 0.6
+_MAX_MEMORY_SHARE = 0.6  # if the optimiser would need more with the layout "all", the default is "seen"
+_ITERATIONS_PER_REPORT = 10  # unless each is slow, or is validated
+
+Measurements: TypeAlias = dict[int, dict[str, float]]  # the time and the validation scores, by iteration
 
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """A trained model, and how its training went."""
+
     model: CRFModel
     objective: float  # −Σ log p(labels | tokens) + l1 · Σ|w| + l2 · Σw²
     iterations: int
-    features: int  # weights trained
+    features: int  # the number of weights trained
     seconds: float
-    history: list[dict[str, float]]
+    history: list[dict[str, float]]  # a row for each iteration
 
 
 def train(
@@ -59,108 +67,144 @@ def train(
     `template` is a file or its lines, and `weights` a number for each sequence or a file of them. `valid` is scored
     after each iteration. With a `path`, a checkpoint is kept beside it until training ends.
     """
-    started, given = time.monotonic(), checked_against(DECLARED, options)
-    threads = pick_threads(given.get("threads"))
-    files = [name for name in (data, template, weights, valid) if isinstance(name, str | os.PathLike)]
-    for name in files:
-        check_readable(name)
-    check_outputs([path], files, CRF)
-    check_device(given, recipe_for(given, False, "all"))
+    started = time.monotonic()
+    settings = checked_against(DECLARED, options)
+    threads = pick_threads(settings.get("threads"))
+    input_files = [value for value in (data, template, weights, valid) if isinstance(value, str | os.PathLike)]
+    for input_file in input_files:
+        check_readable(input_file)
+    check_outputs([path], input_files, CRF)
+    check_device(settings, recipe_for(settings, has_attributes=False, layout="all"))
+
     with Progress(verbose) as progress, watching_memory(SMALLER):
-        earlier = checkpoint_to_resume(path, CRF, given.get("resume"), progress)
+        checkpoint = checkpoint_to_resume(path, CRF, settings.get("resume"), progress)
         with progress.explaining_delay("reading the data; the first run on a machine also compiles kernels"):
             layout, recipe, held_out = set_up(
-                given, threads, progress, data, labels, template, weights, valid, valid_labels
+                settings, threads, progress, data, labels, template, weights, valid, valid_labels
             )
             if path is not None:
                 check_writable(path, layout.parameters.weights.nbytes, CRF)
-            where = choose_plan(given, layout, recipe, threads)
-            run = Run(layout, recipe, where, threads, held_out)
-        announce(progress, layout, recipe, where, threads, held_out)
-        if earlier:
-            with resuming(earlier):
-                run.resume(earlier)
+            plan = choose_plan(settings, layout, recipe, threads)
+            run = Run(layout, recipe, plan, threads, held_out)
+        announce(progress, layout, recipe, plan, threads, held_out)
+        if checkpoint:
+            with resuming(checkpoint):
+                run.resume(checkpoint)
             progress.say(f"resuming at iteration {len(run.history)}")
-        scores: dict[int, dict[str, float]] = {}
-        checkpoint = checkpoint_path(path)
-        timer = CheckpointTimer(checkpoint, given.get("checkpoint_every"), CHECKPOINT_SECONDS)
-        parameters = run.finish(lambda step: tell(progress, step, scores), timer)
+
+        measurements: Measurements = {}
+        timer = CheckpointTimer(checkpoint_path(path), settings.get("checkpoint_every"), CHECKPOINT_SECONDS)
+        parameters = run.finish(lambda step: tell(progress, step, measurements), timer)
         if path is not None:
             save_final(parameters.as_file(), path)
-    return result_of(CRFModel(parameters, threads=threads), time.monotonic() - started, history_of(run, scores))
+    return result_of(CRFModel(parameters, threads=threads), time.monotonic() - started, history_of(run, measurements))
+
+
+def _read_start_and_templates(
+    options: Mapping[str, Any], template: FilePath | Sequence[str] | None, encoding: str
+) -> tuple[Parameters | None, Templates | None]:
+    """Return the model that `init` names, if any, and the given templates or else that model's."""
+    start = read_parameters(options["init"], encoding)[0] if "init" in options else None
+    if template is None:
+        return start, start.templates if start else None
+    templates = read_templates(template, encoding)
+    if start and not start.templates:
+        raise OptionError(f"{os.fspath(options['init'])} takes attributes, and no template; leave --template out")
+    return start, templates
+
+
+def _choose_recipe(options: Mapping[str, Any], prepared: Prepared) -> Recipe:
+    """Return the recipe for this data. Unless a layout is given, "all" gives way to "seen" if memory is short."""
+    has_attributes = prepared.templates is None
+    recipe = recipe_for(options, has_attributes, options.get("layout", "seen" if has_attributes else "all"))
+    if "layout" in options:
+        return recipe
+    attribute_count = len(prepared.attributes)
+    if recipe.min_count > 1:
+        attribute_count = int((np.bincount(prepared.sequences.tokens.ids) >= recipe.min_count).sum())
+    needed_bytes = optimiser_bytes(attribute_count * len(prepared.labels), prepared.sequences, recipe)
+    if needed_bytes > _MAX_MEMORY_SHARE * host_memory():
+        return replace(recipe, all_states=False)
+    return recipe
 
 
 def set_up(
-    options: Mapping[str, Any], threads: int, progress: Progress, data: Data, labels: Any = None, template: Any = None,
-    weights: Any = None, valid: Data | None = None, valid_labels: Any = None,
-) -> tuple[Layout, Recipe, HeldOut | None]:  # fmt: skip
+    options: Mapping[str, Any],
+    threads: int,
+    progress: Progress,
+    data: Data,
+    labels: Iterable[Sequence[str]] | None = None,
+    template: FilePath | Sequence[str] | None = None,
+    weights: FilePath | Iterable[float] | None = None,
+    valid: Data | None = None,
+    valid_labels: Iterable[Sequence[str]] | None = None,
+) -> tuple[Layout, Recipe, HeldOut | None]:
+    """Read the inputs of `train`. Return the untrained model with its data, the recipe, and the validation set."""
+    format = options.get("format", "auto")
     encoding = options.get("encoding", "utf-8")
-    start = read_parameters(options["init"], encoding)[0] if "init" in options else None
-    templates = read_templates(template, encoding) if template is not None else start.templates if start else None
-    if start and bool(templates) != bool(start.templates):
-        raise OptionError(f"{os.fspath(options['init'])} takes attributes, and no template; leave --template out")
-    column = options.get("label_column", start.label_column if start else "upos")
-    how = options.get("format", "auto"), encoding, column
-    source = open_source(data, labels, *how, False if templates else True if start else None)
+    start, templates = _read_start_and_templates(options, template, encoding)
+    label_column = options.get("label_column", start.label_column if start else "upos")
+    needs_attributes = None  # the data decides, unless templates or a starting model do
+    if templates or start:
+        needs_attributes = templates is None
+    source = open_source(data, labels, format, encoding, label_column, needs_attributes)
     prepared = prepare(source, templates, weights, start)
-    built_in = " with the built-in template" * (not templates and not source.has_attributes)
-    recipe = _recipe(options, prepared)
+    recipe = _choose_recipe(options, prepared)
     layout = prepared.lay_out(recipe)
-    layout.parameters.label_column, held_out = column, None
+    layout.parameters.label_column = label_column
+
+    held_out = None
     if valid is not None:
-        held_out = HeldOut(open_source(valid, valid_labels, *how, source.has_attributes), layout.parameters, threads)
-    progress.say(f"{source.name}: read as {source.format}{built_in}")
+        valid_source = open_source(valid, valid_labels, format, encoding, label_column, source.has_attributes)
+        held_out = HeldOut(valid_source, layout.parameters, threads)
+
+    note = "" if templates or source.has_attributes else " with the built-in template"
+    progress.say(f"{source.name}: read as {source.format}{note}")
     if prepared.warning:
         warnings.warn(prepared.warning, stacklevel=3)
     return layout, recipe, held_out
 
 
-def history_of(run: Run, scores: dict[int, dict[str, float]]) -> list[dict[str, float]]:
-    return [
-        {"iteration": number, "objective": row.objective, "active": row.active} | scores.get(number, {})
-        for number, row in enumerate(run.history, 1)
-    ]
-
-
-def result_of(model: CRFModel, seconds: float, history: list[dict[str, float]]) -> TrainingResult:
-    summary = model._parameters.summary
-    return TrainingResult(model, summary["objective"], summary["iterations"], summary["features"], seconds, history)
-
-
-def _recipe(options: Mapping[str, Any], prepared: Prepared) -> Recipe:
-    has_attributes, ids = prepared.templates is None, prepared.sequences.tokens.ids
-    recipe = recipe_for(options, has_attributes, options.get("layout", "seen" if has_attributes else "all"))
-    kept = len(prepared.attributes) if recipe.min_count <= 1 else int((np.bincount(ids) >= recipe.min_count).sum())
-    needed = optimiser_bytes(kept * len(prepared.labels), prepared.sequences, recipe)
-    if "layout" not in options and needed > _SHARE_OF_MEMORY * host_memory():
-        return replace(recipe, all_states=False)
-    return recipe
-
-
 def announce(
-    progress: Progress, layout: Layout, recipe: Recipe, where: Plan, threads: int, valid: HeldOut | None
+    progress: Progress, layout: Layout, recipe: Recipe, plan: Plan, threads: int, valid: HeldOut | None
 ) -> None:
-    parameters, sequences, _ = layout
-    progress.say(
-        f"{sequences.size:,} sequences, {sequences.tokens.height:,} tokens, {len(parameters.labels):,} labels, "
-        f"{len(parameters.attributes):,} attributes, {layout.features:,} weights "
-        f"(layout {'all' if recipe.all_states else 'seen'})"
-    )
+    """Report the sizes of the data and of the model, and how it will be trained."""
+    sizes = [
+        counted(layout.sequences.size, "sequence"),
+        counted(layout.sequences.tokens.height, "token"),
+        counted(len(layout.parameters.labels), "label"),
+        counted(len(layout.parameters.attributes), "attribute"),
+        counted(layout.features, "weight"),
+    ]
+    progress.say(f"{', '.join(sizes)} (layout {'all' if recipe.all_states else 'seen'})")
     penalty = "" if recipe.rule else f", l1 {recipe.l1:g}, l2 {recipe.l2:g}"
-    progress.say(
-        f"{recipe.algorithm}{penalty}; placement {where.placement}, threads {1 if recipe.is_online else threads}"
-    )
+    threads_used = 1 if recipe.is_online else threads
+    progress.say(f"{recipe.algorithm}{penalty}; placement {plan.placement}, threads {threads_used}")
     if valid and valid.warning:
         warnings.warn(valid.warning, stacklevel=3)
 
 
-def tell(progress: Progress, step: Step, scores: dict[int, dict[str, float]]) -> None:
-    line, scores[step.number] = (
-        f"iteration {step.number:4}  objective {step.iteration.objective:.8g}",
-        {"seconds": step.seconds},
-    )
+def tell(progress: Progress, step: Step, measurements: Measurements) -> None:
+    """Add an iteration to `measurements`, and report it if that is due."""
+    measurements[step.number] = {"seconds": step.seconds}
+    line = f"iteration {step.number:4}  objective {step.iteration.objective:.8g}"
     if step.evaluation:
-        scores[step.number] |= {"valid_accuracy": step.evaluation.accuracy, "valid_f1": step.evaluation.f1}
+        measurements[step.number] |= {"valid_accuracy": step.evaluation.accuracy, "valid_f1": step.evaluation.f1}
         line += f"  valid accuracy {step.evaluation.accuracy:.4f}  F1 {step.evaluation.f1:.4f}"
-    if step.evaluation or step.number % 10 == 0 or step.seconds > 1:
+    if step.evaluation or step.number % _ITERATIONS_PER_REPORT == 0 or step.seconds > 1:
         progress.say(line)
+
+
+def history_of(run: Run, measurements: Measurements) -> list[dict[str, float]]:
+    """Return `TrainingResult.history`. Iterations from before a resumed checkpoint have no measurements."""
+    history = []
+    for number, iteration in enumerate(run.history, 1):
+        row = {"iteration": number, "objective": iteration.objective, "active": iteration.active}
+        history.append(row | measurements.get(number, {}))
+    return history
+
+
+def result_of(model: CRFModel, seconds: float, history: list[dict[str, float]]) -> TrainingResult:
+    """Return the result for a model that has just been trained."""
+    summary = model._parameters.summary
+    return TrainingResult(model, summary["objective"], summary["iterations"], summary["features"], seconds, history)

@@ -5,14 +5,15 @@ import string
 from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from manystream.kernels.strings.lexicon import as_bytes, as_text
 from manystream.runtime.errors import InputError
 
-FUNCTIONS = "lower, shape, prefixN or suffixN"
+_FUNCTION_NAMES = "lower, shape, prefixN or suffixN"
 _SECONDS_TO_MATCH = 1.0
-_CLASSES = {
+_SHAPES_CACHED = 1 << 14
+_CHARACTER_CLASSES = {  # Wapiti's \a, \d and so on; a capital negates the class
     "a": string.ascii_letters,
     "d": string.digits,
     "l": string.ascii_lowercase,
@@ -24,54 +25,43 @@ _CLASSES = {
 
 
 class Transform(NamedTuple):
+    """The part of a macro that says what to do to its word."""
+
     command: str  # the letter after %; a capital asks for the result in lower case
-    argument: str
+    argument: str  # a regular expression, a function's name, or nothing
 
 
-def _atom(text: bytes) -> bytes:
-    if text in (b"*", b"?"):
+def _translate_atom(atom: bytes) -> bytes:
+    """Return Python's syntax for one character of a Wapiti expression, or for a backslash and a character."""
+    if atom in (b"*", b"?"):
         raise ValueError("a * or ? follows nothing; put a backslash before it")
-    if len(text) == 2 and (members := _CLASSES.get(text[1:].lower().decode("latin-1"))):
-        return b"[" + b"^" * text[1:].isupper() + re.escape(members.encode()) + b"]"
-    return b"." if text == b"." else re.escape(text[-1:])
+    if atom == b".":
+        return atom
+    escaped = atom[1:]
+    members = _CHARACTER_CLASSES.get(escaped.lower().decode("latin-1"))
+    if members:
+        opening = b"[^" if escaped.isupper() else b"["
+        return opening + re.escape(members.encode()) + b"]"
+    return re.escape(atom[-1:])
 
 
-def _regular_expression(wapiti: bytes) -> Any:
-    """Wapiti's work on bytes, have no groups, sets or +, and their * takes as little as it can."""
+def _translate_expression(expression: bytes) -> bytes:
+    """Return Python's syntax for a Wapiti expression, which has no groups, sets or +, and whose * is not greedy."""
+    anchor = b"^" if expression.startswith(b"^") else b""
+    atoms = re.findall(rb"(\\.|.)([*?]?)", expression.removeprefix(anchor), re.DOTALL)
+    parts = [_translate_atom(atom) + (b"*?" if repeat == b"*" else repeat) for atom, repeat in atoms]
+    if atoms and atoms[-1] == (b"$", b""):
+        parts[-1] = rb"\Z"
+    return anchor + b"".join(parts)
+
+
+def _matcher(transform: Transform) -> Callable[[str], str]:
+    """Return the function for %t, which tests whether an expression matches, or for %m, which gives the match."""
     import regex  # unlike re, it can give up on a match that backtracks without end
 
-    anchored = wapiti.startswith(b"^")
-    atoms = re.findall(rb"(\\.|.)([*?]?)", wapiti[anchored:], re.DOTALL)
-    parts = [_atom(atom) + {b"*": b"*?"}.get(repeat, repeat) for atom, repeat in atoms]
-    if atoms[-1:] == [(b"$", b"")]:
-        parts[-1] = rb"\Z"
-    return regex.compile(b"^" * anchored + b"".join(parts), regex.DOTALL)
-
-
-def _shape(word: str) -> str:
-    """McDonald's → AaAa'a, 3.14 → 0.0"""
-    kinds = ("A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in word)
-    return "".join(kind for kind, _ in groupby(kinds))
-
-
-def _named(name: str) -> Callable[[str], str]:
-    if affix := re.fullmatch(r"(prefix|suffix)([1-9][0-9]?)", name):
-        part = slice(int(affix[2])) if affix[1] == "prefix" else slice(-int(affix[2]), None)
-        return lambda word: word[part].lower()
-    if name not in ("lower", "shape"):
-        raise ValueError(f"there is no function {name!r}; choose {FUNCTIONS}")
-    return str.lower if name == "lower" else lru_cache(1 << 14)(_shape)
-
-
-@cache
-def function_of(transform: Transform) -> Callable[[str], str]:
-    """Raises ValueError for one that is malformed."""
-    command = transform.command.lower()
-    if command == "f":
-        return _named(transform.argument)
-    if command == "x":
-        return lambda word: as_text(as_bytes(word).lower())
-    search = _regular_expression(as_bytes(transform.argument)).search
+    search = regex.compile(_translate_expression(as_bytes(transform.argument)), regex.DOTALL).search
+    is_test = transform.command.lower() == "t"
+    lowers_case = transform.command.isupper()
 
     def apply(word: str) -> str:
         try:
@@ -81,7 +71,53 @@ def function_of(transform: Transform) -> Callable[[str], str]:
                 f'the template\'s expression "{transform.argument[:60]}" takes over {_SECONDS_TO_MATCH:g} s on the '
                 f"token {word[:40]!r}; write it with fewer * and ?"
             ) from None
-        result = (b"true" if match else b"false") if command == "t" else match[0] if match else b""
-        return as_text(result if transform.command.islower() else result.lower())
+        if is_test:
+            return "true" if match else "false"
+        matched = match[0] if match else b""
+        return as_text(matched.lower() if lowers_case else matched)
 
     return apply
+
+
+def _shape(word: str) -> str:
+    """Return a word's runs of capitals, other letters and digits: McDonald's → AaAa'a, and 3.14 → 0.0."""
+    classes = []
+    for character in word:
+        if character.isupper():
+            classes.append("A")
+        elif character.isalpha():
+            classes.append("a")
+        elif character.isdigit():
+            classes.append("0")
+        else:
+            classes.append(character)
+    return "".join(symbol for symbol, _ in groupby(classes))
+
+
+def _lower_ascii(word: str) -> str:
+    return as_text(as_bytes(word).lower())
+
+
+def _named_function(name: str) -> Callable[[str], str]:
+    """Return the function for %f."""
+    if name == "lower":
+        return str.lower
+    if name == "shape":
+        return lru_cache(_SHAPES_CACHED)(_shape)
+    affix = re.fullmatch(r"(prefix|suffix)([1-9][0-9]?)", name)
+    if not affix:
+        raise ValueError(f"there is no function {name!r}; choose {_FUNCTION_NAMES}")
+    length = int(affix[2])
+    characters = slice(length) if affix[1] == "prefix" else slice(-length, None)
+    return lambda word: word[characters].lower()
+
+
+@cache
+def function_of(transform: Transform) -> Callable[[str], str]:
+    """Return the function that a transform applies to a word. Raise ValueError if the transform is malformed."""
+    command = transform.command.lower()
+    if command == "f":
+        return _named_function(transform.argument)
+    if command == "x":
+        return _lower_ascii
+    return _matcher(transform)

@@ -2,136 +2,194 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain, pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from manystream.crf.batches import Scorer, cpu_sizes, cuts, gpu_bytes, make_batch, operations
+from manystream.crf.batches import Batch, Scorer, cpu_sizes, gpu_bytes, make_batch, operation_counts, split_evenly
 from manystream.crf.features import Sequences
 from manystream.crf.parameters import Parameters
 from manystream.kernels import Array
 from manystream.kernels.descent.cpu import add as add_vectors
 from manystream.kernels.devices import Device
 from manystream.kernels.nested import total_bytes
+from manystream.kernels.sparse import Postings, Rows
 from manystream.runtime.devices import is_out_of_memory
 from manystream.runtime.splitting import Splitter
 
-_MOST_GPU_TOKENS = 1 << 22
-_PIECES = 512
+_MAX_GPU_TOKENS = 1 << 22
+_PIECES = 512  # into which the sequences are cut, to be shared among devices
+_HOST = 0  # the CPU's index among those devices
 
 
-def gpu_batch_tokens(sequences: Sequences, labels: int, memory: float) -> int:
-    """As many as fit."""
-    each, matrix = gpu_bytes(sequences, labels)
-    fitting = max((memory - sequences.contexts.height * matrix) / each, memory / (each + matrix))
-    return int(max(1, min(_MOST_GPU_TOKENS, fitting)))
+class _TrainingBatch(NamedTuple):
+    """A batch, with what its gradient needs."""
+
+    batch: Batch
+    token_index: Rows | Postings | None  # for scatter; None on a GPU, which takes the batch's own rows
+    context_index: Rows | Postings | None
+    first: int  # its sequences, counted from the worker's first
+    last: int
+
+
+def _gpu_batch_tokens(sequences: Sequences, labels: int, memory: float) -> int:
+    """Return how many tokens fit in `memory` bytes, with a matrix for each context or one for each token."""
+    token_bytes, matrix_bytes = gpu_bytes(sequences, labels)
+    with_all_contexts = (memory - sequences.contexts.height * matrix_bytes) / token_bytes
+    with_a_matrix_each = memory / (token_bytes + matrix_bytes)
+    return int(max(1, min(_MAX_GPU_TOKENS, max(with_all_contexts, with_a_matrix_each))))
 
 
 class Worker:
-    """`x` and `gradient` are on the device. Batches beyond its `memory` wait in main memory, and stream through."""
+    """Computes the gradient of the sequences from `first` up to `last` on one device, where `x` and `gradient` are.
+
+    Half of `memory`, in bytes, is for the scores of one batch, and half for the batches that stay on the device. Any
+    other batches wait in main memory, and are streamed through.
+    """
 
     def __init__(
         self, device: Device, parameters: Parameters, sequences: Sequences, first: int, last: int, x: Array,
         gradient: Array, memory: float = np.inf,
     ) -> None:  # fmt: skip
         assert sequences.weights is not None
-        self._device, self._parameters, self._sequences, self._span = device, parameters, sequences, (first, last)
-        self._x, self._gradient, self._memory, self._done = x, gradient, memory, 0
-        self._weights, self._losses = (
-            sequences.weights[first:last].astype(float),
-            device.zeros(last - first, np.float64),
-        )
-        self._tokens, self._piece = cpu_sizes(sequences, len(parameters.labels), device.threads)
+        self._device = device
+        self._parameters = parameters
+        self._sequences = sequences
+        self._first = first
+        self._last = last
+        self._x = x
+        self._gradient = gradient
+        self._memory = memory
+        self._sequences_done = 0  # in the current pass
+        self._sequence_weights = sequences.weights[first:last].astype(float)
+        self._losses = device.zeros(last - first, np.float64)
+        labels = len(parameters.labels)
+        self._batch_tokens, piece_tokens = cpu_sizes(sequences, labels, device.threads)
+        self._piece_tokens = np.inf if device.kind == "gpu" else piece_tokens
         if device.kind == "gpu":
-            self._tokens = gpu_batch_tokens(sequences, len(parameters.labels), memory / 2)
-        self._lay_out()
-        self._run = device.record(self._all_batches)
+            self._batch_tokens = _gpu_batch_tokens(sequences, labels, memory / 2)
+        self._make_batches()
+        self._run_pass = device.record(self._run_batches)
 
-    def _lay_out(self) -> None:
-        device, parameters, sequences, (first, last) = self._device, self._parameters, self._sequences, self._span
-        self.resident: list[Any] = []
-        self.streamed: list[Any] = []
-        self._scorer = scorer = Scorer(device, parameters)
-        index, index_edges = scorer.sparse.indexer(parameters.table), scorer.sparse.indexer(parameters.edge_table)
-        labels, is_gpu, spare, slots, most = len(parameters.labels), device.kind == "gpu", self._memory / 2, 0, 0
-        for low, high in pairwise(
-            np.union1d(cuts(sequences.starts[first : last + 1], self._tokens), self._done).tolist()
-        ):
-            batch = make_batch(sequences, labels, first + low, first + high, np.inf if is_gpu else self._piece)
-            postings = (None, None) if is_gpu else (index(batch.tokens), index_edges(batch.contexts))
-            slots, most = max(slots, batch.contexts.height), max(most, batch.tokens.height)
-            if (spare := spare - total_bytes(batch)) >= 0:
-                self.resident.append(device.put((batch, *postings, low, high)))
+    def _make_batches(self) -> None:
+        """Cut the sequences into batches, with a cut where the current pass stands, and place them."""
+        device = self._device
+        labels = len(self._parameters.labels)
+        is_gpu = device.kind == "gpu"
+        self.resident: list[_TrainingBatch] = []
+        self.streamed: list[_TrainingBatch] = []
+        self._scorer = Scorer(device, self._parameters)
+        index_tokens = device.sparse.indexer(self._parameters.table)
+        index_contexts = device.sparse.indexer(self._parameters.edge_table)
+
+        bounds = split_evenly(self._sequences.starts[self._first : self._last + 1], self._batch_tokens)
+        free_bytes = self._memory / 2
+        max_tokens = 0
+        max_slots = 0
+        for first, last in pairwise(np.union1d(bounds, self._sequences_done).tolist()):
+            batch = make_batch(self._sequences, labels, self._first + first, self._first + last, self._piece_tokens)
+            token_index = None if is_gpu else index_tokens(batch.tokens)
+            context_index = None if is_gpu else index_contexts(batch.contexts)
+            training_batch = _TrainingBatch(batch, token_index, context_index, first, last)
+            free_bytes -= total_bytes(batch)
+            if free_bytes >= 0:
+                self.resident.append(device.put(training_batch))
             else:
-                self.streamed.append(device.pin((batch, *postings, low, high)))
-        self._tokens = min(self._tokens, most)
-        if not is_gpu:  # a recording needs room that does not move
-            for name, shape in {"scores": (most,), "transitions": (slots, labels), "pairs": (slots, labels)}.items():
-                scorer.room(name, *shape) if most else None
+                self.streamed.append(device.pin(training_batch))
+            max_tokens = max(max_tokens, batch.tokens.height)
+            max_slots = max(max_slots, batch.contexts.height)
+        self._batch_tokens = min(self._batch_tokens, max_tokens)
 
-    def _all_batches(self) -> None:
-        scorer, gradient = self._scorer, self._gradient
-        for batch, tokens, contexts, low, high in chain(self.resident, scorer.device.stream(self.streamed)):
-            if low < self._done:
+        if max_tokens and not is_gpu:  # a recorded pass needs buffers that do not move
+            self._scorer.buffer("scores", max_tokens)
+            self._scorer.buffer("transitions", max_slots, labels)
+            self._scorer.buffer("pairs", max_slots, labels)
+
+    def _run_batches(self) -> None:
+        scorer = self._scorer
+        edge_gradient = self._gradient[scorer.table.size :]
+        for batch, token_index, context_index, first, last in chain(self.resident, self._device.stream(self.streamed)):
+            if first < self._sequences_done:
                 continue
             scores, transitions = scorer.scores(batch, self._x)
-            pairs, losses = scorer.room("pairs", *transitions.shape[:2]), self._losses[low:high]
+            pairs = scorer.buffer("pairs", *transitions.shape[:2])
+            losses = self._losses[first:last]
             scorer.chain.posteriors(batch.chains, scores, transitions, pairs, batch.gold, batch.weights, losses)
-            scorer.sparse.scatter(tokens or batch.tokens, scorer.table, scores, gradient)
-            scorer.sparse.scatter(contexts or batch.contexts, scorer.edge_table, pairs, gradient[scorer.table.size :])
-            self._done = high
+            scorer.sparse.scatter(token_index or batch.tokens, scorer.table, scores, self._gradient)
+            scorer.sparse.scatter(context_index or batch.contexts, scorer.edge_table, pairs, edge_gradient)
+            self._sequences_done = last
 
     def add_gradient(self) -> float:
-        """Scatter allocates nothing, so a batch that runs out of memory has added nothing."""
-        self._done = 0
+        """Add the gradient of the sequences' loss to `gradient`, and return the loss.
+
+        If the device runs out of memory, the pass goes on with smaller batches. Scatter allocates nothing, so the
+        batch that failed has added nothing.
+        """
+        self._sequences_done = 0
         while True:
             try:
-                self._run()
-                return float(np.einsum("i,i", self._device.get(self._losses), self._weights))
+                self._run_pass()
+                return float(np.einsum("i,i", self._device.get(self._losses), self._sequence_weights))
             except RuntimeError as error:
-                if not is_out_of_memory(error) or self._tokens <= 1:
+                if not is_out_of_memory(error) or self._batch_tokens <= 1:
                     raise
-            self._tokens, self._memory = self._tokens // 2, self._memory / 2
-            self._lay_out()
+            self._batch_tokens //= 2
+            self._memory /= 2
+            self._make_batches()
 
 
 class Cooperation:
-    """The host holds `x` and `gradient`, and each helper its own copies. The splitter gives each some sequences."""
+    """Computes the gradient on the host and on GPUs together, among which a splitter shares the sequences.
+
+    `x` and `gradient` are in main memory. Each GPU has its own copies, and may spend `memory` bytes on batches.
+    """
 
     def __init__(
-        self, host: Device, helpers: Sequence[Device], parameters: Parameters, sequences: Sequences, x: np.ndarray,
+        self, host: Device, gpus: Sequence[Device], parameters: Parameters, sequences: Sequences, x: np.ndarray,
         gradient: np.ndarray, memory: float,
     ) -> None:  # fmt: skip
-        self._devices, self._job, self._memory = [host, *helpers], (parameters, sequences), memory
-        self._vectors = [(x, gradient), *((helper.zeros(len(x)), helper.zeros(len(x))) for helper in helpers)]
-        self._returned = {number: helper.pinned_zeros(len(x)) for number, helper in enumerate(helpers, 1)}
-        self._bounds = cuts(sequences.starts, sequences.tokens.height / _PIECES)
-        self._sizes = operations(sequences, len(parameters.labels), self._bounds)
+        self._devices = [host, *gpus]
+        self._parameters = parameters
+        self._sequences = sequences
+        self._memory = memory
+        self._xs = [x, *(gpu.zeros(len(x)) for gpu in gpus)]
+        self._gradients = [gradient, *(gpu.zeros(len(x)) for gpu in gpus)]
+        self._returned_gradients = {index: gpu.pinned_zeros(len(x)) for index, gpu in enumerate(gpus, 1)}
+        self._piece_bounds = split_evenly(sequences.starts, sequences.tokens.height / _PIECES)
+        self._piece_sizes = operation_counts(sequences, len(parameters.labels), self._piece_bounds)
         self._splitter = Splitter("CRF training", [device.worker() for device in self._devices])
-        self.workers: dict[int, Worker] = {}
+        self.workers: dict[int, Worker] = {}  # by the index of their device
 
-    def _settle(self, shares: Mapping[int, range]) -> None:
-        self.workers = {}  # frees the old ones' memory
-        for number, pieces in shares.items():
-            first, last = self._bounds[[pieces.start, pieces.stop]].tolist()
-            memory = self._memory if number else np.inf
-            self.workers[number] = Worker(
-                self._devices[number], *self._job, first, last, *self._vectors[number], memory
+    def _assign(self, shares: Mapping[int, range]) -> None:
+        """Make a worker for each device's range of pieces."""
+        self.workers = {}  # frees the old workers' memory first
+        for index, pieces in shares.items():
+            self.workers[index] = Worker(
+                self._devices[index],
+                self._parameters,
+                self._sequences,
+                first=int(self._piece_bounds[pieces.start]),
+                last=int(self._piece_bounds[pieces.stop]),
+                x=self._xs[index],
+                gradient=self._gradients[index],
+                memory=np.inf if index == _HOST else self._memory,
             )
 
-    def _work(self, number: int, _: range) -> float:
-        if not number:
-            return self.workers[0].add_gradient()
-        helper, (x, gradient) = self._devices[number], self._vectors[number]
-        with helper.active():
-            helper.copy(self._vectors[0][0], x)
-            gradient[:] = 0
-            loss = self.workers[number].add_gradient()
-            helper.copy(gradient, self._returned[number])
+    def _run_worker(self, index: int, pieces: range) -> float:
+        """Return the loss of one device's share. A GPU's gradient is left in `_returned_gradients`."""
+        if index == _HOST:
+            return self.workers[_HOST].add_gradient()
+        gpu = self._devices[index]
+        with gpu.active():
+            gpu.copy(self._xs[_HOST], self._xs[index])
+            self._gradients[index][:] = 0
+            loss = self.workers[index].add_gradient()
+            gpu.copy(self._gradients[index], self._returned_gradients[index])
         return loss
 
     def add_gradient(self) -> float:
-        losses, host = self._splitter.run_settled(self._sizes, self._settle, self._work), self._devices[0]
-        for number in sorted(self.workers.keys() - {0}):
-            add_vectors(self._returned[number], self._vectors[0][1], host.threads)
+        """Add the gradient of all the sequences' loss to `gradient`, and return the loss."""
+        losses = self._splitter.run_settled(self._piece_sizes, self._assign, self._run_worker)
+        for index in sorted(self.workers.keys() - {_HOST}):
+            add_vectors(self._returned_gradients[index], self._gradients[_HOST], self._devices[_HOST].threads)
         return sum(losses)

@@ -1,4 +1,4 @@
-"""Recognise a data file's format from its name and its start. Where two formats fit, the user is asked."""
+"""Recognise a data file's format from its name and its start. Where two formats fit, the user is asked to choose."""
 
 import os
 import re
@@ -8,11 +8,12 @@ from manystream.runtime.errors import InputError
 _SAMPLE_CHARACTERS = 100_000
 _CONLLU_COMMENT = re.compile(r"\s*# *(sent_id|text|newdoc|global\.columns)\b.*=")
 _CONLLU_TOKEN = re.compile(r"\d+([-.]\d+)?(\t[^\t]+){5}\t(\d+|_)(\t[^\t]+){3}")  # the seventh field is the head
-_ENOUGH_TO_JUDGE = 20  # lines
-_CHOICE = "give --format columns if the label is the last field, or --format crfsuite if it is the first"
+_MIN_LINES_TO_COMPARE_COLUMNS = 20
+_REMEDY = "give --format columns if the label is the last field, or --format crfsuite if it is the first"
 
 
 def _sample_lines(text: str) -> list[str]:
+    """Return the whole lines at the start of the text, without those that are blank."""
     lines = text[:_SAMPLE_CHARACTERS].split("\n")
     if len(text) > _SAMPLE_CHARACTERS and len(lines) > 1:
         lines.pop()  # it is cut short
@@ -20,40 +21,53 @@ def _sample_lines(text: str) -> list[str]:
 
 
 def _is_conllu(name: str, lines: list[str]) -> bool:
-    if ".conllu" in os.path.basename(name).lower() or (lines and _CONLLU_COMMENT.match(lines[0])):
+    if ".conllu" in os.path.basename(name).lower():
+        return True
+    if lines and _CONLLU_COMMENT.match(lines[0]):
         return True
     tokens = [line for line in lines if not line.startswith("#")]
     return bool(tokens) and tokens[0].startswith(("1\t", "1-")) and all(map(_CONLLU_TOKEN.fullmatch, tokens))
 
 
-def _are_mostly_named(fields: list[str]) -> bool:
+def _look_like_attributes(fields: list[str]) -> bool:
+    """Return whether most of the fields have the form name=value or name:value."""
     named = sum(len(field) > 2 and ("=" in field or ":" in field) for field in fields)
     return 2 * named > len(fields)
 
 
-def _among_named_fields(name: str, rows: list[list[str]]) -> str:
-    """Fields such as Number=Sing may be attributes or labels. There are fewer labels than words or attributes."""
-    firsts = len({row[0] for row in rows})
-    others = len({field for row in rows for field in row[1:]})
-    if firsts > others:
+def _columns_or_attributes(name: str, rows: list[list[str]]) -> str:
+    """Return the format of a file with fields such as Number=Sing, which may be attributes or labels.
+
+    The clue is that a file has fewer distinct labels than words or attributes.
+    """
+    first_fields = [row[0] for row in rows]
+    distinct_firsts = len(set(first_fields))
+    distinct_others = len({field for row in rows for field in row[1:]})
+    if distinct_firsts > distinct_others:
         return "columns"
-    ends_with_label = _are_mostly_named([row[0] for row in rows]) and not _are_mostly_named([row[-1] for row in rows])
-    if not ends_with_label and max(map(len, rows)) > 2 and 2 * firsts <= min(len(rows), others):
+    ends_with_label = _look_like_attributes(first_fields) and not _look_like_attributes([row[-1] for row in rows])
+    starts_with_label = max(map(len, rows)) > 2 and 2 * distinct_firsts <= min(len(rows), distinct_others)
+    if starts_with_label and not ends_with_label:
         return "crfsuite"
-    raise InputError(f"{name}: its lines may be columns, or a label and then attributes; {_CHOICE}")
+    raise InputError(f"{name}: its lines may be columns, or a label and then attributes; {_REMEDY}")
 
 
 def _require_label_last(name: str, rows: list[list[str]]) -> None:
-    firsts, lasts = (len({row[column] for row in rows}) for column in (0, -1))
-    if len(rows) >= _ENOUGH_TO_JUDGE and lasts > max(4 * firsts, len(rows) / 10):
+    """Raise an error if the last column has so many distinct values that it seems to hold the words."""
+    distinct_firsts = len({row[0] for row in rows})
+    distinct_lasts = len({row[-1] for row in rows})
+    if len(rows) >= _MIN_LINES_TO_COMPARE_COLUMNS and distinct_lasts > max(4 * distinct_firsts, len(rows) / 10):
         raise InputError(
-            f"{name}: the last column has {lasts:,} values and the first only {firsts:,}, as if the label came first; "
-            f"{_CHOICE} and tabs follow it"
+            f"{name}: the last column has {distinct_lasts:,} values and the first only {distinct_firsts:,}, as if the "
+            f"label came first; {_REMEDY} and tabs follow it"
         )
 
 
-def format_of(name: str, text: str, attributes: bool | None) -> str:
-    """Return the format of a file that starts with `text`. A model or a template may have settled `attributes`."""
+def detect_format(name: str, text: str, attributes: bool | None) -> str:
+    """Return the format of a file that starts with `text`.
+
+    `attributes` says whether the file must hold attributes or columns, if a model or a template has settled that.
+    """
     if attributes:
         return "crfsuite"
     lines = _sample_lines(text)
@@ -64,7 +78,7 @@ def format_of(name: str, text: str, attributes: bool | None) -> str:
     if any(line.startswith("@weight:") for line in lines):
         return "crfsuite"
     rows = [line.split("\t") for line in lines]
-    if _are_mostly_named([field for row in rows for field in row[1:] if field]):
-        return _among_named_fields(name, rows)
+    if _look_like_attributes([field for row in rows for field in row[1:] if field]):
+        return _columns_or_attributes(name, rows)
     _require_label_last(name, [line.split() for line in lines])
     return "columns"

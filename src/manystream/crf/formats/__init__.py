@@ -1,1 +1,1 @@
-"""Other programs' model files. Readers take the file's bytes, and raise ValueError or LookupError for a damaged one."""
+"""Other programs' model files. A reader takes a file's bytes, and raises ValueError or LookupError if it is damaged."""

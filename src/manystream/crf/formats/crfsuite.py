@@ -1,8 +1,11 @@
-"""CRFsuite's models: a list of the weights that are not zero, tables of strings, and an index into the list."""
+"""CRFsuite's models: a list of the weights that are not zero, tables of strings, and two indexes into the list.
+
+CRFsuite calls a weight a feature. A feature leads from a source, which is an attribute or the previous label, to a
+target label.
+"""
 
 import struct
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -18,69 +21,101 @@ HEADER_FIELDS = (
     "magic", "size", "type", "version", "num_features", "num_labels", "num_attrs", "off_features", "off_labels",
     "off_attrs", "off_labelrefs", "off_attrrefs",
 )  # fmt: skip
+_VERSION = 100
 _CHUNK = struct.Struct("<4sII")  # tag, size, entries
 _FEATURE = np.dtype([("type", "<u4"), ("source", "<u4"), ("target", "<u4"), ("weight", "<f8")])
+_STATE = 0  # the types of feature
+_TRANSITION = 1
+
+# Offsets have 32 bits. These figures give a file's size roughly, before it is built.
+_MAX_BYTES = 4.2e9
+_BYTES_PER_FEATURE = 24
+_BYTES_PER_ATTRIBUTE = 64
 
 
 def read(raw: bytes) -> Parameters:
-    _, size, *_, label_count, attribute_count, features_at, labels_at, attributes_at, _, _ = HEADER.unpack_from(raw)
-    if size > len(raw):
-        raise ValueError(f"{len(raw):,} bytes, where its header says {size:,}")
-    features = np.frombuffer(raw, _FEATURE, _CHUNK.unpack_from(raw, features_at)[2], features_at + _CHUNK.size)
-    labels, attributes = cqdb.read(raw, labels_at).strings(), cqdb.read(raw, attributes_at)
-    states, steps = features[features["type"] == 0], features[features["type"] == 1]
-    if (len(labels), len(attributes), len(states) + len(steps)) != (label_count, attribute_count, len(features)):
+    """Read a model."""
+    header = dict(zip(HEADER_FIELDS, HEADER.unpack_from(raw), strict=True))
+    if header["size"] > len(raw):
+        raise ValueError(f"{len(raw):,} bytes, where its header says {header['size']:,}")
+    _, _, feature_count = _CHUNK.unpack_from(raw, header["off_features"])
+    features = np.frombuffer(raw, _FEATURE, feature_count, header["off_features"] + _CHUNK.size)
+    labels = cqdb.read(raw, header["off_labels"]).strings()
+    attributes = cqdb.read(raw, header["off_attrs"])
+    states = features[features["type"] == _STATE]
+    transitions = features[features["type"] == _TRANSITION]
+    counts = len(labels), len(attributes), len(states) + len(transitions)
+    if counts != (header["num_labels"], header["num_attrs"], feature_count):
         raise ValueError("its counts disagree")
     check_size(len(labels), 1)
+
     keys = states["source"].astype(np.int64) << 32 | states["target"]
-    if (
-        (states["source"] >= len(attributes)).any()
-        or (states["target"] >= len(labels)).any()
-        or (np.diff(keys) <= 0).any()
-    ):
+    is_in_range = (states["source"] < len(attributes)).all() and (states["target"] < len(labels)).all()
+    if not is_in_range or (np.diff(keys) <= 0).any():
         raise ValueError("its features are out of range or out of order")
-    transitions = np.zeros((1, len(labels), len(labels)), np.float32)
-    transitions[0, steps["source"], steps["target"]] = steps["weight"]
-    entries, edges = Entries(keys >> 32, keys & 0xFFFFFFFF, states["weight"]), Lexicon.of([PLAIN_TRANSITIONS.encode()])
-    return Parameters.from_entries(labels, None, attributes, entries, edges, transitions)
+    entries = Entries(keys >> 32, keys & 0xFFFFFFFF, states["weight"])
+    matrices = np.zeros((1, len(labels), len(labels)), np.float32)
+    matrices[0, transitions["source"], transitions["target"]] = transitions["weight"]
+    edges = Lexicon.of([PLAIN_TRANSITIONS.encode()])
+    return Parameters.from_entries(labels, None, attributes, entries, edges, matrices)
+
+
+def _features(feature_type: int, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    features = np.empty(len(weights), _FEATURE)
+    features["type"] = feature_type
+    features["source"] = sources
+    features["target"] = targets
+    features["weight"] = weights
+    return features
 
 
 def contents(parameters: Parameters) -> tuple[Lexicon, np.ndarray, np.ndarray]:
-    """The attributes that have a weight, the features of states, and those of transitions."""
+    """Return the attributes that have a weight, the features of states, and the features of transitions."""
     if parameters.templates and not parameters.templates.has_fixed_transitions:
         raise OptionError("CRFsuite cannot hold transitions that depend on the input; write the model as crf++")
-    entries, matrix = (
-        parameters.entries(),
-        parameters.transitions[fixed_context(parameters.templates, parameters.edges).ids].sum(axis=0),
-    )
-    is_new = np.diff(entries.attributes, prepend=-1) > 0
-    states, steps = np.zeros(len(is_new), _FEATURE), np.ones(np.count_nonzero(matrix), _FEATURE)
-    states["source"], states["target"], states["weight"] = np.cumsum(is_new) - 1, entries.labels, entries.values
-    (steps["source"], steps["target"]), steps["weight"] = np.nonzero(matrix), matrix[matrix != 0]
-    return parameters.attributes.take(entries.attributes[is_new]), states, steps
+    entries = parameters.entries()
+    is_new_attribute = np.diff(entries.attributes, prepend=-1) > 0
+    states = _features(_STATE, np.cumsum(is_new_attribute) - 1, entries.labels, entries.values)
+    matrix = parameters.transitions[fixed_context(parameters.templates, parameters.edges).ids].sum(axis=0)
+    sources, targets = np.nonzero(matrix)
+    transitions = _features(_TRANSITION, sources, targets, matrix[sources, targets])
+    return parameters.attributes.take(entries.attributes[is_new_attribute]), states, transitions
 
 
-def _references(tag: bytes, at: int, sources: np.ndarray, count: int, first: int, unused: int) -> bytes:
-    """For each source the offset of its list, and then the lists: a count, and the numbers of its features."""
-    counts = np.bincount(sources, minlength=count)
-    lists = np.insert(np.arange(first, first + len(sources), dtype="<u4"), starts_of(counts)[:-1], counts)
-    head = _CHUNK.size + 4 * (count + unused)
-    offsets = (at + head + 4 * starts_of(counts + 1)[:-1]).astype("<u4")
-    return (
-        _CHUNK.pack(tag, head + lists.nbytes, count + unused) + offsets.tobytes() + bytes(4 * unused) + lists.tobytes()
-    )
+def _index_chunk(
+    tag: bytes, offset: int, sources: np.ndarray, source_count: int, first_feature: int, unused_slots: int
+) -> bytes:
+    """Return the chunk, for this `offset` in the file, that lists each source's features.
+
+    It holds the offset of each source's list, and then the lists. A list is a count and the numbers of its features.
+    `sources` are those of consecutive features, numbered from `first_feature`.
+    """
+    counts = np.bincount(sources, minlength=source_count)
+    feature_numbers = np.arange(first_feature, first_feature + len(sources), dtype="<u4")
+    lists = np.insert(feature_numbers, starts_of(counts)[:-1], counts)
+    slots = source_count + unused_slots
+    head_size = _CHUNK.size + 4 * slots
+    list_offsets = (offset + head_size + 4 * starts_of(counts + 1)[:-1]).astype("<u4")
+    head = _CHUNK.pack(tag, head_size + lists.nbytes, slots) + list_offsets.tobytes() + bytes(4 * unused_slots)
+    return head + lists.tobytes()
 
 
-def write(parameters: Parameters) -> Iterator[Any]:
-    attributes, states, steps = contents(parameters)
-    if 24 * len(states) + 64 * len(attributes) + len(attributes.letters) > 4.2e9:
+def write(parameters: Parameters) -> Iterator[bytes]:
+    """Yield the header of a model, and then its chunks."""
+    attributes, states, transitions = contents(parameters)
+    rough_size = _BYTES_PER_FEATURE * len(states) + _BYTES_PER_ATTRIBUTE * len(attributes) + len(attributes.letters)
+    if rough_size > _MAX_BYTES:
         raise OptionError("a CRFsuite model holds 4 GB at most; train with --layout seen, --l1 or --min-count")
     labels = Lexicon.of(list(map(as_bytes, parameters.labels)))
-    parts = [_CHUNK.pack(b"FEAT", _CHUNK.size + states.nbytes + steps.nbytes, len(states) + len(steps))]
-    parts = [b"".join([*parts, states.tobytes(), steps.tobytes()]), cqdb.write(labels), cqdb.write(attributes)]
-    parts[-1] += bytes(-sum(map(len, parts)) % 4)
-    parts.append(_references(b"LFRF", HEADER.size + sum(map(len, parts)), steps["source"], len(labels), len(states), 2))
-    parts.append(_references(b"AFRF", HEADER.size + sum(map(len, parts)), states["source"], len(attributes), 0, 0))
-    *offsets, size = (starts_of(list(map(len, parts))) + HEADER.size).tolist()
-    yield HEADER.pack(b"lCRF", size, b"FOMC", 100, 0, len(labels), len(attributes), *offsets)
-    yield from parts
+    head = _CHUNK.pack(b"FEAT", _CHUNK.size + states.nbytes + transitions.nbytes, len(states) + len(transitions))
+    chunks = [b"".join([head, states.tobytes(), transitions.tobytes()]), cqdb.write(labels), cqdb.write(attributes)]
+
+    def end_offset() -> int:
+        return HEADER.size + sum(map(len, chunks))
+
+    chunks[-1] += bytes(-end_offset() % 4)
+    chunks.append(_index_chunk(b"LFRF", end_offset(), transitions["source"], len(labels), len(states), unused_slots=2))
+    chunks.append(_index_chunk(b"AFRF", end_offset(), states["source"], len(attributes), 0, unused_slots=0))
+    *offsets, size = (starts_of(list(map(len, chunks))) + HEADER.size).tolist()
+    yield HEADER.pack(b"lCRF", size, b"FOMC", _VERSION, 0, len(labels), len(attributes), *offsets)
+    yield from chunks
