@@ -9,14 +9,21 @@ from pathlib import Path
 from manystream import crf
 
 
-def words_and_tags(path: str) -> tuple[list[list[str]], list[list[str]]]:
-    blocks = Path(path).read_text("utf-8").strip().split("\n\n")
-    rows = [[line.split() for line in block.splitlines()] for block in blocks]
-    return [[row[0] for row in own] for own in rows], [[row[1] for row in own] for own in rows]
+def read(path: str) -> tuple[list[list[str]], list[list[str]]]:
+    """Return the words and the tags of each sentence in a file."""
+    words = []
+    tags = []
+    for block in Path(path).read_text("utf-8").strip().split("\n\n"):
+        rows = [line.split() for line in block.splitlines()]
+        words.append([row[0] for row in rows])
+        tags.append([row[1] for row in rows])
+    return words, tags
 
 
-words, tags = words_and_tags(sys.argv[1])
-model = crf.train(words, labels=tags, layout="seen").model
-print(f"accuracy {model.evaluate(*words_and_tags(sys.argv[2])).accuracy:.4f}")
+train_words, train_tags = read(sys.argv[1])
+model = crf.train(train_words, labels=train_tags, layout="seen").model
+
+test_words, test_tags = read(sys.argv[2])
+print(f"accuracy {model.evaluate(test_words, test_tags).accuracy:.4f}")
 for labels, probability in model.nbest(["Time", "flies", "like", "an", "arrow", "."], 3):
     print(f"{probability:.3f}", *labels)
