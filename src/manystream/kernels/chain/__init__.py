@@ -25,7 +25,7 @@ class Chains(NamedTuple):
     pieces: Ints  # piece p has the sequences from pieces[p] up to pieces[p + 1]
     piece_slots: Ints  # and the slots from piece_slots[p] up to piece_slots[p + 1]
     order: Ints  # the sequences of each piece, longest first
-    most_tokens: int  # in any one piece
+    most_tokens: int  # in any one piece; it sizes a buffer, for which those of the four longest sequences are enough
     most_slots: int  # in any one piece
 
     @classmethod
