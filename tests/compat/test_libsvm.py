@@ -13,7 +13,7 @@ peer = pytest.importorskip("libsvm.svmutil")
 
 def samples(*labels, first_index=1):
     points = np.random.default_rng(0).normal(size=(30, 3)) + np.arange(30)[:, None] % len(labels)
-    pairs = (" ".join(f"{first_index + at}:{value:.3f}" for at, value in enumerate(point)) for point in points)
+    pairs = (" ".join(f"{first_index + column}:{value:.3f}" for column, value in enumerate(point)) for point in points)
     return "".join(f"{labels[row % len(labels)]} {text}\n" for row, text in enumerate(pairs))
 
 
@@ -33,12 +33,12 @@ def predict(model, text, *flags):
     return Path("predicted").read_text().splitlines()
 
 
-def assert_same_machine(peer_flags):
+def assert_same_model(peer_flags):
     labels, x = peer.svm_read_problem("data")
     theirs = peer.svm_train(labels, x, f"-q {peer_flags}")
     peer.svm_save_model("theirs", theirs)
-    found, wanted = (peer.svm_predict(labels, x, model, "-q")[2] for model in (peer.svm_load_model("ours"), theirs))
-    np.testing.assert_allclose(found, wanted, atol=5e-3)
+    actual, expected = (peer.svm_predict(labels, x, model, "-q")[2] for model in (peer.svm_load_model("ours"), theirs))
+    np.testing.assert_allclose(actual, expected, atol=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -52,13 +52,13 @@ def assert_same_machine(peer_flags):
 )
 def test_flags(flags, peer_flags):
     train(flags, samples(1, -1))
-    assert_same_machine(peer_flags)
+    assert_same_model(peer_flags)
 
 
 def test_gamma_is_one_over_the_largest_index():
     train("", samples(1, 2, first_index=0))
     assert "gamma 0.5\n" in Path("ours").read_text()
-    assert_same_machine("-g 0.5")
+    assert_same_model("-g 0.5")
 
 
 def test_the_summary_has_libsvms_figures(capfd):
@@ -73,13 +73,13 @@ def test_the_summary_has_libsvms_figures(capfd):
 def test_a_weight_for_an_absent_class():
     with pytest.warns(UserWarning, match="-w9 is ignored"):
         train("-w9 5 -w2 3", samples(1, 2))
-    assert_same_machine("-w2 3")
+    assert_same_model("-w2 3")
 
 
 def test_one_class(capsys):
     with pytest.warns(UserWarning, match="all samples have one label"):
         train("", samples(7))
-    assert_same_machine("")
+    assert_same_model("")
     assert Path("ours").read_text().split()[6:] == Path("theirs").read_text().split()[6:]
     svm.load("theirs").save("converted")
     for model in ("ours", "theirs", "converted"):
@@ -92,15 +92,15 @@ def test_one_class(capsys):
 
 def test_rows_that_are_labels_alone():
     train("", samples(1, 2, 3))
-    wanted = peer.svm_predict([1], [{}], peer.svm_load_model("ours"), "-q")[0]
-    assert predict("ours", "1\n2\n") == [f"{wanted[0]:g}"] * 2
+    expected = peer.svm_predict([1], [{}], peer.svm_load_model("ours"), "-q")[0]
+    assert predict("ours", "1\n2\n") == [f"{expected[0]:g}"] * 2
 
 
 def test_more_folds_than_samples(capsys):
     with pytest.warns(UserWarning, match="only 30 samples for 5000 folds"):
         train("-v 5000", samples(1, 2))
-    found = capsys.readouterr().out
-    assert found == f"Cross Validation Accuracy = {peer.svm_train(*peer.svm_read_problem('data'), '-q -v 30'):g}%\n"
+    actual = capsys.readouterr().out
+    assert actual == f"Cross Validation Accuracy = {peer.svm_train(*peer.svm_read_problem('data'), '-q -v 30'):g}%\n"
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,11 @@ def scaled(tmp_path):
 
 @pytest.mark.parametrize("flags", ["-t 1 -g 1e-5 -b 1", "-t 4"])
 def test_damaged_libsvm_models(tmp_path, use, flags):
-    peer, is_given = pytest.importorskip("libsvm.svmutil"), flags == "-t 4"
-    rows = [dict(enumerate([at + 1, *X @ row] if is_given else row, not is_given)) for at, row in enumerate(X)]
+    peer = pytest.importorskip("libsvm.svmutil")
+    if flags == "-t 4":  # a precomputed kernel, whose rows start with their serial numbers
+        rows = [dict(enumerate([serial, *X @ row])) for serial, row in enumerate(X, 1)]
+    else:
+        rows = [dict(enumerate(row, 1)) for row in X]
     path = tmp_path / f"libsvm{flags[3]}.model"
     peer.svm_save_model(str(path), peer.svm_train(Y.tolist(), rows, f"-q {flags}"))
     assert_survives_damage(path, use)
@@ -58,13 +61,13 @@ def change_contents(path, rng):
         array = file.arrays.pop(name := rng.choice(sorted(file.arrays)))
         altered = array.astype(float if rng.random() < 0.3 else array.dtype)
         altered.flat[rng.randrange(array.size)] = np.array(rng.choice([-1, 0, 1, 2**31, 2**62])).astype(altered.dtype)
-        forms = [altered, altered, array * np.nan, array[:-1], array[:0], array[None], array[::-1], array > 0]
+        variants = [altered, altered, array * np.nan, array[:-1], array[:0], array[None], array[::-1], array > 0]
         if rng.random() < 0.9:
-            file.arrays[name] = rng.choice(forms)
+            file.arrays[name] = rng.choice(variants)
     else:
-        owner = rng.choice([file.header, file.header, file.header["kernel"], file.header["source"]])
+        section = rng.choice([file.header, file.header, file.header["kernel"], file.header["source"]])
         odd = [None, -1, 0, 2.5, 2**40, 2**70, 1e300, "poly", "precomputed", [], [1], [1, 1, 2], [[1]], {}, True]
-        owner[rng.choice(sorted(owner))] = rng.choice(odd)
+        section[rng.choice(sorted(section))] = rng.choice(odd)
     file.save(path)
 
 

@@ -26,7 +26,7 @@ DIGITS, LABELS = load_digits(return_X_y=True)
 DIGITS /= 16
 
 
-def assert_same_machine(ours, theirs, x, tolerance=5e-3):
+def assert_same_model(ours, theirs, x, tolerance=5e-3):
     np.testing.assert_allclose(ours.decision_function(x), theirs.decision_function(x), atol=tolerance)
     assert np.mean(ours.predict(x) == theirs.predict(x)) >= 0.995
 
@@ -59,9 +59,10 @@ def test_the_optimum_against_a_general_solver(seed, count, c):
     ],
 )
 def test_against_scikit_learn(arguments, classes):
-    x, y, more = DIGITS[:1400], LABELS[:1400] % classes, {"decision_function_shape": "ovo", "tol": 1e-4}
-    ours, theirs = (kind(**arguments, **more).fit(x, y) for kind in (svm.SVC, SVC))
-    assert_same_machine(ours, theirs, DIGITS)
+    x, y = DIGITS[:1400], LABELS[:1400] % classes
+    shared_arguments = {"decision_function_shape": "ovo", "tol": 1e-4}
+    ours, theirs = (estimator(**arguments, **shared_arguments).fit(x, y) for estimator in (svm.SVC, SVC))
+    assert_same_model(ours, theirs, DIGITS)
     np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=5e-3)
     full = np.zeros((2, classes - 1, 1400))
     full[0][:, ours.support_], full[1][:, theirs.support_] = ours.dual_coef_, theirs.dual_coef_
@@ -74,9 +75,9 @@ def test_against_scikit_learn(arguments, classes):
 @pytest.mark.parametrize("precision", ["int16", "fp32", "fp64"])
 def test_sparse_samples_with_weights_in_small_batches_on_threads(precision, monkeypatch):
     for name, value in (
-        ("solver._VARIABLES_A_BATCH", 1),
+        ("solver._VARIABLES_PER_BATCH", 1),
         ("gram._WORK_WORTH_THREADS", 0),
-        ("model._WORK_WORTH_THREADS", 0),
+        ("model._VALUES_WORTH_THREADS", 0),
     ):
         monkeypatch.setattr(f"manystream.svm.{name}", value)
     monkeypatch.setitem(in_force(), "svm.block-kb", 128)
@@ -84,7 +85,7 @@ def test_sparse_samples_with_weights_in_small_batches_on_threads(precision, monk
     x = sparse.csr_matrix(random.random((1800, 900)) * (random.random((1800, 900)) < 9 / np.arange(1, 901)))
     y, weights = (x @ random.normal(size=(900, 3))).argmax(axis=1), random.uniform(0.1, 2, 1800)
     ours = svm.SVC(precision=precision, threads=2, decision_function_shape="ovo").fit(x, y, weights)
-    assert_same_machine(ours, SVC(decision_function_shape="ovo").fit(x, y, weights), x)
+    assert_same_model(ours, SVC(decision_function_shape="ovo").fit(x, y, weights), x)
     np.testing.assert_allclose(ours.decision_function(x.toarray()), ours.decision_function(x), atol=1e-5)
 
 
@@ -93,8 +94,8 @@ def test_the_precision_rises_when_the_weights_grow():
     random = np.random.default_rng(0)
     x = random.normal(size=(1500, 40)) + 100 * random.integers(2, size=(1500, 1))
     y = x[:, 0] - x[:, 1] + random.normal(size=1500) > 0
-    theirs, ours = (kind(C=100, gamma=0.005).fit(x, y) for kind in (SVC, svm.SVC))
-    assert_same_machine(ours, theirs, x, 0.01)
+    theirs, ours = (estimator(C=100, gamma=0.005).fit(x, y) for estimator in (SVC, svm.SVC))
+    assert_same_model(ours, theirs, x, 0.01)
     rough = svm.SVC(C=100, gamma=0.005, precision="fp32").fit(x, y)
     assert np.abs(rough.decision_function(x) - theirs.decision_function(x)).max() > 0.02
 
@@ -102,8 +103,8 @@ def test_the_precision_rises_when_the_weights_grow():
 def test_precomputed_and_callable_kernels():
     x, y = DIGITS[:1000], LABELS[:1000] % 2
     expected = SVC(gamma=1 / 64).fit(x, y).decision_function(DIGITS)
-    given_whole = svm.SVC(kernel="precomputed").fit(rbf_kernel(x), y).decision_function(rbf_kernel(DIGITS, x))
-    np.testing.assert_allclose(given_whole, expected, atol=5e-3)
+    precomputed = svm.SVC(kernel="precomputed").fit(rbf_kernel(x), y).decision_function(rbf_kernel(DIGITS, x))
+    np.testing.assert_allclose(precomputed, expected, atol=5e-3)
     np.testing.assert_allclose(svm.SVC(kernel=rbf_kernel).fit(x, y).decision_function(DIGITS), expected, atol=5e-3)
 
 
@@ -112,22 +113,22 @@ def test_a_callable_kernel_gets_the_samples_as_they_were_given():
         return [[len(set(a) & set(b)) for b in right] for a in left]
 
     words, labels = ["cat", "cart", "act", "dog", "god", "good"], [0, 0, 0, 1, 1, 1]
-    ours, theirs = (kind(kernel=shared_letters).fit(words, labels) for kind in (svm.SVC, SVC))
-    assert_same_machine(ours, theirs, ["tac", "dot", "go"])
+    ours, theirs = (estimator(kernel=shared_letters).fit(words, labels) for estimator in (svm.SVC, SVC))
+    assert_same_model(ours, theirs, ["tac", "dot", "go"])
     assert ours.shape_fit_ == theirs.shape_fit_
 
 
 def test_balancing_counts_samples_and_negative_weights_leave_them_out():
     x, y, weights = DIGITS[:200], LABELS[:200] > 6, np.random.default_rng(0).uniform(-0.5, 2, 200)
-    ours, theirs = (kind(class_weight="balanced").fit(x, y, weights * (1 + y)) for kind in (svm.SVC, SVC))
+    ours, theirs = (estimator(class_weight="balanced").fit(x, y, weights * (1 + y)) for estimator in (svm.SVC, SVC))
     np.testing.assert_allclose(ours.class_weight_, theirs.class_weight_)
-    assert_same_machine(ours, theirs, x)
+    assert_same_model(ours, theirs, x)
 
 
 def test_a_decision_value_of_zero_votes_as_in_scikit_learn():
     y = [0, 0, 1, 1, 2]
-    ours, theirs = (kind(kernel="precomputed", tol=1e-15).fit(np.eye(5), y) for kind in (svm.SVC, SVC))
-    assert_same_machine(ours, theirs, np.zeros((1, 5)))
+    ours, theirs = (estimator(kernel="precomputed", tol=1e-15).fit(np.eye(5), y) for estimator in (svm.SVC, SVC))
+    assert_same_model(ours, theirs, np.zeros((1, 5)))
 
 
 def test_probabilities_that_were_never_fitted():
@@ -139,7 +140,9 @@ def test_probabilities_that_were_never_fitted():
 
 @pytest.mark.parametrize("container", [np.array, sparse.csr_matrix])
 def test_coefficients_are_read_only(container):
-    ours, theirs = (kind(kernel="linear").fit(container(DIGITS[:20]), LABELS[:20] % 2) for kind in (svm.SVC, SVC))
+    ours, theirs = (
+        estimator(kernel="linear").fit(container(DIGITS[:20]), LABELS[:20] % 2) for estimator in (svm.SVC, SVC)
+    )
     assert abs(ours.coef_ - theirs.coef_).max() < 2e-3
     with pytest.raises(ValueError, match="read-only"):
         ours.coef_[0, 20] = 1
@@ -159,18 +162,19 @@ def test_a_sparse_matrix_with_an_index_out_of_range(container, index):
 def test_training_and_prediction_on_a_gpu(monkeypatch):
     for module in (fitting, model):
         monkeypatch.setattr(module, "devices_for", lambda *_: [make_device("gpu")])
-    monkeypatch.setattr(solver, "_LARGEST_SET", 16)
+    monkeypatch.setattr(solver, "_MAX_WORKING_SET", 16)
     x, y, arguments = DIGITS[:60], LABELS[:60] % 3, {"C": 0.3, "tol": 0.01, "decision_function_shape": "ovo"}
-    assert_same_machine(svm.SVC(**arguments).fit(x, y), SVC(**arguments).fit(x, y), x, 0.03)
+    assert_same_model(svm.SVC(**arguments).fit(x, y), SVC(**arguments).fit(x, y), x, 0.03)
 
 
 @pytest.mark.parametrize("classes", [2, 10])
 def test_cross_validation_equals_separate_fits(classes):
     y, estimator = LABELS[:1200] % classes, svm.SVC(gamma=0.1, random_state=0)
-    folds, right = estimator._task(DIGITS[:1200], y, None, Progress(False))[0]._folds(3), np.zeros(2)
-    for at, fold in np.ndindex(2, 3):
-        fitted = SVC(C=[0.05, 5][at], gamma=0.1).fit(DIGITS[:1200][folds != fold], y[folds != fold])
-        right[at] += (fitted.predict(DIGITS[:1200]) == y)[folds == fold].sum()
+    folds = estimator._set_up(DIGITS[:1200], y, None, Progress(False)).task._assign_folds(3)
+    right = np.zeros(2)
+    for c_index, fold in np.ndindex(2, 3):
+        fitted = SVC(C=[0.05, 5][c_index], gamma=0.1).fit(DIGITS[:1200][folds != fold], y[folds != fold])
+        right[c_index] += (fitted.predict(DIGITS[:1200]) == y)[folds == fold].sum()
     np.testing.assert_allclose(estimator.cross_validate(DIGITS[:1200], y, [0.05, 5], 3) * 1200, right, atol=1.01)
 
 
@@ -179,8 +183,10 @@ def test_probabilities():
     signs = np.where(np.random.default_rng(1).logistic(size=20_000) > 0.5 - 1.5 * decisions, 1, -1)
     np.testing.assert_allclose(fit_sigmoids(decisions, signs), [[-1.5, 0.5]], atol=0.06)
     with warnings.catch_warnings(action="ignore"):
-        fits = [kind(probability=True, random_state=0).fit(DIGITS[::2], LABELS[::2]) for kind in (svm.SVC, SVC)]
-        ours, theirs = (own.predict_proba(DIGITS[1::2]) for own in fits)
+        fits = [
+            estimator(probability=True, random_state=0).fit(DIGITS[::2], LABELS[::2]) for estimator in (svm.SVC, SVC)
+        ]
+        ours, theirs = (fitted.predict_proba(DIGITS[1::2]) for fitted in fits)
     assert log_loss(LABELS[1::2], ours) == pytest.approx(log_loss(LABELS[1::2], theirs), rel=0.05)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fits[0])).predict_proba(DIGITS[1::2]), ours)
 
@@ -211,4 +217,4 @@ def test_scikit_learns_conventions():
     # Its own SVC fails these too: gamma="scale" does not heed the weights.
     known = {f"check_sample_weight_equivalence_on_{kind}_data": "gamma" for kind in ("dense", "sparse")}
     checks = check_estimator(svm.SVC(), expected_failed_checks=known, on_fail=None)
-    assert [(own["check_name"], own["exception"]) for own in checks if own["status"] == "failed"] == []
+    assert [(check["check_name"], check["exception"]) for check in checks if check["status"] == "failed"] == []

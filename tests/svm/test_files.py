@@ -24,8 +24,8 @@ def written(folder, text, name="data"):
 
 
 @given(st.floats(-1e99, 1e99), st.sampled_from(["{!r}", "{:f}", "{:+.8g}", "{:E}", "{:.30f}"]))
-def test_numbers_are_read_as_python_reads_them(value, form):
-    text = form.format(value)
+def test_numbers_are_read_as_python_reads_them(value, template):
+    text = template.format(value)
     assert parse(f"1 7:{text}\n".encode()).values[0] == pytest.approx(float(text), rel=1e-15, abs=1e-290)
 
 
@@ -107,19 +107,21 @@ def test_scaling_is_stored_and_columns_are_matched_by_name(tmp_path):
 )
 def test_libsvm_and_we_load_each_others_models(flags, tmp_path, capsys):
     peer, (x, y) = pytest.importorskip("libsvm.svmutil"), load_digits(return_X_y=True)
-    x, y, is_given, chances = x[5:500] / 16, y[5:500], flags == "-t 4", "-b 1" if "-b" in flags else "-b 0"
+    x, y = x[5:500] / 16, y[5:500]
+    is_precomputed = flags == "-t 4"
+    probability_flag = "-b 1" if "-b" in flags else "-b 0"
     data, ours, theirs, out = (str(tmp_path / name) for name in ("data", "ours", "theirs", "out"))
     dump_svmlight_file(
-        np.column_stack([np.arange(len(x)) + 1, x @ x.T]) if is_given else x, y, data, zero_based=is_given
+        np.column_stack([np.arange(len(x)) + 1, x @ x.T]) if is_precomputed else x, y, data, zero_based=is_precomputed
     )
     problem = peer.svm_read_problem(data)
-    peer.svm_save_model(theirs, peer.svm_train(peer.svm_problem(*problem, isKernel=is_given), f"{flags} -q"))
+    peer.svm_save_model(theirs, peer.svm_train(peer.svm_problem(*problem, isKernel=is_precomputed), f"{flags} -q"))
     libsvm.train([*flags.split(), data, ours])
     assert "Total nSV" in capsys.readouterr().out
     decisions = []
     for path in (ours, theirs):
-        labels, _, values = peer.svm_predict(*problem, peer.svm_load_model(path), f"{chances} -q")
-        libsvm.predict([*chances.split(), data, path, out])
+        labels, _, values = peer.svm_predict(*problem, peer.svm_load_model(path), f"{probability_flag} -q")
+        libsvm.predict([*probability_flag.split(), data, path, out])
         found, model = np.loadtxt(out, skiprows=flags.count("-b"), ndmin=2), svm.load(path)
         assert found[:, 0].tolist() == labels
         decisions.append(model.decision_function(svm.read(data, model).X))

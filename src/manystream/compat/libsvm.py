@@ -1,13 +1,14 @@
-"""LIBSVM's `svm-train` and `svm-predict`, for classification."""
+"""Stand-ins for LIBSVM's `svm-train` and `svm-predict`, for classification."""
 
 import math
 import os
 import sys
 import warnings
+from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
@@ -25,70 +26,93 @@ if TYPE_CHECKING:
 
 
 def whole_number(text: str) -> int:
-    """Scripts often write 2.0 for 2, which LIBSVM accepts."""
-    if not float(text).is_integer():
+    """Parse an integer. Scripts often write 2.0 for 2, which LIBSVM accepts."""
+    number = float(text)
+    if not number.is_integer():
         raise ValueError(text)
-    return int(float(text))
+    return int(number)
 
 
-def _parser(name: str, description: str, probability: str) -> Parser:
-    parser = Parser(f"manystream {name}", description=description, add_help=False, allow_abbrev=False)
-    parser.add_argument("--help", action="help", help="show this")
-    parser.add_argument("-b", dest="probability", type=whole_number, choices=(0, 1), default=0, help=probability)
-    parser.add_argument("-q", dest="quiet", action="store_true", help="print nothing")
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    parser.add_argument("--threads", type=int)
+def _common_parser(command: str, description: str, probability_help: str) -> Parser:
+    # argparse's usual -h would clash with LIBSVM's flag for shrinking.
+    parser = Parser(f"manystream {command}", description=description, add_help=False, allow_abbrev=False)
+    add = parser.add_argument
+    add("--help", action="help", help="show this help")
+    add("-b", dest="probability", type=whole_number, choices=(0, 1), default=0, help=probability_help)
+    add("-q", dest="quiet", action="store_true", help="print nothing")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto uses a GPU for a large job")
+    add("--threads", type=int, help="the number of CPU threads")
     return parser
 
 
-def _class_weight(flag: str, value: str) -> tuple[int, float]:
+def _train_parser() -> Parser:
+    description = "Train a classifier. -wLABEL X multiplies C by X for that class."
+    parser = _common_parser("svm-train", description, "1 also fits probabilities")
+    add = parser.add_argument
+    add("data", help="the training file")
+    add("model", nargs="?", help="the file to write (default: the data's name with .model added, in this folder)")
+    add("-s", dest="type", type=whole_number, default=0, help="the type of SVM; only 0, C-SVC, is supported")
+    add(
+        "-t",
+        dest="kernel",
+        type=whole_number,
+        default=2,
+        help="0 linear, 1 polynomial, 2 RBF, 3 sigmoid, 4 precomputed",
+    )
+    add("-d", dest="degree", type=whole_number, default=3, help="the degree of the polynomial kernel")
+    add("-g", dest="gamma", type=float, default=0, help="the kernel's gamma; 0 means 1 / the largest feature index")
+    add("-r", dest="coef0", type=float, default=0, help="the constant in the polynomial and sigmoid kernels")
+    add("-c", dest="c", type=float, default=1, help="the cost of a training error")
+    add("-m", dest="cache_size", type=float, default=CACHE_SIZE, help="the size of the kernel cache, in MB")
+    add("-e", dest="tolerance", type=float, default=1e-3, help="stop once the optimality conditions hold to this")
+    add("-v", dest="folds", type=whole_number, help="cross-validate with so many folds, and write no model")
+    add("-W", dest="weights", help="a file with a weight for each sample")
+    for flag in ("-h", "-n", "-p"):
+        add(flag, dest="unused", type=float, help="accepted, and ignored")
+    return parser
+
+
+def _parse_class_weight(flag: str, value: str) -> tuple[int, float]:
+    """Return the label and the factor in arguments such as -w1 2.5."""
     with suppress(ValueError):
         if 0 <= float(value) < math.inf:
-            return whole_number(flag[2:]), float(value)
+            return whole_number(flag.removeprefix("-w")), float(value)
     raise OptionError(f"{flag} {value} is no class weight; give a label and a number from 0 up, as in -w1 2.5")
 
 
-def _training_flags(arguments: list[str]) -> Any:
-    parser = _parser("svm-train", "Train a classifier. -wLABEL X multiplies C for that class.", "1: fit probabilities")
-    parser.add_argument("data")
-    parser.add_argument("model", nargs="?", help="default: the data's name and .model, in this folder")
-    declared: tuple[tuple[str, str, Any, Any, str], ...] = (
-        ("-s", "type", whole_number, 0, "0, C-SVC, is the only one"),
-        ("-t", "kernel", whole_number, 2, "0 linear, 1 polynomial, 2 RBF, 3 sigmoid, 4 precomputed"),
-        ("-d", "degree", whole_number, 3, "of the polynomial"),
-        ("-g", "gamma", float, 0, "0 stands for 1 / the largest index"),
-        ("-r", "coef0", float, 0, "added in the polynomial and sigmoid kernels"),
-        ("-c", "c", float, 1, "the cost of an error"),
-        ("-m", "cache_size", float, CACHE_SIZE, "in MB"),
-        ("-e", "tolerance", float, 1e-3, "of the optimality conditions"),
-        ("-v", "folds", whole_number, None, "cross-validate, and write no model"),
-        ("-W", "weights", str, None, "a file with a weight for each sample"),
-        *((flag, "unused", float, None, "accepted, and ignored") for flag in ("-h", "-n", "-p")),
-    )
-    for flag, name, kind, default, text in declared:
-        parser.add_argument(flag, dest=name, type=kind, default=default, help=text)
-    factors, rest, words = dict[int, float](), [], iter(arguments)
+def _take_class_weights(arguments: list[str]) -> tuple[dict[int, float], list[str]]:
+    """Return the factors that the -w flags give, and the other arguments in a form that argparse accepts."""
+    factors: dict[int, float] = {}
+    others = []
+    words = iter(arguments)
     for word in words:
         if word.startswith("-w"):
-            label, factor = _class_weight(word, next(words, ""))
+            label, factor = _parse_class_weight(word, next(words, ""))
             factors[label] = factors.get(label, 1) * factor
-        elif word in ("-r", "-g"):  # argparse would take -1e-3 for a flag
-            rest.append(f"{word}={next(words, '')}")
+        elif word in ("-r", "-g"):  # argparse would take a value such as -1e-3 for a flag
+            others.append(f"{word}={next(words, '')}")
         else:
-            rest.append(word)
-    flags = parser.parse_intermixed_args(rest)
+            others.append(word)
+    return factors, others
+
+
+def _parse_train_flags(arguments: list[str]) -> Namespace:
+    """Return the flags, with the kernel, gamma and the degree turned into the values that `TrainOptions` takes."""
+    flags = _train_parser().parse_intermixed_args(arguments)
     if flags.type:
         raise OptionError(f"-s {flags.type} is not supported; use -s 0, which is C-SVC")
     if not 0 <= flags.kernel <= 4:
         raise OptionError(f"-t cannot be {flags.kernel}; give 0 to 4")
-    flags.kernel, flags.factors = get_args(KernelName)[flags.kernel], factors
-    flags.gamma = flags.gamma if flags.gamma and flags.kernel not in ("linear", "precomputed") else "auto"
-    flags.degree = flags.degree if flags.kernel == "poly" else None
+    flags.kernel = get_args(KernelName)[flags.kernel]
+    if not flags.gamma or flags.kernel in ("linear", "precomputed"):
+        flags.gamma = "auto"
+    if flags.kernel != "poly":
+        flags.degree = None
     require_range("-v", flags.folds, 2, math.inf)
     return flags
 
 
-def _weighted(task: "Task", factors: dict[int, float]) -> "Task":
+def _with_class_weights(task: "Task", factors: dict[int, float]) -> "Task":
     classes = task.classes.tolist()
     for label in factors.keys() - classes:
         warnings.warn(f"-w{label} is ignored, since no sample has that label", stacklevel=2)
@@ -96,59 +120,80 @@ def _weighted(task: "Task", factors: dict[int, float]) -> "Task":
     return replace(task, weights=task.weights * by_class[task.labels])
 
 
-def _cross_validate(job: "Job", folds: int) -> None:
+def _print_cross_validation(job: "Job", folds: int) -> None:
     samples = len(job.task.labels)
     if folds > samples:
-        warnings.warn(f"there are only {samples} samples for {folds} folds, so each is left out in turn", stacklevel=2)
-    require_range("-v", min(folds, samples), 1, TRAINING["folds"][-1])
-    accuracy = job.task.cross_validate(job.kernels[0], job.cs, folds)[0]
+        available = "is only 1 sample" if samples == 1 else f"are only {samples} samples"
+        warnings.warn(f"there {available} for {folds} folds, so each is left out in turn", stacklevel=2)
+    max_folds = TRAINING["folds"][-1]
+    require_range("-v", min(folds, samples), 1, max_folds)
+    [accuracy] = job.task.cross_validate(job.kernels[0], job.c_values, folds)
     print(f"Cross Validation Accuracy = {100 * accuracy:g}%")
 
 
 def _print_summary(task: "Task", fitted: "Fitted", c: float) -> None:
-    model, sizes = fitted.model, np.bincount(task.labels)
-    alphas, vectors = abs(model._weights).sum(axis=1), np.diff(model._weights.indptr)
-    weights = [set(task.weights[task.labels == label].tolist()) for label in range(len(sizes))]
-    for pair, (first, second) in enumerate(combinations(range(len(sizes)), 2)):
+    """Print LIBSVM's figures for each pair of classes."""
+    parameters = fitted.model._parameters
+    class_sizes = np.bincount(task.labels)
+    alpha_sums = abs(parameters.weights).sum(axis=1)
+    vector_counts = np.diff(parameters.weights.indptr)
+    weights_by_class = [set(task.weights[task.labels == label].tolist()) for label in range(len(class_sizes))]
+    for pair, (first, second) in enumerate(combinations(range(len(class_sizes)), 2)):
         print(f"optimization finished, #iter = {fitted.steps[pair]}")
-        weight, *others = weights[first] | weights[second]
-        if weight and not others:  # ν = Σα / (C · samples) needs one C for the whole pair
-            print(f"nu = {alphas[pair] / (c * weight * (sizes[first] + sizes[second])):f}")
-        print(f"obj = {fitted.objectives[pair]:f}, rho = {-model._intercepts[pair]:f}")
-        print(f"nSV = {vectors[pair]}, nBSV = {fitted.bounded[pair]}")
+        weight, *other_weights = weights_by_class[first] | weights_by_class[second]
+        if weight and not other_weights:  # ν = Σα / (C · samples) needs one C for the whole pair
+            print(f"nu = {alpha_sums[pair] / (c * weight * (class_sizes[first] + class_sizes[second])):f}")
+        print(f"obj = {fitted.objectives[pair]:f}, rho = {-parameters.intercepts[pair]:f}")
+        print(f"nSV = {vector_counts[pair]}, nBSV = {fitted.bounded[pair]}")
     print(f"Total nSV = {len(fitted.support)}")
 
 
 def train(arguments: list[str]) -> None:
-    flags = _training_flags(arguments)
+    """Run `svm-train` with these command-line arguments."""
+    class_weights, other_arguments = _take_class_weights(arguments)
+    flags = _parse_train_flags(other_arguments)
+
     from manystream.svm.fitting import reachable_tolerance
-    from manystream.svm.storage import require_libsvm_can_hold
+    from manystream.svm.libsvm_format import require_libsvm_can_hold
     from manystream.svm.training import Job
 
-    options = vars(flags) | {"folds": None, "tolerance": reachable_tolerance(flags.tolerance)}
-    given = checked_against(TRAINING, {name: value for name, value in options.items() if name in TRAINING})
-    output = None if flags.folds else flags.model or f"{os.path.basename(flags.data)}.model"
-    check_outputs([output], [flags.data, flags.weights], SVM)
+    options = {name: value for name, value in vars(flags).items() if name in TRAINING and name != "folds"}
+    options["tolerance"] = reachable_tolerance(flags.tolerance)
+    options = checked_against(TRAINING, options) | {"allow_one_class": True}
+    model_path = flags.model or f"{os.path.basename(flags.data)}.model"
+    check_outputs([None if flags.folds else model_path], [flags.data, flags.weights], SVM)
     with Progress(not flags.quiet and sys.stderr.isatty()) as progress:
-        job = Job(flags.data, given | {"allow_one_class": True}, progress)
-        job.task = _weighted(job.task, flags.factors)
+        job = Job(flags.data, options, progress)
+        job.task = _with_class_weights(job.task, class_weights)
         if len(job.task.classes) == 1:
             warnings.warn(f"{flags.data}: all samples have one label, which the model always predicts", stacklevel=2)
-        if output is None:
-            _cross_validate(job, flags.folds)
+        if flags.folds:
+            _print_cross_validation(job, flags.folds)
             return
-        require_libsvm_can_hold(job.task.classes, False)
+        require_libsvm_can_hold(job.task.classes, is_scaled=False)
         fitted = job.fit(job.kernels[0], flags.c)
-    fitted.model.save(output, "libsvm")
+    fitted.model.save(model_path, "libsvm")
     if not flags.quiet:
         _print_summary(job.task, fitted, flags.c)
 
 
+def _output_lines(classes: np.ndarray, labels: np.ndarray, probabilities: np.ndarray | None) -> list[str]:
+    if probabilities is None:
+        return list(map(str, labels.tolist()))
+    lines = [" ".join(["labels", *map(str, classes.tolist())])]
+    for label, row in zip(labels.tolist(), probabilities.tolist(), strict=True):
+        lines.append(" ".join([str(label), *(f"{probability:g}" for probability in row)]))
+    return lines
+
+
 def predict(arguments: list[str]) -> None:
-    parser = _parser("svm-predict", "Classify a file's samples.", "1: write probabilities")
-    for name in ("data", "model", "output"):
-        parser.add_argument(name)
+    """Run `svm-predict` with these command-line arguments."""
+    parser = _common_parser("svm-predict", "Classify a file's samples.", "1 also writes probabilities")
+    parser.add_argument("data", help="the samples to classify")
+    parser.add_argument("model", help="a model file")
+    parser.add_argument("output", help="the file to write, with a line for each sample")
     flags = parser.parse_args(arguments)
+
     from manystream.svm.prediction import predict_file
     from manystream.svm.storage import load
 
@@ -156,11 +201,7 @@ def predict(arguments: list[str]) -> None:
     model = load(flags.model, device=flags.device, threads=flags.threads)
     if model.has_probabilities and not flags.probability and not flags.quiet:
         print("The model has probabilities, which -b 1 writes.")
-    labels, chances, correct = predict_file(model, flags.data, flags.probability)
-    lines = list(map(str, labels.tolist()))
-    if chances is not None:
-        rows = (" ".join([line, *(f"{p:g}" for p in row)]) for line, row in zip(lines, chances.tolist(), strict=True))
-        lines = [" ".join(["labels", *map(str, model.classes.tolist())]), *rows]
-    write_lines(flags.output, lines)
+    labels, probabilities, correct = predict_file(model, flags.data, flags.probability)
+    write_lines(flags.output, _output_lines(model.classes, labels, probabilities))
     if correct is not None and not flags.quiet:
         print(f"Accuracy = {100 * correct / len(labels):g}% ({correct}/{len(labels)}) (classification)")

@@ -1,4 +1,4 @@
-"""From checked samples to a model, or to cross-validated accuracies. The estimator and the commands share this."""
+"""Fit a model to checked samples, or cross-validate on them. The estimator and the commands share this module."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,167 +12,244 @@ from scipy import sparse
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.progress import Progress
 from manystream.svm.features import Matrix, variance
-from manystream.svm.gram import GivenGram, Gram, KernelFunction, devices_for
-from manystream.svm.model import Model, votes_of
+from manystream.svm.gram import KERNEL_VALUE_WORK, Gram, KernelFunction, PrecomputedGram, devices_for
+from manystream.svm.model import Model, count_votes
 from manystream.svm.options import CACHE_SIZE, MAX_CLASSES, TRAINING
+from manystream.svm.parameters import Parameters, count_pairs
 from manystream.svm.probability import fit_sigmoids
-from manystream.svm.solver import Solved, Solver
+from manystream.svm.solver import Solutions, Solver
 
+KERNELS_WITHOUT_GAMMA = ("linear", "precomputed")
 _PROBABILITY_FOLDS = 5
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # the problem, sample and β of each support vector
 
 
 class Fitted(NamedTuple):
-    """Arrays have an entry for each pair of classes."""
+    """A model, with figures from its training."""
 
     model: Model
-    support: np.ndarray  # the rows of the support vectors
-    objectives: np.ndarray
-    steps: np.ndarray
-    bounded: np.ndarray  # how many α are at their limit
+    support: np.ndarray  # the training rows that are support vectors
+    objectives: np.ndarray  # [pair]
+    steps: np.ndarray  # [pair]
+    bounded: np.ndarray  # [pair]: how many α are at their upper bound
     converged: bool
 
 
-def _entries(solved: Solved, variant: int, offset: int) -> Entries:
-    rows, places = solved.beta[:, variant].nonzero()
-    return offset + solved.pairs[rows], solved.ids[rows, places], solved.beta[rows, variant, places]
+class _Weights(NamedTuple):
+    """The β that are not zero, as coordinates in a matrix [decision value, training sample]."""
+
+    rows: np.ndarray
+    samples: np.ndarray
+    beta: np.ndarray
+
+    @classmethod
+    def of(cls, solutions: Solutions, variant: int, first_row: int = 0) -> "_Weights":
+        beta = solutions.beta[:, variant]
+        pairs, variables = beta.nonzero()
+        return cls(first_row + solutions.pairs[pairs], solutions.ids[pairs, variables], beta[pairs, variables])
 
 
-def gamma_for(x: Matrix, gamma: Any) -> float:
-    if gamma in ("scale", "auto"):
-        return 1 / (max(1, x.shape[1]) * (variance(x) if gamma == "scale" else 1) or 1)
+def resolve_gamma(x: Matrix, gamma: Any) -> float:
+    """Return gamma as a number. It may be given as "scale", 1 / (features · variance), or "auto", 1 / features."""
+    features = max(1, x.shape[1])
+    if gamma == "auto":
+        return 1 / features
+    if gamma == "scale":
+        spread = features * variance(x)
+        return 1 / spread if spread else 1.0
     if isinstance(gamma, str) or not 0 <= gamma < np.inf:
         raise OptionError(f"gamma cannot be {gamma!r}; give a number from 0 up, scale or auto")
     return float(gamma)
 
 
 def reachable_tolerance(tolerance: Any) -> Any:
-    """Bring a peer's tolerance, which may be any number above 0, into the solver's range."""
-    *_, least, most = TRAINING["tolerance"]
-    return min(max(tolerance, least), most) if isinstance(tolerance, Real) and float(tolerance) > 0 else tolerance
+    """Clip a tolerance to the solver's range, since LIBSVM and scikit-learn take any number above 0.
+
+    Anything else is returned as it is, for the check of the options to refuse.
+    """
+    *_, lowest, highest = TRAINING["tolerance"]
+    is_positive = isinstance(tolerance, Real) and float(tolerance) > 0
+    return min(max(tolerance, lowest), highest) if is_positive else tolerance
 
 
-def class_factors(classes: np.ndarray, labels: np.ndarray, weights: np.ndarray, given: Any) -> np.ndarray:
-    totals = np.bincount(labels, weights, len(classes))
-    if isinstance(given, str) and given == "balanced":
+def class_factors(classes: np.ndarray, labels: np.ndarray, weights: np.ndarray, class_weight: object) -> np.ndarray:
+    """Return a factor of C for each class. `class_weight` is None, "balanced", or a mapping from class to factor."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(labels, weights, len(classes))
         return totals.sum() / len(classes) / np.where(totals > 0, totals, np.inf)
-    if not isinstance(given := {} if given is None else given, Mapping):
-        raise OptionError(f"the class weights cannot be {given!r}; give balanced, or a weight for some classes")
-    if (unknown := given.keys() - set(classes.tolist())) and not given.keys() >= set(classes.tolist()):
+    if not isinstance(class_weight, Mapping):
+        raise OptionError(f"the class weights cannot be {class_weight!r}; give balanced, or a weight for some classes")
+    names = classes.tolist()
+    unknown = class_weight.keys() - set(names)
+    covers_all_classes = class_weight.keys() >= set(names)
+    if unknown and not covers_all_classes:
         raise OptionError(f"there is a weight for {unknown.pop()!r}, which is no class; correct or remove it")
-    return np.array([given.get(own, 1.0) for own in classes.tolist()], float)
+    return np.array([class_weight.get(name, 1.0) for name in names], float)
 
 
 @dataclass
 class Task:
-    """`labels` are places in `classes`. `weights` are factors of C. `columns` are for a precomputed kernel."""
+    """Training samples, with the options for fitting them."""
 
     x: Matrix
-    labels: np.ndarray
+    labels: np.ndarray  # [sample]: an index into `classes`
     classes: np.ndarray
-    weights: np.ndarray
-    options: Mapping[str, Any]
+    weights: np.ndarray  # [sample]: a factor of C
+    options: Mapping[str, Any]  # checked `TrainOptions`, and perhaps "allow_one_class"
     progress: Progress
-    columns: np.ndarray | None = None
+    kernel_columns: np.ndarray | None = None  # [sample]: its column in a precomputed kernel, if not its row number
 
     def __post_init__(self) -> None:
         if not (np.isfinite(self.weights).all() and self.weights.min() >= 0):
             raise DataError("a weight is negative or not finite; give numbers from 0 up")
-        present = len(np.unique(self.labels[self.weights > 0]))
-        if present < 2 and not (len(self.classes) == 1 and self.options.get("allow_one_class")):
-            what = "only one class" if present else "no class, for every sample weight is zero"
-            raise DataError(f"the samples have {what}; give two or more classes, with weights above zero")
+        present_classes = len(np.unique(self.labels[self.weights > 0]))
+        is_allowed_single_class = len(self.classes) == 1 and self.options.get("allow_one_class")
+        if present_classes < 2 and not is_allowed_single_class:
+            problem = "only one class" if present_classes else "no class, for every sample weight is zero"
+            raise DataError(f"the samples have {problem}; give two or more classes, with weights above zero")
         if len(self.classes) > MAX_CLASSES:
             raise DataError(
                 f"there are {len(self.classes):,} classes; check the labels, or give {MAX_CLASSES:,} at most"
             )
         self._has_warned = False
 
-    def _solved(self, kernel: KernelFunction, costs: np.ndarray) -> Iterator[Solved]:
-        given, samples = self.options, len(self.labels)
-        work = len(costs) * samples * (self.x.size + 100 * samples) / 4
-        device = devices_for(given.get("device", "auto"), given.get("threads"), work)[0]
-        if kernel.name == "precomputed":
-            gram: Any = GivenGram(device, self.x, np.arange(samples) if self.columns is None else self.columns)
-        else:
-            gram = Gram(device, self.x, kernel, given.get("precision", "auto"))
-        most, cache = given.get("max_iterations", max(10**7, 100 * samples)), given.get("cache_size", CACHE_SIZE)
-        solver = Solver(gram, self.labels, given.get("tolerance", 1e-3), most, cache * 2**20)
-        for solved in solver.solve(costs, lambda share: self.progress.update(share, f"solving in {gram.precision}")):
-            if not solved.converged.all() and not self._has_warned:
-                from sklearn.exceptions import ConvergenceWarning
+    def fit(self, kernel: KernelFunction, c: float) -> Fitted:
+        """Train a model on all the samples."""
+        pair_count = count_pairs(len(self.classes))
+        costs = c * self.weights[None]
+        bounds = np.append(costs[0], 0)  # the last entry is for the padding
+        folds = self._assign_folds(_PROBABILITY_FOLDS)
+        sigmoids = None
+        if self.options.get("probability"):
+            # Variant 0 is the model itself, and variant 1 + f leaves out fold f.
+            costs = costs * (folds != np.arange(-1, _PROBABILITY_FOLDS)[:, None])
+            sigmoids = np.zeros((pair_count, 2))
+        held_out_variant = 1 + np.append(folds, 0)
 
-                self._has_warned, remedy = True, "scale the features, lower C, or allow more iterations"
-                warnings.warn(f"training did not converge in {most:,} iterations; {remedy}", ConvergenceWarning, 4)
-            yield solved
+        weights = []
+        intercepts = np.zeros(pair_count)
+        objectives = np.zeros(pair_count)
+        steps = np.zeros(pair_count, np.int64)
+        bounded = np.zeros(pair_count, np.int64)
+        converged = True
+        for solutions in self._solve(kernel, costs):
+            pairs = solutions.pairs
+            is_active = bounds[solutions.ids] > 0
+            weights.append(_Weights.of(solutions, variant=0))
+            intercepts[pairs] = solutions.intercepts[:, 0]
+            objectives[pairs] = solutions.objectives[:, 0]
+            steps[pairs] = solutions.steps[:, 0]
+            bounded[pairs] = ((np.abs(solutions.beta[:, 0]) == bounds[solutions.ids]) & is_active).sum(axis=1)
+            converged &= bool(solutions.converged[:, 0].all())
+            if sigmoids is not None:
+                variants = held_out_variant[solutions.ids][:, None]
+                held_out_decisions = np.take_along_axis(solutions.decisions, variants, axis=1)[:, 0]
+                sigmoids[pairs] = fit_sigmoids(held_out_decisions, solutions.signs * is_active)
+        model, support = self._build_model(kernel, weights, intercepts, sigmoids)
+        return Fitted(model, support, objectives, steps, bounded, converged)
 
-    def _folds(self, count: int) -> np.ndarray:
-        """Each class is dealt out evenly."""
-        order = np.random.default_rng(self.options.get("seed", 0)).permutation(len(self.labels))
-        return order[self.labels[order].argsort(kind="stable")].argsort() % count
-
-    def _machine(
-        self, kernel: KernelFunction, entries: list[Entries], intercepts: np.ndarray
-    ) -> tuple[Model, np.ndarray]:
-        """With a decision value for each intercept. Also the rows of its support vectors."""
-        problems, ids, beta = map(np.concatenate, zip(*entries, strict=True))
-        support, places = np.unique(self.labels[ids] * len(self.labels) + ids, return_inverse=True)
-        support %= len(self.labels)
-        if kernel.name == "precomputed":
-            vectors = (support if self.columns is None else self.columns[support])[:, None]
-        else:
-            vectors = self.x[support].astype(float, copy=False)
-        counts = np.bincount(self.labels[support], minlength=len(self.classes))
-        weights = sparse.csr_array((beta, (problems, places)), (len(intercepts), len(support)))
-        model = Model(kernel, self.classes, counts, vectors, weights, intercepts, None)
-        model.features, model.precision = self.x.shape[1], self.options.get("precision", "auto")
-        model.device, model.threads = self.options.get("device", "auto"), self.options.get("threads")
-        return model, support
-
-    def cross_validate(self, kernel: KernelFunction, cs: Sequence[float], count: int) -> np.ndarray:
-        """The accuracy for each C. All folds and all C are solved together."""
+    def cross_validate(self, kernel: KernelFunction, c_values: Sequence[float], fold_count: int) -> np.ndarray:
+        """Return the accuracy for each value of C. All folds and all values are solved together."""
         if len(self.classes) == 1:
-            return np.ones(len(cs))
-        count, classes = min(count, len(self.labels)), len(self.classes)
-        folds, pairs, right = self._folds(count), classes * (classes - 1) // 2, np.zeros(len(cs))
-        costs = (self.weights * (folds != np.arange(count)[:, None]))[:, None] * np.array(cs)[:, None]
-        entries, intercepts = [list[Entries]() for _ in range(count)], np.zeros((count, len(cs), pairs))
-        for solved in self._solved(kernel, costs.reshape(-1, len(folds))):
-            intercepts[..., solved.pairs] = solved.intercepts.T.reshape(count, len(cs), -1)
-            for variant, (fold, at) in enumerate(np.ndindex(count, len(cs))):
-                entries[fold].append(_entries(solved, variant, at * pairs))
+            return np.ones(len(c_values))
+        sample_count = len(self.labels)
+        pair_count = count_pairs(len(self.classes))
+        fold_count = min(fold_count, sample_count)
+        folds = self._assign_folds(fold_count)
+        fold_weights = self.weights * (folds != np.arange(fold_count)[:, None])
+        costs = fold_weights[:, None] * np.array(c_values)[:, None]  # [fold, C, sample]
+
+        # Each fold gets one model, whose decision values are those of every C, one after another.
+        weights: list[list[_Weights]] = [[] for _ in range(fold_count)]
+        intercepts = np.zeros((fold_count, len(c_values), pair_count))
+        for solutions in self._solve(kernel, costs.reshape(-1, sample_count)):
+            intercepts[..., solutions.pairs] = solutions.intercepts.T.reshape(fold_count, len(c_values), -1)
+            for variant, (fold, c_index) in enumerate(np.ndindex(fold_count, len(c_values))):
+                weights[fold].append(_Weights.of(solutions, variant, first_row=c_index * pair_count))
 
         def winners(decisions: np.ndarray) -> np.ndarray:
-            return votes_of(decisions.reshape(-1, pairs), classes).argmax(axis=1).reshape(-1, len(cs))
+            votes = count_votes(decisions.reshape(-1, pair_count), len(self.classes))
+            return votes.argmax(axis=1).reshape(-1, len(c_values))
 
-        for fold, own in enumerate(entries):
-            model, rows = self._machine(kernel, own, intercepts[fold].ravel())[0], np.flatnonzero(folds == fold)
-            right += (model._in_blocks(self.x[rows], winners) == self.labels[rows, None]).sum(axis=0)
-        return right / len(folds)
+        correct = np.zeros(len(c_values))
+        for fold in range(fold_count):
+            model, _ = self._build_model(kernel, weights[fold], intercepts[fold].ravel())
+            rows = np.flatnonzero(folds == fold)
+            correct += (model._map_decisions(self.x[rows], winners) == self.labels[rows, None]).sum(axis=0)
+        return correct / sample_count
 
-    def _constant(self, kernel: KernelFunction) -> Fitted:
-        """Return a machine for one class, which has no pairs to decide and no support vectors."""
-        nothing = np.zeros(0, int)
-        model, support = self._machine(kernel, [(nothing, nothing, np.zeros(0))], np.zeros(0))
-        model._sigmoids = np.zeros((0, 2)) if self.options.get("probability") else None
-        return Fitted(model, support, np.zeros(0), nothing, nothing, True)
+    def _assign_folds(self, fold_count: int) -> np.ndarray:
+        """Return a random fold for each sample, with each class spread evenly over the folds."""
+        shuffled = np.random.default_rng(self.options.get("seed", 0)).permutation(len(self.labels))
+        by_class = shuffled[self.labels[shuffled].argsort(kind="stable")]
+        return by_class.argsort() % fold_count
 
-    def fit(self, kernel: KernelFunction, c: float) -> Fitted:
+    def _make_gram(self, kernel: KernelFunction, variant_count: int) -> Gram | PrecomputedGram:
+        sample_count = len(self.labels)
+        # A guess at the work: each variant needs a quarter of the kernel matrix.
+        work = variant_count * sample_count * (self.x.size + KERNEL_VALUE_WORK * sample_count) / 4
+        device = devices_for(self.options.get("device", "auto"), self.options.get("threads"), work)[0]
+        if kernel.name == "precomputed":
+            columns = np.arange(sample_count) if self.kernel_columns is None else self.kernel_columns
+            return PrecomputedGram(device, self.x, columns)
+        return Gram(device, self.x, kernel, self.options.get("precision", "auto"))
+
+    def _solve(self, kernel: KernelFunction, costs: np.ndarray) -> Iterator[Solutions]:
+        """Yield the solutions for costs [variant, sample]. With only one class, there are none."""
         if len(self.classes) == 1:
-            return self._constant(kernel)
-        folds, costs, entries, parts = np.append(self._folds(_PROBABILITY_FOLDS), 0), c * self.weights[None], [], []
-        if probability := self.options.get("probability"):
-            costs = costs * (folds[:-1] != np.arange(-1, _PROBABILITY_FOLDS)[:, None])
-        for solved in self._solved(kernel, costs):
-            limits, sigmoids = np.append(costs[0], 0)[solved.ids], np.zeros((len(solved.pairs), 2))
-            if probability:
-                held_out = np.take_along_axis(solved.decisions, 1 + folds[solved.ids][:, None], axis=1)[:, 0]
-                sigmoids = fit_sigmoids(held_out, solved.signs * (limits > 0))
-            bounded = ((np.abs(solved.beta[:, 0]) == limits) & (limits > 0)).sum(axis=1)
-            entries.append(_entries(solved, 0, 0))
-            parts.append((solved.pairs, sigmoids, bounded, *(own[:, 0] for own in solved[-4:])))
-        order, *by_pair = map(np.concatenate, zip(*parts, strict=True))
-        sigmoids, bounded, intercepts, objectives, steps, converged = (own[order.argsort()] for own in by_pair)
-        model, support = self._machine(kernel, entries, intercepts)
-        model._sigmoids = sigmoids if probability else None
-        return Fitted(model, support, objectives, steps, bounded, bool(converged.all()))
+            return
+        gram = self._make_gram(kernel, len(costs))
+        max_steps = self.options.get("max_iterations", max(10**7, 100 * len(self.labels)))
+        cache_bytes = self.options.get("cache_size", CACHE_SIZE) * 2**20
+        solver = Solver(gram, self.labels, self.options.get("tolerance", 1e-3), max_steps, cache_bytes)
+
+        def report(share: float) -> None:
+            self.progress.update(share, f"solving in {gram.precision}")
+
+        for solutions in solver.solve(costs, report):
+            if not solutions.converged.all() and not self._has_warned:
+                self._has_warned = True
+                _warn_of_no_convergence(max_steps)
+            yield solutions
+
+    def _build_model(
+        self,
+        kernel: KernelFunction,
+        weights: list[_Weights],
+        intercepts: np.ndarray,
+        sigmoids: np.ndarray | None = None,
+    ) -> tuple[Model, np.ndarray]:
+        """Return a model with a decision value for each intercept, and the training rows of its support vectors."""
+        sample_count = len(self.labels)
+        empty = _Weights(np.zeros(0, int), np.zeros(0, int), np.zeros(0))
+        rows, samples, beta = map(np.concatenate, zip(*(weights or [empty]), strict=True))
+        # These keys sort the support vectors by class, and then by row.
+        keys, columns = np.unique(self.labels[samples] * sample_count + samples, return_inverse=True)
+        support = keys % sample_count
+        if kernel.name != "precomputed":
+            vectors = self.x[support].astype(float, copy=False)
+        elif self.kernel_columns is None:
+            vectors = support[:, None]
+        else:
+            vectors = self.kernel_columns[support][:, None]
+        parameters = Parameters(
+            kernel=kernel,
+            classes=self.classes,
+            counts=np.bincount(self.labels[support], minlength=len(self.classes)),
+            vectors=vectors,
+            weights=sparse.csr_array((beta, (rows, columns)), (len(intercepts), len(support))),
+            intercepts=intercepts,
+            sigmoids=sigmoids,
+            features=self.x.shape[1],
+            precision=self.options.get("precision", "auto"),
+        )
+        return Model(parameters, self.options.get("device", "auto"), self.options.get("threads")), support
+
+
+def _warn_of_no_convergence(max_steps: int) -> None:
+    from sklearn.exceptions import ConvergenceWarning
+
+    limit = "1 iteration" if max_steps == 1 else f"{max_steps:,} iterations"
+    message = f"training did not converge in {limit}; scale the features, lower C, or allow more iterations"
+    warnings.warn(message, ConvergenceWarning, stacklevel=5)  # the caller of `SVC.fit`

@@ -1,151 +1,281 @@
-"""A trained machine, and prediction in batches."""
+"""A trained model, and prediction in blocks of samples."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from manystream.kernels import padded
+from manystream.kernels import Array, padded
 from manystream.kernels.devices import Device
 from manystream.kernels.gram import Sums
 from manystream.kernels.pool import DevicePool, LazyMap, Stages
-from manystream.runtime.errors import DataError
+from manystream.runtime.errors import DataError, require_choice
 from manystream.runtime.files import FilePath
 from manystream.runtime.settings import setting
-from manystream.svm.features import Matrix, Scaling, checked, rows_of
-from manystream.svm.gram import GivenGram, Gram, KernelFunction, devices_for
-from manystream.svm.probability import couple
+from manystream.svm.features import Matrix, Scaling, checked_samples, csr_from
+from manystream.svm.gram import KERNEL_VALUE_WORK, Gram, KernelFunction, PrecomputedGram, devices_for
+from manystream.svm.parameters import Parameters
+from manystream.svm.probability import class_probabilities
 
-_TOLERANCE = 1e-3  # of a decision value
-_WORK_WORTH_THREADS = 1 << 21  # kernel values
+_DECISION_TOLERANCE = 1e-3
+_VALUES_WORTH_THREADS = 1 << 21  # of the kernel function
+_PREFERRED_MIN_BLOCK = 128  # samples
+
+# Takes a block's decision values [sample, pair], and returns a result for each sample.
+Finish: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
-def votes_of(decisions: np.ndarray, classes: int, soft: bool = False) -> np.ndarray:
-    """With `soft`, ties are broken by the decision values, and 0 counts for the first class, as in scikit-learn."""
-    (votes, sums), first = np.zeros((2, classes, len(decisions))), 0
-    for own in range(classes - 1):
-        values = decisions.T[first : (first := first + classes - own - 1)]
+def count_votes(decisions: np.ndarray, class_count: int, soft: bool = False) -> np.ndarray:
+    """Return the votes [sample, class] that decision values [sample, pair] give.
+
+    With `soft`, as in scikit-learn, a value of 0 is a vote for the pair's first class, and ties are broken by adding
+    less than a third of a vote, which grows with the sum of the class's decision values.
+    """
+    votes = np.zeros((class_count, len(decisions)))
+    sums = np.zeros_like(votes)
+    first_pair = 0
+    for label in range(class_count - 1):
+        opponents = slice(label + 1, None)
+        last_pair = first_pair + class_count - label - 1
+        values = decisions.T[first_pair:last_pair]
         wins = values >= 0 if soft else values > 0
-        votes[own], votes[own + 1 :] = votes[own] + wins.sum(axis=0), votes[own + 1 :] + ~wins
+        votes[label] += wins.sum(axis=0)
+        votes[opponents] += ~wins
         if soft:
-            sums[own], sums[own + 1 :] = sums[own] + values.sum(axis=0), sums[own + 1 :] - values
+            sums[label] += values.sum(axis=0)
+            sums[opponents] -= values
+        first_pair = last_pair
     return (votes + sums / (3 * (np.abs(sums) + 1))).T
 
 
-def _combined(weights: Matrix, vectors: Matrix) -> Matrix:
+def _has_fewer_hyperplanes(parameters: Parameters) -> bool:
+    """Return whether the model is linear, and has fewer pairs of classes than support vectors."""
+    pair_count, vector_count = parameters.weights.shape
+    return parameters.kernel.name == "linear" and pair_count < vector_count
+
+
+def _hyperplanes(weights: Matrix, vectors: Matrix) -> Matrix:
+    """Return weights @ vectors. For sparse vectors, only the features that occur take memory."""
     if not sparse.issparse(vectors):
         return weights @ vectors
-    ids, places = np.unique(vectors.indices, return_inverse=True)
-    (compact := weights @ rows_of(vectors.data, places, vectors.indptr, len(ids))).sort_indices()
-    return rows_of(compact.data, ids[compact.indices], compact.indptr, vectors.shape[1])
+    ids, columns = np.unique(vectors.indices, return_inverse=True)
+    compact = weights @ csr_from(vectors.data, columns, vectors.indptr, len(ids))
+    compact.sort_indices()
+    return csr_from(compact.data, ids[compact.indices], compact.indptr, vectors.shape[1])
+
+
+class _DeviceModel(NamedTuple):
+    """A model's support vectors and weights on one device."""
+
+    gram: Gram | PrecomputedGram
+    sums: Sums  # one for each pair of classes. The offsets depend on the block, and are set later
+
+    @classmethod
+    def of(cls, device: Device, parameters: Parameters) -> "_DeviceModel":
+        weights = parameters.weights
+        gram: Gram | PrecomputedGram
+        if parameters.kernel.name == "precomputed":
+            gram = PrecomputedGram(device, parameters.vectors, parameters.vectors[:, 0])
+        elif _has_fewer_hyperplanes(parameters):
+            gram = Gram(device, _hyperplanes(weights, parameters.vectors), parameters.kernel, "fp64")
+            weights = sparse.eye_array(weights.shape[0], format="csr")
+        else:
+            gram = Gram(device, parameters.vectors, parameters.kernel, parameters.precision)
+        longest_row = np.sqrt(weights.power(2).sum(axis=1).max())
+        gram.ensure_accuracy(longest_row, np.abs(weights.data).max(), _DECISION_TOLERANCE)
+        sums = Sums(weights.indptr.astype(np.int64), weights.indices.astype(np.int32), weights.data, offsets=None)
+        return cls(gram, device.put(sums))
+
+
+class _Block(NamedTuple):
+    """Samples that are ready for a device."""
+
+    queries: Any  # from the Gram's `prepare_queries`
+    offsets: Array  # where each pair's decision values start in the result
+    width: int  # the number of samples, with padding
+
+
+class _Prediction:
+    """One pass over the samples `x`, in blocks that a pool of devices shares out."""
+
+    def __init__(
+        self, parameters: Parameters, x: Matrix, pool: DevicePool, models: LazyMap[_DeviceModel], finish: Finish
+    ) -> None:
+        self._parameters = parameters
+        self._x = x
+        self._pool = pool
+        self._models = models  # by device
+        self._finish = finish
+        self._pair_count, self._vector_count = parameters.weights.shape
+        if _has_fewer_hyperplanes(parameters):
+            self._vector_count = self._pair_count
+        self._block_size = self._choose_block_size()
+        self._buffers: dict[int, Array] = {}  # each worker's, for kernel values
+
+    def _choose_block_size(self) -> int:
+        """Return the number of samples in a block, so that its arrays stay in the cache and each worker has a block."""
+        sample_count = self._x.shape[0]
+        budget = 256 * setting("svm.block-kb")  # in float32 numbers
+        workers = 1 if sample_count * self._vector_count < _VALUES_WORTH_THREADS else len(self._pool.workers)
+        for_kernel_values = max(budget // self._vector_count, _PREFERRED_MIN_BLOCK)
+        for_decisions = budget // (4 * self._pair_count) + 1
+        for_samples = budget // 512
+        even_share = -(-sample_count // workers)
+        return padded(min(for_kernel_values, for_decisions, for_samples, even_share))
+
+    def run(self) -> np.ndarray:
+        sample_count = self._x.shape[0]
+        features = self._x.size / sample_count  # in an average sample
+        heights = np.minimum(self._block_size, sample_count - np.arange(0, sample_count, self._block_size))
+        work = heights * self._vector_count * (features + KERNEL_VALUE_WORK)
+        block_bytes = heights * 8 * (self._vector_count + self._pair_count + features)
+        stages = Stages(self._load, self._compute, self._decide)
+        return np.concatenate(self._pool.run(work.tolist(), block_bytes.tolist(), stages))
+
+    def _load(self, worker: int, blocks: range) -> _Block:
+        gram = self._models[self._pool.workers[worker]].gram
+        samples = self._x[blocks.start * self._block_size : blocks.stop * self._block_size]
+        if self._parameters.scaling is not None:
+            samples = self._parameters.scaling.apply(samples)
+        width = padded(samples.shape[0])
+        return _Block(gram.prepare_queries(samples), np.arange(self._pair_count) * width, width)
+
+    def _compute(self, worker: int, blocks: range, block: _Block) -> Array:
+        """Return the weighted sums of the kernel's values, as [pair, sample]."""
+        device = self._pool.workers[worker]
+        gram, sums = self._models[device]
+        size = self._vector_count * block.width
+        if len(self._buffers.get(worker, ())) < size:
+            self._buffers[worker] = device.zeros(size, gram.dtype)
+        kernel_values = self._buffers[worker][:size].reshape(-1, block.width)
+        totals = device.zeros(self._pair_count * block.width, np.float64)
+        gram.fill_queries(block.queries, kernel_values)
+        device.gram.add_rows(kernel_values, sums._replace(offsets=block.offsets), totals)
+        return totals.reshape(self._pair_count, -1)
+
+    def _decide(self, worker: int, blocks: range, totals: np.ndarray) -> np.ndarray:
+        remaining = self._x.shape[0] - blocks.start * self._block_size  # only the last block has padding
+        decisions = totals[:, :remaining].T + self._parameters.intercepts
+        if not np.isfinite(decisions).all():
+            raise DataError("the kernel's values overflow; scale the samples as those in training were")
+        return self._finish(decisions)
 
 
 class Model:
-    """Made by `train`, `load` or `SVC.fit`. Its methods take an array, or a sparse matrix, with a row for each sample.
+    """A trained SVM, made by `train`, `load` or `SVC.fit`.
 
-    Each pair of `classes`, in the order (0, 1), (0, 2), ... (1, 2), ..., has a decision value. Above 0, the first wins.
+    Its methods take an array or a sparse matrix, with a row for each sample.
     """
 
-    def __init__(
-        self, kernel: KernelFunction, classes: np.ndarray, counts: np.ndarray, vectors: Matrix, weights: Matrix,
-        intercepts: np.ndarray, sigmoids: np.ndarray | None,
-    ) -> None:  # fmt: skip
-        self._kernel, self.classes, self._counts, self._vectors = kernel, classes, counts, vectors
-        self._weights, self._intercepts, self._sigmoids = weights, intercepts, sigmoids  # [pair, ...]
-        self._scaling: Scaling | None = None
-        self._source: dict[str, Any] = {}  # how the file that it learnt from was laid out
-        self.features: int | None = None  # a LIBSVM model does not say
-        self.device, self.precision = "auto", "auto"
-        self.threads: int | None = None
-        self._ready: dict[tuple[str, str], tuple[Gram | GivenGram, Sums]] = {}
+    def __init__(self, parameters: Parameters, device: str = "auto", threads: int | None = None) -> None:
+        self._parameters = parameters
+        self.device = device
+        self.threads = threads
+        self._device_models: dict[tuple[str, str], _DeviceModel] = {}  # by the device's name and the precision
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ready": {}}
+        return vars(self) | {"_device_models": {}}
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels, in the order that the other results follow."""
+        return self._parameters.classes
+
+    @property
+    def features(self) -> int | None:
+        """The number of features in the training data, or None for a model from a LIBSVM file."""
+        return self._parameters.features
+
+    @property
+    def precision(self) -> str:
+        """The precision of the products: "auto", "int16", "fp32" or "fp64"."""
+        return self._parameters.precision
+
+    @precision.setter
+    def precision(self, precision: str) -> None:
+        self._parameters.precision = precision
 
     @property
     def has_probabilities(self) -> bool:
-        return self._sigmoids is not None
+        return self._parameters.sigmoids is not None
 
-    def _prepared(self, device: Device) -> tuple[Gram | GivenGram, Sums]:
-        vectors, weights = self._vectors, self._weights
-        if (key := (device.name, self.precision)) not in self._ready:
-            if self._kernel.name == "precomputed":
-                gram: Any = GivenGram(device, vectors, vectors[:, 0])
-            elif self._kernel.name == "linear" and weights.shape[0] < weights.shape[1]:
-                gram = Gram(device, _combined(weights, vectors), self._kernel, "fp64")
-                weights = sparse.eye_array(weights.shape[0], format="csr")
-            else:
-                gram = Gram(device, vectors, self._kernel, self.precision)
-            gram.suit(np.sqrt(weights.power(2).sum(axis=1).max()), np.abs(weights.data).max(), _TOLERANCE)
-            sums = Sums(
-                weights.indptr.astype(np.int64), weights.indices.astype(np.int32), weights.data, weights.shape[1]
-            )
-            self._ready[key] = gram, device.put(sums)
-        return self._ready[key]
+    @property
+    def _kernel(self) -> KernelFunction:
+        return self._parameters.kernel
 
-    def _in_blocks(self, data: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        x, pairs = checked(data), len(self._intercepts)
-        needed = self._vectors.max(initial=0) + 1 if self._kernel.name == "precomputed" else 0
-        if x.shape[1] < needed or (not sparse.issparse(x) and self.features not in (None, x.shape[1])):
-            raise DataError(f"X has {x.shape[1]} features but the model needs {self.features or needed}; give the same")
-        if not self._weights.nnz:
-            return finish(np.tile(self._intercepts, (x.shape[0], 1)))
-        count, stored = x.shape[0], self._vectors.shape[0]
-        pool = DevicePool("SVM prediction", devices_for(self.device, self.threads, stored * (x.size + 100 * count)))
-        ready, rooms = LazyMap(self._prepared), dict[int, Any]()
-        vectors = pairs if self._kernel.name == "linear" and pairs < stored else stored
-        most, threads = 256 * setting("svm.block-kb"), 1 if count * vectors < _WORK_WORTH_THREADS else len(pool.workers)
-        size = padded(min(max(most // vectors, 128), most // (4 * pairs) + 1, most // 512, -(-count // threads)))
+    @property
+    def _counts(self) -> np.ndarray:
+        return self._parameters.counts
 
-        def load(member: int, blocks: range) -> tuple[Any, np.ndarray, int]:
-            samples, (gram, _) = x[blocks.start * size : blocks.stop * size], ready[pool.workers[member]]
-            width = padded(samples.shape[0])
-            samples = self._scaling.applied(samples) if self._scaling else samples
-            return gram.load(samples, vectors), np.arange(pairs) * width, width
+    @property
+    def _vectors(self) -> Matrix:
+        return self._parameters.vectors
 
-        def compute(member: int, _: range, loaded: tuple[Any, Any, int]) -> Any:
-            (samples, offsets, width), (gram, sums) = loaded, ready[device := pool.workers[member]]
-            if len(rooms.get(member, ())) < vectors * width:
-                rooms[member] = device.zeros(vectors * width, gram.dtype)
-            rows, out = rooms[member][: vectors * width].reshape(-1, width), device.zeros(pairs * width, np.float64)
-            gram.fill_for(samples, rows)
-            device.gram.add_rows(rows, sums._replace(offsets=offsets), out)
-            return out.reshape(pairs, -1)
+    @property
+    def _weights(self) -> Matrix:
+        return self._parameters.weights
 
-        def decide(_: int, blocks: range, out: np.ndarray) -> np.ndarray:
-            decisions = out[:, : count - blocks.start * size].T + self._intercepts
-            if not np.isfinite(decisions).all():
-                raise DataError("the kernel's values overflow; scale the samples as those in training were")
-            return finish(decisions)
-
-        heights, features = np.minimum(size, count - np.arange(0, count, size)), x.size / count
-        sizes, footprints = heights * vectors * (features + 100), heights * 8 * (vectors + pairs + features)
-        return np.concatenate(pool.run(sizes.tolist(), footprints.tolist(), Stages(load, compute, decide)))
+    @property
+    def _scaling(self) -> Scaling | None:
+        return self._parameters.scaling
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._in_blocks(X, lambda decisions: decisions)
+        """Return decision values [sample, pair]. A value above 0 is a vote for the pair's first class.
+
+        The pairs of `classes` are in the order (0, 1), (0, 2), ... (1, 2), ...
+        """
+        return self._map_decisions(X, lambda decisions: decisions)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class with the most votes; of several, the first."""
-        return self.classes[self._in_blocks(X, lambda own: votes_of(own, len(self.classes)).argmax(axis=1))]
+        """Return the class with the most votes for each sample. A tie goes to the earlier of `classes`."""
+
+        def winners(decisions: np.ndarray) -> np.ndarray:
+            return count_votes(decisions, len(self.classes)).argmax(axis=1)
+
+        return self.classes[self._map_decisions(X, winners)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes`."""
-        if (sigmoids := self._sigmoids) is None:
+        """Return probabilities [sample, class]."""
+        sigmoids = self._parameters.sigmoids
+        if sigmoids is None:
             raise DataError("this model has no probabilities; train it with --probability")
-        return self._in_blocks(X, lambda decisions: couple(decisions, sigmoids, len(self.classes)))
-
-    def _dual_coefficients(self) -> np.ndarray:
-        """LIBSVM's layout: a support vector's column has its weight against each other class."""
-        entries, owners = self._weights.tocoo(), np.arange(len(self.classes)).repeat(self._counts)
-        first, second = (own[entries.row] for own in np.triu_indices(len(self.classes), 1))
-        out = np.zeros((len(self.classes) - 1, len(owners)))
-        out[np.where(owners[entries.col] == first, second - 1, first), entries.col] = entries.data
-        return out
+        return self._map_decisions(X, lambda decisions: class_probabilities(decisions, sigmoids, len(self.classes)))
 
     def save(self, path: FilePath, format: str = "manystream") -> None:
-        """`format` may also be "libsvm"."""
-        from manystream.svm.storage import save
+        """Write the model to a file. `format` is "manystream" or "libsvm"."""
+        from manystream.svm import libsvm_format, manystream_format
 
-        save(self, path, format)
+        require_choice("--format", format, ("manystream", "libsvm"))
+        if format == "libsvm":
+            libsvm_format.write(self._parameters, path)
+        else:
+            manystream_format.write(self._parameters, path)
+
+    def _map_decisions(self, data: Any, finish: Finish) -> np.ndarray:
+        """Apply `finish` to the decision values of each block of samples, and return the joined results."""
+        parameters = self._parameters
+        x = checked_samples(data)
+        self._check_width(x)
+        if not parameters.weights.nnz:
+            return finish(np.tile(parameters.intercepts, (x.shape[0], 1)))
+        work = parameters.vectors.shape[0] * (x.size + KERNEL_VALUE_WORK * x.shape[0])
+        pool = DevicePool("SVM prediction", devices_for(self.device, self.threads, work))
+        return _Prediction(parameters, x, pool, LazyMap(self._on_device), finish).run()
+
+    def _check_width(self, x: Matrix) -> None:
+        """Require an array to be as wide as the training data, and any matrix to hold a precomputed kernel."""
+        width = x.shape[1]
+        min_width = 0
+        if self._parameters.kernel.name == "precomputed":
+            min_width = self._parameters.vectors.max(initial=0) + 1
+        is_mismatched_array = not sparse.issparse(x) and self.features not in (None, width)
+        if width < min_width or is_mismatched_array:
+            features = "1 feature" if width == 1 else f"{width} features"
+            raise DataError(f"X has {features} but the model needs {self.features or min_width}; give the same")
+
+    def _on_device(self, device: Device) -> _DeviceModel:
+        key = device.name, self.precision
+        if key not in self._device_models:
+            self._device_models[key] = _DeviceModel.of(device, self._parameters)
+        return self._device_models[key]

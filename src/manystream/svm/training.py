@@ -1,4 +1,4 @@
-"""Train from a file, and choose C and gamma if several are given."""
+"""Train from a file, and choose C and gamma by cross-validation if several are given."""
 
 import math
 import time
@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
-from scipy import sparse
 
 from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import DataError, InputError, OptionError
@@ -18,17 +17,21 @@ from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 from manystream.runtime.tables import Table
 from manystream.svm.autoscale import scaling_helps
-from manystream.svm.features import Matrix, Scaling
+from manystream.svm.features import LARGEST, Matrix, Scaling, to_dense
 from manystream.svm.files import Samples, as_labels, read_samples
-from manystream.svm.fitting import Fitted, Task, class_factors, gamma_for
+from manystream.svm.fitting import KERNELS_WITHOUT_GAMMA, Fitted, Task, class_factors, resolve_gamma
 from manystream.svm.gram import KernelFunction
+from manystream.svm.libsvm_format import require_libsvm_can_hold
 from manystream.svm.model import Model
 from manystream.svm.options import TRAINING, TrainOptions
-from manystream.svm.storage import require_libsvm_can_hold
+
+_DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What `train` returns: the model, the C and gamma that it has, and figures from its training."""
+
     model: Model
     c: float
     gamma: float
@@ -40,138 +43,197 @@ class TrainingResult:
     seconds: float
 
 
-def _float(text: Any) -> float:
-    """Return NaN for what is no number."""
+def _float_or_nan(value: Any) -> float:
     try:
-        return float(text)
+        return float(value)
     except (TypeError, ValueError):
         return math.nan
 
 
-def _several(name: str, given: Any, words: tuple[str, ...] = ()) -> list[Any]:
-    parts = [own.strip().lower() for own in given.split(",")] if isinstance(given, str) else np.ravel(given).tolist()
-    if not parts or not all(own in words or 0 < _float(own) < 1e100 for own in parts):
-        raise OptionError(f"{name} cannot be {given!r}; give {' or '.join(['numbers above 0', *words])}")
-    return [own if own in words else float(own) for own in parts]
+def _parse_values(flag: str, value: Any, keywords: tuple[str, ...] = ()) -> list[Any]:
+    """Return the positive numbers and `keywords` in an option: one value, a sequence, or text with commas."""
+    is_text = isinstance(value, str)
+    parts = [part.strip().lower() for part in value.split(",")] if is_text else np.ravel(value).tolist()
+    if not parts or not all(part in keywords or 0 < _float_or_nan(part) < LARGEST for part in parts):
+        raise OptionError(f"{flag} cannot be {value!r}; give {' or '.join(['numbers above 0', *keywords])}")
+    return [part if part in keywords else float(part) for part in parts]
 
 
-def _class_weights(given: Any, classes: np.ndarray) -> Any:
-    if not isinstance(given, str) or given.lower() == "balanced":
-        return given.lower() if isinstance(given, str) else given
-    parts = [own.rpartition("=") for own in given.split(",")]
-    if not all(label and math.isfinite(_float(weight)) for label, _, weight in parts):
-        raise OptionError(f"--class-weight cannot be {given!r}; give balanced, or pairs such as cat=2,dog=0.5")
-    labels = [label.strip() for label, _, _ in parts]
+def _parse_class_weight(value: object, classes: np.ndarray) -> object:
+    """Turn text such as "cat=2,dog=0.5" into what `class_factors` takes."""
+    if not isinstance(value, str):
+        return value
+    if value.lower() == "balanced":
+        return "balanced"
+    labels = []
+    factors = []
+    for pair in value.split(","):
+        label, _, factor = pair.rpartition("=")
+        if not label or not math.isfinite(_float_or_nan(factor)):
+            raise OptionError(f"--class-weight cannot be {value!r}; give balanced, or pairs such as cat=2,dog=0.5")
+        labels.append(label.strip())
+        factors.append(float(factor))
     keys = labels if classes.dtype.kind == "U" else as_labels(labels).tolist()
-    return dict(zip(keys, (float(weight) for _, _, weight in parts), strict=True))
+    return dict(zip(keys, factors, strict=True))
 
 
-def _sample_weights(path: FilePath | None, count: int) -> np.ndarray:
+def _counted(count: int, singular: str, plural: str) -> str:
+    return f"{count:,} {singular if count == 1 else plural}"
+
+
+def _read_sample_weights(path: FilePath | None, sample_count: int) -> np.ndarray:
     if path is None:
-        return np.ones(count)
+        return np.ones(sample_count)
     table = Table(numbered_lines(read_text(path)), display_name(path))
-    if table.sample and len(places := table.places()) != 1:
-        raise InputError(f"{table.name}: has {len(places)} columns; give one weight on each line")
-    numbers, _, lines = table.read(table.places())
-    if len(numbers) != count:
-        raise InputError(f"{table.name}: has {len(numbers):,} weights for {count:,} samples; give one for each")
-    if numbers.min() < 0:
-        raise InputError(f"{table.name}, line {lines[numbers.argmin()]}: the weight is negative; give one from 0 up")
-    return numbers[:, 0]
+    columns = table.places()
+    if table.sample and len(columns) != 1:
+        raise InputError(f"{table.name}: has {len(columns)} columns; give one weight on each line")
+    weights, _, line_numbers = table.read(columns)
+    if len(weights) != sample_count:
+        mismatch = f"{_counted(len(weights), 'weight', 'weights')} for {_counted(sample_count, 'sample', 'samples')}"
+        raise InputError(f"{table.name}: has {mismatch}; give one for each")
+    if weights.min() < 0:
+        line = line_numbers[weights.argmin()]
+        raise InputError(f"{table.name}, line {line}: the weight is negative; give one from 0 up")
+    return weights[:, 0]
 
 
-def _numbered(labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Classes are in LIBSVM's order, which settles tied votes: as they appear, but +1 before −1."""
+def _encode_labels(labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, and each sample's index among them.
+
+    The classes are in LIBSVM's order, which settles tied votes: by first appearance, except that +1 comes before −1.
+    """
     if labels is None:
         raise DataError("has no labels; start each line with one")
     if labels.dtype.kind == "f" and (labels % 1).any():
         raise DataError(f"the label {labels[labels % 1 != 0][0]} is no class; give whole numbers or words")
-    classes, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
-    order = np.array([1, 0]) if classes.tolist() == [-1, 1] else firsts.argsort()
-    return classes[order], order.argsort()[places]
+    classes, first_rows, indices = np.unique(labels, return_index=True, return_inverse=True)
+    order = np.array([1, 0]) if classes.tolist() == [-1, 1] else first_rows.argsort()
+    return classes[order], order.argsort()[indices]
 
 
 def _kernel_columns(samples: Samples) -> np.ndarray:
-    rows, width = samples.X.shape
-    serials = np.arange(1, rows + 1) if samples._serials is None else samples._serials
-    if not ((serials >= 1) & (serials <= width)).all() or (samples._serials is None and rows != width):
+    """Return each sample's column in a precomputed kernel matrix."""
+    height, width = samples.X.shape
+    serials = samples._serials
+    if serials is None and height == width:
+        return np.arange(height)
+    if serials is None or not ((serials >= 1) & (serials <= width)).all():
         raise DataError("is no kernel matrix; give a square table, or lines of label 0:serial 1:K(x,1) 2:K(x,2) ...")
     return serials.astype(int) - 1
 
 
 class Job:
-    """A file that has been read, and the options that go with it."""
+    """A training file that has been read, with the values of C and the kernels that the checked options ask for."""
 
-    def __init__(self, data: FilePath, given: Mapping[str, Any], progress: Progress) -> None:
-        self.cs, name = _several("-c", given.get("c", 1)), given.get("kernel", "rbf")
-        self._gammas = _several("--gamma", given.get("gamma", "scale"), ("scale", "auto"))
-        if given.get("scale") and name == "precomputed":
+    def __init__(self, data: FilePath, options: Mapping[str, Any], progress: Progress) -> None:
+        self._options = options
+        self._progress = progress
+        self._kernel_name = options.get("kernel", "rbf")
+        self.c_values: list[float] = _parse_values("-c", options.get("c", 1))
+        self._gammas = _parse_values("--gamma", options.get("gamma", "scale"), ("scale", "auto"))
+        is_precomputed = self._kernel_name == "precomputed"
+        if options.get("scale") and is_precomputed:
             raise OptionError("--scale does not apply to a precomputed kernel; leave it out")
-        self._samples = samples = read_samples(data, given, None, name == "precomputed")
-        self._scaling = Scaling.of(samples.X) if given.get("scale") else None
-        x = self._scaling.applied(samples.X) if self._scaling else samples.X
+        samples = read_samples(data, options, None, is_precomputed)
+        self._layout = samples._layout
+        self._scaling = Scaling.of(samples.X) if options.get("scale") else None
         try:
-            columns = _kernel_columns(samples) if name == "precomputed" else None
-            x = x.toarray() if name == "precomputed" and sparse.issparse(x) else x
-            classes, labels = _numbered(samples.labels)
-            weights = _sample_weights(given.get("weights"), len(labels))
-            weights *= class_factors(classes, labels, weights, _class_weights(given.get("class_weight"), classes))[
-                labels
-            ]
-            self.task = Task(x, labels, classes, weights, given, progress, columns)
+            self.task = self._make_task(samples)
         except DataError as error:
             raise InputError(f"{display_name(data)}: {error}") from None
-        self.kernels = self._kernels_for(x)
-        label = samples._source.get("label") or samples._source.get("label_place", -1) + 1
-        where = f"; labels from column {label}" if label else ""
-        progress.say(f"{len(labels):,} samples, {x.shape[1]:,} features, {len(classes):,} classes{where}")
+        self.kernels = self._kernels_for(self.task.x)
+        progress.say(self._describe())
+
+    def _make_task(self, samples: Samples) -> Task:
+        x = samples.X if self._scaling is None else self._scaling.apply(samples.X)
+        kernel_columns = None
+        if self._kernel_name == "precomputed":
+            kernel_columns = _kernel_columns(samples)
+            x = to_dense(x)
+        classes, labels = _encode_labels(samples.labels)
+        weights = _read_sample_weights(self._options.get("weights"), len(labels))
+        class_weight = _parse_class_weight(self._options.get("class_weight"), classes)
+        weights *= class_factors(classes, labels, weights, class_weight)[labels]
+        return Task(x, labels, classes, weights, self._options, self._progress, kernel_columns)
+
+    def _describe(self) -> str:
+        samples = _counted(len(self.task.labels), "sample", "samples")
+        features = _counted(self.task.x.shape[1], "feature", "features")
+        classes = _counted(len(self.task.classes), "class", "classes")
+        sizes = f"{samples}, {features}, {classes}"
+        if "label_place" not in self._layout:
+            return sizes
+        label_column = self._layout.get("label") or self._layout["label_place"] + 1
+        return f"{sizes}; labels from column {label_column}"
 
     def _kernels_for(self, x: Matrix) -> list[KernelFunction]:
-        given = self.task.options
-        name = given.get("kernel", "rbf")
-        gammas = [0] if name in ("linear", "precomputed") else self._gammas
-        if self._samples._source.get("first_index") == 0:  # LIBSVM divides by the largest index, not by the width
-            gammas = [1 / max(1, x.shape[1] - 1) if gamma == "auto" else gamma for gamma in gammas]
-        shape = given.get("coef0", 0.0), given.get("degree", 3)
-        return [KernelFunction(name, gamma_for(x, gamma), *shape) for gamma in gammas]
+        gammas = [0] if self._kernel_name in KERNELS_WITHOUT_GAMMA else self._gammas
+        if self._layout.get("first_index") == 0:  # LIBSVM divides by the largest index, not by the width
+            libsvm_auto = 1 / max(1, x.shape[1] - 1)
+            gammas = [libsvm_auto if gamma == "auto" else gamma for gamma in gammas]
+        coef0 = self._options.get("coef0", 0.0)
+        degree = self._options.get("degree", 3)
+        return [KernelFunction(self._kernel_name, resolve_gamma(x, gamma), coef0, degree) for gamma in gammas]
 
     def scale_if_it_helps(self) -> None:
-        """Only a table is scaled unasked. LIBSVM's files give LIBSVM's results."""
-        is_table = "first_index" not in self._samples._source and self.task.columns is None
-        if is_table and scaling_helps(self.task, self._kernels_for, self.cs):
-            self.task.progress.say("scaling each feature to a range of 1; --no-scale leaves them as they are")
+        """Scale a table if a trial favours that. A LIBSVM file is left alone, so that it gives LIBSVM's results."""
+        is_table = "first_index" not in self._layout and self._kernel_name != "precomputed"
+        if is_table and scaling_helps(self.task, self._kernels_for, self.c_values):
+            self._progress.say("scaling each feature to a range of 1; --no-scale leaves them as they are")
             self._scaling = Scaling.of(self.task.x)
-            self.task = replace(self.task, x=self._scaling.applied(self.task.x))
+            self.task = replace(self.task, x=self._scaling.apply(self.task.x))
             self.kernels = self._kernels_for(self.task.x)
 
+    def cross_validate(self, fold_count: int) -> dict[tuple[float, KernelFunction], float]:
+        """Return the accuracy for each C and kernel."""
+        accuracies = {}
+        for kernel in self.kernels:
+            by_c = self.task.cross_validate(kernel, self.c_values, fold_count)
+            for c, accuracy in zip(self.c_values, by_c.tolist(), strict=True):
+                accuracies[c, kernel] = accuracy
+                self._progress.say(f"C {c:g}, gamma {kernel.gamma:g}: cross-validated accuracy {accuracy:.2%}")
+        return accuracies
+
     def fit(self, kernel: KernelFunction, c: float) -> Fitted:
+        """Train a model that remembers the scaling and the file's layout."""
         fitted = self.task.fit(kernel, c)
-        fitted.model._scaling, fitted.model._source = self._scaling, self._samples._source
+        fitted.model._parameters.scaling = self._scaling
+        fitted.model._parameters.layout = self._layout
         return fitted
 
 
 def train(
     data: FilePath, path: FilePath | None = None, *, verbose: bool = False, **options: Unpack[TrainOptions]
 ) -> TrainingResult:
-    """Fit a model to a LIBSVM or CSV file, and save it as `path`."""
-    started, given = time.monotonic(), checked_against(TRAINING, options)
-    if given.get("device") == "cuda":
-        pick_device("cuda")
-    check_outputs([path], [data, given.get("weights")], SVM)
+    """Fit a model to the LIBSVM or CSV file `data`, and save it as `path` if that is given."""
+    started = time.monotonic()
+    checked_options = checked_against(TRAINING, options)
+    model_format = checked_options.get("format", "manystream")
+    if checked_options.get("device") == "cuda":
+        pick_device("cuda")  # fails at once if there is no GPU
+    check_outputs([path], [data, checked_options.get("weights")], SVM)
     with Progress(verbose) as progress:
-        job, scores = Job(data, given, progress), {}
-        if given.get("format") == "libsvm":
-            require_libsvm_can_hold(job.task.classes, bool(given.get("scale")))
-        elif "scale" not in given:
+        job = Job(data, checked_options, progress)
+        if model_format == "libsvm":
+            require_libsvm_can_hold(job.task.classes, bool(checked_options.get("scale")))
+        elif "scale" not in checked_options:
             job.scale_if_it_helps()
-        for kernel in job.kernels if "folds" in given or len(job.cs) * len(job.kernels) > 1 else []:
-            for c, accuracy in zip(job.cs, job.task.cross_validate(kernel, job.cs, given.get("folds", 5)), strict=True):
-                scores[c, kernel] = float(accuracy)
-                progress.say(f"C {c:g}, gamma {kernel.gamma:g}: cross-validated accuracy {accuracy:.2%}")
-        c, kernel = max(scores, key=scores.__getitem__, default=(job.cs[0], job.kernels[0]))
-        fitted = job.fit(kernel, c)
+        accuracies = {}
+        if "folds" in checked_options or len(job.c_values) * len(job.kernels) > 1:
+            accuracies = job.cross_validate(checked_options.get("folds", _DEFAULT_FOLDS))
+        best_c, best_kernel = max(accuracies, key=accuracies.__getitem__, default=(job.c_values[0], job.kernels[0]))
+        fitted = job.fit(best_kernel, best_c)
     if path is not None:
-        fitted.model.save(path, given.get("format", "manystream"))
-    figures = len(fitted.support), float(fitted.objectives.sum()), int(fitted.steps.sum()), fitted.converged
-    by_numbers = {(own, tried.gamma): accuracy for (own, tried), accuracy in scores.items()}
-    return TrainingResult(fitted.model, c, kernel.gamma, *figures, by_numbers, time.monotonic() - started)
+        fitted.model.save(path, model_format)
+    return TrainingResult(
+        model=fitted.model,
+        c=best_c,
+        gamma=best_kernel.gamma,
+        support_vectors=len(fitted.support),
+        objective=float(fitted.objectives.sum()),
+        iterations=int(fitted.steps.sum()),
+        converged=fitted.converged,
+        cross_validation={(c, kernel.gamma): accuracy for (c, kernel), accuracy in accuracies.items()},
+        seconds=time.monotonic() - started,
+    )

@@ -1,14 +1,16 @@
-"""A chunk of columns is packed, and its sparse entries are hashed by feature. Rows then pass by in blocks.
+"""The kernel matrix on a CPU.
 
-The kernel function is applied while a block's products are still in the cache.
+The output is cut into chunks of columns and blocks of rows. A chunk's dense parts are packed for matrix products, and
+its sparse entries are hashed by feature. The blocks of rows then pass by, and the kernel function is applied while a
+block's products are still in the cache.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from manystream.kernels import DOUBLE_LANES, LANES, Array, Doubles, Floats, Int64s, Ints
-from manystream.kernels.gram import POLYNOMIAL, RBF, SIGMOID, Function, Points, Sums, unrounded
+from manystream.kernels.gram import POLYNOMIAL, RBF, SIGMOID, Function, Points, Sums, float_points
 from manystream.kernels.native.doubles import exp_double, filled, is_double, load_widened, store_rounded
 from manystream.kernels.native.lanes import transpose
 from manystream.kernels.native.launch import Kernel
@@ -32,26 +34,104 @@ from manystream.kernels.native.vector import (
 from manystream.runtime.settings import setting
 from manystream.runtime.trace import Cost
 
-_ROWS, _MOST_COLUMNS = 32, 512
-_LENGTH = 45_000  # of a point in int16: by the Cauchy-Schwarz inequality, no product then passes 2³¹
-_DENSE, _SCALES, _NORMS, _STARTS, _IDS, _VALUES = range(6)
-_LEAST_EXPONENT = -80.0  # keeps denormal floats away
+_BLOCK_ROWS = 32
+_MIN_CHUNK_COLUMNS = 64
+_MAX_CHUNK_COLUMNS = 512
+_SUM_CHUNK_COLUMNS = 2048  # `add_rows` works on so many columns at a time
+_INT16_LENGTH = 45_000  # a point's length in int16: by the Cauchy-Schwarz inequality, no product then passes 2³¹
+_INT16_LARGEST = 32_000
+_MIN_EXPONENT = -80.0  # keeps denormal floats away
+_HASH_MULTIPLIER = 0x61C8864680B583EB  # from the golden ratio
+_ENTRY_WORDS = 3  # an entry of the hash table is a feature, a column, and the bits of a float64 value
+_KIND, _GAMMA, _COEF0, _DEGREE = range(4)  # a `Function` as an array, since a kernel takes no floats
+
+
+class _PointArrays(NamedTuple):
+    """The arrays of `Points`, as a kernel takes them."""
+
+    dense: Floats
+    scales: Floats
+    norms: Doubles
+    starts: Int64s
+    ids: Int64s
+    values: Doubles
+
+
+class _Shape(NamedTuple):
+    """The sizes in one call of `fill`."""
+
+    batches: int
+    height: int  # rows in a batch
+    width: int  # columns in a batch
+    depth: int  # floats in a point's dense part
+    chunk: int  # columns in a chunk
+    max_entries: int  # sparse entries in a chunk
+
+
+class _HashTable(NamedTuple):
+    """A chunk's sparse entries by feature. Those with hash h are the entries from buckets[h] up to buckets[h + 1]."""
+
+    buckets: Int64s
+    entries: Int64s
+
+
+class _Buffers(NamedTuple):
+    """One thread's scratch memory in `fill`."""
+
+    panels: Floats  # the chunk's dense parts, packed
+    products: Floats  # [row, column]: the dot products of the dense parts
+    block: Floats  # [row, depth]: the block's dense parts
+    norms: Doubles  # [column]
+    sparse_dots: Doubles  # [column]: one row's dot products of the sparse parts
+    scales: Floats  # for the block's rows, and then for the chunk's columns
+    table: _HashTable
+
+
+def _int16_points(dense: np.ndarray, sparse: Any) -> Points:
+    """Return points whose dense parts are each scaled and rounded to int16."""
+    count, features = dense.shape
+    points = float_points(dense[:, :0], sparse, float)
+    integers = np.zeros((count + 1, features + features % 2), np.int16)
+    scales = np.zeros(count + 1, np.float32)
+    for first in range(0, count, _MAX_CHUNK_COLUMNS):
+        floats = dense[first : first + _MAX_CHUNK_COLUMNS].astype(np.float32)
+        rows = slice(first, first + len(floats))
+        lengths = np.sqrt(np.einsum("ij,ij->i", floats, floats))
+        largest = np.abs(floats).max(axis=1, initial=1e-15)
+        scales[rows] = np.maximum(lengths / _INT16_LENGTH, largest / _INT16_LARGEST)
+        rounded = np.rint(floats / scales[rows, None])
+        integers[rows, :features] = rounded
+        points.norms[rows] += np.einsum("ij,ij->i", rounded, rounded, dtype=float) * scales[rows].astype(float) ** 2
+    return points._replace(dense=integers.view(np.float32), scales=scales)
 
 
 def prepare(dense: np.ndarray, sparse: Any, precision: str) -> Points:
-    if precision != "int16":
-        points = unrounded(dense, sparse, float if precision == "fp64" else np.float32)
+    """Return points whose `extra` is the largest number of sparse entries that a chunk of them can have."""
+    if precision == "int16":
+        points = _int16_points(dense, sparse)
     else:
-        points, pairs = unrounded(dense[:, :0], sparse, float), -(-dense.shape[1] // 2)
-        shorts, scales = np.zeros((len(dense) + 1, 2 * pairs), np.int16), np.zeros(len(dense) + 1, np.float32)
-        for at in range(0, len(dense), _MOST_COLUMNS):
-            own = dense[at : at + _MOST_COLUMNS].astype(np.float32)
-            rows, lengths = slice(at, at + len(own)), np.sqrt(np.einsum("ij,ij->i", own, own))
-            scales[rows] = np.maximum(lengths / _LENGTH, np.abs(own).max(axis=1, initial=1e-15) / 32_000)
-            shorts[rows, : own.shape[1]] = own = np.rint(own / scales[rows, None])
-            points.norms[rows] += np.einsum("ij,ij->i", own, own, dtype=float) * scales[rows].astype(float) ** 2
-        points = points._replace(dense=shorts.view(np.float32), scales=scales)
-    return points._replace(extra=int(np.sort(np.diff(points.starts))[-_MOST_COLUMNS:].sum()))  # entries in a chunk
+        points = float_points(dense, sparse, float if precision == "fp64" else np.float32)
+    entry_counts = np.sort(np.diff(points.starts))
+    return points._replace(extra=int(entry_counts[-_MAX_CHUNK_COLUMNS:].sum()))
+
+
+def _scratch_floats(shape: _Shape, itemsize: int) -> int:
+    """Return the size of the memory that `_split_scratch` divides, in float32 numbers."""
+    dense_numbers = (shape.chunk + _BLOCK_ROWS) * shape.depth + shape.chunk * _BLOCK_ROWS
+    table_words = (_ENTRY_WORDS + 4) * shape.max_entries + 8  # there are up to four buckets for each entry
+    return dense_numbers * itemsize // 4 + 2 * (3 * shape.chunk + _BLOCK_ROWS + table_words)
+
+
+@inlined
+def _split_scratch(scratch: Floats, shape: _Shape) -> _Buffers:
+    products = pointer_to(scratch, shape.chunk * shape.depth)
+    block = pointer_to(products, shape.chunk * _BLOCK_ROWS)
+    norms = doubles_at(address_of(pointer_to(block, _BLOCK_ROWS * shape.depth)))
+    sparse_dots = pointer_to(norms, shape.chunk)
+    scales = floats_at(address_of(pointer_to(norms, 2 * shape.chunk)))
+    entries = int64s_at(address_of(pointer_to(norms, 3 * shape.chunk + _BLOCK_ROWS)))
+    buckets = pointer_to(entries, _ENTRY_WORDS * shape.max_entries)
+    return _Buffers(scratch, products, block, norms, sparse_dots, scales, _HashTable(buckets, entries))
 
 
 @inlined
@@ -62,30 +142,34 @@ def _copy_point(dense: Floats, depth: int, point: int, target: Floats) -> None:
 
 
 @inlined
-def _pack(dense: Floats, depth: int, columns: Ints, count: int, panels: Floats, room: Floats) -> None:
-    """Writes up to 15 vectors past the last panel."""
+def _pack(dense: Floats, depth: int, columns: Ints, count: int, panels: Floats, buffer: Floats) -> None:
+    """Copy the points of `columns` into panels [depth, LANES]. This writes up to 15 vectors past the last panel."""
     for first in range(0, count, LANES):
-        out = pointer_to(panels, first * depth)
+        panel = pointer_to(panels, first * depth)
         for column in range(LANES):
-            _copy_point(dense, depth, columns[first + column], pointer_to(room, column * depth))
+            _copy_point(dense, depth, columns[first + column], pointer_to(buffer, column * depth))
         if is_double(dense):
-            for at in range(depth * LANES):
-                out[at] = room[(at & LANES - 1) * depth + (at >> 4)]
+            for index in range(depth * LANES):
+                panel[index] = buffer[(index & (LANES - 1)) * depth + (index >> 4)]
         else:
             for k in range(0, depth, LANES):
-                source, target = address_of(pointer_to(room, k)), address_of(pointer_to(out, k * LANES))
-                transpose(floats_at(source), depth, floats_at(target), LANES)
+                source = floats_at(address_of(pointer_to(buffer, k)))
+                target = floats_at(address_of(pointer_to(panel, k * LANES)))
+                transpose(source, depth, target, LANES)
 
 
 @inlined
-def _bucket(feature: int, mask: int) -> int:
-    return ((feature * 0x61C8864680B583EB) >> 32) & mask
+def _hash(feature: int, mask: int) -> int:
+    return ((feature * _HASH_MULTIPLIER) >> 32) & mask
 
 
 @not_inlined
-def _hash_entries(points: Int64s, columns: Ints, count: int, buckets: Int64s, entries: Int64s) -> int:
-    """Entries of (feature, column, value), from buckets[h] up to buckets[h + 1]. Returns the mask of h."""
-    starts, ids, values, total = int64s_at(points[_STARTS]), int64s_at(points[_IDS]), int64s_at(points[_VALUES]), 0
+def _hash_entries(points: _PointArrays, columns: Ints, count: int, table: _HashTable) -> int:
+    """Put the sparse entries of `columns` into the table by a counting sort, and return the mask for `_hash`."""
+    starts = points.starts
+    buckets = table.buckets
+    value_bits = int64s_at(address_of(points.values))
+    total = 0
     for column in range(count):
         total += starts[columns[column] + 1] - starts[columns[column]]
     mask = 1
@@ -94,194 +178,265 @@ def _hash_entries(points: Int64s, columns: Ints, count: int, buckets: Int64s, en
     for bucket in range(mask + 2):
         buckets[bucket] = 0
     for column in range(count):
-        for at in range(starts[columns[column]], starts[columns[column] + 1]):
-            buckets[_bucket(ids[at], mask)] += 1
+        for index in range(starts[columns[column]], starts[columns[column] + 1]):
+            buckets[_hash(points.ids[index], mask)] += 1
     for bucket in range(mask + 1):
         buckets[bucket + 1] += buckets[bucket]
     for column in range(count):
-        for at in range(starts[columns[column]], starts[columns[column] + 1]):
-            bucket = _bucket(ids[at], mask)
+        for index in range(starts[columns[column]], starts[columns[column] + 1]):
+            feature = points.ids[index]
+            bucket = _hash(feature, mask)
             buckets[bucket] -= 1
-            own = pointer_to(entries, 3 * buckets[bucket])
-            own[0], own[1], own[2] = ids[at], column, values[at]
+            entry = pointer_to(table.entries, _ENTRY_WORDS * buckets[bucket])
+            entry[0] = feature
+            entry[1] = column
+            entry[2] = value_bits[index]
     return mask
 
 
 @inlined
-def _add_sparse(points: Int64s, point: int, mask: int, buckets: Int64s, entries: Int64s, out: Doubles) -> None:
-    starts, ids, values = int64s_at(points[_STARTS]), int64s_at(points[_IDS]), doubles_at(points[_VALUES])
-    numbers = doubles_at(address_of(entries))
-    for at in range(starts[point], starts[point + 1]):
-        feature, value, bucket = ids[at], values[at], _bucket(ids[at], mask)
-        for entry in range(3 * buckets[bucket], 3 * buckets[bucket + 1], 3):
+def _add_sparse_dots(points: _PointArrays, point: int, table: _HashTable, mask: int, out: Doubles) -> None:
+    """Add to out[column] the dot product of the sparse parts of `point` and of each column in the table."""
+    buckets, entries = table
+    entries_as_doubles = doubles_at(address_of(entries))
+    for index in range(points.starts[point], points.starts[point + 1]):
+        feature = points.ids[index]
+        value = points.values[index]
+        bucket = _hash(feature, mask)
+        for entry in range(_ENTRY_WORDS * buckets[bucket], _ENTRY_WORDS * buckets[bucket + 1], _ENTRY_WORDS):
             if entries[entry] == feature:
-                out[entries[entry + 1]] += value * numbers[entry + 2]
+                out[entries[entry + 1]] += value * entries_as_doubles[entry + 2]
 
 
 @inlined
 def _double_products(block: Doubles, rows: int, panels: Doubles, columns: int, depth: int, out: Doubles) -> None:
+    """Multiply in float64. A tile is four rows by one panel, whose lower and upper halves are a vector each."""
     for column in range(0, columns, LANES):
         panel = pointer_to(panels, column * depth)
-        for row in range(0, rows, 4):  # the block has room for surplus rows
-            a = b = c = d = e = f = g = h = filled(out, 0.0)
-            own = pointer_to(block, row * depth)
+        for row in range(0, rows, 4):  # the buffers are large enough for the surplus rows
+            low0 = high0 = low1 = high1 = low2 = high2 = low3 = high3 = filled(out, 0.0)
+            tile = pointer_to(block, row * depth)
             for k in range(depth):
-                low, high = load(panel, k * LANES), load(panel, k * LANES + DOUBLE_LANES)
-                p, q, r, s = own[k], own[depth + k], own[2 * depth + k], own[3 * depth + k]
-                a, b, c, d = a + p * low, b + p * high, c + q * low, d + q * high
-                e, f, g, h = e + r * low, f + r * high, g + s * low, h + s * high
-            sums = a, b, c, d, e, f, g, h
-            for at in range(8):
-                store(out, (row + (at >> 1)) * columns + column + (at & 1) * DOUBLE_LANES, sums[at])
+                low = load(panel, k * LANES)
+                high = load(panel, k * LANES + DOUBLE_LANES)
+                low0 = low0 + tile[k] * low
+                high0 = high0 + tile[k] * high
+                low1 = low1 + tile[depth + k] * low
+                high1 = high1 + tile[depth + k] * high
+                low2 = low2 + tile[2 * depth + k] * low
+                high2 = high2 + tile[2 * depth + k] * high
+                low3 = low3 + tile[3 * depth + k] * low
+                high3 = high3 + tile[3 * depth + k] * high
+            sums = low0, high0, low1, high1, low2, high2, low3, high3
+            for index in range(8):
+                store(out, (row + (index >> 1)) * columns + column + (index & 1) * DOUBLE_LANES, sums[index])
 
 
 @inlined
 def _float_products(
-    form: int, block: Floats, rows: int, panels: Floats, columns: int, depth: int, scales: Floats, out: Floats
+    tile_format: int, block: Floats, rows: int, panels: Floats, columns: int, depth: int, scales: Floats, out: Floats
 ) -> None:
-    """`scales` has the rows', then the columns'."""
+    """Multiply in float32 or int16."""
     for column in range(0, columns, TILE_PANELS * LANES):
-        row, wide = 0, min(TILE_PANELS, (columns - column) // LANES)
+        panel_count = min(TILE_PANELS, (columns - column) // LANES)
+        right = pointer_to(panels, column * depth)
+        right_scales = pointer_to(scales, _BLOCK_ROWS + column)
+        row = 0
         while row < rows:
-            height = tile_height(form, rows - row)
-            multiply_tile(
-                (form, height, wide),
-                (
-                    pointer_to(block, row * depth), depth, 1, pointer_to(scales, row), pointer_to(panels, column * depth), depth,
-                    pointer_to(scales, _ROWS + column), depth, pointer_to(out, row * columns + column), columns, 0,
-                ),
-            )  # fmt: skip
+            height = tile_height(tile_format, rows - row)
+            left = pointer_to(block, row * depth)
+            left_scales = pointer_to(scales, row)
+            target = pointer_to(out, row * columns + column)
+            operands = left, depth, 1, left_scales, right, depth, right_scales, depth, target, columns, 0
+            multiply_tile((tile_format, height, panel_count), operands)
             row += height
 
 
 @inlined
-def _value(kind: int, dot: Vector, norms: Vector, gamma: float, coef0: float, degree: int) -> Vector:
+def _kernel_value(kind: int, dot: Vector, norms: Vector, gamma: float, coef0: float, degree: int) -> Vector:
+    """Return K(a, b), given dot = a · b and norms = ‖a‖² + ‖b‖²."""
     if kind == RBF:
-        return exp_double(maximum(_LEAST_EXPONENT, minimum(0.0, gamma * (dot + dot - norms))))
+        return exp_double(maximum(_MIN_EXPONENT, minimum(0.0, gamma * (dot + dot - norms))))
     x = gamma * dot + coef0
-    if kind == SIGMOID:
-        up, down = exp_double(minimum(0.0, x + x)), exp_double(minimum(0.0, -2.0 * x))
+    if kind == SIGMOID:  # tanh x, from exponentials that cannot overflow
+        up = exp_double(minimum(0.0, x + x))
+        down = exp_double(minimum(0.0, -2.0 * x))
         return (up - down) / (up + down)
-    if kind == POLYNOMIAL:
-        dot = x * 0.0 + 1.0
+    if kind == POLYNOMIAL:  # by repeated squaring
+        power = x * 0.0 + 1.0
         while degree:
-            dot, x, degree = dot * x if degree & 1 else dot, x * x, degree >> 1
+            if degree & 1:
+                power = power * x
+            x = x * x
+            degree >>= 1
+        return power
     return dot
 
 
 @inlined
-def _finish(
-    kind: int, count: int, products: Floats, sparse: Doubles, norm: float, norms: Doubles, numbers: Doubles, out: Floats
+def _finish_row(
+    kind: int, function: Doubles, buffers: _Buffers, row: int, count: int, norm: float, out: Floats
 ) -> None:
-    gamma, coef0, degree = numbers[1], numbers[2], int(numbers[3])
-    for at in range(0, count, DOUBLE_LANES):
-        dot = load_widened(products, at) + load(sparse, at)
-        store(sparse, at, filled(sparse, 0.0))
-        store_rounded(out, at, _value(kind, dot, norm + load(norms, at), gamma, coef0, degree))
+    """Write the kernel's values for one row of the block, and clear `sparse_dots` for the next row."""
+    gamma = function[_GAMMA]
+    coef0 = function[_COEF0]
+    degree = int(function[_DEGREE])
+    products = pointer_to(buffers.products, row * count)
+    for column in range(0, count, DOUBLE_LANES):
+        dot = load_widened(products, column) + load(buffers.sparse_dots, column)
+        store(buffers.sparse_dots, column, filled(buffers.sparse_dots, 0.0))
+        norms = norm + load(buffers.norms, column)
+        store_rounded(out, column, _kernel_value(kind, dot, norms, gamma, coef0, degree))
+
+
+@inlined
+def _load_chunk(
+    tile_format: int, points: _PointArrays, depth: int, columns: Ints, count: int, buffers: _Buffers
+) -> int:
+    """Bring a chunk of columns into the buffers, and return the mask of its hash table."""
+    _pack(points.dense, depth, columns, count, buffers.panels, buffers.block)
+    mask = _hash_entries(points, columns, count, buffers.table)
+    for column in range(count):
+        buffers.norms[column] = points.norms[columns[column]]
+        buffers.sparse_dots[column] = 0.0
+        buffers.scales[_BLOCK_ROWS + column] = points.scales[columns[column]] if tile_format == INT16 else 1.0
+    return mask
+
+
+@inlined
+def _load_block(tile_format: int, points: _PointArrays, depth: int, rows: Ints, count: int, buffers: _Buffers) -> None:
+    """Bring a block of rows into the buffers. The last row is repeated up to a multiple of four."""
+    for row in range((count + 3) & -4):
+        point = rows[min(row, count - 1)]
+        _copy_point(points.dense, depth, point, pointer_to(buffers.block, row * depth))
+        buffers.scales[row] = points.scales[point] if tile_format == INT16 else 1.0
+
+
+@inlined
+def _dense_products(tile_format: int, rows: int, columns: int, depth: int, buffers: _Buffers) -> None:
+    """Multiply the block by the chunk. Both branches are compiled for each dtype, which is why they cast pointers."""
+    block = address_of(buffers.block)
+    panels = address_of(buffers.panels)
+    out = address_of(buffers.products)
+    if is_double(buffers.block):
+        _double_products(doubles_at(block), rows, doubles_at(panels), columns, depth, doubles_at(out))
+    else:
+        scales = buffers.scales
+        _float_products(tile_format, floats_at(block), rows, floats_at(panels), columns, depth, scales, floats_at(out))
 
 
 @Kernel
 def _fill(
-    part: int, parts: int, form: int, depth: int, chunk: int, batches: int, height: int, width: int, left: Int64s,
-    left_dense: Floats, rows: Ints, right: Int64s, right_dense: Floats, columns: Ints, most: int, numbers: Doubles,
-    slots: Ints, out: Floats, room: Floats,
-) -> None:  # fmt: skip
-    panels, products, block = room, pointer_to(room, chunk * depth), pointer_to(room, chunk * (depth + _ROWS))
-    norms = doubles_at(address_of(pointer_to(block, _ROWS * depth)))
-    sparse, scales = pointer_to(norms, chunk), floats_at(address_of(pointer_to(norms, 2 * chunk)))
-    entries = int64s_at(address_of(pointer_to(norms, 3 * chunk + _ROWS)))
-    buckets, chunks, blocks, mask = pointer_to(entries, 3 * most), -(-width // chunk), -(-height // _ROWS), 0
-    first, last = part_range(batches * chunks * blocks, part, parts)
-    for job in range(first, last):
-        batch, start, top = job // (chunks * blocks), job // blocks % chunks * chunk, job % blocks * _ROWS
-        wide, tall, own = min(chunk, width - start), min(_ROWS, height - top), pointer_to(rows, batch * height + top)
-        if job == first or not top:
-            chosen = pointer_to(columns, batch * width + start)
-            _pack(right_dense, depth, chosen, wide, panels, block)
-            mask = _hash_entries(right, chosen, wide, buckets, entries)
-            for column in range(wide):
-                norms[column], sparse[column] = doubles_at(right[_NORMS])[chosen[column]], 0.0
-                scales[_ROWS + column] = floats_at(right[_SCALES])[chosen[column]] if form == INT16 else 1.0
-        for row in range((tall + 3) & -4):
-            point = own[min(row, tall - 1)]
-            _copy_point(left_dense, depth, point, pointer_to(block, row * depth))
-            scales[row] = floats_at(left[_SCALES])[point] if form == INT16 else 1.0
-        a, b, c = address_of(block), address_of(panels), address_of(products)
-        if is_double(out):
-            _double_products(doubles_at(a), tall, doubles_at(b), wide, depth, doubles_at(c))
-        else:
-            _float_products(form, floats_at(a), tall, floats_at(b), wide, depth, scales, floats_at(c))
-        for row in range(tall):
-            _add_sparse(left, own[row], mask, buckets, entries, sparse)
-            place, norm = batch * height + top + row, doubles_at(left[_NORMS])[own[row]]
-            source = pointer_to(products, row * wide)
-            target = pointer_to(out, (slots[place] if address_of(slots) else place) * width + start)
-            if numbers[0] == RBF:  # spelt out, so that it is compiled as a loop of its own
-                _finish(RBF, wide, source, sparse, norm, norms, numbers, target)
+    part: int,
+    parts: int,
+    tile_format: int,
+    shape: _Shape,
+    left: _PointArrays,
+    rows: Ints,
+    right: _PointArrays,
+    columns: Ints,
+    function: Doubles,
+    slots: Ints,
+    out: Floats,
+    scratch: Floats,
+) -> None:
+    buffers = _split_scratch(scratch, shape)
+    chunks = -(-shape.width // shape.chunk)
+    blocks = -(-shape.height // _BLOCK_ROWS)
+    mask = 0
+    first_job, last_job = part_range(shape.batches * chunks * blocks, part, parts)
+    for job in range(first_job, last_job):
+        batch = job // (chunks * blocks)
+        first_column = job // blocks % chunks * shape.chunk
+        first_row = job % blocks * _BLOCK_ROWS
+        column_count = min(shape.chunk, shape.width - first_column)
+        row_count = min(_BLOCK_ROWS, shape.height - first_row)
+        if job == first_job or first_row == 0:
+            chunk_columns = pointer_to(columns, batch * shape.width + first_column)
+            mask = _load_chunk(tile_format, right, shape.depth, chunk_columns, column_count, buffers)
+        block_start = batch * shape.height + first_row
+        _load_block(tile_format, left, shape.depth, pointer_to(rows, block_start), row_count, buffers)
+        _dense_products(tile_format, row_count, column_count, shape.depth, buffers)
+        for row in range(row_count):
+            index = block_start + row
+            point = rows[index]
+            _add_sparse_dots(left, point, buffers.table, mask, buffers.sparse_dots)
+            slot = slots[index] if address_of(slots) else index
+            target = pointer_to(out, slot * shape.width + first_column)
+            if function[_KIND] == RBF:  # a constant kind, so that the usual kernel is compiled as a separate loop
+                _finish_row(RBF, function, buffers, row, column_count, left.norms[point], target)
             else:
-                _finish(int(numbers[0]), wide, source, sparse, norm, norms, numbers, target)
+                _finish_row(int(function[_KIND]), function, buffers, row, column_count, left.norms[point], target)
 
 
 @Kernel
-def _add_rows(
-    part: int, parts: int, rows: Floats, width: int, count: int, starts: Int64s, slots: Ints, weights: Doubles,
-    offsets: Int64s, target: Doubles,
-) -> None:  # fmt: skip
-    chunks = -(-width // 2048)
-    first, last = part_range(count * chunks, part, parts)
-    for job in range(first, last):
-        start, end = job // count * 2048, starts[job % count + 1]
-        out, own = pointer_to(target, offsets[job % count] + start), pointer_to(rows, start)
-        for e in range(starts[job % count], end, 4):
-            f, g, h = min(e + 1, end - 1), min(e + 2, end - 1), min(e + 3, end - 1)
-            p, q, r, s = weights[e], weights[f] * (f > e), weights[g] * (g > f), weights[h] * (h > g)
-            a, b = pointer_to(own, slots[e] * width), pointer_to(own, slots[f] * width)
-            c, d = pointer_to(own, slots[g] * width), pointer_to(own, slots[h] * width)
-            for at in range(0, min(2048, width - start), DOUBLE_LANES):
-                total = load(out, at) + p * load_widened(a, at) + q * load_widened(b, at)
-                store(out, at, total + r * load_widened(c, at) + s * load_widened(d, at))
+def _add_rows(part: int, parts: int, rows: Floats, width: int, count: int, sums: Sums, target: Doubles) -> None:
+    chunks = -(-width // _SUM_CHUNK_COLUMNS)
+    first_job, last_job = part_range(count * chunks, part, parts)
+    for job in range(first_job, last_job):
+        sum_index = job % count
+        first_column = job // count * _SUM_CHUNK_COLUMNS
+        out = pointer_to(target, sums.offsets[sum_index] + first_column)
+        chunk = pointer_to(rows, first_column)
+        end = sums.starts[sum_index + 1]
+        # Four terms go in one pass. Past the end, the last term is repeated with a weight of zero.
+        for term0 in range(sums.starts[sum_index], end, 4):
+            term1 = min(term0 + 1, end - 1)
+            term2 = min(term0 + 2, end - 1)
+            term3 = min(term0 + 3, end - 1)
+            weight0 = sums.weights[term0]
+            weight1 = sums.weights[term1] * (term1 > term0)
+            weight2 = sums.weights[term2] * (term2 > term1)
+            weight3 = sums.weights[term3] * (term3 > term2)
+            row0 = pointer_to(chunk, sums.slots[term0] * width)
+            row1 = pointer_to(chunk, sums.slots[term1] * width)
+            row2 = pointer_to(chunk, sums.slots[term2] * width)
+            row3 = pointer_to(chunk, sums.slots[term3] * width)
+            for column in range(0, min(_SUM_CHUNK_COLUMNS, width - first_column), DOUBLE_LANES):
+                total = load(out, column) + weight0 * load_widened(row0, column) + weight1 * load_widened(row1, column)
+                store(out, column, total + weight2 * load_widened(row2, column) + weight3 * load_widened(row3, column))
 
 
-def _addresses(points: Points) -> np.ndarray:
-    return np.array([0 if array is None else array.ctypes.data for array in points[:6]])
+def _arrays_of(points: Points) -> _PointArrays:
+    return _PointArrays(points.dense, points.scales, points.norms, points.starts, points.ids, points.values)
+
+
+def _chunk_columns(width: int, point_bytes: int) -> int:
+    """Return how many columns make a chunk that stays in the cache."""
+    fitting = 1000 * setting("svm.chunk-kb") // (point_bytes + 1) // 32 * 32
+    return min(_MAX_CHUNK_COLUMNS, width, max(_MIN_CHUNK_COLUMNS, fitting))
 
 
 def fill(
     left: Points, rows: Array, right: Points, columns: Array, function: Function, out: Array, slots: Array
 ) -> None:
-    depth, size, most, width = left.dense.shape[1], out.itemsize, right.extra, out.shape[1]
-    chunk = min(_MOST_COLUMNS, width, max(64, 1000 * setting("svm.chunk-kb") // (size * depth + 1) // 32 * 32))
-    room = ((chunk + _ROWS) * depth + chunk * _ROWS) * size // 4 + 2 * (3 * chunk + _ROWS + 7 * most + 8)
-    form, values = f"fp{8 * size}" if left.scales is None else "int16", rows.size * width
-    cost = Cost(
-        size * (values + depth * (rows.size + columns.size)), 2 * values * depth * (1 + (form == "int16")), form
-    )
-    _fill.for_dtype_of(out).configured(pieces=len(rows) * width // chunk, cost=lambda: cost)(
-        FP32 if left.scales is None else INT16,
-        depth,
-        chunk,
-        *rows.shape,
-        width,
-        _addresses(left),
-        left.dense,
-        rows,
-        _addresses(right),
-        right.dense,
-        columns,
-        most,
-        np.array(function, float),
-        slots,
-        out,
-        Scratch(room),
-    )
+    batches, height = rows.shape
+    width = out.shape[1]
+    depth = left.dense.shape[1]
+    is_int16 = left.scales is not None
+    shape = _Shape(batches, height, width, depth, _chunk_columns(width, out.itemsize * depth), right.extra)
+
+    def cost() -> Cost:
+        value_count = rows.size * width
+        traffic = out.itemsize * (value_count + depth * (rows.size + columns.size))
+        if is_int16:
+            return Cost(traffic, 4 * value_count * depth, "int16")
+        return Cost(traffic, 2 * value_count * depth, f"fp{8 * out.itemsize}")
+
+    tile_format = INT16 if is_int16 else FP32
+    scratch = Scratch(_scratch_floats(shape, out.itemsize))
+    parameters = np.array(function, float)
+    kernel = _fill.for_dtype_of(out).configured(pieces=batches * width // shape.chunk, cost=cost)
+    kernel(tile_format, shape, _arrays_of(left), rows, _arrays_of(right), columns, parameters, slots, out, scratch)
 
 
 def add_rows(rows: Array, sums: Sums, target: Array) -> None:
-    count, width = len(sums.offsets), rows.shape[1]
+    count = len(sums.offsets)
+    width = rows.shape[1]
 
     def cost() -> Cost:
-        return Cost(
-            width * (rows.itemsize * len(np.unique(sums.slots)) + 16 * count), 2 * width * len(sums.slots), "fp64"
-        )
+        row_bytes = width * rows.itemsize * len(np.unique(sums.slots))
+        target_bytes = width * 16 * count  # float64, read and written
+        return Cost(row_bytes + target_bytes, 2 * width * len(sums.slots), "fp64")
 
-    _add_rows.for_dtype_of(rows).configured(pieces=count, cost=cost)(rows, width, count, *sums, target)
+    _add_rows.for_dtype_of(rows).configured(pieces=count, cost=cost)(rows, width, count, sums, target)

@@ -1,6 +1,10 @@
-"""cuBLAS multiplies the dense parts. A program for each row adds the sparse ones, from lists of points by feature."""
+"""The kernel matrix on a GPU.
 
-from typing import Any
+cuBLAS multiplies the dense parts. A program for each row then adds the products of the sparse parts, which it finds in
+an inverted index: for each feature, the list of the points that have it.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,68 +12,113 @@ import triton
 import triton.language as tl
 
 from manystream.kernels import Array
-from manystream.kernels.gram import POLYNOMIAL, RBF, SIGMOID, Function, Points, Sums, unrounded
+from manystream.kernels.gram import POLYNOMIAL, RBF, SIGMOID, Function, Points, Sums, float_points
 
-_BLOCK, _ENTRIES = 128, 32
+_BLOCK = 128
+_TERMS = 32  # of a sum of rows, which are loaded together
+
+
+class _InvertedIndex(NamedTuple):
+    """The sparse entries of all points, sorted by feature."""
+
+    features: Array
+    points: Array
+    entry_values: Array
+
+
+class _Matches(NamedTuple):
+    """The left points' sparse entries. For each, the right points' index has the same feature from `firsts` on."""
+
+    starts: Array  # [left point + 1]: where each point's entries start
+    entry_values: Array
+    firsts: Array
+    ends: Array
 
 
 @triton.jit
 def _add_sparse(
-    rows: tl.tensor, starts: tl.tensor, values: tl.tensor, firsts: tl.tensor, lasts: tl.tensor, owners: tl.tensor,
-    others: tl.tensor, places: tl.tensor, dots: tl.tensor, height: tl.tensor, points: tl.tensor, width: tl.tensor,
+    rows: tl.tensor,
+    matches: _Matches,
+    index: _InvertedIndex,
+    column_of_point: tl.tensor,
+    dots: tl.tensor,
+    height: tl.tensor,
+    point_count: tl.tensor,
+    width: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     row = tl.program_id(0).to(tl.int64)
-    entry, end = tl.load(starts + tl.load(rows + row)), tl.load(starts + tl.load(rows + row) + 1)
-    while entry < end:
-        first, last, value = tl.load(firsts + entry), tl.load(lasts + entry), tl.load(values + entry)
-        while first < last:
-            at = first + tl.arange(0, BLOCK)
-            owner = tl.load(owners + at, mask=at < last, other=0)
-            column = tl.load(places + row // height * points + owner, mask=at < last, other=-1)
-            product = (value * tl.load(others + at, mask=at < last, other=0)).to(dots.dtype.element_ty)
-            tl.atomic_add(dots + row * width + column, product, mask=column >= 0, sem="relaxed")
+    batch_columns = column_of_point + row // height * point_count
+    point = tl.load(rows + row)
+    entry = tl.load(matches.starts + point)
+    entries_end = tl.load(matches.starts + point + 1)
+    while entry < entries_end:
+        first = tl.load(matches.firsts + entry)
+        end = tl.load(matches.ends + entry)
+        value = tl.load(matches.entry_values + entry)
+        while first < end:
+            positions = first + tl.arange(0, BLOCK)
+            is_inside = positions < end
+            right_points = tl.load(index.points + positions, mask=is_inside, other=0)
+            right_values = tl.load(index.entry_values + positions, mask=is_inside, other=0)
+            columns = tl.load(batch_columns + right_points, mask=is_inside, other=-1)
+            products = (value * right_values).to(dots.dtype.element_ty)
+            tl.atomic_add(dots + row * width + columns, products, mask=columns >= 0, sem="relaxed")
             first += BLOCK
         entry += 1
 
 
 @triton.jit
 def _add_rows(
-    rows: tl.tensor, starts: tl.tensor, slots: tl.tensor, weights: tl.tensor, offsets: tl.tensor, target: tl.tensor,
-    width: tl.tensor, BLOCK: tl.constexpr, ENTRIES: tl.constexpr,
-) -> None:  # fmt: skip
-    own, blocks = tl.program_id(0), (width + BLOCK - 1) // BLOCK
-    own, at = own // blocks, own % blocks * BLOCK + tl.arange(0, BLOCK)
-    first, last, total = tl.load(starts + own), tl.load(starts + own + 1), tl.zeros((ENTRIES, BLOCK), tl.float64)
-    while first < last:
-        entry = first + tl.arange(0, ENTRIES)
-        slot, mask = tl.load(slots + entry, mask=entry < last, other=0), (entry < last)[:, None] & (at < width)[None, :]
-        tile = tl.load(rows + slot.to(tl.int64)[:, None] * width + at[None, :], mask=mask, other=0)
-        total += tl.load(weights + entry, mask=entry < last, other=0)[:, None] * tile.to(tl.float64)
-        first += ENTRIES
-    out = target + tl.load(offsets + own) + at
-    tl.store(out, tl.load(out, mask=at < width) + tl.sum(total, 0), mask=at < width)
+    rows: tl.tensor, sums: Sums, target: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr, TERMS: tl.constexpr
+) -> None:
+    blocks = (width + BLOCK - 1) // BLOCK
+    sum_index = tl.program_id(0) // blocks
+    columns = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    is_column = columns < width
+    first = tl.load(sums.starts + sum_index)
+    end = tl.load(sums.starts + sum_index + 1)
+    total = tl.zeros((TERMS, BLOCK), tl.float64)
+    while first < end:
+        terms = first + tl.arange(0, TERMS)
+        is_term = terms < end
+        slots = tl.load(sums.slots + terms, mask=is_term, other=0).to(tl.int64)
+        weights = tl.load(sums.weights + terms, mask=is_term, other=0)
+        tile = tl.load(
+            rows + slots[:, None] * width + columns[None, :], mask=is_term[:, None] & is_column[None, :], other=0
+        )
+        total += weights[:, None] * tile.to(tl.float64)
+        first += TERMS
+    out = target + tl.load(sums.offsets + sum_index) + columns
+    tl.store(out, tl.load(out, mask=is_column) + tl.sum(total, 0), mask=is_column)
 
 
 def prepare(dense: np.ndarray, sparse: Any, precision: str) -> Points:
-    points = unrounded(dense, sparse, float if precision == "fp64" else np.float32)
-    order, owners = points.ids.argsort(kind="stable"), np.arange(len(dense) + 1).repeat(np.diff(points.starts))
-    return points._replace(extra=(points.ids[order], owners[order], points.values[order]))
+    """Return points whose `extra` is their inverted index."""
+    points = float_points(dense, sparse, float if precision == "fp64" else np.float32)
+    order = points.ids.argsort(kind="stable")
+    point_of_entry = np.arange(len(dense) + 1).repeat(np.diff(points.starts))
+    return points._replace(extra=_InvertedIndex(points.ids[order], point_of_entry[order], points.values[order]))
+
+
+def _add_sparse_dots(left: Points, rows: Array, right: Points, columns: Array, dots: Array) -> None:
+    index = right.extra
+    batches, height, width = dots.shape
+    point_count = len(right.norms)
+    column_of_point = columns.new_full((batches, point_count), -1)
+    column_of_point.scatter_(1, columns.long(), torch.arange(width).to(columns).expand_as(columns))
+    firsts = torch.searchsorted(index.features, left.ids)
+    ends = torch.searchsorted(index.features, left.ids, right=True)
+    matches = _Matches(left.starts, left.values, firsts, ends)
+    _add_sparse[(rows.numel(),)](rows, matches, index, column_of_point, dots, height, point_count, width, BLOCK=_BLOCK)
 
 
 def fill(
     left: Points, rows: Array, right: Points, columns: Array, function: Function, out: Array, slots: Array
 ) -> None:
-    dots, width = torch.bmm(left.dense[rows], right.dense[columns].mT), out.shape[1]
+    dots = torch.bmm(left.dense[rows], right.dense[columns].mT)
     if len(left.ids) and len(right.ids):
-        ids, owners, values = right.extra
-        places = columns.new_full((len(rows), len(right.norms)), -1)
-        places.scatter_(1, columns.long(), torch.arange(width).to(columns).expand_as(columns))
-        lists = (torch.searchsorted(ids, left.ids, right=is_end) for is_end in (False, True))
-        sizes = rows.shape[1], len(right.norms), width
-        _add_sparse[(rows.numel(),)](
-            rows, left.starts, left.values, *lists, owners, values, places, dots, *sizes, BLOCK=_BLOCK
-        )
+        _add_sparse_dots(left, rows, right, columns, dots)
     if function.kind == RBF:
         dots.mul_(2).sub_(left.norms[rows][..., None].to(dots)).sub_(right.norms[columns][:, None].to(dots))
         dots.clamp_(max=0).mul_(function.gamma).exp_()
@@ -81,5 +130,6 @@ def fill(
 
 
 def add_rows(rows: Array, sums: Sums, target: Array) -> None:
-    programs = len(sums.offsets) * triton.cdiv(rows.shape[1], _BLOCK)
-    _add_rows[(programs,)](rows, *sums, target, rows.shape[1], BLOCK=_BLOCK, ENTRIES=_ENTRIES)
+    width = rows.shape[1]
+    programs = len(sums.offsets) * triton.cdiv(width, _BLOCK)
+    _add_rows[(programs,)](rows, sums, target, width, BLOCK=_BLOCK, TERMS=_TERMS)

@@ -1,4 +1,7 @@
-"""Two passes of vectors for each step. A variable that cannot move one way has a far number added to its g."""
+"""SMO on a CPU. A step makes two passes over the variables: one updates g and picks i, and the other picks j.
+
+The passes have no branches. A variable that cannot rise, or cannot fall, gets a huge penalty on its g instead.
+"""
 
 from manystream.kernels import DOUBLE_LANES, Array, Doubles, Floats, Int64s
 from manystream.kernels.native.doubles import filled, if_greater, load_widened
@@ -15,63 +18,104 @@ from manystream.kernels.native.vector import (
     pointer_to,
     store,
 )
-from manystream.kernels.smo import FAR, FLATTEST
+from manystream.kernels.smo import GRADIENT, HIGH, HUGE, LOW, MIN_CURVATURE
 
 
 @inlined
-def _place_of_best(best: Vector, places: Vector) -> int:
-    return int(lane_max(if_greater(best * 0.0 + lane_max(best), best, places * 0.0, places)))
+def _index_of_best(best: Vector, indices: Vector) -> int:
+    """Return the entry of `indices` in the lane where `best` is largest."""
+    largest = best * 0.0 + lane_max(best)
+    return int(lane_max(if_greater(largest, best, indices * 0.0, indices)))
+
+
+@inlined
+def _penalty(is_at_bound: bool) -> float:
+    return HUGE if is_at_bound else 0.0
 
 
 @not_inlined
-def _solve_one(q: int, matrix: Floats, beta: Doubles, tolerance: float, most: int, room: Doubles) -> int:
-    g, low, high = pointer_to(beta, q), pointer_to(beta, 2 * q), pointer_to(beta, 3 * q)
-    places, diagonal, no_rise, no_fall = room, pointer_to(room, q), pointer_to(room, 2 * q), pointer_to(room, 3 * q)
+def _solve_one(q: int, matrix: Floats, state: Doubles, tolerance: float, max_steps: int, scratch: Doubles) -> int:
+    """Optimise one problem, and return the number of steps taken."""
+    beta = state
+    g = pointer_to(state, GRADIENT * q)
+    low = pointer_to(state, LOW * q)
+    high = pointer_to(state, HIGH * q)
+    indices = scratch  # 0, 1, 2 ... as floats, to be carried in vectors
+    diagonal = pointer_to(scratch, q)
+    rise_penalty = pointer_to(scratch, 2 * q)
+    fall_penalty = pointer_to(scratch, 3 * q)
     for t in range(q):
-        places[t], diagonal[t] = t, matrix[t * q + t]
-        no_rise[t], no_fall[t] = FAR * (beta[t] >= high[t]), FAR * (beta[t] <= low[t])
-    step, taken, row, other = 0.0, 0, matrix, matrix
+        indices[t] = t
+        diagonal[t] = matrix[t * q + t]
+        rise_penalty[t] = _penalty(beta[t] >= high[t])
+        fall_penalty[t] = _penalty(beta[t] <= low[t])
+
+    taken = 0
+    step = 0.0
+    row_i = row_j = matrix
     while True:
-        best, lowest, chosen = filled(g, -FAR), filled(g, -FAR), filled(g, 0.0)
-        for at in range(0, q, DOUBLE_LANES):
-            own = load(g, at) - step * (load_widened(row, at) - load_widened(other, at))
-            store(g, at, own)
-            rising = own - load(no_rise, at)
-            chosen, best = if_greater(rising, best, load(places, at), chosen), maximum(rising, best)
-            lowest = maximum(0.0 - own - load(no_fall, at), lowest)
-        top = lane_max(best)
-        if taken >= most or not top + lane_max(lowest) >= tolerance:
+        # Apply the last step to g. Find the largest g that can rise, and the largest −g that can fall.
+        best = filled(g, -HUGE)
+        best_falling = filled(g, -HUGE)
+        best_indices = filled(g, 0.0)
+        for t in range(0, q, DOUBLE_LANES):
+            new_g = load(g, t) - step * (load_widened(row_i, t) - load_widened(row_j, t))
+            store(g, t, new_g)
+            rising = new_g - load(rise_penalty, t)
+            best_indices = if_greater(rising, best, load(indices, t), best_indices)
+            best = maximum(rising, best)
+            best_falling = maximum(0.0 - new_g - load(fall_penalty, t), best_falling)
+        g_i = lane_max(best)
+        violation = g_i + lane_max(best_falling)
+        if taken >= max_steps or not violation >= tolerance:  # written so that NaN stops it too
             return taken
-        i = _place_of_best(best, chosen)
-        row, best, chosen = pointer_to(matrix, i * q), filled(g, 0.0), filled(g, 0.0)
-        for at in range(0, q, DOUBLE_LANES):
-            gap = maximum(0.0, top - load(g, at) - load(no_fall, at))
-            gain = gap * gap / maximum(FLATTEST, diagonal[i] + load(diagonal, at) - 2.0 * load_widened(row, at))
-            chosen, best = if_greater(gain, best, load(places, at), chosen), maximum(gain, best)
-        j = _place_of_best(best, chosen)
-        up, down, other = high[i] - beta[i], beta[j] - low[j], pointer_to(matrix, j * q)
-        step = min((top - g[j]) / max(FLATTEST, diagonal[i] + diagonal[j] - 2.0 * row[j]), up, down)
-        beta[i] = high[i] if step == up else beta[i] + step
-        beta[j] = low[j] if step == down else beta[j] - step
+        i = _index_of_best(best, best_indices)
+        row_i = pointer_to(matrix, i * q)
+
+        # Find the partner j with the largest gain.
+        best = filled(g, 0.0)
+        best_indices = filled(g, 0.0)
+        for t in range(0, q, DOUBLE_LANES):
+            gap = maximum(0.0, g_i - load(g, t) - load(fall_penalty, t))
+            gain = gap * gap / maximum(MIN_CURVATURE, diagonal[i] + load(diagonal, t) - 2.0 * load_widened(row_i, t))
+            best_indices = if_greater(gain, best, load(indices, t), best_indices)
+            best = maximum(gain, best)
+        j = _index_of_best(best, best_indices)
+        row_j = pointer_to(matrix, j * q)
+
+        # Take the step. A variable that reaches its bound is set to it exactly.
+        max_rise = high[i] - beta[i]
+        max_fall = beta[j] - low[j]
+        curvature = max(MIN_CURVATURE, diagonal[i] + diagonal[j] - 2.0 * row_i[j])
+        step = min((g_i - g[j]) / curvature, max_rise, max_fall)
+        beta[i] = high[i] if step == max_rise else beta[i] + step
+        beta[j] = low[j] if step == max_fall else beta[j] - step
         for t in (i, j):
-            no_rise[t], no_fall[t] = FAR * (beta[t] >= high[t]), FAR * (beta[t] <= low[t])
+            rise_penalty[t] = _penalty(beta[t] >= high[t])
+            fall_penalty[t] = _penalty(beta[t] <= low[t])
         taken += 1
 
 
 @Kernel
 def _solve(
-    part: int, parts: int, count: int, q: int, matrices: Floats, states: Doubles, tolerances: Doubles, steps: Int64s,
-    room: Doubles,
-) -> None:  # fmt: skip
+    part: int,
+    parts: int,
+    count: int,
+    q: int,
+    matrices: Floats,
+    states: Doubles,
+    tolerances: Doubles,
+    steps: Int64s,
+    scratch: Doubles,
+) -> None:
     first, last = part_range(count, part, parts)
-    for p in range(first, last):
-        steps[p] = _solve_one(
-            q, pointer_to(matrices, p * q * q), pointer_to(states, 4 * p * q), tolerances[p], steps[p], room
-        )
+    for problem in range(first, last):
+        matrix = pointer_to(matrices, problem * q * q)
+        state = pointer_to(states, problem * 4 * q)
+        steps[problem] = _solve_one(q, matrix, state, tolerances[problem], steps[problem], scratch)
 
 
 def solve(matrices: Array, states: Array, tolerances: Array, steps: Array) -> None:
-    count, q = len(states), states.shape[2]
-    _solve.for_dtype_of(matrices).configured(pieces=count)(
-        count, q, matrices, states, tolerances, steps, Scratch(8 * q)
-    )
+    count, _, q = states.shape
+    scratch = Scratch(8 * q)  # four arrays of float64, counted in float32
+    _solve.for_dtype_of(matrices).configured(pieces=count)(count, q, matrices, states, tolerances, steps, scratch)

@@ -1,4 +1,4 @@
-"""A program for each problem, with its vectors in registers."""
+"""SMO on a GPU. Each problem has one program, which keeps the problem's vectors in registers."""
 
 import triton
 import triton.language as tl
@@ -10,33 +10,42 @@ from manystream.kernels import Array
 def _solve(
     matrices: tl.tensor, states: tl.tensor, tolerances: tl.tensor, steps: tl.tensor, q: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
-    problem, t = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
-    matrix, state, real = matrices + problem * q * q, states + problem * 4 * q + t, t < q
-    beta, g = tl.load(state, mask=real, other=0), tl.load(state + q, mask=real, other=0)
-    low, high = tl.load(state + 2 * q, mask=real, other=0), tl.load(state + 3 * q, mask=real, other=0)
-    diagonal = tl.load(matrix + t * q + t, mask=real, other=0).to(tl.float64)
-    tolerance, most, taken = tl.load(tolerances + problem), tl.load(steps + problem), tl.zeros((), tl.int64)
-    while taken < most:
-        top, i = tl.max(tl.where(beta < high, g, -float("inf")), 0, return_indices=True)
-        gaps = tl.where(beta > low, tl.maximum(top - g, 0.0), 0.0)
+    problem = tl.program_id(0).to(tl.int64)
+    t = tl.arange(0, BLOCK)
+    is_variable = t < q
+    matrix = matrices + problem * q * q
+    state = states + problem * 4 * q + t
+    beta = tl.load(state, mask=is_variable, other=0)
+    g = tl.load(state + q, mask=is_variable, other=0)
+    low = tl.load(state + 2 * q, mask=is_variable, other=0)
+    high = tl.load(state + 3 * q, mask=is_variable, other=0)
+    diagonal = tl.load(matrix + t * q + t, mask=is_variable, other=0).to(tl.float64)
+    tolerance = tl.load(tolerances + problem)
+    max_steps = tl.load(steps + problem)
+    taken = tl.zeros((), tl.int64)
+    while taken < max_steps:
+        g_i, i = tl.max(tl.where(beta < high, g, -float("inf")), 0, return_indices=True)
+        gaps = tl.where(beta > low, tl.maximum(g_i - g, 0.0), 0.0)
         if tl.max(gaps) >= tolerance:
-            row = tl.load(matrix + i * q + t, mask=real, other=0).to(tl.float64)
-            curvatures = tl.maximum(tl.load(matrix + i * q + i).to(tl.float64) + diagonal - 2 * row, 1e-12)
+            row_i = tl.load(matrix + i * q + t, mask=is_variable, other=0).to(tl.float64)
+            k_ii = tl.load(matrix + i * q + i).to(tl.float64)
+            curvatures = tl.maximum(k_ii + diagonal - 2 * row_i, 1e-12)  # MIN_CURVATURE
             j = tl.argmax(gaps * gaps / curvatures, 0)
+            row_j = tl.load(matrix + j * q + t, mask=is_variable, other=0).to(tl.float64)
+            # The step is the smaller of what lanes i and j allow.
             limits = tl.where(t == j, tl.minimum(gaps / curvatures, beta - low), float("inf"))
             step = tl.min(tl.where(t == i, high - beta, limits))
             beta = tl.where(t == i, tl.where(step == high - beta, high, beta + step), beta)
             beta = tl.where(t == j, tl.where(step == beta - low, low, beta - step), beta)
-            g -= step * (row - tl.load(matrix + j * q + t, mask=real, other=0).to(tl.float64))
+            g -= step * (row_i - row_j)
             taken += 1
         else:
-            most = taken
-    tl.store(state, beta, mask=real)
-    tl.store(state + q, g, mask=real)
+            max_steps = taken  # Triton has no `break`
+    tl.store(state, beta, mask=is_variable)
+    tl.store(state + q, g, mask=is_variable)
     tl.store(steps + problem, taken)
 
 
 def solve(matrices: Array, states: Array, tolerances: Array, steps: Array) -> None:
-    _solve[(len(states),)](
-        matrices, states, tolerances, steps, states.shape[2], BLOCK=triton.next_power_of_2(states.shape[2])
-    )
+    count, _, q = states.shape
+    _solve[(count,)](matrices, states, tolerances, steps, q, BLOCK=triton.next_power_of_2(q))
