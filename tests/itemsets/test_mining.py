@@ -20,33 +20,40 @@ from manystream.runtime.settings import in_force
 some_baskets = st.lists(st.lists(st.integers(0, 11), max_size=8), min_size=1, max_size=30)
 
 
-def counted(baskets, least, longest=99):
-    subsets = (combinations(sorted(set(own)), k) for own in baskets for k in range(1, min(longest, len(own)) + 1))
-    counts = Counter(subset for group in subsets for subset in group)
-    return sorted(((own, n) for own, n in counts.items() if n >= least), key=lambda pair: (len(pair[0]), pair[0]))
+def brute_force(baskets, min_count, max_length=99):
+    counts = Counter()
+    for basket in baskets:
+        for size in range(1, min(max_length, len(basket)) + 1):
+            counts.update(combinations(sorted(set(basket)), size))
+    frequent = [(items, count) for items, count in counts.items() if count >= min_count]
+    return sorted(frequent, key=lambda pair: (len(pair[0]), pair[0]))
 
 
 @given(some_baskets, st.integers(1, 4), st.integers(1, 9), st.sampled_from([0, 100, 300, 2000]))
-def test_against_brute_force(baskets, least, longest, empty):
+def test_against_brute_force(baskets, min_count, max_length, empty):
     """Empty baskets make some or all items rare."""
-    assert list(itemsets.mine([[]] * empty + baskets, least, max_length=longest)) == counted(baskets, least, longest)
+    assert list(itemsets.mine([[]] * empty + baskets, min_count, max_length=max_length)) == brute_force(
+        baskets, min_count, max_length
+    )
 
 
 @given(some_baskets, st.integers(1, 3))
-def test_closed_and_maximal(baskets, least):
-    every = counted(baskets, least)
-    above = [[n for other, n in every if set(own) < set(other)] for own, _ in every]
-    closed, maximal = (list(itemsets.mine(baskets, least, kind=kind)) for kind in ("closed", "maximal"))
-    assert closed == [pair for pair, counts in zip(every, above, strict=True) if pair[1] not in counts]
-    assert maximal == [pair for pair, counts in zip(every, above, strict=True) if not counts]
+def test_closed_and_maximal(baskets, min_count):
+    every = brute_force(baskets, min_count)
+    superset_counts = [[count for other, count in every if set(items) < set(other)] for items, _ in every]
+    closed, maximal = (list(itemsets.mine(baskets, min_count, kind=kind)) for kind in ("closed", "maximal"))
+    assert closed == [pair for pair, counts in zip(every, superset_counts, strict=True) if pair[1] not in counts]
+    assert maximal == [pair for pair, counts in zip(every, superset_counts, strict=True) if not counts]
 
 
 @given(some_baskets, st.sampled_from([0, 0.5, 1]), st.sampled_from([0, 1.5]))
 def test_rules(baskets, confidence, lift):
-    counts, total, expected = dict(counted(baskets, 2)), len(baskets), {}
-    for own, both in counts.items():
-        for left in (part for k in range(1, len(own)) for part in combinations(own, k)):
-            right = tuple(item for item in own if item not in left)
+    counts = dict(brute_force(baskets, 2))
+    total = len(baskets)
+    expected = {}
+    for items, both in counts.items():
+        for left in (part for k in range(1, len(items)) for part in combinations(items, k)):
+            right = tuple(item for item in items if item not in left)
             a, c = counts[left], counts[right]
             if both / a >= confidence and both * total >= lift * a * c:
                 conviction = a * (total - c) / (total * (a - both)) if a > both else np.inf
@@ -64,9 +71,9 @@ def test_small_batches_pruning_threads_and_long_rows(monkeypatch):
     }.items():
         monkeypatch.setattr(search, f"_{name}", value)
     table = np.random.default_rng(0).random((40_001, 14)) < np.geomspace(0.005, 0.6, 14)
-    expected = counted([np.flatnonzero(row).tolist() for row in table], 9)
-    for form in (table, np.asfortranarray(table), sparse.csc_array(table)):
-        assert list(itemsets.mine(form, 9, threads=2)) == expected
+    expected = brute_force([np.flatnonzero(row).tolist() for row in table], 9)
+    for container in (table, np.asfortranarray(table), sparse.csc_array(table)):
+        assert list(itemsets.mine(container, 9, threads=2)) == expected
 
 
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
@@ -75,8 +82,8 @@ def test_the_kernel_against_the_reference(kind):
 
 
 def test_keys_that_clash_are_drawn_again(monkeypatch):
-    real = levels.item_keys
-    monkeypatch.setattr(levels, "item_keys", lambda items, seed: real(items, seed) * np.uint64(seed > 0))
+    real = levels.draw_item_keys
+    monkeypatch.setattr(levels, "draw_item_keys", lambda items, seed: real(items, seed) * np.uint64(seed > 0))
     assert list(itemsets.mine([[1, 2], [1, 2], [3]], 1, kind="closed")) == [((3,), 1), ((1, 2), 2)]
 
 
@@ -91,6 +98,14 @@ def test_the_limit_suggests_a_support_that_fits():
         itemsets.mine([range(300)] * 2, 1, limit=5000)
     with pytest.raises(OptionError, match="over 100 rules"):
         itemsets.mine([range(6)], 1, limit=100).rules()
+
+
+def test_messages_count_one_thing_in_the_singular(capsys):
+    itemsets.mine([["tea"]], 1, verbose=True)
+    assert re.findall("1 basket of 1 item$|1 itemset is in", capsys.readouterr().err, re.MULTILINE) == [
+        "1 basket of 1 item",
+        "1 itemset is in",
+    ]
 
 
 def test_a_fraction_is_not_rounded_past_its_count():
@@ -119,7 +134,7 @@ def test_real_sets_against_mlxtend(name, support):
     theirs = pytest.importorskip("mlxtend.frequent_patterns").apriori(frame, support, use_colnames=True)
     assert itemsets.apriori(frame, support, use_colnames=True).equals(theirs)
     expected = dict(zip(theirs.itemsets, (theirs.support * len(frame)).round(), strict=True))
-    assert {frozenset(own): count for own, count in itemsets.mine(path, support)} == expected
+    assert {frozenset(items): count for items, count in itemsets.mine(path, support)} == expected
 
 
 @pytest.mark.parametrize(
@@ -132,10 +147,10 @@ def test_frames_against_mlxtend(arguments):
         pandas.testing.assert_frame_equal(itemsets.apriori(table, 0.1, max_len=4), peer.apriori(frame, 0.1, max_len=4))
     found = peer.fpgrowth(frame, 0.1, use_colnames=True)
     ours, theirs = (
-        own.assign(key=[str([*map(sorted, pair)]) for pair in zip(own.antecedents, own.consequents, strict=True)])
+        rules.assign(key=[str([*map(sorted, pair)]) for pair in zip(rules.antecedents, rules.consequents, strict=True)])
         .sort_values("key")
         .reset_index(drop=True)
-        for own in (module.association_rules(found, **arguments) for module in (itemsets, peer))
+        for rules in (module.association_rules(found, **arguments) for module in (itemsets, peer))
     )
     assert len(ours) > 5
     pandas.testing.assert_frame_equal(ours, theirs)

@@ -1,4 +1,8 @@
-"""Itemsets of one size as an array, and how their subsets are found."""
+"""Levels, which hold all the itemsets of one size, and how an itemset's subsets are found in them.
+
+Each item has a random 64-bit key. An itemset's key is the sum of its items' keys, so the key of a subset is found by
+subtraction.
+"""
 
 from typing import NamedTuple
 
@@ -6,61 +10,88 @@ import numpy as np
 
 
 class Level(NamedTuple):
+    """Itemsets of one size."""
+
     sets: np.ndarray  # [itemset, item]
-    counts: np.ndarray
+    counts: np.ndarray  # [itemset]: the baskets that hold it. mlxtend's functions keep fractions here
 
     def take(self, rows: np.ndarray) -> "Level":
+        """Return the itemsets that an array of indices or Booleans selects."""
         return Level(self.sets[rows], self.counts[rows])
 
     def in_order(self) -> "Level":
-        """Each itemset sorted, and then the itemsets. Their items are packed into as few sort keys as hold them."""
+        """Return the level with each itemset's items sorted, and the itemsets in lexicographic order."""
         sets = np.sort(self.sets, axis=1)
-        bits = max(1, int(sets.max(initial=0)).bit_length())
-        parts = (sets[:, at : at + 63 // bits] for at in range(0, sets.shape[1], 63 // bits))
-        keys = [part @ (1 << bits * np.arange(part.shape[1])[::-1]) for part in parts]
-        order = keys[0].argsort() if len(keys) == 1 else np.lexsort(keys[::-1])
+        # For speed, the items are packed into as few int64 sort keys as hold them.
+        bits_per_item = max(1, int(sets.max(initial=0)).bit_length())
+        items_per_key = 63 // bits_per_item
+        sort_keys = []
+        for first in range(0, sets.shape[1], items_per_key):
+            items = sets[:, first : first + items_per_key]
+            shifts = bits_per_item * np.arange(items.shape[1])[::-1]
+            sort_keys.append(items @ (1 << shifts))
+        order = sort_keys[0].argsort() if len(sort_keys) == 1 else np.lexsort(sort_keys[::-1])
         return Level(sets.take(order, axis=0), self.counts[order])
 
 
-def item_keys(items: int, seed: int = 0) -> np.ndarray:
-    """An itemset's key is the sum of its items', so that a subset's is a difference."""
-    return np.random.default_rng(seed).integers(2**64, size=items, dtype=np.uint64)
+def draw_item_keys(item_count: int, seed: int = 0) -> np.ndarray:
+    """Return a random key for each item."""
+    return np.random.default_rng(seed).integers(2**64, size=item_count, dtype=np.uint64)
 
 
-class Index:
-    """Finds a level's rows by key."""
+class LevelIndex:
+    """Finds the itemsets of one level by their keys. `keys` holds the key of each."""
 
-    def __init__(self, sets: np.ndarray, keys: np.ndarray) -> None:
+    def __init__(self, sets: np.ndarray, item_keys: np.ndarray) -> None:
         self.keys = np.zeros(len(sets), np.uint64)
-        for column in sets.T:
-            self.keys += keys[column]
+        for items in sets.T:
+            self.keys += item_keys[items]
         self._order = self.keys.argsort()
-        self._sorted = self.keys[self._order]
+        self._sorted_keys = self.keys[self._order]
 
-    def has_clash(self) -> bool:
-        return bool((self._sorted[1:] == self._sorted[:-1]).any())
+    def has_collision(self) -> bool:
+        return bool((self._sorted_keys[1:] == self._sorted_keys[:-1]).any())
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        """−1 where there is none."""
-        order, rows = keys.argsort(), np.full(len(keys), -1)  # searches in order stay in the cache
-        if len(self._sorted):
-            places = np.minimum(self._sorted.searchsorted(keys[order]), len(self._sorted) - 1)
-            rows[order] = np.where(self._sorted[places] == keys[order], self._order[places], -1)
+        """Return the row of the itemset with each key, or −1 where there is none."""
+        rows = np.full(len(keys), -1)
+        if len(self._sorted_keys):
+            order = keys.argsort()  # searches in order stay in the cache
+            wanted = keys[order]
+            positions = np.minimum(self._sorted_keys.searchsorted(wanted), len(self._sorted_keys) - 1)
+            rows[order] = np.where(self._sorted_keys[positions] == wanted, self._order[positions], -1)
         return rows
 
 
-def indexed(levels: list[Level], items: int, seed: int = 0) -> tuple[np.ndarray, list[Index]]:
-    """With keys that tell all of a level's itemsets apart. These must differ."""
-    keys = item_keys(items, seed)
-    indexes = [Index(level.sets, keys) for level in levels]
-    return indexed(levels, items, seed + 1) if any(own.has_clash() for own in indexes) else (keys, indexes)
+def index_levels(levels: list[Level], item_count: int, seed: int = 0) -> tuple[np.ndarray, list[LevelIndex]]:
+    """Return the items' keys, and an index for each level. No level may hold the same itemset twice.
+
+    If two itemsets of one level get the same key, all keys are drawn again.
+    """
+    item_keys = draw_item_keys(item_count, seed)
+    indexes = [LevelIndex(level.sets, item_keys) for level in levels]
+    if any(index.has_collision() for index in indexes):
+        return index_levels(levels, item_count, seed + 1)
+    return item_keys, indexes
 
 
-def condensed(levels: list[Level], items: int, maximal: bool) -> list[np.ndarray]:
-    """For each level, which itemsets have no superset with the same count; or if `maximal`, none at all."""
-    (keys, indexes), kept = indexed(levels, items), [np.ones(len(level.counts), bool) for level in levels]
-    for size in range(1, len(levels)):
-        for column in levels[size].sets.T:
-            subsets = indexes[size - 1].find(indexes[size].keys - keys[column])
-            kept[size - 1][subsets[maximal | (levels[size - 1].counts[subsets] == levels[size].counts)]] = False
-    return kept
+def select_all(levels: list[Level]) -> list[np.ndarray]:
+    """Return a mask for each level that selects all its itemsets."""
+    return [np.ones(len(level.counts), bool) for level in levels]
+
+
+def select_closed(levels: list[Level], item_count: int, only_maximal: bool) -> list[np.ndarray]:
+    """Return a mask for each level that selects the closed itemsets, which have no superset with the same count.
+
+    With `only_maximal`, select those that have no frequent superset at all.
+    """
+    item_keys, indexes = index_levels(levels, item_count)
+    masks = select_all(levels)
+    for larger in range(1, len(levels)):
+        smaller = larger - 1
+        for removed_items in levels[larger].sets.T:
+            subsets = indexes[smaller].find(indexes[larger].keys - item_keys[removed_items])
+            if not only_maximal:
+                subsets = subsets[levels[smaller].counts[subsets] == levels[larger].counts]
+            masks[smaller][subsets] = False
+    return masks

@@ -1,4 +1,4 @@
-"""From baskets to itemsets: what the user gave, what was left open, and the result."""
+"""The public function `mine`: read the baskets, settle the minimum count, search, and wrap the result."""
 
 import gc
 import math
@@ -13,169 +13,229 @@ import numpy as np
 
 from manystream.itemsets.baskets import Baskets, from_lists, from_one_hot, from_pairs, is_one_hot_array
 from manystream.itemsets.files import read_baskets
-from manystream.itemsets.levels import Level, condensed
+from manystream.itemsets.levels import Level, select_all, select_closed
 from manystream.itemsets.options import LIMIT, MINING, MineOptions
-from manystream.itemsets.rules import MEASURES, Rule, Supports, find_rules
-from manystream.itemsets.search import Search, TooMany
-from manystream.itemsets.tables import long_columns
-from manystream.kernels.bitsets.baskets import supports
+from manystream.itemsets.rules import MEASURES, Rule, RuleBlock, Supports, find_rules
+from manystream.itemsets.search import Search, TooManyItemsets
+from manystream.itemsets.tables import LongColumns, long_columns
+from manystream.kernels.bitsets.baskets import count_items
 from manystream.kernels.devices import devices_for_job
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import DataError, OptionError, require_range
 from manystream.runtime.options import checked_against
 from manystream.runtime.progress import Progress
 
-_BY_DEFAULT = 1000  # itemsets
+_DEFAULT_ITEMSETS = 1000  # with no minimum support, the search aims for this many
+_SUGGESTION_SLACK = 1.2  # a suggested minimum count may be this factor above the lowest that fits
 _BASKETS_WORTH_A_GPU = 5_000_000
 _ROWS_AT_A_TIME = 20_000
+_RULE_MEASURES = ("support", "confidence", "lift", "leverage", "conviction")  # the last fields of a `Rule`
 
 
 @contextmanager
-def no_collecting() -> Iterator[None]:
-    """While many tuples or sets are made. The collector would walk them again and again, for most of the time."""
-    was_on = gc.isenabled()
+def garbage_collection_paused() -> Iterator[None]:
+    """Pause the collector while many tuples or sets are made. It would spend most of the time walking over them."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
+        if was_enabled:
             gc.enable()
 
 
-def named(items: Sequence[Hashable], sets: np.ndarray) -> Iterator[tuple[Any, ...]]:
-    names, starts = np.fromiter(items, object, len(items)), range(0, len(sets), _ROWS_AT_A_TIME)
-    return chain.from_iterable(zip(*names[sets[at : at + _ROWS_AT_A_TIME].T].tolist(), strict=True) for at in starts)
+def named_sets(items: Sequence[Hashable], sets: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Return an iterator of a tuple of `items` for each row of indices in `sets`."""
+    names = np.fromiter(items, object, len(items))
+
+    def tuples_from(first: int) -> Iterator[tuple[Any, ...]]:
+        columns = names[sets[first : first + _ROWS_AT_A_TIME].T].tolist()
+        return zip(*columns, strict=True)
+
+    return chain.from_iterable(map(tuples_from, range(0, len(sets), _ROWS_AT_A_TIME)))
 
 
 class Itemsets:
-    """Iterate for (items, count), by size and then by items. `baskets` is their number."""
+    """The result of `mine`. Iterating over it gives pairs (items, count), sorted by size and then by items.
+
+    `baskets` is the number of baskets, and `min_count` is the number of them that a frequent itemset must be in.
+    """
 
     def __init__(self, levels: list[Level], source: Baskets, min_count: int, kind: str, limit: int) -> None:
-        self._levels, self._items, self._limit = [level.in_order() for level in levels], source.items, limit
-        self.baskets, self.min_count = source.rows.height, min_count
-        self._chosen = [np.ones(len(level.counts), bool) for level in levels]
-        self._shown = self._levels
-        if kind != "all":
-            self._chosen = condensed(self._levels, len(self._items), kind == "maximal")
-            self._shown = [level.take(own) for level, own in zip(self._levels, self._chosen, strict=True)]
+        self.baskets = source.rows.height
+        self.min_count = min_count
+        self._items = source.items
+        self._limit = limit
+        # Rules need the counts of all frequent itemsets, even if only the closed or maximal ones are shown.
+        self._all_levels = [level.in_order() for level in levels]
+        if kind == "all":
+            self._masks = select_all(levels)
+            self._levels = self._all_levels
+        else:
+            self._masks = select_closed(self._all_levels, len(self._items), only_maximal=kind == "maximal")
+            self._levels = [level.take(mask) for level, mask in zip(self._all_levels, self._masks, strict=True)]
 
     def __len__(self) -> int:
-        return sum(len(level.counts) for level in self._shown)
+        return sum(len(level.counts) for level in self._levels)
 
     def __iter__(self) -> Iterator[tuple[tuple[Hashable, ...], int]]:
         pairs = chain.from_iterable(
-            zip(named(self._items, sets), counts.tolist(), strict=True) for sets, counts in self._shown
+            zip(named_sets(self._items, sets), counts.tolist(), strict=True) for sets, counts in self._levels
         )
 
-        def some() -> list[Any]:
-            with no_collecting():
+        def next_batch() -> list[tuple[tuple[Hashable, ...], int]]:
+            with garbage_collection_paused():
                 return list(islice(pairs, 10 * _ROWS_AT_A_TIME))
 
-        return chain.from_iterable(iter(some, []))
+        return chain.from_iterable(iter(next_batch, []))
 
     def rules(self, min_confidence: float = 0.8, min_lift: float = 0.0) -> Iterator[Rule]:
-        """The ways to split these itemsets in two, by the size of the itemset and then of the consequent."""
+        """Return the rules that split these itemsets in two, by the size of the itemset and then of the consequent."""
         require_range("--min-confidence", min_confidence, 0, 1)
         require_range("--min-lift", min_lift, 0, math.inf)
 
-        def is_lifted(counts: np.ndarray) -> np.ndarray:
-            return counts[0] * self.baskets >= min_lift * counts[1] * counts[2]
+        def has_enough_lift(counts: np.ndarray) -> np.ndarray:
+            both, antecedent, consequent = counts
+            return both * self.baskets >= min_lift * antecedent * consequent
 
-        blocks = find_rules(self._levels, self._chosen, len(self._items), min_confidence, is_lifted, self._limit)
-        return (
-            Rule(*own)
-            for block in blocks
-            for own in zip(
-                *(named(self._items, sets) for sets in block[:2]),
-                block.counts[0].astype(int).tolist(),
-                *(MEASURES[name](Supports.of(block.counts / self.baskets)).tolist() for name in Rule._fields[3:]),
-                strict=True,
-            )
-        )
+        item_count = len(self._items)
+        blocks = find_rules(self._all_levels, self._masks, item_count, min_confidence, has_enough_lift, self._limit)
+        return (Rule(*fields) for block in blocks for fields in self._rule_fields(block))
 
-
-def least_count(share: float, baskets: int) -> int:
-    """The smallest count whose support, as a float, is `share` or more."""
-    near = max(1, math.ceil(share * baskets) - 1)
-    return next(count for count in range(near, near + 3) if count / baskets >= share)
+    def _rule_fields(self, block: RuleBlock) -> Iterator[tuple[Any, ...]]:
+        antecedents = named_sets(self._items, block.antecedents)
+        consequents = named_sets(self._items, block.consequents)
+        counts = block.counts[0].astype(int).tolist()
+        supports = Supports.of(block.counts / self.baskets)
+        measures = [MEASURES[name](supports).tolist() for name in _RULE_MEASURES]
+        return zip(antecedents, consequents, counts, *measures, strict=True)
 
 
-def _as_count(support: float, baskets: int) -> int:
-    is_share = support <= 1 and not isinstance(support, numbers.Integral)
-    return least_count(support, baskets) if is_share else int(support)
+def min_count_for(fraction: float, basket_count: int) -> int:
+    """Return the smallest count for which count / basket_count, as a float, is at least `fraction`."""
+    count = max(1, math.ceil(fraction * basket_count) - 1)  # the product may have been rounded up
+    while count / basket_count < fraction:
+        count += 1
+    return count
 
 
-def _baskets(data: Any, options: Mapping[str, Any]) -> Baskets:
-    if isinstance(data, str | os.PathLike):
-        with no_collecting():
-            return read_baskets(data, options)
+def _require_support(min_support: float) -> None:
+    is_in_range = isinstance(min_support, numbers.Real) and 0 < min_support < 2**31
+    if not is_in_range or (min_support > 1 and min_support % 1):
+        raise OptionError(f"--min-support cannot be {min_support!r}; give a count, or a fraction between 0 and 1")
+
+
+def _support_as_count(min_support: float, basket_count: int) -> int:
+    is_fraction = min_support <= 1 and not isinstance(min_support, numbers.Integral)
+    return min_count_for(min_support, basket_count) if is_fraction else int(min_support)
+
+
+def _from_long_frame(frame: Any, columns: LongColumns) -> Baskets:
+    keys = frame.iloc[:, columns.basket]
+    if keys.isna().to_numpy().any():
+        raise DataError("a row of the table names no basket; complete or remove it")
+    items = frame.iloc[:, columns.item].tolist()
+    return from_pairs(zip(keys.itertuples(index=False, name=None), items, strict=True))
+
+
+def _from_frame(frame: Any, options: Mapping[str, Any]) -> Baskets:
     layout = options.get("layout")
+    if layout == "baskets":
+        return from_lists(frame.to_numpy().tolist())
+    header = list(map(str, frame.columns))
+    columns = None if layout == "one-hot" else long_columns(header, len(header), "the table", options)
+    return from_one_hot(frame) if columns is None else _from_long_frame(frame, columns)
+
+
+def _as_baskets(data: Any, options: Mapping[str, Any]) -> Baskets:
+    if isinstance(data, str | os.PathLike):
+        with garbage_collection_paused():
+            return read_baskets(data, options)
     if hasattr(data, "columns"):
-        header = list(map(str, data.columns))
-        if layout in (None, "long") and (columns := long_columns(header, len(header), "the table", options)):
-            keys = data.iloc[:, columns[0]]
-            if keys.isna().to_numpy().any():
-                raise DataError("a row of the table names no basket; complete or remove it")
-            baskets = keys.itertuples(index=False, name=None)
-            return from_pairs(zip(baskets, data.iloc[:, columns[1]].tolist(), strict=True))
-        return from_lists(data.to_numpy().tolist()) if layout == "baskets" else from_one_hot(data)
+        return _from_frame(data, options)
+    layout = options.get("layout")
     if layout == "one-hot" or hasattr(data, "tocsr") or (layout is None and is_one_hot_array(data)):
         return from_one_hot(data)
     return from_pairs(data) if layout == "long" else from_lists(data)
 
 
-def search(source: Baskets, least: int | None, options: Mapping[str, Any]) -> Itemsets:
-    rows, limit, name = source.rows, options.get("limit", LIMIT), options.get("device", "auto")
-    devices = devices_for_job(name, pick_threads(options.get("threads")), rows.height < _BASKETS_WORTH_A_GPU)
-    counts = supports(rows, len(source.items))
+class _Searcher:
+    """Searches the same baskets at various minimum counts."""
 
-    def levels(least: int, limit: int) -> list[Level]:
-        return Search(devices, least, options.get("max_length", len(counts)), limit).run(rows, counts)
+    def __init__(self, source: Baskets, options: Mapping[str, Any]) -> None:
+        self._rows = source.rows
+        is_small = source.rows.height < _BASKETS_WORTH_A_GPU
+        self._devices = devices_for_job(options.get("device", "auto"), pick_threads(options.get("threads")), is_small)
+        self._item_counts = count_items(source.rows, len(source.items))
+        self._max_length = options.get("max_length", len(source.items))
+        self.largest_count = int(self._item_counts.max(initial=0))
 
-    def fitting(too_low: int, limit: int, within: float) -> int:
-        """A count that gives no more than `limit` itemsets, by bisection."""
-        enough = int(counts.max(initial=0)) + 1
-        while enough > max(too_low + 1, too_low * within):
-            tried = min(max(too_low + 1, math.isqrt(too_low * enough)), enough - 1)
+    def run(self, min_count: int, limit: int) -> list[Level]:
+        return Search(self._devices, min_count, self._max_length, limit).run(self._rows, self._item_counts)
+
+    def lowest_fitting_count(self, too_low: int, limit: int, slack: float = 1) -> int:
+        """Return a minimum count above `too_low` that gives at most `limit` itemsets.
+
+        It is found by bisection on a logarithmic scale, and is within the factor `slack` of the lowest such count.
+        """
+        high_enough = self.largest_count + 1
+        while high_enough > max(too_low + 1, too_low * slack):
+            middle = min(max(too_low + 1, math.isqrt(too_low * high_enough)), high_enough - 1)
             try:
-                levels(tried, limit)
-                enough = tried
-            except TooMany:
-                too_low = tried
-        return enough
+                self.run(middle, limit)
+                high_enough = middle
+            except TooManyItemsets:
+                too_low = middle
+        return high_enough
 
-    least = least or fitting(int(rows.height > 1), min(limit, _BY_DEFAULT), 1)
-    with suppress(TooMany):
-        return Itemsets(levels(least, limit), source, least, options.get("kind", "all"), limit)
-    enough = fitting(least, limit, 1.2)
-    remedy = f"--min-support {enough} ({enough / rows.height:.3g} of the baskets) fits, or use"
-    raise OptionError(
-        f"over {limit:,} itemsets are in {least:,} or more baskets; "
-        f"{remedy if enough <= counts.max() else 'use'} --max-length or a higher --limit"
-    )
+
+def find_itemsets(source: Baskets, min_count: int | None, options: Mapping[str, Any]) -> Itemsets:
+    """Return the frequent itemsets. If there are too many, raise an `OptionError` that suggests a minimum count."""
+    searcher = _Searcher(source, options)
+    basket_count = source.rows.height
+    limit = options.get("limit", LIMIT)
+    if min_count is None:
+        too_low = 1 if basket_count > 1 else 0  # what only one of several baskets holds is no pattern
+        min_count = searcher.lowest_fitting_count(too_low, min(limit, _DEFAULT_ITEMSETS))
+    with suppress(TooManyItemsets):
+        return Itemsets(searcher.run(min_count, limit), source, min_count, options.get("kind", "all"), limit)
+
+    remedy = "use --max-length or a higher --limit"
+    suggested = searcher.lowest_fitting_count(min_count, limit, _SUGGESTION_SLACK)
+    if suggested <= searcher.largest_count:
+        remedy = f"--min-support {suggested} ({suggested / basket_count:.3g} of the baskets) fits, or {remedy}"
+    raise OptionError(f"over {_itemsets_are(limit)} in {min_count:,} or more baskets; {remedy}")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _itemsets_are(count: int) -> str:
+    return "1 itemset is" if count == 1 else f"{count:,} itemsets are"
 
 
 def mine(
     data: Any, min_support: float | None = None, *, verbose: bool = False, **options: Unpack[MineOptions]
 ) -> Itemsets:
-    """`data` is a file, lists of items, or a table. `min_support` is a count, or a fraction.
+    """Return the frequent itemsets in `data`, which is a path, a list of items for each basket, or a table.
 
-    The integer 1 is a count, and the float 1.0 is every basket.
-    With none, it is the lowest count that gives at most 1,000 itemsets.
+    `min_support` is a count or a fraction of the baskets: the integer 1 is one basket, and the float 1.0 is all of
+    them. The default is the lowest count that gives at most 1,000 itemsets.
     """
-    given = checked_against(MINING, options)
-    is_valid = (
-        isinstance(min_support, numbers.Real) and 0 < min_support < 2**31 and (min_support < 1 or not min_support % 1)
-    )
-    if min_support is not None and not is_valid:
-        raise OptionError(f"--min-support cannot be {min_support!r}; give a count, or a fraction between 0 and 1")
-    if given.get("device") == "cuda":
-        pick_device("cuda")
-    source = _baskets(data, given)
-    if not (baskets := source.rows.height):
+    checked_options = checked_against(MINING, options)
+    if min_support is not None:
+        _require_support(min_support)
+    if checked_options.get("device") == "cuda":
+        pick_device("cuda")  # fails at once if there is no GPU
+    source = _as_baskets(data, checked_options)
+    basket_count = source.rows.height
+    if not basket_count:
         raise DataError("there are no baskets; give at least one")
+    min_count = None if min_support is None else _support_as_count(min_support, basket_count)
     with Progress(verbose) as progress:
-        progress.say(f"{baskets:,} baskets of {len(source.items):,} items; {source.description}".rstrip("; "))
-        found = search(source, None if min_support is None else _as_count(min_support, baskets), given)
-        progress.say(f"{len(found):,} itemsets are in {found.min_count:,} or more baskets")
-    return found
+        sizes = f"{_counted(basket_count, 'basket')} of {_counted(len(source.items), 'item')}"
+        progress.say(f"{sizes}; {source.description}" if source.description else sizes)
+        itemsets = find_itemsets(source, min_count, checked_options)
+        progress.say(f"{_itemsets_are(len(itemsets))} in {itemsets.min_count:,} or more baskets")
+    return itemsets

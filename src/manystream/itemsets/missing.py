@@ -1,35 +1,46 @@
 """Supports and confidences in a one-hot table with missing values, as mlxtend defines them.
 
-A basket counts for an itemset only if it is known for each of the items whether the basket has it.
+A basket counts towards an itemset's support only if none of the itemset's items is a missing value there.
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from manystream.itemsets.baskets import Baskets, from_one_hot, require_binary
 from manystream.itemsets.levels import Level
-from manystream.itemsets.rules import Block, Supports
+from manystream.itemsets.rules import RuleBlock, Supports
 from manystream.runtime.errors import DataError
 
 _BYTES_AT_A_TIME = 1 << 24
 
 
-def _count(*conditions: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    """Count the baskets in which each row of items is set. A condition is the items' bitmaps and such rows."""
-    size, rows = conditions[0][0].shape[1], len(conditions[0][1])
-    counts, step = np.zeros(rows), 1 + _BYTES_AT_A_TIME // size
-    for first in range(0, rows, step):
-        common = np.full((min(step, rows - first), size), 255, np.uint8)
+class _Condition(NamedTuple):
+    """A basket meets this condition for an itemset if its bit is set in the bitmaps of all the itemset's items."""
+
+    bitmaps: np.ndarray  # uint8 [item, byte]
+    sets: np.ndarray  # [itemset, item]
+
+
+def _count_baskets(*conditions: _Condition) -> np.ndarray:
+    """Return, for each row of the conditions' `sets`, the number of baskets that meet all the conditions."""
+    bitmap_bytes = conditions[0].bitmaps.shape[1]
+    set_count = len(conditions[0].sets)
+    counts = np.zeros(set_count)
+    step = 1 + _BYTES_AT_A_TIME // bitmap_bytes
+    for first in range(0, set_count, step):
+        shared = np.full((min(step, set_count - first), bitmap_bytes), 0xFF, np.uint8)
         for bitmaps, sets in conditions:
             for items in sets[first : first + step].T:
-                common &= bitmaps[items]
-        counts[first : first + step] = np.bitwise_count(common).sum(axis=1)
+                shared &= bitmaps[items]
+        counts[first : first + step] = np.bitwise_count(shared).sum(axis=1)
     return counts
 
 
 class IncompleteTable:
+    """A one-hot table whose cells are true, false or missing."""
+
     def __init__(self, frame: Any) -> None:
         import pandas as pd
 
@@ -41,37 +52,54 @@ class IncompleteTable:
         values = np.where(self._is_missing, 0, values)
         require_binary(values)
         self._is_present = values.astype(bool)
-        self._present = np.packbits(self._is_present.T, axis=1)
-        self._known = np.packbits(~self._is_missing.T, axis=1)
+        self._present_bitmaps = np.packbits(self._is_present.T, axis=1)
+        self._known_bitmaps = np.packbits(~self._is_missing.T, axis=1)
         self.items = list(frame.columns)
 
+    def _present(self, sets: np.ndarray) -> _Condition:
+        return _Condition(self._present_bitmaps, sets)
+
+    def _known(self, sets: np.ndarray) -> _Condition:
+        return _Condition(self._known_bitmaps, sets)
+
     def possible_baskets(self, min_support: float) -> Baskets:
-        """Return the baskets with each missing item put in, and without the items that are not frequent."""
-        singles = self.with_supports(np.arange(len(self.items))[:, None])
-        is_possible = (self._is_present | self._is_missing) & (singles.counts >= min_support)
+        """Return the baskets with each missing item put in, and without the items that are not frequent.
+
+        Mining those finds every frequent itemset, and some others, which `with_supports` then shows to be too rare.
+        """
+        item_supports = self.with_supports(np.arange(len(self.items))[:, None]).counts
+        is_possible = (self._is_present | self._is_missing) & (item_supports >= min_support)
         return from_one_hot(is_possible)._replace(items=self.items)
 
     def with_supports(self, sets: np.ndarray) -> Level:
-        return Level(sets, _count((self._present, sets)) / np.maximum(1, _count((self._known, sets))))
+        """Return the itemsets with their supports, as fractions of the baskets in which all their items are known."""
+        return Level(sets, _count_baskets(self._present(sets)) / np.maximum(1, _count_baskets(self._known(sets))))
 
     def columns_of(self, items: Sequence[Hashable]) -> np.ndarray:
-        """Find items by name, or else by number, as `use_colnames` leaves them."""
+        """Return the column of each item. The items are all names or all column numbers, as `use_colnames` decided."""
         for names in (self.items, range(len(self.items))):
-            places: dict[Any, int] = {name: place for place, name in enumerate(names)}
-            if places.keys() >= set(items):
-                return np.array([places[item] for item in items], int)
+            columns: dict[Hashable, int] = {name: column for column, name in enumerate(names)}
+            if columns.keys() >= set(items):
+                return np.array([columns[item] for item in items], int)
         raise DataError("df_orig lacks an item of the itemsets; give the table that they were found in")
 
-    def rule_supports(self, block: Block, columns: np.ndarray, baskets: int) -> Supports:
-        """A confidence counts only the baskets that have one side of the rule, and of which the other is known."""
-        antecedents, consequents = columns[block.antecedents], columns[block.consequents]
+    def rule_supports(self, block: RuleBlock, columns: np.ndarray, basket_count: int) -> Supports:
+        """Return the supports of rules whose items are in the table's `columns`.
+
+        A confidence counts only the baskets that hold the rule's one side, and in which its other side is known.
+        """
+        antecedents = columns[block.antecedents]
+        consequents = columns[block.consequents]
         both, a, c = block.counts
-        not_in_table = baskets - len(self._is_missing)
-        complete = not_in_table + _count((self._known, antecedents), (self._known, consequents))
+        outside_table = basket_count - len(self._is_missing)
+        complete = outside_table + _count_baskets(self._known(antecedents), self._known(consequents))
 
-        def confidence(support: np.ndarray, given: np.ndarray, other: np.ndarray) -> np.ndarray:
-            undecided = _count((self._present, given)) - _count((self._present, given), (self._known, other))
-            return both * complete / (support * (not_in_table + _count((self._known, given))) - undecided)
+        def confidence(premise_support: np.ndarray, premises: np.ndarray, conclusions: np.ndarray) -> np.ndarray:
+            holds_premise = self._present(premises)
+            undecided = _count_baskets(holds_premise) - _count_baskets(holds_premise, self._known(conclusions))
+            premise_known = outside_table + _count_baskets(self._known(premises))
+            return both * complete / (premise_support * premise_known - undecided)
 
-        forward, backward = confidence(a, antecedents, consequents), confidence(c, consequents, antecedents)
-        return Supports(both, a, c, forward, backward, complete / baskets)
+        forward = confidence(a, antecedents, consequents)
+        reverse = confidence(c, consequents, antecedents)
+        return Supports(both, a, c, forward, reverse, complete / basket_count)

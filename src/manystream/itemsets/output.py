@@ -1,62 +1,78 @@
-"""Itemsets and rules as lines of text, CSV or JSON."""
+"""Format itemsets and rules as lines of text, CSV or JSON."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from manystream.itemsets.mining import Itemsets, named
+from manystream.itemsets.mining import Itemsets, named_sets
 from manystream.itemsets.rules import Rule
 from manystream.runtime.tables import csv_cell
 
 
-def _separator(found: Itemsets) -> str:
-    return ", " if any(" " in str(item) for item in found._items) else " "
+def _item_joiner(itemsets: Itemsets) -> Callable[[Iterable[Any]], str]:
+    """Return a function that joins items with spaces, or with commas if any item has a space in it."""
+    has_spaces = any(" " in str(item) for item in itemsets._items)
+    return ", ".join if has_spaces else " ".join
 
 
-def as_text(found: Itemsets, rules: Iterable[Rule] | None) -> Iterator[str]:
-    join: Any = _separator(found).join
+def as_text(itemsets: Itemsets, rules: Iterable[Rule] | None) -> Iterator[str]:
+    """Return a line for each rule, or with no rules, for each itemset."""
+    join = _item_joiner(itemsets)
     if rules is None:
-        return (f"{join(items)} ({count})" for items, count in found)
+        return (f"{join(items)} ({count})" for items, count in itemsets)
     return (
-        f"{join(own.antecedent)} -> {join(own.consequent)} ({own.count}, confidence {own.confidence:.4g}, "
-        f"lift {own.lift:.4g}, leverage {own.leverage:.4g}, conviction {own.conviction:.4g})"
-        for own in rules
+        f"{join(rule.antecedent)} -> {join(rule.consequent)} ({rule.count}, confidence {rule.confidence:.4g}, "
+        f"lift {rule.lift:.4g}, leverage {rule.leverage:.4g}, conviction {rule.conviction:.4g})"
+        for rule in rules
     )
 
 
-def as_csv(found: Itemsets, rules: Iterable[Rule] | None) -> Iterator[str]:
-    join: Any = _separator(found).join
+def as_csv(itemsets: Itemsets, rules: Iterable[Rule] | None) -> Iterator[str]:
+    """Yield a header, and then a row for each rule, or with no rules, for each itemset."""
+    join = _item_joiner(itemsets)
     if rules is None:
         yield "items,count,support"
-        yield from (f"{csv_cell(join(items))},{count},{count / found.baskets:.6g}" for items, count in found)
+        for items, count in itemsets:
+            yield f"{csv_cell(join(items))},{count},{count / itemsets.baskets:.6g}"
         return
     yield ",".join(Rule._fields)
-    for own in rules:
-        sides = (csv_cell(join(side)) for side in (own.antecedent, own.consequent))
-        yield ",".join([*sides, str(own.count), *(f"{value:.6g}" for value in own[3:])])
+    for antecedent, consequent, count, support, confidence, lift, leverage, conviction in rules:
+        yield (
+            f"{csv_cell(join(antecedent))},{csv_cell(join(consequent))},{count},"
+            f"{support:.6g},{confidence:.6g},{lift:.6g},{leverage:.6g},{conviction:.6g}"
+        )
 
 
-def _listed(lines: Iterable[str]) -> Iterator[str]:
-    mark = ""
+def _comma_separated(lines: Iterable[str]) -> Iterator[str]:
+    prefix = ""
     for line in lines:
-        yield mark + line
-        mark = ","
+        yield prefix + line
+        prefix = ","
 
 
-def as_json(found: Itemsets, rules: Iterable[Rule] | None) -> Iterator[str]:
-    """One object, with a line for each itemset and rule. An infinite conviction is null."""
-    quoted = [json.dumps(item, ensure_ascii=False) for item in found._items]
-    yield f'{{"baskets": {found.baskets}, "min_count": {found.min_count}, "itemsets": ['
-    yield from _listed(
-        f'{{"items": [{", ".join(items)}], "count": {count}}}'
-        for sets, counts in found._shown
-        for items, count in zip(named(quoted, sets), counts.tolist(), strict=True)
-    )
+def _json_itemsets(itemsets: Itemsets) -> Iterator[str]:
+    quoted_items = [json.dumps(item, ensure_ascii=False) for item in itemsets._items]
+    for sets, counts in itemsets._levels:
+        for items, count in zip(named_sets(quoted_items, sets), counts.tolist(), strict=True):
+            yield f'{{"items": [{", ".join(items)}], "count": {count}}}'
+
+
+def _json_rules(rules: Iterable[Rule]) -> Iterator[str]:
+    for rule in rules:
+        fields = rule._asdict()
+        if math.isinf(rule.conviction):  # JSON has no infinity
+            fields["conviction"] = None
+        yield json.dumps(fields, ensure_ascii=False)
+
+
+def as_json(itemsets: Itemsets, rules: Iterable[Rule] | None) -> Iterator[str]:
+    """Yield one JSON object, with a line for each itemset and each rule."""
+    yield f'{{"baskets": {itemsets.baskets}, "min_count": {itemsets.min_count}, "itemsets": ['
+    yield from _comma_separated(_json_itemsets(itemsets))
     if rules is not None:
         yield '], "rules": ['
-        finite = (own._asdict() | ({"conviction": None} if math.isinf(own.conviction) else {}) for own in rules)
-        yield from _listed(json.dumps(own, ensure_ascii=False) for own in finite)
+        yield from _comma_separated(_json_rules(rules))
     yield "]}"
 
 

@@ -1,12 +1,17 @@
-"""Baskets from a table with a header: long, one-hot, or with numbered columns of items."""
+"""Read baskets from a table, in one of three layouts. A column is known by its index, counting from 0.
+
+- A long table has a row for each basket and item.
+- A one-hot table has a row for each basket, and a column for each item.
+- A table with numbered columns has a row for each basket, under headings such as Item1, Item2 and Item3.
+"""
 
 import re
 import string
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,180 +19,252 @@ from manystream.itemsets.baskets import Baskets, from_lists, from_pairs
 from manystream.runtime.errors import InputError
 from manystream.runtime.tables import Row, Table, is_missing, is_number, number_of, place_of, plain_name
 
+# These patterns match headings, as `plain_name` gives them.
 _BASKET = re.compile(r"(transaction|trans|basket|order|invoice|receipt|cart|bill)(id|no|number)?|tid")
-_OWNER = re.compile(r"(customer|user|member|session)(id|no|number)?|id")  # one may have several baskets
+_OWNER = re.compile(r"(customer|user|member|session)(id|no|number)?|id")  # an owner may have several baskets
 _ITEM = re.compile(r"(item|product|article|sku|stockcode|description)(s|id|name|code|description)?")
 _ITEM_LIST = re.compile(r"(item|product|article)s")
 _NUMBERED_ITEM = re.compile(r"(item|product|article|sku|v|col|column|unnamed)\d+")
 _FIRST_ITEM = re.compile(r"(item|product|article|sku|v|col|column|unnamed)0*1")  # SKU4711 is an item, not a heading
-_MARKS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n", "", "?"), False)
+
+_TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y"), True) | dict.fromkeys(("false", "f", "no", "n", "", "?"), False)
+_TRUTH_NUMBERS = {0.0: False, 1.0: True}
 _COLUMN_OPTIONS = ("basket_column", "item_column")
-_MOST_WRONG_MARKS = 0.3  # a wrong cell is then reported, and does not make the table a list of baskets
+_MAX_WRONG_SHARE = 0.3  # with fewer cells that are neither true nor false, a table is one-hot, and they are errors
+_MAX_HEADINGS_SHOWN = 20
+
+_Pairs: TypeAlias = Iterator[tuple[Hashable, str | None]]  # a basket's name, and an item unless its cell is empty
+
+
+class LongColumns(NamedTuple):
+    """The columns of a long table."""
+
+    basket: list[int]  # those that together name a basket
+    item: int
 
 
 def is_heading(cell: str, options: Mapping[str, Any]) -> bool:
+    """Return whether the cell shows its row to be a header: it is a usual heading, or one that the options name."""
     name = plain_name(cell)
-    asked = [plain_name(column) for option in _COLUMN_OPTIONS for column in str(options.get(option, "")).split(",")]
-    return any(kind.fullmatch(name) for kind in (_BASKET, _ITEM, _FIRST_ITEM)) or (bool(name) and name in asked)
+    if any(pattern.fullmatch(name) for pattern in (_BASKET, _ITEM, _FIRST_ITEM)):
+        return True
+    requested = [column for option in _COLUMN_OPTIONS for column in str(options.get(option, "")).split(",")]
+    return bool(name) and name in map(plain_name, requested)
 
 
-def _named(header: list[str] | None, kind: re.Pattern[str]) -> list[int]:
-    return [place for place, heading in enumerate(header or []) if kind.fullmatch(plain_name(heading))]
+def is_yes_or_no(cell: str) -> bool:
+    """Return whether the cell is a word for true or false."""
+    return cell.lower() in _TRUTH_WORDS
 
 
-def long_columns(
-    header: list[str] | None, width: int, name: str, options: Mapping[str, Any]
-) -> tuple[list[int], int] | None:
-    """Return the places of the columns that together name a basket, and of the items, if the table is long."""
-    baskets, items = _named(header, _BASKET)[:1], _named(header, _ITEM)[:1]
-    if (asked := options.get("basket_column")) is not None:
-        columns = [asked] if asked in (header or []) else str(asked).split(",")
-        baskets = [place_of(column, header, width, name) for column in columns]
+def _columns_matching(header: list[str] | None, pattern: re.Pattern[str]) -> list[int]:
+    return [column for column, heading in enumerate(header or []) if pattern.fullmatch(plain_name(heading))]
+
+
+# Long tables
+
+
+def _asks_for_long_table(options: Mapping[str, Any]) -> bool:
+    return options.get("layout") == "long" or any(option in options for option in _COLUMN_OPTIONS)
+
+
+def long_columns(header: list[str] | None, width: int, name: str, options: Mapping[str, Any]) -> LongColumns | None:
+    """Return the columns of a long table, by the options or else by the header. Return None if it is not long."""
+    basket_columns = _columns_matching(header, _BASKET)[:1]
+    item_columns = _columns_matching(header, _ITEM)[:1]
+    requested = options.get("basket_column")
+    if requested is not None:
+        names = [requested] if requested in (header or []) else str(requested).split(",")  # a heading may have commas
+        basket_columns = [place_of(column, header, width, name) for column in names]
     if "item_column" in options:
-        items = [place_of(options["item_column"], header, width, name)]
-    if not baskets and items and width == 2:
-        baskets = _named(header, _OWNER)
-    if options.get("layout") == "long" or options.keys() & set(_COLUMN_OPTIONS):
-        unused = (place for place in range(width) if place not in baskets + items)
-        if width > len(baskets + items) + 1 and header and "layout" not in options and not (baskets and items):
-            raise InputError(f"{name}: has {width} columns; give both --basket-column and --item-column")
-        baskets, items = baskets or [next(unused, 0)], items or [next(unused, 0)]
-        if items[0] in baskets:
-            raise InputError(f"{name}: the baskets and the items need a column each; check the columns and separator")
-    return (baskets, items[0]) if baskets and items else None
+        item_columns = [place_of(options["item_column"], header, width, name)]
+    if not basket_columns and item_columns and width == 2:
+        basket_columns = _columns_matching(header, _OWNER)
+    are_both_known = bool(basket_columns and item_columns)
+    if not _asks_for_long_table(options):
+        return LongColumns(basket_columns, item_columns[0]) if are_both_known else None
+
+    # Whatever is still unknown is taken from the unused columns, from the left.
+    used = basket_columns + item_columns
+    if not are_both_known and width > len(used) + 1 and header and "layout" not in options:
+        raise InputError(f"{name}: has {width} columns; give both --basket-column and --item-column")
+    unused = (column for column in range(width) if column not in used)
+    basket_columns = basket_columns or [next(unused, 0)]
+    item_column = item_columns[0] if item_columns else next(unused, 0)
+    if item_column in basket_columns:
+        raise InputError(f"{name}: the baskets and the items need a column each; check the columns and separator")
+    return LongColumns(basket_columns, item_column)
 
 
-def _pairs_in_columns(table: Table, baskets: list[int], item: int) -> Iterator[tuple[Any, str | None]]:
-    _, (items, *keys), lines = table.read([], [item, *baskets])
-    for key in keys:
-        if "" in key:
-            raise InputError(f"{table.name}, line {lines[key.index('')]}: names no basket; complete or remove it")
-    return zip(zip(*keys, strict=True) if len(keys) > 1 else keys[0], [cell or None for cell in items], strict=True)
+def _read_pairs_by_column(table: Table, columns: LongColumns) -> _Pairs:
+    """Read a table whose rows all have the same width. This is the fast way."""
+    _, (items, *key_columns), line_numbers = table.read([], [columns.item, *columns.basket])
+    for cells in key_columns:
+        if "" in cells:
+            line = line_numbers[cells.index("")]
+            raise InputError(f"{table.name}, line {line}: names no basket; complete or remove it")
+    keys = zip(*key_columns, strict=True) if len(key_columns) > 1 else key_columns[0]
+    return zip(keys, [cell or None for cell in items], strict=True)
 
 
-def _has_a_row_each(rows: list[Row], baskets: list[int]) -> bool:
-    keys = [tuple(cells[place] for place in baskets if place < len(cells)) for _, cells in rows]
+def _has_one_row_per_basket(rows: list[Row], basket_columns: list[int]) -> bool:
+    keys = [tuple(cells[column] for column in basket_columns if column < len(cells)) for _, cells in rows]
     return len(set(keys)) == len(keys)
 
 
-def _pairs_in_rows(table: Table, baskets: list[int], item: int, is_listed: bool) -> Iterator[tuple[Any, str | None]]:
-    """Read rows that may lack their last cells, or list several items."""
+def _read_pairs_by_row(table: Table, columns: LongColumns, may_list_items: bool) -> _Pairs:
+    """Read a table whose rows may lack their last cells, or may list several items."""
+    basket_columns, item_column = columns
     rows: Iterable[Row] = table.rows()
-    if is_listed:  # the sample cannot tell, for a table may be sorted by its items
+    lists_items = False
+    if may_list_items:  # the sample cannot tell, for a table may be sorted by its items
         rows = list(rows)
-        is_listed = _has_a_row_each(rows, baskets)
-    has_open_end = is_listed and item == table.width - 1
-    for number, cells in rows:
-        if len(cells) <= max(*baskets, item) or not all(key := tuple(cells[place] for place in baskets)):
-            raise InputError(f"{table.name}, line {number}: has no basket and item; complete or remove it")
+        lists_items = _has_one_row_per_basket(rows, basket_columns)
+    has_open_end = lists_items and item_column == table.width - 1  # a list without quotes runs on into further cells
+    min_width = max(*basket_columns, item_column) + 1
+    for line, cells in rows:
+        key = tuple(cells[column] for column in basket_columns) if len(cells) >= min_width else None
+        if key is None or not all(key):
+            raise InputError(f"{table.name}, line {line}: has no basket and item; complete or remove it")
         if any(cells[table.width :]) and not has_open_end:
-            raise InputError(f"{table.name}, line {number}: has {len(cells)} values, not {table.width}; correct it")
-        if is_listed:
-            listed = re.split("[,;|]", ",".join(cells[item:]) if has_open_end else cells[item])
-            yield from ((key, text.strip(" []{}'") or None) for text in listed)
+            raise InputError(f"{table.name}, line {line}: has {len(cells)} values, not {table.width}; correct it")
+        if lists_items:
+            item_list = ",".join(cells[item_column:]) if has_open_end else cells[item_column]
+            for item in re.split("[,;|]", item_list):
+                yield key, item.strip(" []{}'") or None
         else:
-            yield key, cells[item] or None
+            yield key, cells[item_column] or None
 
 
-def _read_long(table: Table, baskets: list[int], item: int) -> Baskets:
-    # Under a heading such as Items, a basket that has one row lists all its items there.
-    is_listed = bool(_ITEM_LIST.fullmatch(plain_name(table.heading(item)))) and _has_a_row_each(table.sample, baskets)
-    if is_listed or any(len(cells) < table.width for _, cells in table.sample):
-        pairs = _pairs_in_rows(table, baskets, item, is_listed)
+def _read_long(table: Table, columns: LongColumns) -> Baskets:
+    # Under a plural heading such as Items, a basket that has only one row lists all its items there.
+    item_heading = table.heading(columns.item)
+    is_plural = bool(_ITEM_LIST.fullmatch(plain_name(item_heading)))
+    may_list_items = is_plural and _has_one_row_per_basket(table.sample, columns.basket)
+    has_short_rows = any(len(cells) < table.width for _, cells in table.sample)
+    if may_list_items or has_short_rows:
+        pairs = _read_pairs_by_row(table, columns, may_list_items)
     else:
-        pairs = _pairs_in_columns(table, baskets, item)
-    key_names = " and ".join(map(table.heading, baskets))
-    return from_pairs(pairs, f"a long table, with baskets in column {key_names} and items in {table.heading(item)}")
+        pairs = _read_pairs_by_column(table, columns)
+    basket_headings = " and ".join(map(table.heading, columns.basket))
+    return from_pairs(pairs, f"a long table, with baskets in column {basket_headings} and items in {item_heading}")
+
+
+def _rows_fit_header(table: Table) -> bool:
+    """Tell a long table from plain baskets whose first has the items "order" and "product": those vary in width."""
+    fitting_rows = sum(table.width <= len(cells) <= len(table.header or []) for _, cells in table.sample)
+    return 2 * fitting_rows >= len(table.sample) or (table.width == 2 and table.separator != " ")
+
+
+# One-hot tables
 
 
 @lru_cache(64)
-def _mark(cell: str) -> bool | None:
-    """Return what a cell of a one-hot table says, if it could be one."""
-    return {0.0: False, 1.0: True}.get(number_of(cell, "")) if is_number(cell) else _MARKS.get(cell.lower())
+def _truth_value(cell: str) -> bool | None:
+    """Return what a cell of a one-hot table says, or None if it is neither true nor false."""
+    if is_number(cell):
+        return _TRUTH_NUMBERS.get(number_of(cell, ""))
+    return _TRUTH_WORDS.get(cell.lower())
 
 
-def is_answer(cell: str) -> bool:
-    return cell.lower() in _MARKS
+def _truth_values_in(table: Table, column: int) -> list[bool | None]:
+    return [_truth_value(cell) for cell in table.column(column) if cell and not is_missing(cell)]
 
 
-def _marks_in(table: Table, place: int) -> list[bool | None]:
-    return [_mark(cell) for cell in table.column(place) if cell and not is_missing(cell)]
-
-
-def _one_hot_places(table: Table) -> list[int]:
-    """Return the columns of items. Others name the rows, or hold text."""
-
-    def is_item(place: int) -> bool:
-        marks = _marks_in(table, place)
-        has_no_repeats = len(set(table.column(place))) == len(table.sample)
-        if place == 0 and (_named(table.header, _BASKET)[:1] == [0] or (None in marks and has_no_repeats)):
+def _is_item_column(table: Table, column: int) -> bool:
+    """Return False for a first column that names the rows, and for a column of text."""
+    values = _truth_values_in(table, column)
+    if column == 0:
+        has_basket_heading = 0 in _columns_matching(table.header, _BASKET)
+        has_distinct_names = None in values and len(set(table.column(column))) == len(table.sample)
+        if has_basket_heading or has_distinct_names:
             return False
-        return not table.is_text(place) or 2 * marks.count(None) < len(marks)
+    return not table.is_text(column) or 2 * values.count(None) < len(values)
 
-    return list(filter(is_item, table.places()))
+
+def _item_columns(table: Table) -> list[int]:
+    return [column for column in table.places() if _is_item_column(table, column)]
 
 
 def _is_one_hot(table: Table) -> bool:
-    places = _one_hot_places(table)
-    marks = [mark for place in places for mark in _marks_in(table, place)]
-    has_most_columns = len(places) > 1 and 2 * len(places) >= table.width
-    return has_most_columns and True in marks and marks.count(None) < _MOST_WRONG_MARKS * len(marks)
+    columns = _item_columns(table)
+    values = [value for column in columns for value in _truth_values_in(table, column)]
+    is_mostly_items = len(columns) > 1 and 2 * len(columns) >= table.width
+    return is_mostly_items and True in values and values.count(None) < _MAX_WRONG_SHARE * len(values)
 
 
-def _has_numbers_for_items(table: Table) -> bool:
+def _has_numeric_headings(table: Table) -> bool:
     """Recognise a one-hot table whose headings are product numbers, and so look like a row of data."""
     if table.header or len(table.sample) < 2:
         return False
-    first, *others = (cells for _, cells in table.sample)
-    is_marked = all(len(cells) == len(first) and None not in map(_mark, cells[1:]) for cells in others)
-    return is_marked and None in map(_mark, first[1:])
+    first_row, *other_rows = (cells for _, cells in table.sample)
+
+    def is_one_hot_row(cells: list[str]) -> bool:
+        return len(cells) == len(first_row) and None not in map(_truth_value, cells[1:])
+
+    return all(map(is_one_hot_row, other_rows)) and not is_one_hot_row(first_row)
+
+
+def _one_hot_baskets(table: Table, columns: list[int]) -> Iterator[list[str]]:
+    items = list(map(table.heading, columns))
+    is_item = np.isin(np.arange(table.width), columns).tolist()
+    for line, cells in table.rows():
+        has_right_width = len(cells) >= table.width and not any(cells[table.width :])
+        values = list(map(_truth_value, compress(cells, is_item))) if has_right_width else None
+        if values is None or None in values:
+            expected = "1 value" if len(columns) == 1 else f"{len(columns)} values"
+            raise InputError(f"{table.name}, line {line}: is not {expected} of 0 or 1; correct it")
+        yield list(compress(items, values))
 
 
 def _read_one_hot(table: Table) -> Baskets:
-    if _has_numbers_for_items(table):
+    if _has_numeric_headings(table):
         table.take_first_row_for_header()
     if not table.header:
         raise InputError(f"{table.name}: has no header; name the item of each column above it")
-    places = _one_hot_places(table)
-    items = list(map(table.heading, places))
-    is_item = np.isin(np.arange(table.width), places).tolist()
-    if left_out := sorted(set(table.places()) - {0, *places}):
-        headings = ", ".join(map(table.heading, left_out[:20]))
+    columns = _item_columns(table)
+    left_out = sorted(set(table.places()) - {0, *columns})
+    if left_out:
+        headings = ", ".join(map(table.heading, left_out[:_MAX_HEADINGS_SHOWN]))
         warnings.warn(f"{table.name}: left out as text, not 0 or 1: column {headings}", stacklevel=2)
-
-    def baskets() -> Iterator[list[str]]:
-        for number, cells in table.rows():
-            is_fitting = len(cells) >= table.width and not any(cells[table.width :])
-            if not is_fitting or None in (marks := list(map(_mark, compress(cells, is_item)))):
-                raise InputError(f"{table.name}, line {number}: is not {len(places)} values of 0 or 1; correct it")
-            yield list(compress(items, marks))
-
-    return from_lists(baskets(), "a one-hot table")
+    return from_lists(_one_hot_baskets(table, columns), "a one-hot table")
 
 
-def _read_numbered(table: Table, places: list[int]) -> Baskets:
-    others = set(range(table.width)) - set(places)
-    baskets = ([cell for place, cell in enumerate(cells) if cell and place not in others] for _, cells in table.rows())
-    return from_lists(baskets, f"a basket on each line, from column {table.heading(places[0])} on")
+# Tables with numbered columns
 
 
-def _numbered_places(table: Table) -> list[int]:
-    """Return the columns that are headed Item1, Item2 and so on, or 0, 1 and so on as pandas writes."""
+def _numbered_columns(table: Table) -> list[int]:
+    """Return the columns that are headed Item1, Item2 and so on, or 0, 1 and so on as pandas writes.
+
+    If the cells below look like those headings, the header is really a basket, and no columns are returned.
+    """
     header = table.header or []
-    named = _named(header, _NUMBERED_ITEM)
-    places = named or [place for place, heading in enumerate(header) if heading.isdecimal()]
-    below = {cell for place in places for cell in table.column(place)} - {""}
-    if named:  # item1 above item7 is an item too
-        stems = {header[place].rstrip(string.digits) for place in named}
-        are_items = any(cell.rstrip(string.digits) in stems for cell in below)
+    with_words = _columns_matching(header, _NUMBERED_ITEM)
+    columns = with_words or [column for column, heading in enumerate(header) if heading.isdecimal()]
+    cells = {cell for column in columns for cell in table.column(column)} - {""}
+    if with_words:  # item1 above item7 is an item too
+        stems = {header[column].rstrip(string.digits) for column in columns}
+        is_header_a_basket = any(cell.rstrip(string.digits) in stems for cell in cells)
     else:
-        are_items = all(map(is_number, below)) or any(header[place] in below for place in places)
-    return places if len(places) > 1 and not are_items else []
+        is_header_a_basket = all(map(is_number, cells)) or any(header[column] in cells for column in columns)
+    return columns if len(columns) > 1 and not is_header_a_basket else []
+
+
+def _read_numbered(table: Table, columns: list[int]) -> Baskets:
+    skipped = set(range(table.width)) - set(columns)  # cells beyond the header's width are items too
+    baskets = (
+        [cell for column, cell in enumerate(cells) if cell and column not in skipped] for _, cells in table.rows()
+    )
+    return from_lists(baskets, f"a basket on each line, from column {table.heading(columns[0])} on")
+
+
+# Choosing the layout
 
 
 def _refuse_unknown_table(table: Table) -> None:
-    """Read as baskets, a table's headings, ids and dates would all become items."""
-    if len(table.sample) < 2 or any(len(cells) != len(table.sample[0][1]) for _, cells in table.sample):
+    """Raise `InputError` for any other table. If it were read as baskets, its ids and dates would become items."""
+    row_widths = {len(cells) for _, cells in table.sample}
+    if len(table.sample) < 2 or len(row_widths) > 1:
         return
     cells = {cell for _, row in table.sample for cell in row}
     headings = [heading for heading in table.header or [] if heading and not is_number(heading)]
@@ -202,24 +279,19 @@ def _refuse_unknown_table(table: Table) -> None:
         )
 
 
-def _fits_header(table: Table) -> bool:
-    """A basket may have the items order and product too, but the lines below it are of any width."""
-    as_wide = sum(table.width <= len(cells) <= len(table.header or []) for _, cells in table.sample)
-    return 2 * as_wide >= len(table.sample) or (table.width == 2 and table.separator != " ")
-
-
 def find_reader(table: Table, options: Mapping[str, Any]) -> Callable[[Table], Baskets] | None:
-    """Return the function that reads the table, or None if it is no table but a basket on each line."""
-    layout = options.get("layout")
-    if layout != "one-hot" and (columns := long_columns(table.header, table.width, table.name, options)):
-        is_asked = bool(options.keys() & {"layout", *_COLUMN_OPTIONS})
-        if is_asked or _fits_header(table):
-            return partial(_read_long, baskets=columns[0], item=columns[1])
-    if table.separator != " " and _has_numbers_for_items(table):
+    """Return the function that reads the table's layout, or None if the file just has a basket on each line."""
+    if options.get("layout") == "one-hot":
         return _read_one_hot
-    if layout == "one-hot" or (table.header and _is_one_hot(table)):
+    columns = long_columns(table.header, table.width, table.name, options)
+    if columns is not None and (_asks_for_long_table(options) or _rows_fit_header(table)):
+        return partial(_read_long, columns=columns)
+    if table.separator != " " and _has_numeric_headings(table):
         return _read_one_hot
-    if places := _numbered_places(table):
-        return partial(_read_numbered, places=places)
+    if table.header and _is_one_hot(table):
+        return _read_one_hot
+    numbered_columns = _numbered_columns(table)
+    if numbered_columns:
+        return partial(_read_numbered, columns=numbered_columns)
     _refuse_unknown_table(table)
     return None

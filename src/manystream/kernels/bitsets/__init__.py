@@ -1,7 +1,4 @@
-"""Sets of baskets as bits. The support of an itemset is the population count of the AND of its items' rows.
-
-`count(bitmaps, candidates, counts)` adds each candidate's support to its count, and skips those that are negative.
-"""
+"""Sets of baskets as bitmaps. An itemset's count is the number of bits that are set in all its items' bitmaps."""
 
 from typing import NamedTuple, Protocol
 
@@ -10,31 +7,35 @@ import numpy as np
 from manystream.kernels import Array
 from manystream.kernels.sparse import starts_of
 
-ROW_WORDS = 8  # a row is a multiple of so many words long
+ROW_WORDS = 8  # the length of a bitmap is a multiple of so many 64-bit words
 
 
 class Bitmaps(NamedTuple):
+    """Bitmaps of various lengths, end to end. Row r is words[starts[r] : starts[r + 1]]."""
+
     words: Array  # int64
-    starts: Array  # of each row in `words`, and the end
+    starts: Array  # int64
 
 
 class Candidates(NamedTuple):
-    """Parent p joins each of the parents after it, up to offsets[p + 1] − offsets[p] of them.
+    """Itemsets of k + 1 items, each of which joins a parent of k items with a sibling's last item.
 
-    Those share all its rows but the last, and their rows are all of one length.
+    The siblings of parent p are the offsets[p + 1] − offsets[p] parents that follow it. They share all its items but
+    the last, and all their bitmaps have the same length.
     """
 
-    parents: Array  # int32 [parent, k]: rows of the bitmaps. The last ones may be there only to be joined
-    offsets: Array  # int64: where each parent's counts start
-    longest: int  # words in a row
+    parents: Array  # int32 [parent, k]: rows of the bitmaps. The last parents may be there only as siblings
+    offsets: Array  # int64: where each parent's candidates start in the counts, and then the end
+    max_words: int  # in one bitmap
 
 
 def words_for(baskets: np.ndarray) -> np.ndarray:
+    """Return the length in words of a bitmap for each number of baskets."""
     return -(-baskets.astype(np.int64) // (64 * ROW_WORDS)) * ROW_WORDS
 
 
 def blank(baskets: np.ndarray) -> Bitmaps:
-    """A row of zeros for each number of baskets."""
+    """Return a bitmap of zeros for each number of baskets."""
     from manystream.kernels.native.memory import zeros
 
     starts = starts_of(words_for(baskets))
@@ -44,4 +45,8 @@ def blank(baskets: np.ndarray) -> Bitmaps:
 class BitsetsKernels(Protocol):
     """The functions that `device.bitsets` has on every device."""
 
-    def count(self, bitmaps: Bitmaps, candidates: Candidates, counts: Array) -> None: ...
+    def count(self, bitmaps: Bitmaps, candidates: Candidates, counts: Array) -> None:
+        """Add to the int32 `counts` [candidate] the number of baskets that hold each candidate.
+
+        A candidate whose count is negative is skipped.
+        """

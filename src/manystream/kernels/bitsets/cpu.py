@@ -1,5 +1,10 @@
-"""512 baskets to an instruction. Long rows go in tiles, so that each is read from memory once for all candidates."""
+"""Counting candidates on a CPU, 512 baskets to an instruction.
 
+Long bitmaps are cut into tiles, so that each tile is read from memory once for all the candidates. The bits travel in
+vectors of float64, which nothing here treats as numbers.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -12,80 +17,123 @@ from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.vector import DOUBLE_VECTOR, binary, emit_call, inlined, load, pointer_to, store, unary
 
-_TILE = 256  # words
-_WORDS = ir.VectorType(ir.IntType(64), ROW_WORDS)
+_TILE_WORDS = 256
+_PARENTS_PER_PIECE = 256
+_WORD_VECTOR = ir.VectorType(ir.IntType(64), ROW_WORDS)
 
 
-def _on_words(builder: Any, instruction: Any, *values: Any) -> Any:
-    """Bits travel in vectors of doubles, which nothing here treats as numbers."""
-    return builder.bitcast(instruction(*(builder.bitcast(value, _WORDS) for value in values)), values[0].type)
+def _emit_on_words(builder: ir.IRBuilder, instruction: Callable[..., ir.Value], *vectors: ir.Value) -> ir.Value:
+    """Emit an integer instruction on vectors of float64."""
+    words = [builder.bitcast(vector, _WORD_VECTOR) for vector in vectors]
+    return builder.bitcast(instruction(*words), vectors[0].type)
 
 
-_both = binary(lambda builder, a, b: _on_words(builder, builder.and_, a, b))
-_added = binary(lambda builder, a, b: _on_words(builder, builder.add, a, b))
-_ones = unary(lambda b, value: _on_words(b, lambda words: emit_call(b, "llvm.ctpop.v8i64", _WORDS, words), value))
+def _emit_and(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return _emit_on_words(builder, builder.and_, left, right)
+
+
+def _emit_add(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return _emit_on_words(builder, builder.add, left, right)
+
+
+def _emit_population_count(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    return _emit_on_words(builder, lambda words: emit_call(builder, "llvm.ctpop.v8i64", _WORD_VECTOR, words), vector)
+
+
+_bitwise_and = binary(_emit_and)
+_add_words = binary(_emit_add)
+_population_count = unary(_emit_population_count)
 
 
 @intrinsic
-def _total(typing: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_call(builder, "llvm.vector.reduce.add.v8i64", ir.IntType(64), builder.bitcast(values[0], _WORDS))
+def _sum_words(typing: Any, vector: Any) -> Any:
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        words = builder.bitcast(values[0], _WORD_VECTOR)
+        return emit_call(builder, "llvm.vector.reduce.add.v8i64", ir.IntType(64), words)
 
     return types.int64(DOUBLE_VECTOR), lower
 
 
 @inlined
-def _intersect(one: Doubles, other: Doubles, size: int, out: Doubles) -> None:
-    for at in range(0, size, ROW_WORDS):
-        store(out, at, _both(load(one, at), load(other, at)))
+def _intersect(left: Doubles, right: Doubles, size: int, out: Doubles) -> None:
+    for word in range(0, size, ROW_WORDS):
+        store(out, word, _bitwise_and(load(left, word), load(right, word)))
 
 
 @inlined
-def _parent_at(offsets: Int64s, parents: int, part: int, parts: int) -> int:
-    """Where a part starts, when all have about as many candidates."""
-    low, high, wanted = 0, parents, offsets[parents] * part // parts
+def _count_shared(left: Doubles, right: Doubles, size: int) -> int:
+    """Return the number of bits that are set in both bitmaps."""
+    totals = _population_count(_bitwise_and(load(left, 0), load(right, 0)))
+    for word in range(ROW_WORDS, size, ROW_WORDS):
+        totals = _add_words(totals, _population_count(_bitwise_and(load(left, word), load(right, word))))
+    return _sum_words(totals)
+
+
+@inlined
+def _first_parent(offsets: Int64s, parent_count: int, part: int, parts: int) -> int:
+    """Return the parent at which a part starts, so that all parts have about as many candidates."""
+    first_candidate = offsets[parent_count] * part // parts
+    low = 0
+    high = parent_count
     while low < high:
         middle = (low + high) >> 1
-        low, high = (middle + 1, high) if offsets[middle] < wanted else (low, middle)
+        if offsets[middle] < first_candidate:
+            low = middle + 1
+        else:
+            high = middle
     return low
 
 
 @Kernel
 def _count(
-    part: int, parts: int, words: Doubles, starts: Int64s, parents: int, k: int, rows: Ints, offsets: Int64s,
-    longest: int, counts: Ints, room: Doubles,
-) -> None:  # fmt: skip
-    first, last = _parent_at(offsets, parents, part, parts), _parent_at(offsets, parents, part + 1, parts)
-    for tile in range(0, longest, _TILE):
-        bits, known_until = pointer_to(words, tile), first
-        prefix = bits
+    part: int,
+    parts: int,
+    words: Doubles,
+    starts: Int64s,
+    parent_count: int,
+    k: int,
+    parents: Ints,
+    offsets: Int64s,
+    max_words: int,
+    counts: Ints,
+    scratch: Doubles,
+) -> None:
+    first = _first_parent(offsets, parent_count, part, parts)
+    last = _first_parent(offsets, parent_count, part + 1, parts)
+    prefix_buffer = scratch
+    parent_buffer = pointer_to(scratch, _TILE_WORDS)
+    for tile_start in range(0, max_words, _TILE_WORDS):
+        tile = pointer_to(words, tile_start)
+        # The AND of all a parent's bitmaps but the last serves its siblings too, up to the parent `prefix_end`.
+        prefix_bits = tile
+        prefix_end = first
         for parent in range(first, last):
-            own, joined = pointer_to(rows, parent * k), offsets[parent + 1] - offsets[parent]
-            size = min(_TILE, starts[own[0] + 1] - starts[own[0]] - tile)
-            if not joined or size <= 0:
+            items = pointer_to(parents, parent * k)
+            siblings = offsets[parent + 1] - offsets[parent]
+            size = min(_TILE_WORDS, starts[items[0] + 1] - starts[items[0]] - tile_start)
+            if siblings == 0 or size <= 0:
                 continue
-            shared = pointer_to(bits, starts[own[k - 1]])
+            parent_bits = pointer_to(tile, starts[items[k - 1]])
             if k > 1:
-                if parent >= known_until:  # the AND of all rows but the last serves this parent's siblings too
-                    prefix, known_until = pointer_to(bits, starts[own[0]]), parent + joined
-                    for place in range(1, k - 1):
-                        _intersect(prefix, pointer_to(bits, starts[own[place]]), size, room)
-                        prefix = room
-                _intersect(prefix, shared, size, pointer_to(room, _TILE))
-                shared = pointer_to(room, _TILE)
+                if parent >= prefix_end:
+                    prefix_bits = pointer_to(tile, starts[items[0]])
+                    prefix_end = parent + siblings
+                    for position in range(1, k - 1):
+                        _intersect(prefix_bits, pointer_to(tile, starts[items[position]]), size, prefix_buffer)
+                        prefix_bits = prefix_buffer
+                _intersect(prefix_bits, parent_bits, size, parent_buffer)
+                parent_bits = parent_buffer
             out = pointer_to(counts, offsets[parent])
-            for step in range(joined):
-                if out[step] >= 0:
-                    other = pointer_to(bits, starts[own[(step + 2) * k - 1]])
-                    total = _ones(_both(load(shared, 0), load(other, 0)))
-                    for at in range(ROW_WORDS, size, ROW_WORDS):
-                        total = _added(total, _ones(_both(load(shared, at), load(other, at))))
-                    out[step] += _total(total)
+            for sibling in range(siblings):
+                if out[sibling] >= 0:
+                    last_item = items[(sibling + 2) * k - 1]
+                    out[sibling] += _count_shared(parent_bits, pointer_to(tile, starts[last_item]), size)
 
 
 def count(bitmaps: Bitmaps, candidates: Candidates, counts: Array) -> None:
-    (parents, offsets, longest), words = candidates, bitmaps.words.view(float)
-    sizes = len(offsets) - 1, parents.shape[1]
-    _count.configured(pieces=sizes[0] // 256)(
-        words, bitmaps.starts, *sizes, parents, offsets, longest, counts, Scratch(4 * _TILE)
-    )
+    parents, offsets, max_words = candidates
+    parent_count = len(offsets) - 1
+    k = parents.shape[1]
+    scratch = Scratch(4 * _TILE_WORDS)  # two tiles, counted in float32
+    kernel = _count.configured(pieces=parent_count // _PARENTS_PER_PIECE)
+    kernel(bitmaps.words.view(float), bitmaps.starts, parent_count, k, parents, offsets, max_words, counts, scratch)

@@ -1,4 +1,8 @@
-"""A program for each parent and tile of words. It keeps the parent's AND in registers while its siblings pass by."""
+"""Counting candidates on a GPU.
+
+There is a program for each parent and each tile of 32-bit words. It keeps the AND of the parent's bitmaps in registers
+while the siblings pass by.
+"""
 
 import torch
 import triton
@@ -7,12 +11,14 @@ import triton.language as tl
 from manystream.kernels import Array
 from manystream.kernels.bitsets import Bitmaps, Candidates
 
-_MOST_WORDS = 4096  # of 32 bits, in a tile
+_SMALL_TILE = 128
+_LARGE_TILE = 4096  # with this, even 2³¹ baskets are fewer tiles than a grid may have
+_MAX_WORDS_FOR_SMALL_TILES = 512
 
 
 @triton.jit
-def _ones(bits: tl.tensor) -> tl.tensor:
-    """Sums of 2, 4, 8 and 32 bits. The masks drop what a signed shift brings in."""
+def _population_count(bits: tl.tensor) -> tl.tensor:
+    """Sum the bits in groups of 2, 4, 8 and 32. The masks drop what a signed shift brings in."""
     bits -= (bits >> 1) & 0x55555555
     bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
     return (((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24
@@ -20,30 +26,43 @@ def _ones(bits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _count(
-    words: tl.tensor, starts: tl.tensor, rows: tl.tensor, offsets: tl.tensor, counts: tl.tensor, k: tl.tensor,
+    words: tl.tensor,
+    starts: tl.tensor,
+    parents: tl.tensor,
+    offsets: tl.tensor,
+    counts: tl.tensor,
+    k: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     parent = tl.program_id(0).to(tl.int64)
-    own, place, end = rows + parent * k, tl.load(offsets + parent), tl.load(offsets + parent + 1)
-    size = 2 * (tl.load(starts + tl.load(own) + 1) - tl.load(starts + tl.load(own)))
-    if (place < end) & (tl.program_id(1) * BLOCK < size):
-        at = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-        shared, step = tl.where(at < size, -1, 0), tl.zeros((), tl.int64)
-        while step < k:
-            shared &= tl.load(words + 2 * tl.load(starts + tl.load(own + step)) + at, mask=at < size, other=0)
-            step += 1
-        while place < end:
-            step += k
-            if tl.load(counts + place) >= 0:
-                other = tl.load(words + 2 * tl.load(starts + tl.load(own + step - 1)) + at, mask=at < size, other=0)
-                tl.atomic_add(counts + place, tl.sum(_ones(shared & other)), sem="relaxed")
-            place += 1
+    items = parents + parent * k
+    candidate = tl.load(offsets + parent)
+    end = tl.load(offsets + parent + 1)
+    first_item = tl.load(items)
+    size = 2 * (tl.load(starts + first_item + 1) - tl.load(starts + first_item))  # `starts` counts 64-bit words
+    if (candidate < end) & (tl.program_id(1) * BLOCK < size):
+        tile = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+        is_inside = tile < size
+        shared = tl.where(is_inside, -1, 0)
+        position = tl.zeros((), tl.int64)
+        while position < k:
+            item_start = tl.load(starts + tl.load(items + position))
+            shared &= tl.load(words + 2 * item_start + tile, mask=is_inside, other=0)
+            position += 1
+        while candidate < end:
+            position += k  # just past the next sibling
+            if tl.load(counts + candidate) >= 0:
+                sibling_start = tl.load(starts + tl.load(items + position - 1))
+                sibling_bits = tl.load(words + 2 * sibling_start + tile, mask=is_inside, other=0)
+                tl.atomic_add(counts + candidate, tl.sum(_population_count(shared & sibling_bits)), sem="relaxed")
+            candidate += 1
 
 
 def count(bitmaps: Bitmaps, candidates: Candidates, counts: Array) -> None:
-    (parents, offsets, longest), words = candidates, bitmaps.words.view(torch.int32)
-    block = 128 if longest <= 512 else _MOST_WORDS  # 2³¹ baskets are then fewer tiles than a grid may have
-    grid = len(offsets) - 1, triton.cdiv(2 * longest, block)
-    _count[grid](
-        words, bitmaps.starts, parents, offsets, counts, parents.shape[1], BLOCK=block, num_warps=1 + 3 * (block > 128)
-    )
+    parents, offsets, max_words = candidates
+    words = bitmaps.words.view(torch.int32)
+    is_short = max_words <= _MAX_WORDS_FOR_SMALL_TILES
+    block = _SMALL_TILE if is_short else _LARGE_TILE
+    warps = 1 if is_short else 4
+    grid = len(offsets) - 1, triton.cdiv(2 * max_words, block)
+    _count[grid](words, bitmaps.starts, parents, offsets, counts, parents.shape[1], BLOCK=block, num_warps=warps)
