@@ -36,8 +36,8 @@ def trained(module, path, algorithm="lbfgs", params=None, data=(X, Y)):
 
 
 def assert_close(ours, theirs, tolerance):
-    for kind in ("state_features", "transitions"):
-        mine, wanted = getattr(ours.info(), kind), getattr(theirs.info(), kind)
+    for field in ("state_features", "transitions"):
+        mine, wanted = getattr(ours.info(), field), getattr(theirs.info(), field)
         assert wanted
         assert max(abs(mine.get(key, 0) - wanted.get(key, 0)) for key in mine | wanted) < tolerance
 
@@ -107,9 +107,9 @@ def test_tokens_of_every_form():
         "xy",
         {},
     ]
-    for some in (tokens, [{"a": -0.1, "b": "c"}]):
-        copy = pycrfsuite.ItemSequence(pycrfsuite.ItemSequence(some))
-        assert copy.items() == peer.ItemSequence(some).items()
+    for sequence in (tokens, [{"a": -0.1, "b": "c"}]):
+        copy = pycrfsuite.ItemSequence(pycrfsuite.ItemSequence(sequence))
+        assert copy.items() == peer.ItemSequence(sequence).items()
 
 
 def test_a_tagger_answers_as_the_original(tmp_path):
@@ -236,12 +236,12 @@ def test_the_estimator_answers_as_the_original(tmp_path):
     assert ours.size_ == pytest.approx(theirs.size_, rel=0.02)
 
     clone(ours).set_params(model_filename=str(tmp_path / "model")).fit(X, Y)
-    for kind in (CRF, sklearn_peer.CRF):
-        assert list(kind(model_filename=str(tmp_path / "model")).predict(X_TEST)) == list(ours.predict(X_TEST))
+    for estimator in (CRF, sklearn_peer.CRF):
+        assert list(estimator(model_filename=str(tmp_path / "model")).predict(X_TEST)) == list(ours.predict(X_TEST))
 
 
 def test_predictions_have_the_shapes_of_the_original():
-    ours, theirs = (kind(max_iterations=30).fit(X, Y) for kind in (CRF, sklearn_peer.CRF))
+    ours, theirs = (estimator(max_iterations=30).fit(X, Y) for estimator in (CRF, sklearn_peer.CRF))
     equal = [(xseq, yseq) for xseq, yseq in zip(X, Y, strict=True) if len(xseq) == 3]
     for data in ([], [[]], [xseq for xseq, _ in equal], X_TEST):
         assert ours.predict(data).tolist() == theirs.predict(data).tolist()
@@ -263,8 +263,8 @@ def test_the_model_file_of_an_estimator():
 
 def test_a_verbose_estimator_prints_the_lines_of_the_original(capsys):
     printed = []
-    for kind in (CRF, sklearn_peer.CRF):
-        kind(max_iterations=1, verbose=True).fit(X, Y, X_TEST, Y_TEST)
+    for estimator in (CRF, sklearn_peer.CRF):
+        estimator(max_iterations=1, verbose=True).fit(X, Y, X_TEST, Y_TEST)
         lines = capsys.readouterr().out.splitlines()
         printed.append([re.sub(r"[\d.]+", "0", line).split() for line in lines if line.startswith(("Iter", "B-", "L"))])
     assert printed[0] == [words for words in printed[1] if "terminated" not in words]

@@ -1,1 +1,1 @@
-"""Other tools' commands, for scripts that already call them."""
+"""Stand-ins for other tools' commands and classes, so that existing scripts work with little or no change."""

@@ -1,4 +1,4 @@
-"""Parsing other tools' flags, with errors reported as ours are."""
+"""Parse other tools' flags, and report mistakes in the same way as our commands do."""
 
 import argparse
 from typing import NoReturn
@@ -7,5 +7,7 @@ from manystream.runtime.errors import OptionError
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises `OptionError` instead of ending the process."""
+
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}; see {self.prog} --help")

@@ -1,4 +1,4 @@
-"""Column files, as CRF++ takes them."""
+"""Read column files by CRF++'s rules, which differ a little from those of our own commands."""
 
 import re
 
@@ -14,7 +14,7 @@ _BLANKS = re.compile(r"[ \t]+")
 
 
 class TrainingColumns(FileSource):
-    """Every line is a token, the first too."""
+    """A training file. Every line is a token, so the first is never taken for a header."""
 
     def __init__(self, path: FilePath) -> None:
         super().__init__(path, "columns", ANY_BYTES, "upos", False)
@@ -22,24 +22,28 @@ class TrainingColumns(FileSource):
 
 
 class TaggingColumns(FileSource):
-    """A line needs the columns that the templates read. Any more are printed back, however many each line has."""
+    """A file to tag. Each line needs `min_columns`, and may have any number of others, which are printed back."""
 
-    def __init__(self, path: FilePath, needed: int) -> None:
+    def __init__(self, path: FilePath, min_columns: int) -> None:
         super().__init__(path, "columns", ANY_BYTES, "upos", False, as_it_arrives=True)
-        self._needed = needed
+        self._min_columns = min_columns
 
     def _column_block(self, text: str) -> Block:
-        ids, counts, lines = self._split(text, tabs_only=False)
-        place, starts = self._places(lines), sequence_starts(lines)
-        if len(short := np.flatnonzero(counts < self._needed)):
+        ids, widths, token_lines = self._split(text, tabs_only=False)
+        locate = self._places(token_lines)
+        starts = sequence_starts(token_lines)
+        too_short = np.flatnonzero(widths < self._min_columns)
+        if len(too_short):
+            token = too_short[0]
             raise InputError(
-                f"{place(short[0])}: the number of columns is {counts[short[0]]}, and the model's templates read "
-                f"{self._needed}; give each token the columns that the model learnt from"
+                f"{locate(token)}: the number of columns is {widths[token]}, and the model's templates read "
+                f"{self._min_columns}; give each token the columns that the model learnt from"
             )
-        shared = int(counts.min()) if len(counts) else 1
-        if (counts == shared).all():
-            return Block(self.name, starts, self._words, ids.reshape(-1, shared), None, place)
-        cells = ids[starts_of(counts)[:-1, None] + np.arange(shared)]
-        rows = _BLANKS.sub("\t", text).split("\n")
-        printed = self._words.ids((rows[line].strip("\t") for line in lines.tolist()), add=True)
-        return Block(self.name, starts, self._words, cells, None, place, whole_lines=printed)
+        min_width = int(widths.min()) if len(widths) else 1
+        if (widths == min_width).all():
+            return Block(self.name, starts, self._words, ids.reshape(-1, min_width), None, locate)
+        # The templates read the columns that all tokens have, and the whole lines are kept for printing.
+        cells = ids[starts_of(widths)[:-1, None] + np.arange(min_width)]
+        lines = _BLANKS.sub("\t", text).split("\n")
+        line_ids = self._words.ids((lines[index].strip("\t") for index in token_lines.tolist()), add=True)
+        return Block(self.name, starts, self._words, cells, None, locate, whole_lines=line_ids)

@@ -1,6 +1,12 @@
+"""A stand-in for `sklearn_crfsuite.utils`."""
+
 from collections.abc import Iterable
-from typing import Any
+from itertools import chain
+from typing import TypeVar
+
+Label = TypeVar("Label")
 
 
-def flatten(y: Iterable[Iterable[Any]]) -> list[Any]:
-    return [label for labels in y for label in labels]
+def flatten(y: Iterable[Iterable[Label]]) -> list[Label]:
+    """Return the labels of all sequences in one list."""
+    return list(chain.from_iterable(y))
