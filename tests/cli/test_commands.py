@@ -103,13 +103,12 @@ def test_bad_paths_and_flags(text_file, tmp_path):
         assert_one_error(run("lm", "train", text_file, "-o", model, "--device", "cuda"), "--device cpu")
 
 
-@pytest.mark.parametrize("room", [1000, 100_000], ids=["for the text", "for the model"])
-def test_a_full_disk_leaves_the_old_model(model_file, text_file, tmp_path, room):
+@pytest.mark.parametrize("size_limit", [1000, 100_000], ids=["for the text", "for the model"])
+def test_a_full_disk_leaves_the_old_model(model_file, text_file, tmp_path, size_limit):
     (tmp_path / "model").write_bytes(old := model_file.read_bytes())
     flags = "-o", tmp_path / "model", "--hidden", 128, "--epochs", 1, "--quiet", "--device", "cpu"
-    done = run(
-        "lm", "train", text_file, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-    )
+    limits = (size_limit, size_limit)
+    done = run("lm", "train", text_file, *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limits))
     assert_one_error(done, "the disk is full")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
 

@@ -27,7 +27,7 @@ def test_a_command_keeps_its_output_and_gets_a_report(model_file, text_file, tmp
     for heading in ("main thread", "memory, peak", "kernels", "partition", "sentence scoring", "advice"):
         assert heading in done.stderr
     assert "matmul.multiply" in {
-        own["name"] for own in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+        event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     }
     figures = json.loads(run("profile", "--json", *command).stdout)
     assert figures["settings"]["products.rows"] == 32
@@ -36,7 +36,7 @@ def test_a_command_keeps_its_output_and_gets_a_report(model_file, text_file, tmp
 
 def test_the_arithmetic_of_finding_speech_is_counted(tmp_path):
     soundfile.write(path := tmp_path / "noise.wav", np.random.default_rng(0).normal(0, 0.1, 160_000), 16_000)
-    kernels = {own["name"]: own for own in json.loads(run("profile", "--json", "vad", path).stdout)["kernels"]}
+    kernels = {kernel["name"]: kernel for kernel in json.loads(run("profile", "--json", "vad", path).stdout)["kernels"]}
     frames, weights, layers = 625, 64 * 96 + 96 * 48 + 8 * 3 * 48 * 48 + 48, kernels["vad.layer"]
     assert 1e9 * layers["gflops"] * layers["seconds"] == pytest.approx(2 * frames * weights)
 
@@ -71,7 +71,7 @@ def test_a_mistyped_setting(monkeypatch, model_file, text_file):
 
 def test_calibration_is_reported_and_kept(tmp_path):
     figures = results("doctor", "--calibrate", "--device", "cpu", "--threads", 1)
-    assert [own["workload"].split()[-1] for own in figures["workloads"]] == [
+    assert [row["workload"].split()[-1] for row in figures["workloads"]] == [
         "product",
         "factorisation",
         "FFT",

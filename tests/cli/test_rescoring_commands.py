@@ -69,7 +69,7 @@ def test_rescore_lists_and_count_errors(files, tmp_path, model_file):
     )
 
     done = run("wer", "ref", "out", "--align", "--compare", "ref", "--no-normalize", **files)
-    assert "1 utterance(s) are missing from out, and count as deleted: u3" in done.stderr
+    assert "1 utterance is missing from out, and counts as deleted: u3" in done.stderr
     assert "HYP: The cat" in done.stdout
     assert "-36.36 points" in done.stdout
     done = run("wer", "ref", "lists", "--oracle", "--json", **files)

@@ -32,7 +32,7 @@ def test_itemsets_as_text_csv_and_json(tmp_path):
     assert "torch" not in {line.split()[-1] for line in done.stderr.splitlines()}
     found = results("itemsets", data, "--min-support", 2, "--kind", "maximal", "--rules")
     assert found["itemsets"] == [{"items": ["9"], "count": 2}, {"items": ["10", "=x"], "count": 2}]
-    assert [(own["lift"], own["conviction"]) for own in found["rules"]] == [(pytest.approx(1.5), None)] * 2
+    assert [(rule["lift"], rule["conviction"]) for rule in found["rules"]] == [(pytest.approx(1.5), None)] * 2
     run("itemsets", data, "--min-support", 0.5, "--min-confidence", 1, "-o", out := tmp_path / "rules.csv")
     assert [row["antecedent"] for row in csv.DictReader(out.read_text().splitlines())] == ["'=x", "10"]
     assert_one_error(run("itemsets", data, "--min-support", "many"), "give a count", 2)

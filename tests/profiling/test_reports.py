@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from manystream.runtime import settings, trace
 from manystream.runtime.errors import OptionError
 
 PEAKS = {"fp32": 1e11, "int16": 2e11, "memory": 1e10, "gpu copies": 1e10}
-DEFAULTS = {name: own.default for name, own in settings.SETTINGS.items()}
+DEFAULTS = {name: setting.default for name, setting in settings.SETTINGS.items()}
 
 PRODUCTS = """
 import numpy as np
@@ -30,15 +31,15 @@ def test_a_programs_operations_and_bytes_are_counted(monkeypatch):
     monkeypatch.setattr(os, "environ", ENVIRONMENT | os.environ)
     run = running.run([sys.executable, "-c", PRODUCTS])
     figures = summary.summarise(run, PEAKS)
-    [product] = [own for own in figures["kernels"] if own["name"] == "matmul.multiply"]
+    [product] = [row for row in figures["kernels"] if row["name"] == "matmul.multiply"]
     assert (product["calls"], product["format"]) == (3, "int16")
     assert 1e9 * product["gflops"] * product["seconds"] == pytest.approx(3 * 2 * 96 * 64 * 32)
     assert 1e9 * product["gigabytes"] == pytest.approx(3 * (4 * 96 * 64 + 2 * 64 * 32 + 4 * 96 * 32))
-    assert [own["name"] for own in figures["workers"]] == ["team thread 0", "team thread 1"]
+    assert [worker["name"] for worker in figures["workers"]] == ["team thread 0", "team thread 1"]
     assert sum(figures["activities"].values()) == pytest.approx(run.seconds)
-    spans = [own for own in summary.chrome_trace(run)["traceEvents"] if own["name"] == "matmul.multiply"]
+    spans = [event for event in summary.chrome_trace(run)["traceEvents"] if event["name"] == "matmul.multiply"]
     assert len(spans) == 5
-    assert all(0 < own["ts"] <= own["ts"] + own["dur"] < 1e6 * run.seconds for own in spans)
+    assert all(0 < span["ts"] <= span["ts"] + span["dur"] < 1e6 * run.seconds for span in spans)
 
 
 def test_copies_count_as_hidden_while_a_kernel_runs_on_their_gpu(tmp_path):
@@ -50,11 +51,11 @@ def test_copies_count_as_hidden_while_a_kernel_runs_on_their_gpu(tmp_path):
     events += [event("gpu_memcpy", "Memcpy DtoD", 200, 50), event("cuda_runtime", "cudaLaunchKernel", 0, 500)]
     (tmp_path / "1.gpu").write_text(json.dumps({"traceEvents": events, "baseTimeNanoseconds": 7e9}))
     (tmp_path / "1.json").write_text('{"clock": 5}')
-    found = running._record(tmp_path / "1.json")["gpu"]
+    found = running._read_record(tmp_path / "1.json")["gpu"]
     assert found[0]["start"] == 2
     figures = summary.gpu_summary(found, 1e10)
     assert (figures["copies_hidden"], figures["of_copy_peak"]) == pytest.approx((0.7, 0.2))
-    assert [own["name"] for own in figures["kernels"]] == ["a", "b"]
+    assert [row["name"] for row in figures["kernels"]] == ["a", "b"]
 
 
 def kernel(name, seconds, operations=0, moved=0):
@@ -67,6 +68,7 @@ def kernel(name, seconds, operations=0, moved=0):
         ({}, []),
         ({"activities": {trace.COMPILING: 6, "x": 4}}, ["60% of the time compiled"]),
         ({"activities": {trace.IMPORTING: 3, "x": 6}}, ["40% of the time went on starting"]),
+        ({"activities": {"lm.text.corpus.read": 5, "x": 5}}, ["50% of the time read input"]),
         ({"kernels": kernel("matmul.multiply", 8, 7e11)}, ["near this CPU's peak", "2.0 times as fast"]),
         ({"kernels": kernel("adam.step", 8, moved=7e10)}, ["--streams"]),
         ({"kernels": kernel("adam.step", 8, moved=1e10)}, []),
@@ -83,9 +85,15 @@ def test_advice_follows_the_figures(record, wanted):
         "settings": {},
         "gpu": [],
     }
-    given = advice.advise(summary.summarise(running.Run(0, 0, 10, [plain | record]), PEAKS))
-    assert len(given) == len(wanted)
-    assert all(part in line for part, line in zip(wanted, given, strict=True))
+    sentences = advice.advise(summary.summarise(running.Run(0, 0, 10, [plain | record]), PEAKS))
+    assert len(sentences) == len(wanted)
+    assert all(part in line for part, line in zip(wanted, sentences, strict=True))
+
+
+def test_advice_names_modules_that_exist():
+    kernel_packages = [f"kernels.{name}" for name in (advice.PRODUCT_PACKAGE, *advice.MEMORY_BOUND_REMEDIES)]
+    for name in (*advice.READING_MODULES, *kernel_packages):
+        assert find_spec(f"manystream.{name}"), name
 
 
 def tuned(seconds, budget=60):
@@ -94,9 +102,9 @@ def tuned(seconds, budget=60):
 
 
 def test_tuning_climbs_to_the_best_settings_a_level_at_a_time():
-    def seconds(own):
-        away = abs(np.log2(own["crf.batch-kb"] / 8192)) + abs(np.log2(own["crf.piece-tokens"] / 256))
-        return (1 + away / 10) * (0.9 if own["split.policy"] == "proportional" else 1)
+    def seconds(choice):
+        away = abs(np.log2(choice["crf.batch-kb"] / 8192)) + abs(np.log2(choice["crf.piece-tokens"] / 256))
+        return (1 + away / 10) * (0.9 if choice["split.policy"] == "proportional" else 1)
 
     found, said = tuned(seconds)
     assert found.changes == {"crf.batch-kb": 8192, "crf.piece-tokens": 256, "split.policy": "proportional"}

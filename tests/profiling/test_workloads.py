@@ -44,4 +44,4 @@ def test_workloads_solve_their_problems(number, kinds, equal_workers):
     workload = workloads.WORKLOADS[number]._replace(shape=shape)
     stack = workloads.problems(workload, 12)
     workloads.run(workload, DevicePool("test", list(map(make_device, kinds))), stack, out := np.zeros_like(stack))
-    np.testing.assert_allclose(out, [oracle(own.astype(float)) for own in stack], atol=1e-3)
+    np.testing.assert_allclose(out, [oracle(problem.astype(float)) for problem in stack], atol=1e-3)

@@ -1,1 +1,4 @@
-"""The command line: parse flags, call the library, print. Heavy imports wait until a command runs."""
+"""The command line. A command parses its flags, calls the library and prints the result.
+
+Commands import NumPy and other heavy modules only when they run, so that `--help` is quick.
+"""

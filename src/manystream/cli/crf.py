@@ -1,82 +1,105 @@
-"""`manystream crf ...`"""
+"""The commands of `manystream crf`, which train and use conditional random fields."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
 from manystream import cluster, crf
+from manystream.cli.help_pages import command_group, with_headings
 from manystream.cli.shared import (
     Encoding,
+    ExportFile,
     Json,
     Model,
     ModelEncoding,
     Quiet,
     Threads,
-    command_group,
+    attributes_of,
     declared_flags,
+    device_option,
     file_option,
     report,
     reporting_interruption,
     with_options,
 )
-from manystream.cli.spark import spark_flags, trained
+from manystream.cli.spark_flags import spark_flags, spark_heading, spark_session
 from manystream.cluster.options import JOB_DECLARED
 from manystream.crf import options
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import CRF
 from manystream.runtime.files import check_readable
+from manystream.runtime.options import DeviceName
 from manystream.runtime.outputs import check_outputs
 
-app = command_group("Train and use conditional random fields, which label each token of a sequence.")
+app = command_group("Label each token of a sequence with a conditional random field (CRF).")
 
-_DATA_HELP = "A token a line and a blank line between sequences, plain or compressed. - is standard input."
-Data = Annotated[str, typer.Argument(help=_DATA_HELP, metavar="DATA")]
+Data = Annotated[
+    str,
+    typer.Argument(
+        help="A file with one token a line and a blank line between sequences. It may be compressed. "
+        "- is standard input.",
+        metavar="DATA",
+    ),
+]
 Format = Annotated[options.Format, typer.Option(help=options.FORMAT_HELP, case_sensitive=False)]
-Constrain = Annotated[bool, typer.Option("--constrain", help="Allow only well-formed BIO or BIOES chunks.")]
+Constrain = Annotated[
+    bool, typer.Option("--constrain", help="Allow only label sequences that form valid BIO or BIOES chunks.")
+]
 Device = Annotated[
-    Literal["auto", "cpu", "cuda"],
-    typer.Option(help="auto is the CPU, where reading the data is most of the work.", case_sensitive=False),
+    DeviceName, device_option("Default: auto, which uses the CPU, because reading the data is most of the work.")
 ]
 
+_TRAIN_HEADINGS = {
+    "Main options": ["--model", "--template", "--valid", "--l1", "--l2"],
+    "Data": ["--format", "--encoding", "--label-column", "--weights"],
+    "Features": ["--layout", "--transitions", "--min-count"],
+    "Optimisation": ["--algorithm", "--max-iterations", "--tolerance", "--memories", "--seed"],
+    "Checkpoints and further training": ["--resume", "--checkpoint-every", "--init"],
+    "Hardware": ["--device", "--threads", "--placement", "--gpu-memory"],
+    **spark_heading(JOB_DECLARED),
+}
+_CHUNK_MEASURES = ("precision", "recall", "f1", "correct", "predicted", "gold")
 
-@app.command()
+
+@app.command(cls=with_headings(_TRAIN_HEADINGS))
 @with_options(declared_flags(options.DECLARED) | spark_flags(JOB_DECLARED))
 def train(
     data: Data,
     model: Annotated[str, typer.Option("--model", "-o", help="Where to save the model.", metavar="MODEL")],
     template: Annotated[
-        str | None, file_option("CRF++ or Wapiti templates. Default: built in.", "--template", "-t")
+        str | None,
+        file_option("Feature templates, in CRF++'s or Wapiti's syntax. Default: built-in ones.", "--template", "-t"),
     ] = None,
-    valid: Annotated[str | None, file_option("Score this data after each iteration.", "--valid", "--dev")] = None,
-    weights: Annotated[str | None, file_option("A weight for each sequence, one a line.")] = None,
+    valid: Annotated[str | None, file_option("Validation data, which is scored after each iteration.")] = None,
+    weights: Annotated[str | None, file_option("A file with a weight for each training sequence, one a line.")] = None,
     quiet: Quiet = False,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Train a model. The label is the last column, or the first field of a line of attributes."""
-    with reporting_interruption():
-        result = trained(
-            JOB_DECLARED,
-            flags | {"template": template, "valid": valid, "weights": weights, "verbose": not quiet},
-            lambda **given: crf.train(data, model, **given),
-            lambda spark, **given: cluster.train_crf(spark, data, model, **given),
-        )
-    names = ["objective", "iterations", "features", "seconds"] + ["history"] * as_json
-    report({name: getattr(result, name) for name in names} | {"model": model}, as_json)
+    """Train a CRF. The label is the last column, or in CRFsuite's format the first field of each line."""
+    flags |= {"template": template, "valid": valid, "weights": weights, "verbose": not quiet}
+    with reporting_interruption(), spark_session(JOB_DECLARED, flags) as spark:
+        result = crf.train(data, model, **flags) if spark is None else cluster.train_crf(spark, data, model, **flags)
+    figures = attributes_of(result, ["objective", "iterations", "features", "seconds"])
+    if as_json:
+        figures["history"] = result.history
+    report(figures | {"model": model}, as_json)
 
 
 @app.command()
 def tag(
     model: Model,
     data: Data = "-",
-    output: Annotated[str, file_option("Default: standard output.", "--output", "-o")] = "-",
+    output: Annotated[str, file_option("Where to write the result. Default: standard output.", "--output", "-o")] = "-",
     marginals: Annotated[
-        bool, typer.Option("--marginals", help="Add each label's and each path's probability.")
+        bool, typer.Option("--marginals", help="Add the probability of each chosen label, and of each whole sequence.")
     ] = False,
-    all_marginals: Annotated[bool, typer.Option("--all-marginals", help="And that of every other label.")] = False,
+    all_marginals: Annotated[
+        bool, typer.Option("--all-marginals", help="As --marginals, and add the probability of every other label.")
+    ] = False,
     nbest: Annotated[
-        int | None, typer.Option(help="Print this many best paths for each sequence.", metavar="N")
+        int | None, typer.Option(help="Print the N likeliest labellings of each sequence.", metavar="N")
     ] = None,
     constrain: Constrain = False,
     format: Format = "auto",
@@ -86,18 +109,18 @@ def tag(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Print the input's columns, and the label."""
+    """Label sequences. Each input line is printed with its predicted label."""
     check_readable(data)
     check_outputs([None if output == "-" else output], [model, data])
     tagger = crf.load(model, device=device, threads=threads, encoding=model_encoding)
-    how: Any = {"format": format, "encoding": encoding, "constrain": constrain}
+    tagging: dict[str, Any] = {"nbest": nbest, "format": format, "encoding": encoding, "constrain": constrain}
     if not as_json:
-        tagger.tag_file(data, output, marginals=marginals, all_marginals=all_marginals, nbest=nbest, **how)
-    elif output != "-":
+        tagger.tag_file(data, output, marginals=marginals, all_marginals=all_marginals, **tagging)
+        return
+    if output != "-":
         raise OptionError("--json prints to standard output; leave --output out")
-    else:
-        sequences = tagger.predict_file(data, marginals=marginals or all_marginals, nbest=nbest, **how)
-        print(json.dumps({"labels": tagger.labels, "sequences": list(sequences)}, ensure_ascii=False))
+    sequences = tagger.predict_file(data, marginals=marginals or all_marginals, **tagging)
+    print(json.dumps({"labels": tagger.labels, "sequences": list(sequences)}, ensure_ascii=False))
 
 
 @app.command("eval")
@@ -112,57 +135,67 @@ def evaluate(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Accuracy, and the precision, recall and F1 of each type of chunk by conlleval's rules."""
+    """Measure accuracy on labelled data. Chunks get precision, recall and F1, by the rules of conlleval."""
     check_readable(data)
     tagger = crf.load(model, device=device, threads=threads, encoding=model_encoding)
     result = tagger.evaluate(data, format=format, encoding=encoding, constrain=constrain)
-    measures = ("precision", "recall", "f1", "correct", "predicted", "gold")
     if as_json:
-        totals = {name: getattr(result, name) for name in ("accuracy", *measures, "sequence_accuracy", "tokens")}
-        types = {kind: {name: getattr(score, name) for name in measures} for kind, score in result.types.items()}
-        report(totals | {"types": types}, as_json)
-        return
+        totals = attributes_of(result, ["accuracy", *_CHUNK_MEASURES, "sequence_accuracy", "tokens"])
+        by_type = {name: attributes_of(score, _CHUNK_MEASURES) for name, score in result.types.items()}
+        report(totals | {"types": by_type}, as_json)
+    else:
+        _print_evaluation(result)
+
+
+def _print_evaluation(result: "crf.Evaluation") -> None:
     print(f"accuracy {result.accuracy:.2%} of {result.tokens:,} tokens, {result.sequence_accuracy:.2%} of sequences\n")
-    rows = [(kind, score) for kind, score in result.types.items() if kind] + [("all", result)]
-    width = max(len(kind) for kind, _ in rows)
+    rows = [(chunk_type, score) for chunk_type, score in result.types.items() if chunk_type]
+    rows.append(("all", result))
+    width = max(len(chunk_type) for chunk_type, _ in rows)
     print(f"{'':{width}}  precision   recall       F1  predicted      gold")
-    for kind, s in rows:
-        print(f"{kind:{width}}  {s.precision:9.2%} {s.recall:8.2%} {s.f1:8.2%} {s.predicted:10,} {s.gold:9,}")
+    for chunk_type, score in rows:
+        rates = f"{score.precision:9.2%} {score.recall:8.2%} {score.f1:8.2%}"
+        print(f"{chunk_type:{width}}  {rates} {score.predicted:10,} {score.gold:9,}")
 
 
 @app.command()
 def export(
     model: Model,
-    output: Annotated[str, file_option("The file to write.", "--output", "-o")],
-    to: Annotated[options.ModelFormat, typer.Option(help="Its format.", case_sensitive=False)],
+    output: ExportFile,
+    to: Annotated[options.ModelFormat, typer.Option(help="The format to write.", case_sensitive=False)],
     model_encoding: ModelEncoding = "utf-8",
     as_json: Json = False,
 ) -> None:
-    """Write a model in another program's format, or bring one of theirs into ours."""
+    """Convert a model to another program's format, or from one."""
     check_outputs([output], [model], CRF)
     crf.load(model, encoding=model_encoding).save(output, to)
     report({"model": output, "format": to}, as_json)
 
 
 def describe(model: str, encoding: str, top: int, as_json: bool) -> None:
-    """For `manystream info`."""
+    """Print what `manystream info` says about a CRF, with its `top` largest weights of each sort."""
     from manystream.crf.loading import read_parameters
 
     parameters, kind = read_parameters(model, encoding)
-    tagger, templates = crf.CRFModel(parameters), list(parameters.templates.lines) if parameters.templates else []
-    sizes = {"attributes": len(parameters.attributes), "active": int((parameters.weights != 0).sum())}
+    tagger = crf.CRFModel(parameters)
+    templates = list(parameters.templates.lines) if parameters.templates else []
+    facts: dict[str, Any] = {
+        "kind": kind,
+        "labels": tagger.labels if as_json else " ".join(tagger.labels),
+        "templates": templates if as_json else len(templates),
+        "attributes": len(parameters.attributes),
+        "active": int((parameters.weights != 0).sum()),
+        **parameters.summary,
+    }
     strongest = {"states": tagger.strongest(top), "transitions": tagger.strongest(top, transitions=True)}
     if as_json:
-        lists = {f"strongest_{name}": [feature._asdict() for feature in found] for name, found in strongest.items()}
-        report(
-            {"kind": kind, "labels": tagger.labels, "templates": templates} | sizes | parameters.summary | lists, True
-        )
+        for name, features in strongest.items():
+            facts[f"strongest_{name}"] = [feature._asdict() for feature in features]
+        report(facts, as_json)
         return
-    report(
-        {"kind": kind, "labels": " ".join(tagger.labels), "templates": len(templates)} | sizes | parameters.summary,
-        False,
-    )
+    report(facts, as_json)
     for name, features in strongest.items():
         print(f"\nstrongest {name}")
-        for attribute, previous, label, weight in features:
-            print(f"{weight:+9.3f}  {'' if previous is None else f'{previous} → '}{label}  {attribute}")
+        for attribute, previous_label, label, weight in features:
+            labels = label if previous_label is None else f"{previous_label} → {label}"
+            print(f"{weight:+9.3f}  {labels}  {attribute}")

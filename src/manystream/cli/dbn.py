@@ -1,18 +1,23 @@
-"""`manystream dbn ...`"""
+"""The commands of `manystream dbn`, which train and use deep belief networks."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import typer
 
 from manystream import dbn
+from manystream.cli.help_pages import command_group, with_headings
 from manystream.cli.shared import (
+    MOST_LABELS_SHOWN,
+    ExportFile,
     Json,
     Model,
     Output,
     Quiet,
     Threads,
-    command_group,
+    attributes_of,
     declared_flags,
+    device_option,
     file_option,
     report,
     reporting_interruption,
@@ -21,25 +26,50 @@ from manystream.cli.shared import (
 from manystream.dbn import options
 from manystream.runtime.batches import ErrorPrinter, name_as_text, skipping_bad_file
 from manystream.runtime.families import ONNX
+from manystream.runtime.options import DeviceName
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.plots import check_plot
 
-app = command_group("Recognise handwritten characters with deep belief networks.")
+app = command_group("Recognise handwritten characters with a deep belief network (DBN).")
 
-_IMAGES_HELP = "An IDX, CSV, NumPy or GNT file, or a folder with a folder of pictures for each class."
-Images = Annotated[str, typer.Argument(help=_IMAGES_HELP, metavar="IMAGES")]
+Images = Annotated[
+    str,
+    typer.Argument(
+        help="An IDX, CSV, NumPy or GNT file, or a folder that has a subfolder of pictures for each class.",
+        metavar="IMAGES",
+    ),
+]
 Labels = Annotated[
-    str | None, typer.Argument(help="IDX, NumPy or text, unless the images come with them.", metavar="[LABELS]")
+    str | None,
+    typer.Argument(help="An IDX, NumPy or text file of labels, if the images come without them.", metavar="LABELS"),
 ]
-HostDevice = Annotated[
-    Literal["auto", "cpu", "cuda"],
-    typer.Option(help="auto is the CPU, where reading the images is most of the work.", case_sensitive=False),
+Device = Annotated[
+    DeviceName, device_option("Default: auto, which uses the CPU, because reading the images is most of the work.")
 ]
-Valid = Annotated[str | None, file_option("Validation images. Default: a twelfth is held out, up to 5,000.")]
-ValidLabels = Annotated[str | None, file_option("Their labels.")]
+Valid = Annotated[str | None, file_option("Validation images. Default: a twelfth of IMAGES is held out, up to 5,000.")]
+ValidLabels = Annotated[str | None, file_option("The labels of the validation images.")]
+Candidates = Sequence["dbn.Candidate"]  # for one character, with the likeliest first
+
+_DATA_FLAGS = ["--valid", "--valid-labels", "--shape", "--label-column", "--encoding"]
+_HARDWARE_HEADING = {"Hardware": ["--device", "--threads", "--precision"]}
+_TRAIN_HEADINGS = {
+    "Main options": ["--model", "--epochs", "--max-time"],
+    "Data": _DATA_FLAGS,
+    "Network and its input": ["--hidden", "--units", "--size", "--features", "--distortion"],
+    "Pre-training": ["--pretrain-epochs", "--unlabelled", "--gibbs-steps", "--persistent"],
+    "Optimisation": ["--trainer", "--batch", "--learning-rate", "--dropout", "--input-dropout", "--seed"],
+    "Checkpoints": ["--resume", "--checkpoint-every"],
+    **_HARDWARE_HEADING,
+}
+_COMPRESS_HEADINGS = {
+    "Main options": ["--model", "--sparsity", "--max-size", "--rank", "--bits"],
+    "Data": _DATA_FLAGS,
+    "Retraining": ["--epochs", "--max-time", "--batch", "--learning-rate", "--seed"],
+    **_HARDWARE_HEADING,
+}
 
 
-@app.command()
+@app.command(cls=with_headings(_TRAIN_HEADINGS))
 @with_options(declared_flags(options.TRAINING))
 def train(
     images: Images,
@@ -48,19 +78,22 @@ def train(
     valid: Valid = None,
     valid_labels: ValidLabels = None,
     unlabelled: Annotated[
-        str | None, file_option("More images, for pre-training.", "--unlabelled", "--unlabeled")
+        str | None, file_option("More images, without labels, for pre-training only.", "--unlabelled", "--unlabeled")
     ] = None,
     quiet: Quiet = False,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Pre-train a stack of Boltzmann machines, and fine-tune it as a classifier."""
-    data: Any = {"labels": labels, "valid": valid, "valid_labels": valid_labels, "unlabelled": unlabelled}
+    """Train a recogniser. Its layers are pre-trained as Boltzmann machines, and then fine-tuned as a classifier."""
+    data: dict[str, Any] = {"labels": labels, "valid": valid, "valid_labels": valid_labels, "unlabelled": unlabelled}
     with reporting_interruption():
         result = dbn.train(images, output, verbose=not quiet, **data, **flags)
-    figures = {"error_rate": result.error_rate if as_json else f"{result.error_rate:.2%}"}
-    names = ["epochs", "seconds"] + ["history"] * as_json
-    report(figures | {name: getattr(result, name) for name in names} | {"model": output}, as_json)
+    figures = attributes_of(result, ["error_rate", "epochs", "seconds"])
+    if as_json:
+        figures["history"] = result.history
+    else:
+        figures["error_rate"] = f"{result.error_rate:.2%}"
+    report(figures | {"model": output}, as_json)
 
 
 @app.command("eval")
@@ -69,74 +102,98 @@ def evaluate(
     model: Model,
     images: Images,
     labels: Labels = None,
-    confusion: Annotated[str | None, file_option("Draw the confusion matrix.")] = None,
-    mistakes: Annotated[str | None, file_option("Draw the worst mistakes.")] = None,
-    filters: Annotated[str | None, file_option("Draw the first layer's weights.")] = None,
-    device: HostDevice = "auto",
+    confusion: Annotated[str | None, file_option("Draw the confusion matrix in this picture file.")] = None,
+    mistakes: Annotated[str | None, file_option("Draw the worst mistakes in this picture file.")] = None,
+    filters: Annotated[str | None, file_option("Draw the first layer's weights in this picture file.")] = None,
+    device: Device = "auto",
     threads: Threads = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """The error rate on labelled images."""
-    plots = {
-        name: path for name, path in (("confusion", confusion), ("mistakes", mistakes), ("filters", filters)) if path
-    }
-    for name, path in plots.items():
-        check_plot(path, f"--{name}")
-    check_outputs(plots.values(), [model, images, labels])
+    """Measure the error rate on labelled images."""
+    plots = {"--confusion": confusion, "--mistakes": mistakes, "--filters": filters}
+    for plot_flag, path in plots.items():
+        if path:
+            check_plot(path, plot_flag)
+    check_outputs([path for path in plots.values() if path], [model, images, labels])
+
     on_error = ErrorPrinter()
     result = dbn.load(model, device=device, threads=threads).evaluate(images, labels, on_error=on_error, **flags)
-    for name, path in plots.items():
-        getattr(result, f"draw_{name}")(path)
-    shares = {"error_rate": result.error_rate, "accuracy": result.accuracy(), "top_10_accuracy": result.accuracy(10)}
-    shown = {name: share if as_json else f"{share:.2%}" for name, share in shares.items()}
-    report(shown | {"errors": result.errors, "images": result.images}, as_json)
+    if confusion:
+        result.draw_confusion(confusion)
+    if mistakes:
+        result.draw_mistakes(mistakes)
+    if filters:
+        result.draw_filters(filters)
+
+    rates = {"error_rate": result.error_rate, "accuracy": result.accuracy(), "top_10_accuracy": result.accuracy(10)}
+    figures = {name: rate if as_json else f"{rate:.2%}" for name, rate in rates.items()}
+    report(figures | {"errors": result.errors, "images": result.images}, as_json)
     if on_error.has_printed:
         raise typer.Exit(1)
+
+
+def _best_text(characters: Sequence[Candidates]) -> str:
+    """Return the likeliest labels joined, with spaces between them unless each is a single character."""
+    labels = [candidates[0].label for candidates in characters]
+    separator = "" if max(map(len, labels)) == 1 else " "
+    return separator.join(labels)
+
+
+def _recognition_as_json(image: str, characters: Sequence[Candidates], is_line: bool) -> dict[str, Any]:
+    listed = [[candidate._asdict() for candidate in candidates] for candidates in characters]
+    if is_line:
+        return {"image": name_as_text(image), "text": _best_text(characters), "characters": listed}
+    return {"image": name_as_text(image), "label": _best_text(characters), "candidates": listed[0]}
+
+
+def _recognition_as_row(image: str, characters: Sequence[Candidates], is_line: bool) -> str:
+    columns = [image, _best_text(characters)] if is_line else [image]
+    for candidates in characters:
+        columns.append("  ".join(f"{label} {probability:.1%}" for label, probability in candidates))
+    return "\t".join(columns)
 
 
 @app.command()
 def recognize(
     model: Model,
-    images: Annotated[list[str], typer.Argument(help="Pictures of one character each.", metavar="IMAGE...")],
-    top: Annotated[int, typer.Option(help="Candidates for each character.", min=1, metavar="N")] = 3,
-    line: Annotated[bool, typer.Option("--line", help="Each picture is a row of separated characters.")] = False,
-    device: HostDevice = "auto",
+    images: Annotated[list[str], typer.Argument(help="Pictures of one character each.", metavar="IMAGE")],
+    top: Annotated[int, typer.Option(help="Number of candidates to print for each character.", min=1, metavar="N")] = 3,
+    line: Annotated[
+        bool, typer.Option("--line", help="Each picture shows a row of characters, which must not touch.")
+    ] = False,
+    device: Device = "auto",
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
     """Print each picture's likeliest labels, with their probabilities. A bad picture does not stop the others."""
-    recognizer, results = dbn.load(model, device=device, threads=threads), []
+    recognizer = dbn.load(model, device=device, threads=threads)
     on_error = ErrorPrinter()
+    results = []
     for image in images:
-        found = []
+        characters = []
         with skipping_bad_file(on_error):
-            found = recognizer.recognize_line(image, top) if line else [recognizer.recognize(image, top)]
-        if not found:
+            characters = recognizer.recognize_line(image, top) if line else [recognizer.recognize(image, top)]
+        if not characters:
             continue
-        best = [candidates[0].label for candidates in found]
-        text = ("" if max(map(len, best)) == 1 else " ").join(best)
-        listed = [[candidate._asdict() for candidate in candidates] for candidates in found]
-        results.append(
-            {"image": name_as_text(image)}
-            | ({"text": text, "characters": listed} if line else {"label": text, "candidates": listed[0]})
-        )
-        if not as_json:
-            columns = ["  ".join(f"{label} {chance:.1%}" for label, chance in candidates) for candidates in found]
-            print(image, *[text] * line, *columns, sep="\t")
-    if as_json and results:
+        if as_json:
+            results.append(_recognition_as_json(image, characters, line))
+        else:
+            print(_recognition_as_row(image, characters, line))
+    if results:
         report({"results": results}, as_json)
     if on_error.has_printed:
         raise typer.Exit(1)
 
 
-@app.command()
+@app.command(cls=with_headings(_COMPRESS_HEADINGS))
 @with_options(declared_flags(options.COMPRESSING))
 def compress(
     model: Model,
     output: Output,
     images: Annotated[
-        str | None, typer.Argument(help="To retrain on. Default: those it was trained on.", metavar="[IMAGES]")
+        str | None,
+        typer.Argument(help="Images to retrain on. Default: those that the model was trained on.", metavar="IMAGES"),
     ] = None,
     labels: Labels = None,
     valid: Valid = None,
@@ -145,45 +202,54 @@ def compress(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Prune, factor and quantise a model. Prints its size, speed and error before and after."""
-    data: Any = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
+    """Make a model smaller by pruning, factoring and quantising. Size, speed and error are shown before and after."""
+    data: dict[str, Any] = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
     with reporting_interruption():
         result = dbn.compress(model, output, verbose=not quiet, **data, **flags)
-    both = {"before": result.before, "after": result.after}
+    measurements = {"before": result.before, "after": result.after}
     if as_json:
-        figures = {name: measures._asdict() for name, measures in both.items()}
-        report({"error_rate": result.after.error_rate} | figures | {"model": output}, as_json)
+        figures = {name: measured._asdict() for name, measured in measurements.items()}
+        report({"error_rate": result.after.error_rate, **figures, "model": output}, as_json)
         return
     print(f"{'':6} {'bytes':>12} {'µs an image':>12} {'error rate':>11}")
-    for name, (size, microseconds, error) in both.items():
-        print(f"{name:6} {size:12,} {microseconds:12.1f} {'unknown' if error is None else f'{error:.2%}':>11}")
+    for name, (size, microseconds, error_rate) in measurements.items():
+        shown_rate = "unknown" if error_rate is None else f"{error_rate:.2%}"
+        print(f"{name:6} {size:12,} {microseconds:12.1f} {shown_rate:>11}")
 
 
 @app.command()
-def export(
-    model: Model, output: Annotated[str, file_option("The file to write.", "--output", "-o")], as_json: Json = False
-) -> None:
-    """Write a model as ONNX."""
+def export(model: Model, output: ExportFile, as_json: Json = False) -> None:
+    """Convert a model to ONNX."""
     check_outputs([output], [model], ONNX)
     dbn.load(model).export_onnx(output)
     report({"model": output, "format": "onnx"}, as_json)
 
 
+def _abbreviate(labels: Sequence[str]) -> str:
+    shown = " ".join(labels[:MOST_LABELS_SHOWN])
+    return f"{shown} …" if len(labels) > MOST_LABELS_SHOWN else shown
+
+
 def describe(model: str, as_json: bool) -> None:
-    """For `manystream info`."""
+    """Print what `manystream info` says about a deep belief network."""
     from manystream.dbn.storage import VERSIONS, StoredModel
     from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
     with translate_read_errors(model):
         file = ModelFile.load(model, VERSIONS)
         stored = StoredModel.from_file(file)
-        facts = {"kind": file.kind, "format_version": file.version, "classes": len(stored.labels)}
-        facts |= {
-            "labels": stored.labels if as_json else " ".join(stored.labels[:40] + ["…"] * (len(stored.labels) > 40))
+        facts: dict[str, Any] = {
+            "kind": file.kind,
+            "format_version": file.version,
+            "classes": len(stored.labels),
+            "labels": stored.labels if as_json else _abbreviate(stored.labels),
+            "frame": "{}x{}".format(*stored.frame.shape),
+            "features": stored.features,
         }
-        facts |= {"frame": "{}x{}".format(*stored.frame.shape), "features": stored.features}
-        facts |= {f"layer_{number}": layer.describe() for number, layer in enumerate(stored.layers, 1)}
-        facts |= {"parameters": sum(layer.values.size + layer.bias.size for layer in stored.layers)} | stored.summary
+        for number, layer in enumerate(stored.layers, 1):
+            facts[f"layer_{number}"] = layer.describe()
+        facts["parameters"] = sum(layer.values.size + layer.bias.size for layer in stored.layers)
+        facts |= stored.summary
         if "error_rate" in facts and not as_json:
             facts["error_rate"] = f"{facts['error_rate']:.2%}"
     report(facts, as_json)

@@ -1,39 +1,96 @@
-"""`manystream hmm ...`"""
+"""The commands of `manystream hmm`, which train and use hidden Markov models."""
 
+import json
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 
 from manystream import hmm
+from manystream.cli.help_pages import command_group, with_headings
 from manystream.cli.shared import (
+    MOST_LABELS_SHOWN,
     Device,
     Json,
     Model,
     Output,
     Quiet,
+    ResultFile,
     Threads,
-    command_group,
     declared_flags,
-    file_option,
     report,
     with_options,
 )
 from manystream.hmm import options
+from manystream.runtime.options import flag
 from manystream.runtime.outputs import check_outputs, write_lines
 
-app = command_group("Train hidden Markov models, and decode and score sequences.")
-Data = Annotated[list[str], typer.Argument(help="CSV or NumPy files, or folders of them.", metavar="DATA...")]
+if TYPE_CHECKING:
+    import numpy as np
+
+app = command_group("Train a hidden Markov model (HMM), and decode or score sequences with it.")
+
+Data = Annotated[
+    list[str], typer.Argument(help="CSV or NumPy files with a row for each step, or folders of them.", metavar="DATA")
+]
+
+_TRAIN_HEADINGS = {
+    "Model": ["--model", "--states", "--emission", "--covariance", "--components", "--topology"],
+    "Data": [flag(name) for name in options.READING],
+    "Training": ["--prior", "--variance-floor", "--max-iterations", "--tolerance", "--restarts", "--seed"],
+}
 
 
-@app.command()
+@app.command(cls=with_headings(_TRAIN_HEADINGS))
 @with_options(declared_flags(options.TRAINING))
 def train(data: Data, output: Output, quiet: Quiet = False, as_json: Json = False, **flags: Any) -> None:
-    """Fit a model by Baum-Welch."""
+    """Train an HMM by the Baum-Welch algorithm."""
     result = hmm.train(data, output, verbose=not quiet, **flags)
     figures = {name: value for name, value in vars(result).items() if name != "model"}
     report({"states": result.model.n_components} | figures | {"model": output}, as_json)
+
+
+class _Decoded(NamedTuple):
+    """The result of `hmm decode`. The steps of all sequences lie end to end."""
+
+    names: list[str]
+    lengths: list[int]
+    states: list[int]  # [steps]
+    posteriors: "np.ndarray | None"  # [steps, states]
+
+    def _spans(self) -> Iterator[tuple[str, int, int]]:
+        """Yield each sequence's name, its first step, and the step after its last."""
+        start = 0
+        for name, length in zip(self.names, self.lengths, strict=True):
+            yield name, start, start + length
+            start += length
+
+    def csv_lines(self) -> Iterator[str]:
+        from manystream.runtime.tables import csv_cell
+
+        states = self.states
+        posteriors = self.posteriors
+        header = ["sequence", "step", "state"]
+        if posteriors is not None:
+            header += [f"p{state}" for state in range(posteriors.shape[1])]
+        yield ",".join(header)
+        for name, start, stop in self._spans():
+            name_cell = csv_cell(name)
+            for row in range(start, stop):
+                line = f"{name_cell},{row - start},{states[row]}"
+                if posteriors is not None:
+                    line += "".join(f",{probability:.6g}" for probability in posteriors[row].tolist())
+                yield line
+
+    def as_json(self) -> str:
+        sequences = []
+        for name, start, stop in self._spans():
+            sequence = {"name": name, "states": self.states[start:stop]}
+            if self.posteriors is not None:
+                sequence["posteriors"] = self.posteriors[start:stop].tolist()
+            sequences.append(sequence)
+        return json.dumps({"sequences": sequences}, ensure_ascii=False)
 
 
 @app.command()
@@ -41,48 +98,33 @@ def train(data: Data, output: Output, quiet: Quiet = False, as_json: Json = Fals
 def decode(
     model: Model,
     data: Data,
-    output: Annotated[str | None, file_option("Default: standard output.", "--output", "-o")] = None,
+    output: ResultFile = None,
     algorithm: Annotated[
         Literal["viterbi", "map"],
-        typer.Option(help="The best path, or each step's likeliest state.", case_sensitive=False),
+        typer.Option(
+            help="viterbi finds the likeliest path of states, and map the likeliest state at each step.",
+            case_sensitive=False,
+        ),
     ] = "viterbi",
-    posteriors: Annotated[bool, typer.Option("--posteriors", help="Add each state's probability.")] = False,
+    posteriors: Annotated[
+        bool, typer.Option("--posteriors", help="Add the probability of every state at each step.")
+    ] = False,
     device: Device = "auto",
     threads: Threads = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Print the state at each step, as CSV. Steps and states count from 0."""
-    import json
-
+    """Print the hidden state at each step, as CSV. Steps and states count from 0."""
     from manystream.hmm.files import listed
-    from manystream.runtime.tables import csv_cell
 
     check_outputs([output], [model, *listed(data), flags["lengths"]])
-    own = hmm.load(model, device=device, threads=threads)
-    read = hmm.read(data, own, **flags)
-    with read._naming_lines():
-        path = own._path(read.X, read.lengths, algorithm).tolist()
-        chances = own.predict_proba(read.X, read.lengths) if posteriors else None
-    spans = list(zip(read.names, (read.lengths.cumsum() - read.lengths).tolist(), read.lengths.cumsum(), strict=True))
-
-    def lines() -> Iterator[str]:
-        yield ",".join(["sequence,step,state", *(f"p{state}" for state in range(own.n_components * posteriors))])
-        for name, first, last in spans:
-            cell = csv_cell(name)
-            for row in range(first, last):
-                more = "" if chances is None else "".join(f",{chance:.6g}" for chance in chances[row].tolist())
-                yield f"{cell},{row - first},{path[row]}{more}"
-
-    def as_object() -> str:
-        sequences = [
-            {"name": name, "states": path[first:last]}
-            | ({} if chances is None else {"posteriors": chances[first:last].tolist()})
-            for name, first, last in spans
-        ]
-        return json.dumps({"sequences": sequences}, ensure_ascii=False)
-
-    write_lines(output or "-", [as_object()] if as_json else lines())
+    loaded = hmm.load(model, device=device, threads=threads)
+    observations = hmm.read(data, loaded, **flags)
+    with observations._naming_lines():
+        states = loaded._path(observations.X, observations.lengths, algorithm).tolist()
+        probabilities = loaded.predict_proba(observations.X, observations.lengths) if posteriors else None
+    decoded = _Decoded(observations.names, observations.lengths.tolist(), states, probabilities)
+    write_lines(output or "-", [decoded.as_json()] if as_json else decoded.csv_lines())
 
 
 @app.command()
@@ -96,45 +138,62 @@ def score(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """The log-likelihood, in natural logarithms. That of an impossible sequence is -inf, or null in JSON."""
+    """Print the natural log-likelihood of the data. For an impossible sequence it is -inf, or null in JSON."""
     from manystream.runtime.tables import csv_cell
 
-    own = hmm.load(model, device=device, threads=threads)
-    read = hmm.read(data, own, **flags)
-    with read._naming_lines():
-        scores = own.score_sequences(read.X, read.lengths).tolist()
-    total, steps, free = sum(scores), len(read.X), own._free_parameters()
-    figures: dict[str, Any] = {"log_likelihood": total, "per_step": total / steps, "aic": 2 * free - 2 * total}
-    figures |= {"bic": math.log(steps) * free - 2 * total, "steps": steps}
+    loaded = hmm.load(model, device=device, threads=threads)
+    observations = hmm.read(data, loaded, **flags)
+    with observations._naming_lines():
+        scores = loaded.score_sequences(observations.X, observations.lengths).tolist()
+    named_scores = zip(observations.names, scores, strict=True)
+    total = sum(scores)
+    steps = len(observations.X)
+    free_parameters = loaded._free_parameters()
+    figures: dict[str, Any] = {
+        "log_likelihood": total,
+        "per_step": total / steps,
+        "aic": 2 * free_parameters - 2 * total,
+        "bic": math.log(steps) * free_parameters - 2 * total,
+        "steps": steps,
+    }
     if as_json:
-        figures = {name: _finite(value) for name, value in figures.items()}
-        sequences = [{"name": n, "log_likelihood": _finite(s)} for n, s in zip(read.names, scores, strict=True)]
+        figures = {name: _finite_or_none(value) for name, value in figures.items()}
+        sequences = [{"name": name, "log_likelihood": _finite_or_none(value)} for name, value in named_scores]
         report(figures | {"sequences": sequences}, as_json)
     elif each:
-        rows = (f"{csv_cell(name)},{value:.6f}" for name, value in zip(read.names, scores, strict=True))
+        rows = (f"{csv_cell(name)},{value:.6f}" for name, value in named_scores)
         print("sequence,log_likelihood", *rows, sep="\n")
     else:
         report(figures | {"per_step": f"{total / steps:.4f}", "sequences": len(scores)}, as_json)
 
 
-def _finite(value: float) -> float | None:
+def _finite_or_none(value: float) -> float | None:
+    """Return None for an infinity, which JSON cannot hold."""
     return value if math.isfinite(value) else None
 
 
 def describe(model: str, as_json: bool) -> None:
-    """For `manystream info`."""
+    """Print what `manystream info` says about an HMM, with all its parameters."""
     import numpy as np
 
     from manystream.hmm.storage import to_file
 
-    own = hmm.load(model)
-    file = to_file(own)
-    facts = {"kind": file.kind, "format_version": file.version, "class": file.header["class"]}
-    facts |= {"states": own.n_components, "features": own.n_features, "topology": own.topology}
+    loaded = hmm.load(model)
+    file = to_file(loaded)
+    facts: dict[str, Any] = {
+        "kind": file.kind,
+        "format_version": file.version,
+        "class": file.header["class"],
+        "states": loaded.n_components,
+        "features": loaded.n_features,
+        "topology": loaded.topology,
+    }
     facts |= {key: file.header[key] for key in ("columns", "symbols") if key in file.header}
     if as_json:
         report(facts | {name: array.tolist() for name, array in file.arrays.items()}, as_json)
         return
-    report({name: " ".join(value[:40]) if isinstance(value, list) else value for name, value in facts.items()}, as_json)
+    lists = {name: " ".join(value[:MOST_LABELS_SHOWN]) for name, value in facts.items() if isinstance(value, list)}
+    report(facts | lists, as_json)
     for name, array in file.arrays.items():
-        print(f"\n{name}\n{np.array2string(array, 120, 4, suppress_small=name != 'covars')}")
+        print(f"\n{name}")
+        print(np.array2string(array, max_line_width=120, precision=4, suppress_small=name != "covars"))

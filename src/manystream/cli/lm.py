@@ -1,4 +1,4 @@
-"""`manystream lm ...`"""
+"""The commands of `manystream lm`, which train and use language models."""
 
 import sys
 import time
@@ -9,254 +9,325 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from manystream import cluster, lm
+from manystream.cli.help_pages import command_group, with_headings
 from manystream.cli.shared import (
     Device,
     Encoding,
+    Flags,
     Json,
     Model,
     ModelEncoding,
     Quiet,
     Threads,
-    command_group,
+    attributes_of,
     declared_flags,
+    file_option,
     report,
     reporting_interruption,
     with_options,
 )
-from manystream.cli.spark import spark_flags, trained
+from manystream.cli.spark_flags import spark_flags, spark_heading, spark_session
 from manystream.cluster.options import DECLARED as CLUSTER_DECLARED
 from manystream.lm.options import DECLARED
 from manystream.runtime.errors import InputError, OptionError
+from manystream.runtime.options import flag
 from manystream.runtime.outputs import check_outputs
 
 if TYPE_CHECKING:
     from manystream.lm.text.reading import Text
 
-app = command_group("Train and use language models.")
-_TEXT_HELP = "Prose, or one sentence a line; plain or compressed. - is standard input."
-_TEXT_OPTIONS = "normalize", "language", "unit", "tokenizer", "min_count", "max_vocab", "vocab"
-OwnSpelling = Annotated[bool, typer.Option(help="Read the text in the model's own spelling.")]
+app = command_group("Train language models, and score or generate text with them.")
 
-
-def _files_option(help_text: str, metavar: str) -> tuple[Any, None]:
-    return Annotated[list[str] | None, typer.Option(help=help_text, metavar=metavar)], None
-
-
-_LOADING = {"model_encoding": (ModelEncoding, "utf-8"), "device": (Device, "auto"), "threads": (Threads, None)}
-_MIXING = {
-    "ngram": _files_option("Mix in this n-gram model. May be repeated.", "ARPA"),
-    "mix": _files_option("Mix in this model, of any kind. May be repeated.", "MODEL"),
-    "mixture": (
-        Annotated[list[float] | None, typer.Option(help="A weight for MODEL, each --mix and each --ngram.")],
-        None,
+TextFiles = Annotated[
+    list[str],
+    typer.Argument(
+        help="Text files, which may be compressed: prose, or one sentence a line. - is standard input.", metavar="TEXT"
     ),
-    "tune": (
-        Annotated[str | None, typer.Option(help="Fit those weights to this held-out text.", metavar="TEXT")],
-        None,
+]
+Normalize = Annotated[
+    bool, typer.Option(help="Normalise the text (case, punctuation, numbers) to match the model's training text.")
+]
+_Ngrams = Annotated[list[str] | None, typer.Option(help="Mix in this n-gram model. May be repeated.", metavar="ARPA")]
+_OtherModels = Annotated[
+    list[str] | None, typer.Option(help="Mix in this language model, of any kind. May be repeated.", metavar="MODEL")
+]
+_MixtureWeights = Annotated[
+    list[float] | None,
+    typer.Option(
+        help="A model's weight in the mixture. Repeat it for MODEL, each --mix and each --ngram.", metavar="X"
     ),
+]
+_TuningText = Annotated[
+    str | None, typer.Option(help="Fit the mixture's weights to this held-out text.", metavar="TEXT")
+]
+
+_LOADING_FLAGS: Flags = {
+    "model_encoding": (ModelEncoding, "utf-8"),
+    "device": (Device, "auto"),
+    "threads": (Threads, None),
+}
+_MIXING_FLAGS: Flags = {
+    "ngram": (_Ngrams, None),
+    "mix": (_OtherModels, None),
+    "mixture": (_MixtureWeights, None),
+    "tune": (_TuningText, None),
     "encoding": (Encoding, "utf-8"),
-} | _LOADING
+    **_LOADING_FLAGS,
+}
+_TEXT_OPTIONS = ("normalize", "language", "unit", "tokenizer", "min_count", "max_vocab", "vocab")
+
+_TEXT_HEADING = {"Text and vocabulary": [*map(flag, _TEXT_OPTIONS), "--encoding"]}
+_TRAIN_HEADINGS = {
+    "Main options": ["--model", "--valid", "--preset", "--max-time", "--epochs", "--with-ngram", "--plot"],
+    **_TEXT_HEADING,
+    "Network": ["--cell", "--activation", "--hidden", "--layers", "--tied", "--context", "--reverse"],
+    "Output layer": ["--output", "--classes", "--clustering", "--samples", "--direct", "--direct-order"],
+    "Optimisation": ["--streams", "--bptt", "--learning-rate", "--clip", "--dropout", "--weight-decay", "--seed"],
+    "Checkpoints and further training": ["--resume", "--checkpoint-every", "--init"],
+    "Hardware": ["--device", "--threads", "--precision"],
+    **spark_heading(CLUSTER_DECLARED),
+}
+_NGRAM_HEADINGS = {"Main options": ["--model", "--order", "--cutoffs", "--binary"], **_TEXT_HEADING}
+_MIXING_HEADING = {"Mixing models": ["--ngram", "--mix", "--mixture", "--tune"]}
 
 
-def _loaded(path: str, flags: dict[str, Any]) -> "lm.Model":
+def _load_model(path: str, flags: dict[str, Any]) -> "lm.Model":
     return lm.load(path, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])
 
 
-def _mixed(path: str, flags: dict[str, Any]) -> "lm.Model":
-    paths = [path, *(flags["mix"] or ()), *(flags["ngram"] or ())]
-    if (flags["tune"] and flags["mixture"]) or (len(paths) == 1 and (flags["tune"] or flags["mixture"])):
+def _load_mixture(path: str, flags: dict[str, Any]) -> "lm.Model":
+    """Return the model at `path`, mixed with any that `--mix` and `--ngram` name."""
+    other_paths = [*(flags["mix"] or ()), *(flags["ngram"] or ())]
+    tuning_text = flags["tune"]
+    weights = flags["mixture"] or None
+    if (tuning_text and weights) or ((tuning_text or weights) and not other_paths):
         raise OptionError("give either --tune or --mixture, and only with --ngram or --mix")
-    models = [_loaded(name, flags) for name in paths]
-    if len(models) == 1:
-        return models[0]
-    mixture = lm.Mixture(models, flags["mixture"] or None)
-    return mixture.fit(Path(flags["tune"]), encoding=flags["encoding"]) if flags["tune"] else mixture
+    if not other_paths:
+        return _load_model(path, flags)
+    mixture = lm.Mixture([_load_model(name, flags) for name in [path, *other_paths]], weights)
+    if tuning_text:
+        return mixture.fit(Path(tuning_text), encoding=flags["encoding"])
+    return mixture
 
 
-def _files(names: list[str]) -> "Text":
+def _as_paths(names: list[str]) -> "Text":
+    """Return the names as paths, since the library would take strings for sentences."""
     return [Path(name) for name in names]
 
 
-@app.command()
+@app.command(cls=with_headings(_TRAIN_HEADINGS))
 @with_options(declared_flags(DECLARED, negatable=("tied", "normalize")) | spark_flags(CLUSTER_DECLARED))
 def train(
-    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
+    text: TextFiles,
     model: Annotated[str, typer.Option("--model", "-o", help="Where to save the model.", metavar="MODEL")],
-    valid: Annotated[
-        str | None, typer.Option(help="Validation text. Default: some is held out.", metavar="FILE")
-    ] = None,
+    valid: Annotated[str | None, file_option("Validation text. Default: a part of TEXT is held out.")] = None,
     with_ngram: Annotated[
-        bool, typer.Option("--with-ngram", help="Also estimate an n-gram model, and save their best mixture.")
+        bool, typer.Option("--with-ngram", help="Also estimate an n-gram model, and save the best mixture of the two.")
     ] = False,
     quiet: Quiet = False,
     as_json: Json = False,
-    **options: Any,
+    **flags: Any,
 ) -> None:
-    """Train a model. Whatever is left out is picked to suit the text and the device."""
-    if with_ngram and options.get("spark"):
+    """Train a recurrent language model. Options that you leave out are chosen to suit the text and the device."""
+    if with_ngram and flags["spark"]:
         raise OptionError("--with-ngram cannot go with --spark; make the n-gram model with lm ngram")
-    valid_files = _files([valid]) if valid else None
-    with reporting_interruption():
-        result = trained(
-            CLUSTER_DECLARED,
-            options | {"verbose": not quiet},
-            lambda **flags: lm.train(_files(text), model, valid=valid_files, with_ngram=with_ngram, **flags),
-            lambda spark, **flags: cluster.train_lm(spark, text, model, valid=valid, **flags),
-        )
+    result: Any
+    with reporting_interruption(), spark_session(CLUSTER_DECLARED, flags) as spark:
+        if spark is None:
+            valid_text = _as_paths([valid]) if valid else None
+            result = lm.train(
+                _as_paths(text), model, valid=valid_text, with_ngram=with_ngram, verbose=not quiet, **flags
+            )
+        else:
+            result = cluster.train_lm(spark, text, model, valid=valid, verbose=not quiet, **flags)
+
     left_out = ("model", "mixture") if as_json else ("model", "mixture", "history")
-    figures = {field.name: getattr(result, field.name) for field in fields(result) if field.name not in left_out}
-    report(figures | ({"mixture": result.mixture.weights} if with_ngram else {}) | {"model": model}, as_json)
+    figures = attributes_of(result, [field.name for field in fields(result) if field.name not in left_out])
+    if with_ngram:
+        figures["mixture"] = result.mixture.weights
+    report(figures | {"model": model}, as_json)
 
 
-@app.command()
+def _parse_cutoffs(text: str) -> list[int]:
+    counts = text.replace(",", " ").split()
+    if not all(count.isdecimal() for count in counts):
+        raise OptionError(f"--cutoffs cannot be {text!r}; give counts such as 0,0,1")
+    return [int(count) for count in counts]
+
+
+@app.command(cls=with_headings(_NGRAM_HEADINGS))
 @with_options(declared_flags({name: DECLARED[name] for name in _TEXT_OPTIONS}, negatable=("normalize",)))
 def ngram(
-    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
+    text: TextFiles,
     model: Annotated[
         str,
-        typer.Option("--model", "-o", help="The ARPA or binary file; .gz, .bz2 or .xz compress it.", metavar="FILE"),
+        file_option("Where to save the model. A name that ends in .gz, .bz2 or .xz compresses it.", "--model", "-o"),
     ],
-    order: Annotated[int, typer.Option(help="The longest n-gram.", metavar="N")] = 3,
+    order: Annotated[int, typer.Option(help="Number of tokens in the longest n-gram.", metavar="N")] = 3,
     cutoffs: Annotated[
-        str, typer.Option(help="For each order, drop n-grams seen this often or less: 0,0,1.", metavar="COUNTS")
+        str,
+        typer.Option(
+            help="Drop n-grams that are seen at most this often. Give a count for each order, from 1-grams up; the "
+            "last count also applies to all higher orders. 0,0,1 drops 3-grams and longer ones that are seen once.",
+            metavar="COUNTS",
+        ),
     ] = "0",
-    binary: Annotated[bool, typer.Option("--binary", help="Write a model file that loads at once, not ARPA.")] = False,
+    binary: Annotated[
+        bool, typer.Option("--binary", help="Save a binary file, which loads at once, in place of ARPA text.")
+    ] = False,
     encoding: Encoding = "utf-8",
-    device: Annotated[str, typer.Option(hidden=True)] = "auto",  # sorting needs neither, but scripts pass both
-    threads: Annotated[int, typer.Option(hidden=True)] = 1,
     quiet: Quiet = False,
     as_json: Json = False,
-    **options: Any,
+    **flags: Any,
 ) -> None:
     """Estimate an n-gram model with modified Kneser-Ney smoothing."""
-    started, counts = time.perf_counter(), cutoffs.replace(",", " ").split()
-    if not all(map(str.isdecimal, counts)):
-        raise OptionError(f"--cutoffs cannot be {cutoffs!r}; give counts such as 0,0,1")
+    started = time.perf_counter()
     estimated = lm.estimate_ngram(
-        _files(text),
+        _as_paths(text),
         model,
         order=order,
-        cutoffs=list(map(int, counts)),
+        cutoffs=_parse_cutoffs(cutoffs),
         binary=binary,
         encoding=encoding,
         verbose=not quiet,
-        **options,
+        **flags,
     )
     if model != "-":
-        counted = list(estimated.counts) if as_json else " ".join(map(str, estimated.counts))
-        report({"order": order, "ngrams": counted, "seconds": time.perf_counter() - started, "model": model}, as_json)
+        counts = list(estimated.counts) if as_json else " ".join(map(str, estimated.counts))
+        report({"order": order, "ngrams": counts, "seconds": time.perf_counter() - started, "model": model}, as_json)
 
 
-@app.command("eval")
-@with_options(_MIXING)
+@app.command("eval", cls=with_headings({"Scoring": ["--normalize", "--dynamic", "--dynamic-rate"], **_MIXING_HEADING}))
+@with_options(_MIXING_FLAGS)
 def evaluate(
     model: Model,
-    text: Annotated[list[str], typer.Argument(help=_TEXT_HELP, metavar="TEXT")],
+    text: TextFiles,
     dynamic: Annotated[
-        bool, typer.Option("--dynamic", help="Let networks learn from the text already scored.")
+        bool, typer.Option("--dynamic", help="Dynamic evaluation: networks learn from the text as they score it.")
     ] = False,
     dynamic_rate: Annotated[
-        float | None, typer.Option(help="A multiple of the usual rate for that.", metavar="X")
+        float | None, typer.Option(help="Evaluate dynamically, at X times the usual learning rate.", metavar="X")
     ] = None,
-    normalize: OwnSpelling = True,
+    normalize: Normalize = True,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
     """Measure a model's perplexity on a text."""
-    loaded, rate = _mixed(model, flags), float(dynamic) if dynamic_rate is None else dynamic_rate
-    results = asdict(loaded.evaluate(_files(text), encoding=flags["encoding"], dynamic=rate, normalize=normalize))
-    report(results | ({"mixture": loaded.weights} if isinstance(loaded, lm.Mixture) else {}), as_json)
+    loaded = _load_mixture(model, flags)
+    if dynamic_rate is None:
+        dynamic_rate = 1.0 if dynamic else 0.0
+    evaluation = loaded.evaluate(_as_paths(text), encoding=flags["encoding"], dynamic=dynamic_rate, normalize=normalize)
+    figures = asdict(evaluation)
+    if isinstance(loaded, lm.Mixture):
+        figures["mixture"] = loaded.weights
+    report(figures, as_json)
 
 
-@app.command()
-@with_options(_MIXING)
-def complete(
-    model: Model,
-    questions: Annotated[
-        str, typer.Argument(help="Lines of '1a) a [choice] here', or '1,a ___ here,choice,other'.", metavar="QUESTIONS")
-    ],
-    answers: Annotated[
-        str | None, typer.Option(help="The right lines, or '1,a': report accuracy.", metavar="FILE")
-    ] = None,
-    normalize: Annotated[bool, typer.Option(help="Score without case and punctuation.")] = True,
-    as_json: Json = False,
-    **flags: Any,
-) -> None:
-    """Answer multiple-choice sentence completion questions."""
-    found = lm.complete(_mixed(model, flags), questions, answers, normalize=normalize, encoding=flags["encoding"])
-    if as_json:
-        report({"questions": len(found.choices)} | asdict(found), as_json)
-        return
-    for question, choice in found.choices.items():
-        print(f"{question}{choice}) {found.sentences[question]}")
-    if found.accuracy is not None:
-        print(f"accuracy  {found.accuracy:.2%}")
-
-
-@app.command()
-@with_options(_LOADING)
-def vectors(
-    model: Model,
-    output: Annotated[str, typer.Option("--output", "-o", help="Default: standard output.", metavar="FILE")] = "-",
-    **flags: Any,
-) -> None:
-    """Write a model's word vectors in word2vec's text format."""
-    from manystream.lm.mixture import single_models
-
-    check_outputs([None if output == "-" else output], [model])
-    network = next((part for part in single_models(_loaded(model, flags)) if isinstance(part, lm.LanguageModel)), None)
-    if network is None:
-        raise InputError(f"{model}: an n-gram model has no word vectors; give a model from lm train")
-    network.save_vectors(output)
-
-
-@app.command()
-@with_options(_MIXING)
+@app.command(cls=with_headings({"Scoring": ["--normalize", "--per-word"], **_MIXING_HEADING}))
+@with_options(_MIXING_FLAGS)
 def score(
     model: Model,
-    text: Annotated[str, typer.Argument(help="One sentence a line. - is standard input.", metavar="TEXT")] = "-",
+    text: Annotated[
+        str, typer.Argument(help="A file with one sentence a line. Default: standard input.", metavar="TEXT")
+    ] = "-",
     per_word: Annotated[
         bool,
         typer.Option("--per-word", help="Print each token and its score, and a blank line after each sentence."),
     ] = False,
-    normalize: OwnSpelling = True,
+    normalize: Normalize = True,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Print the log10 probability of each line, scored on its own."""
-    loaded, files = _mixed(model, flags), _files([text])
-    how: dict[str, Any] = {"encoding": flags["encoding"], "normalize": normalize}
+    """Print the log10 probability of each line. Lines are scored independently of each other."""
+    loaded = _load_mixture(model, flags)
+    paths = _as_paths([text])
+    reading: dict[str, Any] = {"encoding": flags["encoding"], "normalize": normalize}
     if per_word and as_json:
-        sentences = list(loaded.score_words(files, **how))
-        report({"scores": [sum(value for _, value in pairs) for pairs in sentences], "words": sentences}, as_json)
+        sentences = list(loaded.score_words(paths, **reading))
+        totals = [sum(value for _, value in sentence) for sentence in sentences]
+        report({"scores": totals, "words": sentences}, as_json)
     elif as_json:
-        report({"scores": loaded.score(files, **how).tolist()}, as_json)
+        report({"scores": loaded.score(paths, **reading).tolist()}, as_json)
     elif per_word:
-        for pairs in loaded.score_words(files, **how):
-            print("".join(f"{token}\t{value:.6f}\n" for token, value in pairs))
+        for sentence in loaded.score_words(paths, **reading):
+            print("".join(f"{token}\t{value:.6f}\n" for token, value in sentence))
     else:
-        for block in loaded.score_blocks(files, **how):
+        for block in loaded.score_blocks(paths, **reading):
             sys.stdout.write("".join(f"{value:.6f}\n" for value in block.tolist()))
 
 
 @app.command()
-@with_options(_LOADING)
+@with_options(_LOADING_FLAGS)
 def sample(
     model: Model,
-    count: Annotated[int, typer.Option("--count", "-n", help="Sentences to draw.")] = 10,
-    prefix: Annotated[str, typer.Option(help="Start each sentence with this.")] = "",
-    temperature: Annotated[float, typer.Option(help="Below 1 favours likely words; 0 takes the likeliest.")] = 1.0,
-    seed: Annotated[int | None, typer.Option(help="Default: a new one each time.")] = None,
-    max_length: Annotated[int, typer.Option(help="Tokens after the prefix, at most.")] = 100,
-    unknown: Annotated[bool, typer.Option(help="Whether <unk> may be drawn.")] = True,
+    count: Annotated[int, typer.Option("--count", "-n", help="Number of sentences.", metavar="N")] = 10,
+    prefix: Annotated[str, typer.Option(help="Start each sentence with these words.", metavar="WORDS")] = "",
+    temperature: Annotated[
+        float, typer.Option(help="A value below 1 favours likely words, and 0 always takes the likeliest.", metavar="X")
+    ] = 1.0,
+    seed: Annotated[
+        int | None, typer.Option(help="Seed of the random numbers. Default: a new one each time.", metavar="N")
+    ] = None,
+    max_length: Annotated[int, typer.Option(help="Add at most this many tokens to the prefix.", metavar="N")] = 100,
+    unknown: Annotated[bool, typer.Option(help="Allow <unk>, the unknown word, in the sentences.")] = True,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Draw sentences from a model."""
-    sentences = _loaded(model, flags).sample(
+    """Generate random sentences from a model."""
+    sentences = _load_model(model, flags).sample(
         count, prefix=prefix, temperature=temperature, seed=seed, max_length=max_length, allow_unknown=unknown
     )
     if as_json:
         report({"sentences": sentences}, as_json)
     else:
         sys.stdout.write("".join(f"{sentence}\n" for sentence in sentences))
+
+
+@app.command(cls=with_headings({"Scoring": ["--answers", "--normalize"], **_MIXING_HEADING}))
+@with_options(_MIXING_FLAGS)
+def complete(
+    model: Model,
+    questions: Annotated[
+        str,
+        typer.Argument(
+            help="A file with a line for each choice, as in '1a) the [cat] sat', or a CSV file with a row for each "
+            "question, as in '1,the ___ sat,cat,hat'.",
+            metavar="QUESTIONS",
+        ),
+    ],
+    answers: Annotated[
+        str | None, file_option("Report the accuracy. The file has each question's right line, or rows such as '1,a'.")
+    ] = None,
+    normalize: Annotated[bool, typer.Option(help="Ignore case and punctuation.")] = True,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Answer multiple-choice sentence completion questions."""
+    loaded = _load_mixture(model, flags)
+    completion = lm.complete(loaded, questions, answers, normalize=normalize, encoding=flags["encoding"])
+    if as_json:
+        report({"questions": len(completion.choices)} | asdict(completion), as_json)
+        return
+    for question, choice in completion.choices.items():
+        print(f"{question}{choice}) {completion.sentences[question]}")
+    if completion.accuracy is not None:
+        print(f"accuracy  {completion.accuracy:.2%}")
+
+
+@app.command()
+@with_options(_LOADING_FLAGS)
+def vectors(
+    model: Model,
+    output: Annotated[
+        str, file_option("Where to write the vectors. Default: standard output.", "--output", "-o")
+    ] = "-",
+    **flags: Any,
+) -> None:
+    """Write a model's word vectors in word2vec's text format."""
+    from manystream.lm.mixture import single_models
+
+    check_outputs([None if output == "-" else output], [model])
+    networks = [part for part in single_models(_load_model(model, flags)) if isinstance(part, lm.LanguageModel)]
+    if not networks:
+        raise InputError(f"{model}: an n-gram model has no word vectors; give a model from lm train")
+    networks[0].save_vectors(output)

@@ -1,73 +1,99 @@
-"""Flags and output that the commands have in common."""
+"""The flags and the output that commands have in common."""
 
 import inspect
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import IO, Annotated, Any, Literal, get_args
+from typing import IO, Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from manystream.runtime import options as common
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import Declared, flag
+from manystream.runtime.options import Declaration, Declared, DeviceName, declaration_of, flag
 from manystream.runtime.signals import Interrupted
 
-Device = Annotated[
-    Literal["auto", "cpu", "cuda"],
-    typer.Option(help="auto takes a GPU if there is one.", case_sensitive=False),
-]
-Threads = Annotated[int | None, typer.Option(help="CPU threads. Default: the cores, up to 16.", min=1)]
-Encoding = Annotated[str, typer.Option(help="Encoding of the text, such as gb18030.")]
-ModelEncoding = Annotated[str, typer.Option(help="Encoding of the words in ARPA files and other programs' models.")]
-Unit = Annotated[
-    Literal["word", "char", "mixed"] | None,
-    typer.Option(
-        help="What errors are counted in. mixed, and char on mostly Chinese text, take a Chinese character or an "
-        "English word. Default: word, or char or mixed for unsegmented text.",
-        case_sensitive=False,
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
-Model = Annotated[str, typer.Argument(help="A model file.", metavar="MODEL")]
-Output = Annotated[str, typer.Option("--model", "--output", "-o", help="Where to save the model.", metavar="MODEL")]
+Flags = Mapping[str, tuple[Any, Any]]  # the annotation and the default of each parameter, by its name
+CommandFunction = Callable[..., None]
+
+MOST_LABELS_SHOWN = 40  # by `info`, which gives all of them only in JSON
+_METAVARS = {int: "N", float: "X", FilePath: "FILE"}
+_LARGE_NUMBER = 10_000  # from here on, a report shows no decimals
+
+
+def _metavar(declaration: Declaration) -> str | None:
+    """Return the name of a flag's value in `--help`. A switch has none, and Typer itself lists choices."""
+    if declaration.type is bool or get_origin(declaration.type) is Literal:
+        return None
+    return declaration.metavar or _METAVARS.get(declaration.type, "NAME")
+
+
+def option_for(declaration: Declaration, *names: str, **settings: Any) -> Any:
+    """Return the Typer option for a declaration."""
+    return typer.Option(*names, help=declaration.help, metavar=_metavar(declaration), case_sensitive=False, **settings)
+
+
+def device_option(default_help: str) -> Any:
+    """Return the option `--device`, for a command in which `auto` has a meaning of its own."""
+    return option_for(declaration_of(Annotated[common.Device, default_help]))
 
 
 def file_option(help_text: str, *names: str) -> Any:
+    """Return an option whose value is a file's name."""
     return typer.Option(*names, help=help_text, metavar="FILE")
 
 
-def command_group(help_text: str, cls: Any = None) -> typer.Typer:
-    return typer.Typer(
-        cls=cls,
-        help=help_text,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
+_THREADS = declaration_of(common.Threads)
+
+Device = Annotated[DeviceName, option_for(declaration_of(common.DeviceForAnyJob))]
+Threads = Annotated[int | None, option_for(_THREADS, min=_THREADS.low)]
+Encoding = Annotated[str, option_for(declaration_of(common.Encoding))]
+ModelEncoding = Annotated[
+    str, typer.Option(help="Encoding of the words in ARPA files and in other programs' models.", metavar="NAME")
+]
+Unit = Annotated[
+    Literal["word", "char", "mixed"] | None,
+    typer.Option(
+        help="The unit in which errors are counted. mixed counts each Chinese character and each English word as one "
+        "unit, and so does char if the text is mostly Chinese. "
+        "Default: word, or char or mixed for text without spaces.",
+        case_sensitive=False,
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show progress.")]
+Model = Annotated[str, typer.Argument(help="A model file.", metavar="MODEL")]
+Output = Annotated[str, typer.Option("--model", "--output", "-o", help="Where to save the model.", metavar="MODEL")]
+ResultFile = Annotated[
+    str | None, file_option("Where to write the result. Default: standard output.", "--output", "-o")
+]
+ExportFile = Annotated[str, file_option("Where to write the exported model.", "--output", "-o")]
 
 
 def declared_flags(declared: Declared, negatable: tuple[str, ...] = ()) -> dict[str, tuple[Any, None]]:
-    options = {}
-    for name, (kind, help_text, *limits) in declared.items():
-        names = f"{flag(name)}/--no-{name}" if name in (*negatable, "resume") else flag(name)
-        metavar = "FILE" if kind == FilePath else {int: "N", float: "X"}[kind] if limits else None
-        option = typer.Option(names, help=help_text, metavar=metavar, case_sensitive=False, show_default=False)
-        kind = str if str in get_args(kind) else kind  # what else Python callers may give, a flag spells out
-        options[name] = Annotated[kind | None, option], None  # type: ignore[valid-type]
-    return options  # type: ignore[return-value]
+    """Return a flag for each declared option, for `with_options`. A flag that is left out has the value None.
+
+    `--resume` and the switches in `negatable` also get a form with `--no-`.
+    """
+    flags: dict[str, tuple[Any, None]] = {}
+    for name, declaration in declared.items():
+        spelling = flag(name)
+        if name == "resume" or name in negatable:
+            spelling += f"/--no-{name}"
+        # Where Python callers may give a string or something else, such as a list, the flag takes the string.
+        value_type: Any = str if str in get_args(declaration.type) else declaration.type
+        flags[name] = Annotated[value_type | None, option_for(declaration, spelling)], None
+    return flags
 
 
-def with_options(options: Mapping[str, tuple[Any, Any]]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command that takes **options a flag for each name, from its annotation and default."""
+def with_options(flags: Flags) -> Callable[[CommandFunction], CommandFunction]:
+    """Return a decorator that shows Typer these flags in place of a command's `**keywords`, which receives them."""
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        *parameters, _ = inspect.signature(command).parameters.values()
-        for name, (annotation, default) in options.items():
+    def decorate(command: CommandFunction) -> CommandFunction:
+        *parameters, _keywords = inspect.signature(command).parameters.values()
+        for name, (annotation, default) in flags.items():
             parameters.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
             )
@@ -80,6 +106,7 @@ def with_options(options: Mapping[str, tuple[Any, Any]]) -> Callable[[Callable[.
 
 @contextmanager
 def reporting_interruption() -> Iterator[None]:
+    """If a signal stops the work, print what was saved, and exit with the status that shells give that signal."""
     try:
         yield
     except Interrupted as interruption:
@@ -87,27 +114,38 @@ def reporting_interruption() -> Iterator[None]:
         raise typer.Exit(128 + interruption.signal_number) from None
 
 
+def _print_warning(message: Warning | str, *_location: object, **_settings: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
 @contextmanager
 def printing_warnings() -> Iterator[None]:
-    """Each as one plain line."""
+    """Print each Python warning as one line, without its file and line number."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        warnings.showwarning = _print_warning
         yield
 
 
-def _plain(value: Any) -> str:
+def attributes_of(result: object, names: Sequence[str]) -> dict[str, Any]:
+    """Return these attributes of a result by name, for `report`."""
+    return {name: getattr(result, name) for name in names}
+
+
+def _format_value(name: str, value: Any) -> str:
+    if name.endswith("oov_rate"):
+        return f"{value:.2%}"
     if isinstance(value, float):
-        return f"{value:.0f}" if abs(value) >= 10_000 else f"{round(value, 2):g}"
-    return " ".join(f"{item:.4g}" for item in value) if isinstance(value, tuple) else str(value)
+        return f"{value:.0f}" if abs(value) >= _LARGE_NUMBER else f"{round(value, 2):g}"
+    if isinstance(value, tuple):
+        return " ".join(f"{item:.4g}" for item in value)
+    return str(value)
 
 
 def report(results: Mapping[str, Any], as_json: bool, file: IO[str] | None = None) -> None:
+    """Print the results as one JSON object on standard output, or else as lines of name and value in `file`."""
     if as_json:
         print(json.dumps(results, ensure_ascii=False))
-    else:
-        width = max(map(len, results))
-        for name, value in results.items():
-            print(
-                f"{name.replace('_', ' '):{width}}  {f'{value:.2%}' if name.endswith('oov_rate') else _plain(value)}",
-                file=file,
-            )
+        return
+    width = max(map(len, results))
+    for name, value in results.items():
+        print(f"{name.replace('_', ' '):{width}}  {_format_value(name, value)}", file=file)

@@ -1,22 +1,25 @@
-"""`manystream svm ...`"""
+"""The commands of `manystream svm`, which train and use support vector machines."""
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from manystream import svm
+from manystream.cli.help_pages import command_group, with_headings
 from manystream.cli.shared import (
+    MOST_LABELS_SHOWN,
     Device,
+    ExportFile,
     Json,
     Model,
     Output,
     Quiet,
+    ResultFile,
     Threads,
-    command_group,
     declared_flags,
-    file_option,
+    option_for,
     report,
     with_options,
 )
@@ -24,28 +27,64 @@ from manystream.runtime.families import SVM
 from manystream.runtime.outputs import check_outputs, write_lines
 from manystream.svm.options import READING, TRAINING
 
-app = command_group("Train support vector machines, and classify with them.")
-Data = Annotated[str, typer.Argument(help="A LIBSVM or CSV file.", metavar="DATA")]
-Cost = Annotated[str | None, typer.Option("-c", "-C", "--cost", help=TRAINING["c"][1], metavar="X")]
+if TYPE_CHECKING:
+    import numpy as np
+
+app = command_group("Train a support vector machine (SVM), and classify samples with it.")
+
+Data = Annotated[str, typer.Argument(help="A file of samples, in LIBSVM's format or CSV.", metavar="DATA")]
+Cost = Annotated[str | None, option_for(TRAINING["c"], "-c", "-C", "--cost")]
+
+_TRAINING_WITHOUT_COST = {name: declaration for name, declaration in TRAINING.items() if name != "c"}
+_TRAIN_HEADINGS = {
+    "Main options": ["--model", "--format", "--cost", "--folds", "--probability"],
+    "Kernel": ["--kernel", "--gamma", "--degree", "--coef0"],
+    "Data": ["--label-column", "--encoding", "--scale", "--class-weight", "--weights"],
+    "Optimisation": ["--tolerance", "--max-iterations", "--seed"],
+    "Hardware": ["--device", "--threads", "--precision", "--cache-size"],
+}
 
 
-@app.command()
-@with_options(declared_flags({name: own for name, own in TRAINING.items() if name != "c"}, negatable=("scale",)))
+@app.command(cls=with_headings(_TRAIN_HEADINGS))
+@with_options(declared_flags(_TRAINING_WITHOUT_COST, negatable=("scale",)))
 def train(
     data: Data, output: Output, c: Cost = None, quiet: Quiet = False, as_json: Json = False, **flags: Any
 ) -> None:
-    """Fit a classifier. With several values of -c or --gamma, cross-validation picks the best."""
+    """Train a classifier. With several values of -c or --gamma, cross-validation picks the best."""
     flags["c"] = c
     result = svm.train(data, output, verbose=not quiet, **flags)
     figures = {name: value for name, value in vars(result).items() if name not in ("model", "cross_validation")}
-    if scores := result.cross_validation:
-        figures["accuracy"] = max(scores.values())
-        tried = [{"c": cost, "gamma": gamma, "accuracy": own} for (cost, gamma), own in scores.items()]
-        figures |= (
-            {"cross_validation": tried} if as_json else {"accuracy": f"{figures['accuracy']:.2%}, cross-validated"}
-        )
-    shown = {} if as_json else {name: f"{figures[name]:g}" for name in ("c", "gamma")}
-    report(figures | shown | {"model": output}, as_json)
+    if result.cross_validation:
+        best_accuracy = max(result.cross_validation.values())
+        if as_json:
+            figures["accuracy"] = best_accuracy
+            figures["cross_validation"] = [
+                {"c": cost, "gamma": gamma, "accuracy": accuracy}
+                for (cost, gamma), accuracy in result.cross_validation.items()
+            ]
+        else:
+            figures["accuracy"] = f"{best_accuracy:.2%}, cross-validated"
+    if not as_json:
+        figures |= {name: f"{figures[name]:g}" for name in ("c", "gamma")}  # `report` would round them to two places
+    report(figures | {"model": output}, as_json)
+
+
+def _prediction_lines(
+    classes: list[Any], labels: list[Any], probabilities: "np.ndarray | None", is_csv: bool
+) -> list[str]:
+    """Return a line for each sample. `probabilities` is [samples, classes], and adds columns and a header."""
+    from manystream.runtime.tables import csv_cell
+
+    cells = {}
+    for label in classes:
+        text = str(label)
+        cells[label] = csv_cell(text) if is_csv or "\n" in text else text
+    if probabilities is None:
+        return [cells[label] for label in labels]
+    lines = [",".join(["label", *cells.values()])]
+    for label, row in zip(labels, probabilities.tolist(), strict=True):
+        lines.append(",".join([cells[label], *(f"{probability:.6g}" for probability in row)]))
+    return lines
 
 
 @app.command()
@@ -53,54 +92,61 @@ def train(
 def predict(
     model: Model,
     data: Data,
-    output: Annotated[str | None, file_option("Default: standard output.", "--output", "-o")] = None,
-    probability: Annotated[bool, typer.Option("--probability", help="Print CSV, with each class's chance.")] = False,
+    output: ResultFile = None,
+    probability: Annotated[
+        bool, typer.Option("--probability", help="Print CSV, with the probability of each class.")
+    ] = False,
     device: Device = "auto",
     threads: Threads = None,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
     """Print a label for each sample, and the accuracy if the file has labels. The model may be LIBSVM's."""
-    from manystream.runtime.tables import csv_cell
     from manystream.svm.prediction import predict_file
 
     check_outputs([output], [model, data])
-    own = svm.load(model, device=device, threads=threads)
-    labels, chances, correct = predict_file(own, data, probability, **flags)
-    is_csv = probability or ".csv" in Path((output or "").lower()).suffixes
-    texts = {label: str(label) for label in own.classes.tolist()}
-    cells = {label: csv_cell(text) if is_csv or "\n" in text else text for label, text in texts.items()}
-    lines, figures = [cells[label] for label in labels.tolist()], dict[str, Any](samples=len(labels))
-    if chances is not None:
-        rows = (",".join([line, *(f"{p:.6g}" for p in row)]) for line, row in zip(lines, chances.tolist(), strict=True))
-        lines = [",".join(["label", *cells.values()]), *rows]
+    loaded = svm.load(model, device=device, threads=threads)
+    predicted, probabilities, correct = predict_file(loaded, data, probability, **flags)
+    classes = loaded.classes.tolist()
+    labels = predicted.tolist()
     if output or not as_json:
-        write_lines(output or "-", lines)
+        is_csv = probability or ".csv" in Path((output or "").lower()).suffixes
+        write_lines(output or "-", _prediction_lines(classes, labels, probabilities, is_csv))
+
+    accuracy = None if correct is None else correct / len(labels)
     if as_json:
-        figures |= {"accuracy": None if correct is None else correct / len(labels), "predictions": labels.tolist()}
-        more = {} if chances is None else {"classes": list(cells), "probabilities": chances.tolist()}
-        report(figures | more, as_json)
-    elif correct is not None:
-        figures["accuracy"] = f"{correct / len(labels):.2%} ({correct:,} right)"
-        report(figures, as_json, sys.stderr if output in (None, "-") else sys.stdout)
+        figures = {"samples": len(labels), "accuracy": accuracy, "predictions": labels}
+        if probabilities is not None:
+            figures |= {"classes": classes, "probabilities": probabilities.tolist()}
+        report(figures, as_json)
+    elif accuracy is not None:
+        report_file = sys.stderr if output in (None, "-") else sys.stdout
+        report({"samples": len(labels), "accuracy": f"{accuracy:.2%} ({correct:,} right)"}, as_json, report_file)
 
 
 @app.command()
-def export(
-    model: Model, output: Annotated[str, file_option("The file to write.", "--output", "-o")], as_json: Json = False
-) -> None:
-    """Write a model in LIBSVM's format."""
+def export(model: Model, output: ExportFile, as_json: Json = False) -> None:
+    """Convert a model to LIBSVM's format."""
     check_outputs([output], [model], SVM)
     svm.load(model).save(output, "libsvm")
     report({"model": output, "format": "libsvm"}, as_json)
 
 
 def describe(model: str, as_json: bool) -> None:
-    """For `manystream info`."""
-    own = svm.load(model)
-    facts: dict[str, Any] = {"kind": "svm", "kernel": own._kernel.name, "gamma": own._kernel.gamma}
-    facts |= {"coef0": own._kernel.coef0, "degree": own._kernel.degree, "classes": own.classes.tolist()}
-    facts |= {"support_vectors": int(own._counts.sum()), "features": own.features or own._vectors.shape[1]}
-    facts |= {"probability": own.has_probabilities, "scaled": own._scaling is not None}
-    shown = {"gamma": f"{facts['gamma']:g}", "classes": " ".join(map(str, facts["classes"][:40]))}
-    report(facts if as_json else facts | shown, as_json)
+    """Print what `manystream info` says about an SVM."""
+    loaded = svm.load(model)
+    kernel = loaded._kernel
+    classes = loaded.classes.tolist()
+    facts = {
+        "kind": "svm",
+        "kernel": kernel.name,
+        "gamma": kernel.gamma if as_json else f"{kernel.gamma:g}",
+        "coef0": kernel.coef0,
+        "degree": kernel.degree,
+        "classes": classes if as_json else " ".join(map(str, classes[:MOST_LABELS_SHOWN])),
+        "support_vectors": int(loaded._counts.sum()),
+        "features": loaded.features or loaded._vectors.shape[1],
+        "probability": loaded.has_probabilities,
+        "scaled": loaded._scaling is not None,
+    }
+    report(facts, as_json)

@@ -1,8 +1,9 @@
-"""Every training option, declared once: type, help text and range feed both `train` and the command line."""
+"""The options of training a language model. `train` and the command line both take them from here."""
 
-from functools import partial
-from typing import Annotated, Literal, TypedDict
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypedDict
 
+from manystream.runtime import options as common
 from manystream.runtime.files import FilePath
 from manystream.runtime.options import checked_against, declarations
 
@@ -12,63 +13,104 @@ MAX_VOCABULARY = 5_000_000
 class TrainOptions(TypedDict, total=False):
     """Keyword arguments of `train`. Whatever is left out, or None, is picked to suit the text and device."""
 
-    preset: Annotated[Literal["fast", "balanced", "best"], "Trade time for quality. Default: balanced."]
-    max_time: Annotated[float, "Fit the schedule into this many seconds.", 0.001, 10**9]
-    epochs: Annotated[float, "Train for exactly this many passes over the text.", 0.001, 10**6]
-    resume: Annotated[bool, "Continue from the checkpoint, or start afresh. Default: the same command continues."]
-    init: Annotated[FilePath, "Start from this model, keeping its shape and adding the text's new words."]
+    preset: Annotated[
+        Literal["fast", "balanced", "best"],
+        "How large a model to train, and for how long: from the quickest to the most accurate. Default: balanced.",
+    ]
+    max_time: common.MaxTime
+    epochs: Annotated[float, "Train for exactly this many passes over the text. It may be a fraction.", 0.001, 10**6]
+    resume: common.Resume
+    init: Annotated[FilePath, "Start from this model's weights. Its sizes stay, and the text's new words are added."]
     plot: Annotated[FilePath, "Draw the learning curve in this PNG, SVG or PDF file."]
 
     normalize: Annotated[
-        bool, "Split sentences, fold case and punctuation, and spell out numerals. Default: for raw prose only."
+        bool,
+        "Split the text into sentences, drop case and punctuation, and write numbers as words. "
+        "Default: only if the text is raw prose.",
     ]
-    language: Annotated[str, "en or zh: whose numerals to spell out. Default: told from the text."]
+    language: Annotated[str, "The language in which numbers are written as words: en or zh. Default: detected."]
     unit: Annotated[
-        Literal["word", "char", "subword"], "Default: word, or char for unsegmented Chinese, Japanese or Thai."
+        Literal["word", "char", "subword"],
+        "The tokens that the model predicts. Default: word, or char for Chinese, Japanese or Thai without spaces.",
     ]
     tokenizer: Annotated[
-        FilePath, "Use a recogniser's word pieces: a hub name, tokenizer.json, a SentencePiece model or tokens.txt."
+        FilePath,
+        "Use a speech recogniser's word pieces as tokens. Give its name on the Hugging Face hub, its tokenizer.json "
+        "or tokens.txt, or a SentencePiece model.",
     ]
-    encoding: Annotated[str, "Encoding of the text files. Default: utf-8."]
-    min_count: Annotated[int, "Words seen fewer times become <unk>. Default: 1.", 1, 10**12]
-    max_vocab: Annotated[int, "Keep this many words at most, </s> and <unk> included.", 3, MAX_VOCABULARY]
-    vocab: Annotated[FilePath, "Take the vocabulary from this list, a word first on each line."]
+    encoding: common.Encoding
+    min_count: Annotated[int, "Words seen fewer times than this become <unk>. Default: 1.", 1, 10**12]
+    max_vocab: Annotated[int, "Keep at most this many words, including </s> and <unk>.", 3, MAX_VOCABULARY]
+    vocab: Annotated[FilePath, "Take the vocabulary from this file: the first word of each line."]
     context: Annotated[
         Literal["carry", "independent"],
-        "Carry state across sentences, or start each afresh. Default: independent for normalised text, else carry.",
+        "carry keeps the network's state from one sentence to the next, and independent resets it. "
+        "Default: independent for normalised text, and otherwise carry.",
     ]
-    reverse: Annotated[bool, "Read sentences from right to left."]
+    reverse: Annotated[bool, "Train a model that reads each sentence backwards."]
 
-    cell: Annotated[Literal["elman", "gru", "lstm"], "Default: lstm."]
-    activation: Annotated[Literal["sigmoid", "tanh"], "Of an Elman cell. Default: sigmoid."]
-    hidden: Annotated[int, "Units in each layer, and in a word vector.", 1, 16384]
-    layers: Annotated[int, "Recurrent layers.", 1, 16]
-    tied: Annotated[bool, "Share word vectors between input and output. Default: yes, except for Elman."]
-    output: Annotated[Literal["full", "class", "sampled"], "The softmax that training uses."]
-    classes: Annotated[int, "Classes of a class softmax. Default: about √vocabulary.", 1, MAX_VOCABULARY]
+    cell: Annotated[Literal["elman", "gru", "lstm"], "The type of recurrent cell. Default: lstm."]
+    activation: Annotated[Literal["sigmoid", "tanh"], "The activation function of an Elman cell. Default: sigmoid."]
+    hidden: Annotated[int, "Units in each layer. This is also the length of a word vector.", 1, 16384]
+    layers: Annotated[int, "Number of recurrent layers.", 1, 16]
+    tied: Annotated[bool, "Use the same word vectors for input and output. Default: yes, except with Elman cells."]
+    output: Annotated[
+        Literal["full", "class", "sampled"],
+        "The softmax that training uses: over all words, over word classes and then the words of one class, or over "
+        "a sample of the words.",
+    ]
+    classes: Annotated[
+        int,
+        "Number of word classes, for --output class. Default: about the square root of the vocabulary's size.",
+        1,
+        MAX_VOCABULARY,
+    ]
     clustering: Annotated[
-        Literal["context", "frequency"], "How words are put in classes. Default: context, but frequency for Elman."
+        Literal["context", "frequency"],
+        "Put words in a class because they have similar neighbours, or similar counts. "
+        "Default: context, but frequency with Elman cells.",
     ]
-    samples: Annotated[int, "Words drawn for a sampled softmax, beside a window's own.", 1, 10**6]
-    direct: Annotated[float, "Millions of hashed maximum-entropy n-gram weights. Default: 0.", 0, 2000]
-    direct_order: Annotated[int, "The longest n-gram that they cover. Default: 3.", 1, 20]
-
-    streams: Annotated[int, "Streams of sentences that advance in step.", 1, 65536]
-    bptt: Annotated[int, "Time steps in a window of back-propagation.", 1, 1024]
-    learning_rate: Annotated[float, "A multiple of the rates picked for the streams. Default: 1.", 0, 10**9]
-    clip: Annotated[float, "Limit on the gradient's length, per √token. Default: 20.", 1e-6, 10**9]
-    dropout: Annotated[float, "Share of units dropped in training.", 0, 0.9]
-    weight_decay: Annotated[float, "Weights shrink by e to the minus this, each epoch.", 0, 10]
-    seed: Annotated[int, "Default: 0.", 0, 2**63 - 1]
-
-    device: Annotated[Literal["auto", "cpu", "cuda"], "Default: auto, a GPU if there is one."]
-    threads: Annotated[int, "CPU threads. Default: the cores, up to 16.", 1, 1024]
-    precision: Annotated[
-        Literal["fp32", "bf16", "int16", "fp16"],
-        "Operands of matrix products. Default: the device's fastest. int16 is for CPUs, fp16 for GPUs.",
+    samples: Annotated[int, "Words drawn at random for --output sampled, in addition to a batch's words.", 1, 10**6]
+    direct: Annotated[
+        float,
+        "Add this many million hashed n-gram weights, which form a maximum-entropy model that is trained with the "
+        "network. Default: 0.",
+        0,
+        2000,
     ]
-    checkpoint_every: Annotated[float, "Seconds between checkpoints. Default: 10, more for big models.", 0, 10**9]
+    direct_order: Annotated[int, "The longest n-gram that has --direct weights. Default: 3.", 1, 20]
+
+    streams: Annotated[int, "The batch size: how many parts of the text are read side by side.", 1, 65536]
+    bptt: Annotated[int, "Tokens of each stream in one batch. Gradients flow back through this many.", 1, 1024]
+    learning_rate: Annotated[
+        float, "Multiply the automatic learning rates by this factor. Default: 1, or 0.3 with --init.", 0, 10**9
+    ]
+    clip: Annotated[
+        float,
+        "Gradient clipping: limit the norm of the recurrent layers' gradient to X times the square root of the "
+        "number of tokens in a batch. Default: 20.",
+        1e-6,
+        10**9,
+    ]
+    dropout: Annotated[float, "The fraction of units that are dropped at random during training.", 0, 0.9]
+    weight_decay: Annotated[
+        float,
+        "How strongly weights are pulled towards zero. Over an epoch they are multiplied by about exp(-X), so 0.1 "
+        "takes off about 10%, and 0 turns decay off.",
+        0,
+        10,
+    ]
+    seed: common.Seed
+
+    device: common.DeviceForAnyJob
+    threads: common.Threads
+    precision: common.Precision
+    checkpoint_every: Annotated[common.CheckpointEvery, "Default: 10, or more if saving is slow."]
 
 
 DECLARED = declarations(TrainOptions)
-checked = partial(checked_against, DECLARED)
+
+
+def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate training options, and return those that are not None."""
+    return checked_against(DECLARED, options)

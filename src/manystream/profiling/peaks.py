@@ -1,10 +1,9 @@
-"""The best rates seen on this machine: operations a second for each number format, and bytes a second."""
+"""Measure this machine's peak rates: operations a second in each number format, and bytes a second."""
 
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,69 +11,94 @@ from threadpoolctl import threadpool_limits
 from manystream.runtime import machine
 from manystream.runtime.errors import OutputError
 
-_SECONDS, _SIDE, _FAR_BEYOND_CACHE = 0.3, 512, 1 << 25
-Peaks = dict[str, float]
-_OF_A_THREAD = ("fp32", "fp64", "int16", "bf16", "memory")
+Peaks = dict[str, float]  # by number format, or "memory". A GPU's names start with "gpu "
+
+_SECONDS_PER_MEASUREMENT = 0.3
+_MATRIX_SIDE = 512
+_GPU_MATRIX_SIDE = 8192
+_PRODUCT_OPERATIONS = 2 * _MATRIX_SIDE**3
+_VECTOR_LENGTH = 1 << 25  # far more than any cache holds
+_THREAD_PEAKS = ("fp32", "fp64", "int16", "bf16", "memory")
 
 
-def _best_rate(amount: float, work: Callable[[], Any]) -> float:
-    work()
-    best, deadline = math.inf, time.perf_counter() + _SECONDS
+def _best_rate(amount: float, work: Callable[[], object]) -> float:
+    """Return `amount` divided by the seconds of the quickest of several calls to `work`."""
+    work()  # warms up
+    best_seconds = math.inf
+    deadline = time.perf_counter() + _SECONDS_PER_MEASUREMENT
     while (started := time.perf_counter()) < deadline:
         work()
-        best = min(best, time.perf_counter() - started)
-    return amount / best
+        best_seconds = min(best_seconds, time.perf_counter() - started)
+    return amount / best_seconds
 
 
-def _own_product(form: str, matrix: np.ndarray) -> float:
+def _kernel_product_rate(precision: str, matrix: np.ndarray) -> float:
     from manystream.kernels.matmul import cpu as matmul
 
-    right, out = matmul.pack(matrix, form), np.empty_like(matrix)
-    return _best_rate(2 * _SIDE**3, lambda: matmul.multiply(matrix, right, out))
-
-
-def _library_product(matrix: np.ndarray) -> float:
+    packed = matmul.pack(matrix, precision)
     out = np.empty_like(matrix)
-    return _best_rate(2 * _SIDE**3, lambda: np.matmul(matrix, matrix, out=out))
+    return _best_rate(_PRODUCT_OPERATIONS, lambda: matmul.multiply(matrix, packed, out))
+
+
+def _blas_product_rate(matrix: np.ndarray) -> float:
+    out = np.empty_like(matrix)
+    return _best_rate(_PRODUCT_OPERATIONS, lambda: np.matmul(matrix, matrix, out=out))
 
 
 def of_a_thread() -> Peaks:
-    """Products are the faster of BLAS and ours. Memory is a += b on long vectors, counting two reads and a write."""
-    matrix = np.random.default_rng(0).standard_normal((_SIDE, _SIDE), np.float32)
-    a, b = np.ones((2, _FAR_BEYOND_CACHE), np.float32)
+    """Measure the peaks of one CPU thread.
+
+    For arithmetic that is the faster of BLAS's matrix product and ours. For memory it is a += b on long vectors,
+    which counts as two reads and a write.
+    """
+    matrix = np.random.default_rng(0).standard_normal((_MATRIX_SIDE, _MATRIX_SIDE), np.float32)
+    a, b = np.ones((2, _VECTOR_LENGTH), np.float32)
     with threadpool_limits(1):
-        peaks = {form: _own_product(form, matrix) for form in ("fp32", "int16", "bf16")}
-        peaks |= {"fp32": max(peaks["fp32"], _library_product(matrix)), "fp64": _library_product(matrix.astype(float))}
-    return peaks | {"memory": _best_rate(3 * a.nbytes, lambda: np.add(a, b, out=a))}
+        peaks = {precision: _kernel_product_rate(precision, matrix) for precision in ("fp32", "int16", "bf16")}
+        peaks["fp32"] = max(peaks["fp32"], _blas_product_rate(matrix))
+        peaks["fp64"] = _blas_product_rate(matrix.astype(np.float64))
+    peaks["memory"] = _best_rate(3 * a.nbytes, lambda: np.add(a, b, out=a))
+    return peaks
 
 
 def of_a_gpu() -> Peaks:
+    """Measure the current GPU's peaks, and the rate at which it copies from main memory."""
     import torch
 
-    def rate(amount: float, work: Callable[[], Any]) -> float:
-        def to_its_end() -> None:
+    def gpu_rate(amount: float, work: Callable[[], object]) -> float:
+        def work_and_wait() -> None:
             work()
             torch.cuda.synchronize()
 
-        return _best_rate(amount, to_its_end)
+        return _best_rate(amount, work_and_wait)
 
-    matrix, host = torch.randn(8192, 8192, device="cuda"), torch.empty(8192, 8192, pin_memory=True)
-    halves, other, operations = matrix.bfloat16(), torch.zeros_like(matrix), 2 * len(matrix) ** 3
+    matrix = torch.randn(_GPU_MATRIX_SIDE, _GPU_MATRIX_SIDE, device="cuda")
+    pinned = torch.empty(_GPU_MATRIX_SIDE, _GPU_MATRIX_SIDE, pin_memory=True)
+    bf16_matrix = matrix.bfloat16()
+    target = torch.zeros_like(matrix)
+    operations = 2 * _GPU_MATRIX_SIDE**3
     return {
-        "gpu fp32": rate(operations, lambda: matrix @ matrix),
-        "gpu bf16": rate(operations, lambda: halves @ halves),
-        "gpu memory": rate(3 * matrix.nbytes, lambda: other.add_(matrix)),
-        "gpu copies": rate(matrix.nbytes, lambda: other.copy_(host, non_blocking=True)),
+        "gpu fp32": gpu_rate(operations, lambda: matrix @ matrix),
+        "gpu bf16": gpu_rate(operations, lambda: bf16_matrix @ bf16_matrix),
+        "gpu memory": gpu_rate(3 * matrix.nbytes, lambda: target.add_(matrix)),
+        "gpu copies": gpu_rate(matrix.nbytes, lambda: target.copy_(pinned, non_blocking=True)),
     }
 
 
-def measured(with_gpu: bool) -> Peaks:
-    peaks = of_a_thread() | (of_a_gpu() if with_gpu else {})
+def measure_and_store(with_gpu: bool) -> Peaks:
+    """Measure the peaks, store them for later runs, and return them."""
+    peaks = of_a_thread()
+    if with_gpu:
+        peaks |= of_a_gpu()
     with suppress(OutputError):  # then they are measured each time
         machine.remember("peaks", peaks)
     return peaks
 
 
 def known(with_gpu: bool) -> Peaks:
-    kept = {name: rate for name, rate in machine.recalled("peaks").items() if isinstance(rate, float) and rate > 0}
-    return kept if kept.keys() >= {*_OF_A_THREAD, *["gpu copies"] * with_gpu} else measured(with_gpu)
+    """Return the stored peaks, or measure them if any is missing."""
+    stored = {name: rate for name, rate in machine.recalled("peaks").items() if isinstance(rate, float) and rate > 0}
+    needed = set(_THREAD_PEAKS)
+    if with_gpu:
+        needed.add("gpu copies")
+    return stored if needed <= stored.keys() else measure_and_store(with_gpu)

@@ -1,89 +1,133 @@
-"""A run's records, added up on three levels and set against the machine's peaks."""
+"""Add up a run's records by activity, by kernel and by worker, and compare the rates with the machine's peaks."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from manystream.profiling.peaks import Peaks
 from manystream.profiling.running import Run
 
-STARTING = "starting and ending"
-Row = dict[str, Any]
-Span = tuple[float, float]
+STARTING = "starting and ending"  # the activity for the time before the first sample and after the last
+Row = dict[str, Any]  # a JSON object
+Span = tuple[float, float]  # start and end, in seconds
 
-
-def _totals(run: Run, part: str) -> Iterator[tuple[list[str], Counter[str]]]:
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for record in run.records:
-        for key, own in record[part].items():
-            totals[key].update(own)
-    return ((key.split("|"), own) for key, own in totals.items())
-
-
-def _kernel(name: str, form: str, own: Counter[str], peaks: Peaks) -> Row:
-    operations, moved = (own[amount] / max(own["seconds"], 1e-9) for amount in ("operations", "bytes"))
-    return {
-        "name": name, "format": form, "calls": own["calls"], "seconds": own["seconds"],
-        "gflops": operations / 1e9, "of_arithmetic_peak": operations / peaks[form],
-        "gigabytes": own["bytes"] / 1e9, "gigabytes_per_second": moved / 1e9, "of_memory_peak": moved / peaks["memory"],
-    }  # fmt: skip
-
-
-def covered(spans: Iterable[Span]) -> float:
-    """The time during which at least one lasts."""
-    total, reach = 0.0, -float("inf")
-    for start, end in sorted(spans):
-        total, reach = total + max(0.0, end - max(start, reach)), max(reach, end)
-    return total
-
-
-def gpu_summary(events: list[Row], peak: float) -> Row:
-    """A copy is hidden while a kernel runs on the same GPU."""
-    copies, hidden, seconds = [own for own in events if own["is_copy"] and "DtoD" not in own["name"]], 0.0, 0.0
-    kernels, by_name = [own for own in events if not own["is_copy"]], defaultdict[str, float](float)
-    for device in {own["device"] for own in events}:
-        moving, working = ([(e["start"], e["end"]) for e in own if e["device"] == device] for own in (copies, kernels))
-        seconds += covered(moving)
-        hidden += covered(moving) + covered(working) - covered(moving + working)
-    for own in kernels:
-        by_name[own["name"]] += own["end"] - own["start"]
-    moved = sum(own["bytes"] for own in copies)
-    return {
-        "kernels": [{"name": name, "seconds": by_name[name]} for name in sorted(by_name, key=lambda n: -by_name[n])],
-        "copied_gigabytes": moved / 1e9, "copy_seconds": seconds,
-        "of_copy_peak": moved / seconds / peak if seconds else 0.0,
-        "copies_hidden": hidden / seconds if seconds else 1.0,
-    }  # fmt: skip
+_SHORTEST_TIME = 1e-9  # seconds. It keeps a rate finite
 
 
 def summarise(run: Run, peaks: Peaks) -> Row:
-    """The activities are those of the process that lived longest."""
-    main = max(run.records, key=lambda own: own["ended"] - own["started"])
-    activities = main["activities"] | {STARTING: max(0.0, run.seconds - sum(main["activities"].values()))}
-    kernels = [_kernel(name, form, own, peaks) for (name, form), own in _totals(run, "kernels")]
-    events = [event for record in run.records for event in record["gpu"]]
+    """Return the figures that `profile --json` prints. The activities are those of the process that lived longest."""
+    main = max(run.records, key=lambda record: record["ended"] - record["started"])
+    unsampled_seconds = max(0.0, run.seconds - sum(main["activities"].values()))
+    activities = main["activities"] | {STARTING: unsampled_seconds}
+    kernels = [_kernel_row(name, precision, totals, peaks) for (name, precision), totals in _totals(run, "kernels")]
+    gpu_events = [event for record in run.records for event in record["gpu"]]
     return {
         "seconds": run.seconds,
-        "activities": dict(sorted(activities.items(), key=lambda item: -item[1])),
-        "kernels": sorted(kernels, key=lambda own: -own["seconds"]),
-        "workers": [{"job": job, "name": name, **own} for (job, name), own in _totals(run, "workers")],
-        "gpu": gpu_summary(events, peaks["gpu copies"]) if events else None,
+        "activities": dict(_longest_first(activities)),
+        "kernels": sorted(kernels, key=lambda kernel: kernel["seconds"], reverse=True),
+        "workers": [{"job": job, "name": name, **totals} for (job, name), totals in _totals(run, "workers")],
+        "gpu": gpu_summary(gpu_events, peaks["gpu copies"]) if gpu_events else None,
         "settings": {name: value for record in run.records for name, value in record["settings"].items()},
         "peaks": peaks,
     }
 
 
-def chrome_trace(run: Run) -> Row:
-    """In the Trace Event format: complete events, in microseconds, and a name for each track."""
-    events, tracks = [], dict[tuple[int, str], int]()
+def _longest_first(seconds_by_name: Mapping[str, float]) -> list[tuple[str, float]]:
+    return sorted(seconds_by_name.items(), key=lambda item: item[1], reverse=True)
+
+
+def _totals(run: Run, section: str) -> Iterator[tuple[list[str], Counter[str]]]:
+    """Yield each entry of a section of the records: the two parts of its key "a|b", and its sums over all processes."""
+    totals_by_key: dict[str, Counter[str]] = defaultdict(Counter)
     for record in run.records:
-        on_gpu = [(f"GPU {e['device']} stream {e['stream']}", e["name"], e["start"], e["end"]) for e in record["gpu"]]
-        for track, name, start, end in [*record["spans"], *on_gpu]:
-            place = {"pid": record["pid"], "tid": tracks.setdefault((record["pid"], track), len(tracks) + 1)}
-            times = {"ts": round(1e6 * (start - run.started), 1), "dur": round(1e6 * (end - start), 1)}
-            events.append({"name": name, "ph": "X"} | place | times)
-    names = [
-        {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": track}}
-        for (pid, track), tid in tracks.items()
+        for key, amounts in record[section].items():
+            totals_by_key[key].update(amounts)
+    for key, totals in totals_by_key.items():
+        yield key.split("|"), totals
+
+
+def _kernel_row(name: str, precision: str, totals: Counter[str], peaks: Peaks) -> Row:
+    seconds = max(totals["seconds"], _SHORTEST_TIME)
+    operations_per_second = totals["operations"] / seconds
+    bytes_per_second = totals["bytes"] / seconds
+    return {
+        "name": name,
+        "format": precision,
+        "calls": totals["calls"],
+        "seconds": totals["seconds"],
+        "gflops": operations_per_second / 1e9,
+        "of_arithmetic_peak": operations_per_second / peaks[precision],
+        "gigabytes": totals["bytes"] / 1e9,
+        "gigabytes_per_second": bytes_per_second / 1e9,
+        "of_memory_peak": bytes_per_second / peaks["memory"],
+    }
+
+
+def _covered_seconds(spans: Iterable[Span]) -> float:
+    """Return the length of the union of the spans."""
+    total = 0.0
+    covered_until = -math.inf
+    for start, end in sorted(spans):
+        total += max(0.0, end - max(start, covered_until))
+        covered_until = max(covered_until, end)
+    return total
+
+
+def _spans_on(device: int, events: list[Row]) -> list[Span]:
+    return [(event["start"], event["end"]) for event in events if event["device"] == device]
+
+
+def gpu_summary(events: list[Row], peak_copy_rate: float) -> Row:
+    """Return the time of each GPU kernel, and the figures of the copies to and from main memory.
+
+    A copy counts as hidden while a kernel runs on the same GPU. `peak_copy_rate` is in bytes a second.
+    """
+    kernels = [event for event in events if not event["is_copy"]]
+    copies = [event for event in events if event["is_copy"] and "DtoD" not in event["name"]]  # not device to device
+    copy_seconds = 0.0
+    hidden_seconds = 0.0
+    for device in {event["device"] for event in events}:
+        copying = _spans_on(device, copies)
+        computing = _spans_on(device, kernels)
+        copy_seconds += _covered_seconds(copying)
+        hidden_seconds += (
+            _covered_seconds(copying) + _covered_seconds(computing) - _covered_seconds(copying + computing)
+        )
+
+    seconds_by_kernel: dict[str, float] = defaultdict(float)
+    for kernel in kernels:
+        seconds_by_kernel[kernel["name"]] += kernel["end"] - kernel["start"]
+    copied_bytes = sum(copy["bytes"] for copy in copies)
+    return {
+        "kernels": [{"name": name, "seconds": seconds} for name, seconds in _longest_first(seconds_by_kernel)],
+        "copied_gigabytes": copied_bytes / 1e9,
+        "copy_seconds": copy_seconds,
+        "of_copy_peak": copied_bytes / copy_seconds / peak_copy_rate if copy_seconds else 0.0,
+        "copies_hidden": hidden_seconds / copy_seconds if copy_seconds else 1.0,
+    }
+
+
+def _timeline(record: Row) -> Iterator[tuple[str, str, float, float]]:
+    """Yield the track, name, start and end of everything that a process did, on the CPU and on GPUs."""
+    yield from record["spans"]
+    for event in record["gpu"]:
+        yield f"GPU {event['device']} stream {event['stream']}", event["name"], event["start"], event["end"]
+
+
+def chrome_trace(run: Run) -> Row:
+    """Return the run in the Trace Event format: a name for each track, and complete events in microseconds."""
+    events = []
+    track_ids: dict[tuple[int, str], int] = {}
+    for record in run.records:
+        pid = record["pid"]
+        for track, name, start, end in _timeline(record):
+            track_id = track_ids.setdefault((pid, track), len(track_ids) + 1)
+            timestamp = round(1e6 * (start - run.started), 1)
+            duration = round(1e6 * (end - start), 1)
+            events.append({"name": name, "ph": "X", "pid": pid, "tid": track_id, "ts": timestamp, "dur": duration})
+    track_names = [
+        {"name": "thread_name", "ph": "M", "pid": pid, "tid": track_id, "args": {"name": track}}
+        for (pid, track), track_id in track_ids.items()
     ]
-    return {"traceEvents": names + events}
+    return {"traceEvents": track_names + events}

@@ -15,20 +15,32 @@ from manystream.kernels.devices import Device
 from manystream.kernels.pool import DevicePool, Stages
 from manystream.profiling import multigrid
 
-_SIDE, _GRID, _TRANSFORMS, _POINTS = 768, 512, 128, 2048
-_PIECES_A_THREAD, _PIECES_A_GPU, _ROUNDS = 24, 192, 3
+_MATRIX_SIDE = 768
+_GRID_INTERVALS = 512
+_FFT_COUNT = 128  # in one problem
+_FFT_POINTS = 2048
+_PROBLEMS_PER_THREAD = 24
+_PROBLEMS_PER_GPU = 192
+_ROUNDS = 4  # the first also teaches the splitter the workers' speeds
+_WORKING_COPIES = 4  # a GPU needs about this many times a problem's bytes
+
+
+def _square(stack: Array) -> Array:
+    return stack @ stack
 
 
 def _lu(stack: Array) -> Array:
-    """L and U in one matrix. LAPACK wants columns, so it is the transpose that is factorised."""
+    """Return each problem's L and U in one matrix. LAPACK wants columns, so the transpose is factorised."""
     if isinstance(stack, np.ndarray):
-        return scipy.linalg.lu_factor(stack[0].T, check_finite=False)[0].T[None]
+        factors, _ = scipy.linalg.lu_factor(stack[0].T, check_finite=False)  # a CPU takes one problem at a time
+        return factors.T[None]
     import torch
 
     return torch.linalg.lu_factor_ex(stack.mT)[0].mT
 
 
 def _fft(stack: Array) -> Array:
+    """Return the Fourier transform of each row, in which real and imaginary parts alternate."""
     if isinstance(stack, np.ndarray):
         return scipy.fft.fft(stack.view(np.complex64)).view(np.float32)
     import torch
@@ -37,46 +49,74 @@ def _fft(stack: Array) -> Array:
 
 
 class Workload(NamedTuple):
+    """A kind of problem to time."""
+
     name: str
     shape: tuple[int, int]  # of one problem
-    operations: float
-    solve: Callable[[Array], Array]
+    operations: float  # for one problem
+    solve: Callable[[Array], Array]  # takes and returns [problems, *shape]
 
 
 WORKLOADS = [
-    Workload("matrix product", (_SIDE, _SIDE), 2 * _SIDE**3, lambda stack: stack @ stack),
-    Workload("LU factorisation", (_SIDE, _SIDE), 2 / 3 * _SIDE**3, _lu),
-    Workload("batched FFT", (_TRANSFORMS, 2 * _POINTS), _TRANSFORMS * 5 * _POINTS * math.log2(_POINTS), _fft),
-    Workload("multigrid V-cycle", (_GRID + 1, _GRID + 2), multigrid.OPERATIONS_A_POINT * _GRID**2, multigrid.v_cycle),
+    Workload("matrix product", (_MATRIX_SIDE, _MATRIX_SIDE), 2 * _MATRIX_SIDE**3, _square),
+    Workload("LU factorisation", (_MATRIX_SIDE, _MATRIX_SIDE), 2 / 3 * _MATRIX_SIDE**3, _lu),
+    Workload("batched FFT", (_FFT_COUNT, 2 * _FFT_POINTS), _FFT_COUNT * 5 * _FFT_POINTS * math.log2(_FFT_POINTS), _fft),
+    Workload(
+        "multigrid V-cycle",
+        (_GRID_INTERVALS + 1, _GRID_INTERVALS + 2),
+        multigrid.OPERATIONS_PER_POINT * _GRID_INTERVALS**2,
+        multigrid.v_cycle,
+    ),
 ]
 
 
 def problems(workload: Workload, count: int) -> np.ndarray:
-    one = np.random.default_rng(0).standard_normal(workload.shape, np.float32)
-    return one * np.linspace(1, 2, count, dtype=np.float32)[:, None, None]
-
-
-def pieces_for(devices: Sequence[Device]) -> int:
-    return sum(_PIECES_A_GPU if own.kind == "gpu" else _PIECES_A_THREAD * own.threads for own in devices)
+    """Return [count, *shape]: different multiples of one random problem."""
+    problem = np.random.default_rng(0).standard_normal(workload.shape, np.float32)
+    return problem * np.linspace(1, 2, count, dtype=np.float32)[:, None, None]
 
 
 def run(workload: Workload, pool: DevicePool, stack: np.ndarray, out: np.ndarray) -> None:
-    """From main memory to main memory."""
+    """Solve the problems in `stack` on the pool's devices, into `out`. Both are in main memory."""
 
-    def store(_: int, pieces: range, solved: np.ndarray) -> None:
+    def load(_worker: int, pieces: range) -> np.ndarray:
+        return stack[pieces.start : pieces.stop]
+
+    def compute(_worker: int, _pieces: range, segment: Array) -> Array:
+        return workload.solve(segment)
+
+    def finish(_worker: int, pieces: range, solved: np.ndarray) -> None:
         out[pieces.start : pieces.stop] = solved
 
-    stages = Stages(lambda _, own: stack[own.start : own.stop], lambda _, __, own: workload.solve(own), store)
-    pool.run([workload.operations] * len(stack), [4 * stack[0].nbytes] * len(stack), stages)
+    sizes = [workload.operations] * len(stack)
+    piece_bytes = [_WORKING_COPIES * stack[0].nbytes] * len(stack)
+    pool.run(sizes, piece_bytes, Stages(load, compute, finish))
 
 
-def measure(workload: Workload, devices: Sequence[Device], count: int | None = None) -> dict[str, Any]:
-    """The best of a few rounds. The first also teaches the splitter."""
-    stack, pool, times = problems(workload, count or pieces_for(devices)), DevicePool(workload.name, devices), []
+def _problems_for(device: Device) -> int:
+    return _PROBLEMS_PER_GPU if device.kind == "gpu" else _PROBLEMS_PER_THREAD * device.threads
+
+
+def measure(workload: Workload, devices: Sequence[Device]) -> dict[str, Any]:
+    """Return the "seconds" and "gflops" of the fastest of a few rounds on these devices together."""
+    stack = problems(workload, sum(map(_problems_for, devices)))
     out = np.zeros_like(stack)
+    pool = DevicePool(workload.name, devices)
+    best_seconds = math.inf
     with threadpool_limits(1):
-        for _ in range(1 + _ROUNDS):
+        for _ in range(_ROUNDS):
             started = time.perf_counter()
             run(workload, pool, stack, out)
-            times.append(time.perf_counter() - started)
-    return {"seconds": min(times), "gflops": len(stack) * workload.operations / min(times) / 1e9}
+            best_seconds = min(best_seconds, time.perf_counter() - started)
+    return {"seconds": best_seconds, "gflops": len(stack) * workload.operations / best_seconds / 1e9}
+
+
+def measure_all(devices: Sequence[Device]) -> list[dict[str, Any]]:
+    """Return a row of figures for each workload on each device alone, and on all the devices together."""
+    groups = {device.worker().name: [device] for device in devices}
+    groups[" + ".join(device.worker().name for device in devices)] = list(devices)
+    return [
+        {"workload": workload.name, "workers": name} | measure(workload, group)
+        for workload in WORKLOADS
+        for name, group in groups.items()
+    ]

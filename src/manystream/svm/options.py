@@ -1,49 +1,86 @@
-"""Every option, declared once: type, help text and range feed both the functions and the command line."""
+"""The options of support vector machines. The Python functions and the command line both take them from here."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, TypedDict
 
+from manystream.runtime import options as common
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import declarations
+from manystream.runtime.options import Metavar, declarations
 
-MAX_CLASSES, CACHE_SIZE = 2000, 1024
+MAX_CLASSES = 2000
+CACHE_SIZE = 1024  # megabytes
 KernelName = Literal["linear", "poly", "rbf", "sigmoid", "precomputed"]  # in the order of LIBSVM's numbers
 Precision = Literal["auto", "int16", "fp32", "fp64"]
 
 
 class ReadOptions(TypedDict, total=False):
+    """Keyword arguments of `read`."""
+
     label_column: Annotated[
-        str, "In a CSV file, by name or counting from 1. Default: one named label, or the only fit."
+        str,
+        "The column of a CSV file that holds the label, by name or counting from 1. "
+        "Default: the column named 'label', or the only one that could hold labels.",
+        Metavar("COLUMN"),
     ]
-    encoding: Annotated[str, "Default: utf-8."]
+    encoding: common.Encoding
 
 
 class TrainOptions(ReadOptions, total=False):
     """Keyword arguments of `train`."""
 
-    kernel: Annotated[KernelName, "Default: rbf."]
+    kernel: Annotated[KernelName, "The kernel function. Default: rbf."]
     c: Annotated[
-        str | float | Sequence[float], "The cost of an error. Several, as in 1,10,100, are compared. Default: 1."
+        str | float | Sequence[float],
+        "C, the cost of a training error. Give several, as in 1,10,100, to compare them. Default: 1.",
+        Metavar("X"),
     ]
     gamma: Annotated[
         str | float | Sequence[float],
-        "One or several numbers; scale, 1 / (features · variance); or auto, 1 / features. Default: scale.",
+        "The kernel's gamma: a number, several numbers to compare, 'scale' for 1 / (features * variance), or 'auto' "
+        "for 1 / features. Default: scale.",
+        Metavar("X"),
     ]
-    degree: Annotated[int, "Of the polynomial. Default: 3.", 0, 1000]
-    coef0: Annotated[float, "Added in the polynomial and sigmoid kernels. Default: 0.", -1e30, 1e30]
-    scale: Annotated[bool, "Give each feature a range of 1, as the model remembers. Default: in a table, if it helps."]
-    class_weight: Annotated[str | Mapping[object, float], "balanced, or factors of C, as in cat=2,dog=0.5."]
-    weights: Annotated[FilePath, "A factor of C for each sample, one on a line."]
-    probability: Annotated[bool, "Also fit probabilities, by five-fold cross-validation."]
-    folds: Annotated[int, "Cross-validate. Default: 5 when there are several C or gamma, and otherwise not.", 2, 1000]
-    tolerance: Annotated[float, "Of the optimality conditions. Default: 0.001.", 1e-12, 10]
-    max_iterations: Annotated[int, "For each pair of classes. Default: 10 million, or 100 a sample.", 1, 10**15]
-    cache_size: Annotated[float, f"MB of kernel rows. Default: {CACHE_SIZE}.", 0, 10**9]
-    precision: Annotated[Precision, "Of the products. Default: auto, the fastest that keeps within the tolerance."]
-    format: Annotated[Literal["manystream", "libsvm"], "Of the model file. Default: manystream."]
-    seed: Annotated[int, "Of the folds. Default: 0.", 0, 2**32 - 1]
-    device: Annotated[Literal["auto", "cpu", "cuda"], "Default: auto, a GPU if there is one and the job is large."]
-    threads: Annotated[int, "CPU threads. Default: the cores, up to 16.", 1, 1024]
+    degree: Annotated[int, "The degree of the polynomial kernel. Default: 3.", 0, 1000]
+    coef0: Annotated[float, "The constant term of the polynomial and sigmoid kernels. Default: 0.", -1e30, 1e30]
+    scale: Annotated[
+        bool,
+        "Scale each feature to a range of 1. The model scales later data in the same way. "
+        "Default: only for a table, and only if it helps.",
+    ]
+    class_weight: Annotated[
+        str | Mapping[object, float],
+        "Multiply C by a factor for each class, as in cat=2,dog=0.5. 'balanced' gives all classes equal total weight.",
+        Metavar("FACTORS"),
+    ]
+    weights: Annotated[FilePath, "Multiply C by a factor for each sample, from this file of one number a line."]
+    probability: Annotated[bool, "Also learn to predict probabilities, by five-fold cross-validation."]
+    folds: Annotated[
+        int,
+        "Cross-validate with this many folds. Default: 5 if there are several values of C or gamma, and else none.",
+        2,
+        1000,
+    ]
+    tolerance: Annotated[
+        float, "Stop when no optimality condition is violated by more than this. Default: 0.001.", 1e-12, 10
+    ]
+    max_iterations: Annotated[
+        int,
+        "Stop after this many iterations for a pair of classes. Default: 10 million, or 100 for each sample if more.",
+        1,
+        10**15,
+    ]
+    cache_size: Annotated[
+        float, f"Memory for caching rows of the kernel matrix. Default: {CACHE_SIZE}.", Metavar("MB"), 0, 10**9
+    ]
+    precision: Annotated[
+        Precision,
+        "Number format in which matrices are multiplied. Default: auto, the fastest whose error is within --tolerance.",
+    ]
+    format: Annotated[Literal["manystream", "libsvm"], "Format of the model file. Default: manystream."]
+    seed: Annotated[common.Seed32, "It decides the folds of cross-validation."]
+    device: common.DeviceForLargeJobs
+    threads: common.Threads
 
 
-READING, TRAINING = declarations(ReadOptions), declarations(TrainOptions)
+READING = declarations(ReadOptions)
+TRAINING = declarations(TrainOptions)

@@ -1,31 +1,39 @@
-"""Every option, declared once: type, help text and range feed both the functions and the command line."""
+"""The options of voice activity detection. The Python functions and the command line both take them from here."""
 
 from typing import Annotated, Literal, TypedDict
 
+from manystream.runtime import options as common
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import declarations
+from manystream.runtime.options import Metavar, declarations
 
 MethodName = Literal["network", "hmm", "energy", "cepstral", "band-variance", "amplitude-entropy", "spectral-entropy"]
+_Seconds = Annotated[float, Metavar("SECONDS"), 0, 3600]
 
 
 class _AudioOptions(TypedDict, total=False):
-    channel: Annotated[int, "Listen to this channel alone, counting from 1. Default: their mean.", 1, 1024]
+    channel: common.Channel
 
 
 class DetectOptions(_AudioOptions, total=False):
     """Keyword arguments of `detect` and `Stream`."""
 
-    method: Annotated[MethodName, "Default: network."]
-    model: Annotated[FilePath, "A network from `vad train`, in place of the built-in one."]
-    threshold: Annotated[float, "Speech starts above this score, and ends below 0.7 of it. Default: 0.5.", 0.001, 1]
-    min_speech: Annotated[float, "Shorter speech is dropped. Default: 0.1 seconds.", 0, 3600]
-    min_silence: Annotated[float, "Shorter pauses are bridged. Default: 0.15 seconds.", 0, 3600]
-    padding: Annotated[float, "Added before and after speech. Default: 0.03 seconds.", 0, 3600]
+    method: Annotated[MethodName, "How speech is told from noise. Default: network, a small neural network."]
+    model: Annotated[FilePath, "Use this network, made by `vad train`, in place of the built-in one."]
+    threshold: Annotated[
+        float, "Speech starts when the score rises above X, and ends when it falls below 0.7 X. Default: 0.5.", 0.001, 1
+    ]
+    min_speech: Annotated[_Seconds, "Drop stretches of speech that are shorter than this. Default: 0.1."]
+    min_silence: Annotated[_Seconds, "Count pauses that are shorter than this as speech. Default: 0.15."]
+    padding: Annotated[_Seconds, "Extend each stretch of speech by this much at both ends. Default: 0.03."]
 
 
 class _LabelOptions(TypedDict, total=False):
-    speech_labels: Annotated[str, "The labels that mean speech, such as anna,bo. Default: found from their names."]
-    encoding: Annotated[str, "Encoding of the labels, such as utf-16. Default: utf-8."]
+    speech_labels: Annotated[
+        str,
+        "The labels that mark speech, such as anna,bo. Default: inferred from the labels' names.",
+        Metavar("LABELS"),
+    ]
+    encoding: common.Encoding
 
 
 class EvaluateOptions(DetectOptions, _LabelOptions, total=False):
@@ -35,13 +43,13 @@ class EvaluateOptions(DetectOptions, _LabelOptions, total=False):
 class TrainOptions(_AudioOptions, _LabelOptions, total=False):
     """Keyword arguments of `train`."""
 
-    start_from: Annotated[FilePath, "The network to go on from. Default: the built-in one."]
-    from_scratch: Annotated[bool, "Start from random weights, which takes hours of audio."]
-    epochs: Annotated[float, "Passes over the audio. Default: 20, or more for a few minutes of it.", 1e-3, 10**6]
-    learning_rate: Annotated[float, "The highest learning rate. Default: 0.0005, or 0.004 from scratch.", 1e-9, 1]
-    seed: Annotated[int, "Default: 0.", 0, 2**63 - 1]
-    device: Annotated[Literal["auto", "cpu", "cuda"], "Default: auto, a GPU if there is one."]
-    threads: Annotated[int, "CPU threads. Default: the cores, up to 16.", 1, 1024]
+    start_from: Annotated[FilePath, "Start from this network's weights. Default: the built-in network."]
+    from_scratch: Annotated[bool, "Start from random weights. This needs hours of labelled audio."]
+    epochs: Annotated[float, "Passes over the audio. Default: 20, or more if there are only minutes.", 1e-3, 10**6]
+    learning_rate: Annotated[float, "The peak learning rate. Default: 0.0005, or 0.004 with --from-scratch.", 1e-9, 1]
+    seed: common.Seed
+    device: common.DeviceForAnyJob
+    threads: common.Threads
 
 
 DETECTING = declarations(DetectOptions)
