@@ -1,32 +1,10 @@
-"""Train the models of speech and text recognition many streams at a time."""
+"""Train the models of speech and text recognition many streams at a time.
 
-from typing import TYPE_CHECKING
+Each package lists its public names in `__init__.pyi`, which both mypy and `lazy_loader` read. A name is imported on
+first use, so that `--help` does not wait for NumPy.
+"""
 
-from manystream.runtime.errors import (
-    ClusterError,
-    DataError,
-    DeviceError,
-    DivergenceError,
-    InputError,
-    ManystreamError,
-    OptionError,
-    OutputError,
-)
-from manystream.runtime.exports import on_first_use
-
-if TYPE_CHECKING:
-    from manystream.lm import LanguageModel
+import lazy_loader
 
 __version__ = "0.1.0"
-__all__ = [
-    "ClusterError",
-    "DataError",
-    "DeviceError",
-    "DivergenceError",
-    "InputError",
-    "LanguageModel",
-    "ManystreamError",
-    "OptionError",
-    "OutputError",
-]
-__getattr__ = on_first_use(__name__, lm="LanguageModel")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

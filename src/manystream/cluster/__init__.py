@@ -1,16 +1,8 @@
-"""Training and scoring on Spark. The names here are the public interface; the modules below are not."""
+"""Training and scoring on Spark.
 
-from typing import TYPE_CHECKING
+The public names are those in `__init__.pyi`. The modules of this package are not public.
+"""
 
-from manystream.runtime.exports import on_first_use
+import lazy_loader
 
-if TYPE_CHECKING:
-    from manystream.cluster.crf_training import train_crf
-    from manystream.cluster.lm_training import ClusterResult, train_lm
-    from manystream.cluster.options import ClusterOptions
-    from manystream.cluster.scoring import score
-
-__all__ = ["ClusterOptions", "ClusterResult", "score", "train_crf", "train_lm"]
-__getattr__ = on_first_use(
-    __name__, crf_training="train_crf", lm_training="ClusterResult train_lm", options="ClusterOptions", scoring="score"
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,20 +1,8 @@
-"""Linear-chain conditional random fields. The names here are the public interface; the modules below are not."""
+"""Linear-chain conditional random fields.
 
-from typing import TYPE_CHECKING
+The public names are those in `__init__.pyi`. The modules of this package are not public.
+"""
 
-from manystream.runtime.exports import on_first_use
+import lazy_loader
 
-if TYPE_CHECKING:
-    from manystream.crf.evaluation import Evaluation, Score
-    from manystream.crf.model import CRFModel, Feature, load
-    from manystream.crf.options import TrainOptions
-    from manystream.crf.training import TrainingResult, train
-
-__all__ = ["CRFModel", "Evaluation", "Feature", "Score", "TrainOptions", "TrainingResult", "load", "train"]
-__getattr__ = on_first_use(
-    __name__,
-    evaluation="Evaluation Score",
-    model="CRFModel Feature load",
-    options="TrainOptions",
-    training="TrainingResult train",
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

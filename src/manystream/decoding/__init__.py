@@ -1,16 +1,8 @@
-"""Beam search with a language model inside it. The names here are the public interface."""
+"""Beam search with a language model inside it.
 
-from typing import TYPE_CHECKING
+The public names are those in `__init__.pyi`. The modules of this package are not public.
+"""
 
-from manystream.runtime.exports import on_first_use
+import lazy_loader
 
-if TYPE_CHECKING:
-    from manystream.decoding.ctc import Decoder, Stream
-    from manystream.decoding.results import Hypothesis, Word
-    from manystream.decoding.tuning import Tuning
-    from manystream.decoding.weights import Weights
-
-__all__ = ["Decoder", "Hypothesis", "Stream", "Tuning", "Weights", "Word"]
-__getattr__ = on_first_use(
-    __name__, ctc="Decoder Stream", results="Hypothesis Word", tuning="Tuning", weights="Weights"
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

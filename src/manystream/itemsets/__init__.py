@@ -1,16 +1,8 @@
-"""Frequent itemsets and association rules. The names here are the public interface; the modules below are not."""
+"""Frequent itemsets and association rules.
 
-from typing import TYPE_CHECKING
+The public names are those in `__init__.pyi`. The modules of this package are not public.
+"""
 
-from manystream.runtime.exports import on_first_use
+import lazy_loader
 
-if TYPE_CHECKING:
-    from manystream.itemsets.frames import apriori, association_rules
-    from manystream.itemsets.mining import Itemsets, mine
-    from manystream.itemsets.options import MineOptions
-    from manystream.itemsets.rules import Rule
-
-__all__ = ["Itemsets", "MineOptions", "Rule", "apriori", "association_rules", "mine"]
-__getattr__ = on_first_use(
-    __name__, frames="apriori association_rules", mining="Itemsets mine", options="MineOptions", rules="Rule"
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

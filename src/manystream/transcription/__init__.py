@@ -1,20 +1,8 @@
-"""Audio in, text out, with a language model inside the search. The names here are the public interface."""
+"""Audio in, text out, with a language model inside the search.
 
-from typing import TYPE_CHECKING
+The public names are those in `__init__.pyi`. The modules of this package are not public.
+"""
 
-from manystream.runtime.exports import on_first_use
+import lazy_loader
 
-if TYPE_CHECKING:
-    from manystream.transcription.formats import write
-    from manystream.transcription.options import TranscribeOptions
-    from manystream.transcription.results import Segment, Transcript
-    from manystream.transcription.transcriber import Transcriber, transcribe
-
-__all__ = ["Segment", "TranscribeOptions", "Transcriber", "Transcript", "transcribe", "write"]
-__getattr__ = on_first_use(
-    __name__,
-    formats="write",
-    options="TranscribeOptions",
-    results="Segment Transcript",
-    transcriber="Transcriber transcribe",
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,34 +1,8 @@
-"""Find the speech in audio. The names here are the public interface; the modules below are not."""
+"""Find the speech in audio.
 
-from typing import TYPE_CHECKING
+The public names are those in `__init__.pyi`. The modules of this package are not public.
+"""
 
-from manystream.runtime.exports import on_first_use
+import lazy_loader
 
-if TYPE_CHECKING:
-    from manystream.vad.detection import Detection, Stream, detect
-    from manystream.vad.evaluation import Evaluation, evaluate
-    from manystream.vad.options import DetectOptions, EvaluateOptions, TrainOptions
-    from manystream.vad.smoothing import Segment
-    from manystream.vad.training import TrainingResult, train
-
-__all__ = [
-    "DetectOptions",
-    "Detection",
-    "EvaluateOptions",
-    "Evaluation",
-    "Segment",
-    "Stream",
-    "TrainOptions",
-    "TrainingResult",
-    "detect",
-    "evaluate",
-    "train",
-]
-__getattr__ = on_first_use(
-    __name__,
-    detection="Detection Stream detect",
-    evaluation="Evaluation evaluate",
-    options="DetectOptions EvaluateOptions TrainOptions",
-    smoothing="Segment",
-    training="TrainingResult train",
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,15 @@
+from . import base as base
+from . import vhmm as vhmm
+from .base import BaseHMM as BaseHMM
+from .discrete import CategoricalHMM as CategoricalHMM
+from .discrete import MultinomialHMM as MultinomialHMM
+from .discrete import PoissonHMM as PoissonHMM
+from .files import Observations as Observations
+from .files import read as read
+from .gaussian import GaussianHMM as GaussianHMM
+from .loading import load as load
+from .mixture import GMMHMM as GMMHMM
+from .monitor import ConvergenceMonitor as ConvergenceMonitor
+from .options import TrainOptions as TrainOptions
+from .training import TrainingResult as TrainingResult
+from .training import train as train

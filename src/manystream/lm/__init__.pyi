@@ -1,0 +1,15 @@
+from .base import Evaluation as Evaluation
+from .base import Model as Model
+from .completion import Completion as Completion
+from .completion import complete as complete
+from .loading import load as load
+from .mixture import Mixture as Mixture
+from .model import LanguageModel as LanguageModel
+from .ngram_model import NgramModel as NgramModel
+from .ngram_model import estimate_ngram as estimate_ngram
+from .options import TrainOptions as TrainOptions
+from .scoring.steps import State as State
+from .text.normalizer import Normalizer as Normalizer
+from .text.tokenizer import Tokenizer as Tokenizer
+from .trainer import TrainingResult as TrainingResult
+from .trainer import train as train

@@ -1,0 +1,6 @@
+from .formats import write as write
+from .options import TranscribeOptions as TranscribeOptions
+from .results import Segment as Segment
+from .results import Transcript as Transcript
+from .transcriber import Transcriber as Transcriber
+from .transcriber import transcribe as transcribe

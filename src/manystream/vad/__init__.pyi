@@ -1,0 +1,11 @@
+from .detection import Detection as Detection
+from .detection import Stream as Stream
+from .detection import detect as detect
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate
+from .options import DetectOptions as DetectOptions
+from .options import EvaluateOptions as EvaluateOptions
+from .options import TrainOptions as TrainOptions
+from .smoothing import Segment as Segment
+from .training import TrainingResult as TrainingResult
+from .training import train as train
