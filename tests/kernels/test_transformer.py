@@ -12,12 +12,12 @@ def device(request):
     return make_device(*request.param.split())
 
 
-def both(device, call):
+def assert_matches_reference(device, call):
     """`call` takes the operations and a function that puts an array on their device, and returns some arrays."""
-    found = call(device.transformer, device.array)
-    wanted = call(reference, np.array)
-    for own, right in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(device.get(own), right, atol=1e-4 if device.precision == "fp32" else 3e-3)
+    results = call(device.transformer, device.array)
+    expected_results = call(reference, np.array)
+    for result, expected in zip(results, expected_results, strict=True):
+        np.testing.assert_allclose(device.get(result), expected, atol=1e-4 if device.precision == "fp32" else 3e-3)
 
 
 def normal(*shape, seed=0):
@@ -26,27 +26,27 @@ def normal(*shape, seed=0):
 
 def test_norm_and_gelu(device):
     def call(operations, put):
-        stream, out, values = put(normal(5, WIDTH) + 30), put(np.zeros((5, WIDTH))), put(5 * normal(7, WIDTH))
+        residual, out, values = put(normal(5, WIDTH) + 30), put(np.zeros((5, WIDTH))), put(5 * normal(7, WIDTH))
         bias, gain, shift = map(put, normal(3, WIDTH, seed=1))
-        operations.add_and_normalize(stream, put(normal(5, WIDTH, seed=2)), bias, gain, shift, out)
+        operations.add_and_normalize(residual, put(normal(5, WIDTH, seed=2)), bias, gain, shift, out)
         operations.gelu(values, bias)
-        return stream, out, values
+        return residual, out, values
 
-    both(device, call)
+    assert_matches_reference(device, call)
 
 
 @pytest.mark.parametrize("length", [7, 50])
 def test_attention_for_ragged_groups(device, length):
     def call(operations, put):
         out = put(np.zeros((26, WIDTH)))
-        memory = operations.new_memory(4, length, WIDTH, HEADS, device.precision, out)
+        cache = operations.new_kv_cache(4, length, WIDTH, HEADS, device.precision, out)
         for sequence in (0, 2):
             keys, values = map(put, normal(2, length, WIDTH, seed=sequence) / 2)
-            operations.remember(memory, sequence, keys, values, put(np.zeros((length + 16, WIDTH))))
-        operations.attend(put(normal(26, WIDTH)), put(normal(WIDTH) / 4), memory, np.array([0, 21, 21, 26]), out)
+            operations.fill_kv_cache(cache, sequence, keys, values, put(np.zeros((length + 16, WIDTH))))
+        operations.attend(put(normal(26, WIDTH)), put(normal(WIDTH) / 4), cache, np.array([0, 21, 21, 26]), out)
         return [out]
 
-    both(device, call)
+    assert_matches_reference(device, call)
 
 
 def test_attention_to_each_rows_own_past(device):
@@ -58,7 +58,7 @@ def test_attention_to_each_rows_own_past(device):
         operations.attend_to_past(put(normal(3, WIDTH)), put(normal(WIDTH)), put(cache), put(ancestry), HEADS, out)
         return [out]
 
-    both(device, call)
+    assert_matches_reference(device, call)
 
 
 def test_best_tokens(device):
@@ -67,4 +67,4 @@ def test_best_tokens(device):
         operations.best_tokens(put(3 * normal(3, 208)), put(bias), put(np.array([0, 100, 207])), ids, scores)
         return ids, scores
 
-    both(device, call)
+    assert_matches_reference(device, call)

@@ -1,81 +1,101 @@
-"""What a label does to a hypothesis's text: its place in the tries, its finished words and their scores."""
+"""What a label does to a hypothesis's text: its nodes in the tries, its finished words and their scores."""
 
 import math
 
-from manystream.kernels.ctc import LISTED, NO_WORD, SPACE
-from manystream.kernels.ctc.records import KEPT_LETTERS, word_at
+from manystream.kernels.ctc import HOT_WORD_ONLY, NO_WORD, SPACE
+from manystream.kernels.ctc.records import KEPT_LETTERS, UNREAD, word_at
 from manystream.kernels.native.records import Record, bytes_of
 from manystream.kernels.native.tries import find_symbol
 from manystream.kernels.native.vector import bytes_at, doubles_at, inlined, ints_at, not_inlined, pointer_to
 from manystream.kernels.ngram.cpu import read_word, table_at
 
 _LN_10 = math.log(10)
-_MULTIPLIER = 0x5851F42D4C957F2D
+_HASH_MULTIPLIER = 0x5851F42D4C957F2D
 
 
 @inlined
-def mixed(hashed: int, value: int) -> int:
-    return ((hashed ^ hashed >> 32) + value + 1) * _MULTIPLIER
+def mix_hash(hashed: int, value: int) -> int:
+    """Return the hash of a sequence with one more value. Its high bits are the best mixed."""
+    return ((hashed ^ (hashed >> 32)) + value + 1) * _HASH_MULTIPLIER
 
 
 @inlined
-def _child(symbols: int, children: int, node: int, symbol: int) -> int:
-    return find_symbol(ints_at(symbols), ints_at(children)[node], ints_at(children)[node + 1], symbol)
+def _find_child(symbols_address: int, children_address: int, node: int, symbol: int) -> int:
+    """Return the child of a trie's node for this symbol, or −1."""
+    children = ints_at(children_address)
+    return find_symbol(ints_at(symbols_address), children[node], children[node + 1], symbol)
 
 
 @inlined
-def _follow_hot(search: Record, hypothesis: Record, symbol: int) -> None:
+def _follow_hot_words(search: Record, hypothesis: Record, symbol: int) -> None:
+    """Move the hot words' automaton by one symbol, and collect the reward of the phrases that end there."""
     if search.hot_bonus != 0:
         node = hypothesis.hot_node
-        child = _child(search.hot_symbols, search.hot_children, node, symbol)
+        child = _find_child(search.hot_symbols, search.hot_children, node, symbol)
         while child < 0 and node > 0:
             node = ints_at(search.hot_fails)[node]
-            child = _child(search.hot_symbols, search.hot_children, node, symbol)
+            child = _find_child(search.hot_symbols, search.hot_children, node, symbol)
         hypothesis.hot_node = max(child, 0)
-        hypothesis.earned += search.hot_bonus * doubles_at(search.hot_rewards)[hypothesis.hot_node]
+        hypothesis.hot_reward += search.hot_bonus * doubles_at(search.hot_rewards)[hypothesis.hot_node]
 
 
 @inlined
-def ngram_loss(search: Record, stream: Record, word: int, code: int) -> float:
-    """Return the loss of `code` after a finished word. The next word's record gets the context after it."""
+def ngram_loss(search: Record, stream: Record, word_index: int, code: int) -> float:
+    """Return the loss of `code` after a finished word, and write the context after `code` to the first free row."""
     if not search.table:
         return 0.0
-    table, contexts = table_at(search.table, 0), ints_at(stream.contexts)
-    context, following = pointer_to(contexts, word * table.reach), pointer_to(contexts, stream.word_count * table.reach)
-    return -_LN_10 * read_word(table, context, code, following)
+    table = table_at(search.table, 0)
+    contexts = ints_at(stream.contexts)
+    context = pointer_to(contexts, word_index * table.reach)
+    next_context = pointer_to(contexts, stream.word_count * table.reach)
+    return -_LN_10 * read_word(table, context, code, next_context)
 
 
 @not_inlined
-def _finished_word(search: Record, stream: Record, hypothesis: Record) -> int:
-    before, word = word_at(stream.words, hypothesis.word), word_at(stream.words, stream.word_count)
+def _append_word(search: Record, stream: Record, hypothesis: Record) -> int:
+    """Score a hypothesis's unfinished word, add it to the stream's finished words, and return its index."""
     code = ints_at(search.lexicon_codes)[hypothesis.node] if hypothesis.node >= 0 else NO_WORD
-    loss, penalty = 0.0, 0.0
+    loss = 0.0
+    penalty = 0.0
     if code >= 0 or search.unknown_id >= 0:
         loss = ngram_loss(search, stream, hypothesis.word, code if code >= 0 else search.unknown_id)
-    else:  # a closed vocabulary: only the context counts
+    else:  # a closed vocabulary has no score for the word, but the context must still move on
         ngram_loss(search, stream, hypothesis.word, NO_WORD)
     if code < 0:
         loss += search.unknown_loss + search.letter_loss * hypothesis.length
-        penalty = search.unknown_penalty + search.letter_penalty * hypothesis.length
-        if code == LISTED:  # it is not just any unknown word
-            penalty = -search.scale * search.unknown_loss * (search.unknown_id >= 0)
-    word.loss = before.loss + loss
-    word.score = before.score - search.scale * loss + search.word_bonus - penalty
-    word.correction = before.correction
-    word.recent = before.recent << search.history_bits ^ hypothesis.word_hash
-    word.parent, word.length, word.reading = hypothesis.word, min(hypothesis.length, KEPT_LETTERS), -1
-    for place in range(word.length):
-        bytes_of(word)[place] = bytes_of(hypothesis)[place]
+        if code != HOT_WORD_ONLY:
+            penalty = search.unknown_penalty + search.letter_penalty * hypothesis.length
+        elif search.unknown_id >= 0:  # it is not just any unknown word, so it costs only what <unk> does
+            penalty = -search.lm_scale * search.unknown_loss
+
+    previous = word_at(stream.words, hypothesis.word)
+    word = word_at(stream.words, stream.word_count)
+    word.loss = previous.loss + loss
+    word.score = previous.score - search.lm_scale * loss + search.word_bonus - penalty
+    word.correction = previous.correction
+    word.history_hash = (previous.history_hash << search.history_bits) ^ hypothesis.word_hash
+    word.parent = hypothesis.word
+    word.length = min(hypothesis.length, KEPT_LETTERS)
+    word.reading = UNREAD
+    for index in range(word.length):
+        bytes_of(word)[index] = bytes_of(hypothesis)[index]
     stream.word_count += 1
     return stream.word_count - 1
 
 
 @inlined
 def end_word(search: Record, stream: Record, hypothesis: Record) -> None:
+    """Finish the hypothesis's unfinished word, if it has one."""
     if hypothesis.length:
-        hypothesis.word = hypothesis.ended if hypothesis.ended >= 0 else _finished_word(search, stream, hypothesis)
-        hypothesis.length, hypothesis.node, hypothesis.word_hash, hypothesis.ended = 0, 0, 0, -1
-        _follow_hot(search, hypothesis, SPACE)
+        if hypothesis.word_if_ended >= 0:
+            hypothesis.word = hypothesis.word_if_ended
+        else:
+            hypothesis.word = _append_word(search, stream, hypothesis)
+        hypothesis.length = 0
+        hypothesis.node = 0
+        hypothesis.word_hash = 0
+        hypothesis.word_if_ended = -1
+        _follow_hot_words(search, hypothesis, SPACE)
 
 
 @inlined
@@ -83,53 +103,62 @@ def _add_letter(search: Record, hypothesis: Record, symbol: int) -> None:
     if hypothesis.length < KEPT_LETTERS:
         bytes_of(hypothesis)[hypothesis.length] = symbol
     hypothesis.length += 1
-    hypothesis.word_hash, hypothesis.ended = mixed(hypothesis.word_hash, symbol), -1
+    hypothesis.word_hash = mix_hash(hypothesis.word_hash, symbol)
+    hypothesis.word_if_ended = -1
     if hypothesis.node >= 0:
-        hypothesis.node = _child(search.lexicon_symbols, search.lexicon_children, hypothesis.node, symbol)
-    _follow_hot(search, hypothesis, symbol)
+        hypothesis.node = _find_child(search.lexicon_symbols, search.lexicon_children, hypothesis.node, symbol)
+    _follow_hot_words(search, hypothesis, symbol)
 
 
 @inlined
 def _guess(search: Record, hypothesis: Record) -> float:
-    guess = search.hot_bonus * doubles_at(search.hot_credits)[hypothesis.hot_node]
+    """Return a provisional score for the hypothesis's unfinished hot phrase and its unfinished word."""
+    credit = search.hot_bonus * doubles_at(search.hot_credits)[hypothesis.hot_node]
     if hypothesis.length == 0:
-        return guess
+        return credit
     if hypothesis.node >= 0:
-        return guess + search.word_bonus - search.scale * doubles_at(search.lexicon_losses)[hypothesis.node]
+        return credit + search.word_bonus - search.lm_scale * doubles_at(search.lexicon_losses)[hypothesis.node]
     loss = search.unknown_guess + search.unknown_loss + search.letter_loss * hypothesis.length
     penalty = search.unknown_penalty + (search.letter_penalty + search.guess_penalty) * hypothesis.length
-    return guess + search.word_bonus - search.scale * loss - penalty
+    return credit + search.word_bonus - search.lm_scale * loss - penalty
 
 
 @inlined
 def bonus_of(stream: Record, hypothesis: Record) -> float:
+    """Return all that the models and the hot words add to a hypothesis's acoustic score."""
     word = word_at(stream.words, hypothesis.word)
-    return word.score + word.correction + hypothesis.earned + hypothesis.guess
+    return word.score + word.correction + hypothesis.hot_reward + hypothesis.guess
 
 
 @inlined
 def hash_after(search: Record, hypothesis: Record, label: int) -> int:
-    """Return the hash of the text with this label. Spaces in a row count as one."""
-    hashed, is_in_word = hypothesis.text_hash, hypothesis.length > 0
-    for place in range(ints_at(search.bounds)[label], ints_at(search.bounds)[label + 1]):
-        symbol = bytes_at(search.symbols)[place]
+    """Return the hash of the hypothesis's text with this label added. Several spaces in a row count as one."""
+    bounds = ints_at(search.bounds)
+    hashed = hypothesis.text_hash
+    is_in_word = hypothesis.length > 0
+    for index in range(bounds[label], bounds[label + 1]):
+        symbol = bytes_at(search.symbols)[index]
         if symbol != SPACE or is_in_word:
-            hashed = mixed(hashed, symbol)
+            hashed = mix_hash(hashed, symbol)
         is_in_word = symbol != SPACE
     return hashed
 
 
 @inlined
 def spell(search: Record, stream: Record, parent: Record, child: Record, label: int) -> None:
-    """Add a label to `child`, which is a copy of `parent`. The parent remembers how its own word would end."""
-    first = ints_at(search.bounds)[label]
-    for place in range(first, ints_at(search.bounds)[label + 1]):
-        symbol = bytes_at(search.symbols)[place]
+    """Add a label's symbols to `child`, which is a copy of `parent`.
+
+    If the label ends the parent's unfinished word, the parent keeps the result, so that the word is scored only once.
+    """
+    bounds = ints_at(search.bounds)
+    first = bounds[label]
+    for index in range(first, bounds[label + 1]):
+        symbol = bytes_at(search.symbols)[index]
         if symbol != SPACE:
             _add_letter(search, child, symbol)
         else:
             end_word(search, stream, child)
-            if place == first and parent.length:
-                parent.ended = child.word
+            if index == first and parent.length:
+                parent.word_if_ended = child.word
     child.guess = _guess(search, child)
     child.bonus = bonus_of(stream, child)
