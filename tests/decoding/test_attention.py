@@ -21,11 +21,9 @@ class Scripted:
     end, pieces = END, PIECES
 
     def __init__(self, script, windows):
-        self._script, self._rows, self.limits = (
-            script,
-            [(window, "") for window in range(windows)],
-            np.full(windows, 60),
-        )
+        self._script = script
+        self._rows = [(window, "") for window in range(windows)]
+        self.limits = np.full(windows, 60)
 
     def advance(self, parents, tokens):
         rows = (self._rows[parent] for parent in parents)
@@ -40,16 +38,17 @@ class Scripted:
         return ids, np.take_along_axis(scores, ids, axis=1)
 
 
-def transcripts(script, windows=1, models=(), phrases=(), factors=(1, -0.5, 0, 0.5, 3, -0.2)):
+def spell(text):
+    return b"".join(PIECES[token] for token in text.tokens).decode()
+
+
+def transcripts(script, windows=1, models=(), phrases=(), feature_weights=(1, -0.5, 0, 0.5, 3, -0.2)):
     guide = Guide(models, phrases)
     alone = Fusion([], Guide().hotwords, guide.normalizer)
-    anchors = [own[0] for own in attention.search(Scripted(script, windows), alone, np.eye(6)[0], 4)]
+    anchors = [texts[0] for texts in attention.search(Scripted(script, windows), alone, np.eye(6)[0], 4)]
     fusion = Fusion(guide.readers, guide.hotwords, guide.normalizer)
-    found = attention.search(Scripted(script, windows), fusion, np.array(factors), 4, anchors)
-    return [
-        [b"".join(PIECES[token] for token in own.tokens).decode() for own in texts]
-        for texts in (anchors, [own[0] for own in found])
-    ]
+    results = attention.search(Scripted(script, windows), fusion, np.array(feature_weights), 4, anchors)
+    return [spell(anchor) for anchor in anchors], [spell(texts[0]) for texts in results]
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +59,8 @@ def model():
 def misheard(window, text):
     steps = [{" The": 0.9, " the": 0.1}, {" hat": 0.6, " cat": 0.3, None: 0.1}, {",": 0.8, " near": 0.2}]
     steps += [{" near": 1}, {" home": 1}, {" sleeps": 0.4, " sleep": 0.6}, {".": 0.9, None: 0.1}, {None: 1}]
-    place = len(text.replace(",", " ,").replace(".", " .").split()) + ("near" in text and "," not in text)
-    return steps[min(place, 7)] if window == 0 else [{" cats": 1}, {None: 1}][bool(text)]
+    position = len(text.replace(",", " ,").replace(".", " .").split()) + ("near" in text and "," not in text)
+    return steps[min(position, 7)] if window == 0 else [{" cats": 1}, {None: 1}][bool(text)]
 
 
 def test_the_model_mends_words_and_leaves_capitals_and_punctuation(model):
@@ -79,7 +78,7 @@ def test_words_that_the_model_hates_are_not_cut_off(model):
     def hats(window, text):
         return [{" hat": 0.6, None: 0.4}, {" home": 0.7, None: 0.3}, {None: 1}][min(2, len(text.split()) // 3)]
 
-    plain, fused = transcripts(hats, models=[model], factors=(1, -2, 0, 0.5, 0, 0))
+    plain, fused = transcripts(hats, models=[model], feature_weights=(1, -2, 0, 0.5, 0, 0))
     assert len(fused[0].split()) == len(plain[0].split()) > 2
 
 
@@ -96,7 +95,7 @@ def test_a_large_bonus_makes_no_loop(model):
     def willing(window, text):
         return {" the": 0.2, " cat": 0.2, None: 0.6} if len(text.split()) > 1 else {" cat" if text else " the": 1}
 
-    assert transcripts(willing, models=[model], factors=(1, -0.3, 0.3, 5, 0, 0))[1] == [" the cat"]
+    assert transcripts(willing, models=[model], feature_weights=(1, -0.3, 0.3, 5, 0, 0))[1] == [" the cat"]
 
 
 def test_the_decoders_own_loop_is_ended():
@@ -115,15 +114,16 @@ def test_a_text_in_any_pieces_gets_the_models_own_score(unit, language):
         text, unit=unit, normalize=True, language=language, min_count=12 if unit == "subword" else 1
     )
     guide, data, random = Guide([model], ["北京", "2 cats"]), WRITTEN.encode(), np.random.default_rng(0)
-    fusion, found = Fusion(guide.readers, guide.hotwords, guide.normalizer), []
+    fusion = Fusion(guide.readers, guide.hotwords, guide.normalizer)
+    features = []
     for cuts in (range(1, len(data)), [], *(np.sort(random.choice(len(data), 9)) for _ in range(5))):
         texts = fusion.start(1)
         for piece in [*(data[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)), None]:
             texts, _ = fusion.read(texts, [piece])
-        found.append(texts.features[0])
+        features.append(texts.features[0])
     if language == "zh" or unit == "char":  # English rules take each character of another script on its own
-        assert found[0][LOSS] == pytest.approx(
+        assert features[0][LOSS] == pytest.approx(
             -model.score([WRITTEN])[0] * math.log(10), rel=0.02 * (unit != "char") + 1e-5
         )
-    assert all(own[[WORDS, HOT]] == pytest.approx(found[0][[WORDS, HOT]]) for own in found if language == "zh")
-    assert found[0][HOT] > 2
+    assert all(row[[WORDS, HOT]] == pytest.approx(features[0][[WORDS, HOT]]) for row in features if language == "zh")
+    assert features[0][HOT] > 2

@@ -50,7 +50,7 @@ MODELS = {
     "network": (LETTERS, lambda: [network(ENGLISH_TEXT)]),
     "both": (PIECES, lambda: [network(ENGLISH_TEXT), lm.estimate_ngram(ENGLISH_TEXT)]),
     "mixture": (LETTERS, lambda: [lm.Mixture([network(ENGLISH_TEXT), lm.estimate_ngram(ENGLISH_TEXT)])]),
-    "upper case": (LETTERS, lambda: [lm.estimate_ngram([own.upper() for own in ENGLISH_TEXT])]),
+    "upper case": (LETTERS, lambda: [lm.estimate_ngram([line.upper() for line in ENGLISH_TEXT])]),
     "letters": (LETTERS, lambda: [lm.estimate_ngram(ENGLISH_TEXT, unit="char")]),
     "pieces": (PIECES, lambda: [lm.estimate_ngram(ENGLISH_TEXT, unit="subword", max_vocab=300)]),
     "Chinese characters": (CHINESE, lambda: [lm.estimate_ngram(sentences(CHINESE_WORDS, 200, ""))]),
@@ -77,7 +77,9 @@ def test_the_reference_sums_every_path():
 def test_a_wide_beam_gives_the_sum_over_all_alignments(labels, seed):
     frames = posteriors(5, len(labels), seed, 0.5)
     found = Decoder(labels, beam=WIDE).decode(frames, WIDE)
-    assert {own.text: own.acoustic for own in found} == pytest.approx(all_texts(frames, labels), abs=1e-4)
+    assert {hypothesis.text: hypothesis.acoustic for hypothesis in found} == pytest.approx(
+        all_texts(frames, labels), abs=1e-4
+    )
     assert Decoder(labels, beam=WIDE).decode(frames)[0].text == found[0].text
 
 
@@ -85,25 +87,28 @@ def test_every_kind_of_model_adds_its_own_score(setting):
     labels, models = setting
     weights = Weights(lm_scale=0.3, word_bonus=0.4, letter_penalty=0.2)
     frames = posteriors(5, len(labels), 1, 0.5)
-    found = {own.text: own.score for own in Decoder(labels, models, weights=weights, beam=WIDE).decode(frames, WIDE)}
+    found = {
+        hypothesis.text: hypothesis.score
+        for hypothesis in Decoder(labels, models, weights=weights, beam=WIDE).decode(frames, WIDE)
+    }
     acoustic, wanted = all_texts(frames, labels), {}
     scores = np.mean([model.score(list(acoustic)) for model in models], axis=0) * math.log(10)
     is_of_words = labels != CHINESE and models[0].tokenizer.unit == "word"
-    for (text, own), score in zip(acoustic.items(), scores, strict=True):
+    for (text, acoustic_score), score in zip(acoustic.items(), scores, strict=True):
         words = list(text) if labels == CHINESE else text.split()
         unknown = [word for word in words if is_of_words and word not in ("ab", "a", "bab", "b")]
         unknown_words = sum(0.3 * UNKNOWN_SHARE_LOSS - 0.2 * len(word) for word in unknown)
-        wanted[text] = own + 0.3 * score + 0.4 * len(words) + unknown_words
+        wanted[text] = acoustic_score + 0.3 * score + 0.4 * len(words) + unknown_words
     best = sorted(wanted, key=wanted.get)[-25:]
     assert {text: found[text] for text in best} == pytest.approx({text: wanted[text] for text in best}, abs=2e-3)
 
 
-def test_streams_batches_and_small_arenas_change_nothing(setting, monkeypatch):
+def test_streams_batches_and_small_buffers_change_nothing(setting, monkeypatch):
     labels, models = setting
     utterances = {f"u{seed}": posteriors(length, len(labels), seed, 2) for seed, length in enumerate([150, 0, 37, 12])}
     decoder = Decoder(labels, models, beam=8, hotwords=["bab", "京人"], threads=2)
     wanted = {key: decoder.decode(frames, 3) for key, frames in utterances.items()}
-    monkeypatch.setattr(ctc_streams, "_FIRST_ROOM", 4)
+    monkeypatch.setattr(ctc_streams, "_SPARE_CAPACITY", 4)
     for module in (histories, states):
         monkeypatch.setattr(module, "POOL_SLOTS", 32)
     stream = decoder.stream(3)
@@ -111,8 +116,9 @@ def test_streams_batches_and_small_arenas_change_nothing(setting, monkeypatch):
         stream.push(chunk)
         assert stream.best()
     for key, found in [*decoder.decode_all(utterances, 3), ("u0", stream.best())]:
-        assert [(own.text, own.words) for own in found] == [(own.text, own.words) for own in wanted[key]]
-        assert [own.score for own in found] == pytest.approx([own.score for own in wanted[key]], abs=1e-3)
+        for actual, expected in zip(found, wanted[key], strict=True):
+            assert (actual.text, actual.words) == (expected.text, expected.words)
+            assert actual.score == pytest.approx(expected.score, abs=1e-3)
 
 
 def certain(labels, path):
@@ -133,10 +139,10 @@ def test_hot_phrases_earn_their_reward_only_when_whole():
     frames, phrases = posteriors(6, 4, 3, 0.5), ["a b", "B", "ab"]
     found = Decoder(LETTERS, hotwords=phrases, weights=Weights(hotword_bonus=2), beam=WIDE).decode(frames, WIDE)
     assert len(found) > 100
-    for own in found:
-        uses = {phrase: len(re.findall(f"(?= {phrase.lower()} )", f" {own.text} ")) for phrase in phrases}
+    for hypothesis in found:
+        uses = {phrase: len(re.findall(f"(?= {phrase.lower()} )", f" {hypothesis.text} ")) for phrase in phrases}
         reward = sum(2 * math.sqrt(len(phrase) / 7) * count for phrase, count in uses.items())
-        assert own.score - own.acoustic == pytest.approx(reward, abs=1e-6)
+        assert hypothesis.score - hypothesis.acoustic == pytest.approx(reward, abs=1e-6)
 
 
 def test_logits_and_probabilities_are_the_same_posteriors():

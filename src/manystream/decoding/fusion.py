@@ -2,86 +2,126 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from manystream.decoding.hotwords import HotWords
-from manystream.decoding.reader import REMEMBERED_MOVES, Piece, Reader, lacks_one_byte, settle
+from manystream.decoding.reader import CACHE_SIZE, Piece, Reader, lacks_one_byte, settle
 from manystream.decoding.tries import as_symbols
 from manystream.lm.text.normalizer import Normalizer
 
-ACOUSTIC, LOSS, UNIGRAM, WORDS, HOT, DRIFT = range(6)  # a text's features. The search fills the first and the last
-_TEXT = np.dtype([("pending", object), ("hash", np.int64), ("words", np.int32), ("node", np.int32), ("reward", float)])
+# The columns of a text's features. The search itself fills ACOUSTIC and DRIFT.
+FEATURE_COUNT = 6
+ACOUSTIC, LOSS, UNIGRAM, WORDS, HOT, DRIFT = range(FEATURE_COUNT)
+
+# A text's state. All but the first field describe its settled words, which no later piece can change.
+_STATE = np.dtype(
+    [("pending", object), ("hash", np.int64), ("word_count", np.int32), ("hot_node", np.int32), ("hot_reward", float)]
+)
+_State = tuple[bytes, int, int, int, float]  # a plain tuple, because one is made for every candidate
+_Words = tuple[bytes, ...]
 
 
 class Texts(NamedTuple):
-    """Texts that are being written, a row for each."""
+    """Texts that are being written, with a row for each."""
 
-    own: np.ndarray
-    readings: list[np.ndarray]  # for each model
-    features: np.ndarray
+    states: np.ndarray
+    readings: list[np.ndarray]  # an array for each model
+    features: np.ndarray  # [rows, FEATURE_COUNT]
     keys: np.ndarray  # equal for texts that normalise alike
 
     def take(self, rows: np.ndarray) -> "Texts":
-        return Texts(self.own[rows], [own[rows] for own in self.readings], self.features[rows], self.keys[rows])
+        readings = [model_readings[rows] for model_readings in self.readings]
+        return Texts(self.states[rows], readings, self.features[rows], self.keys[rows])
+
+
+class _Transition(NamedTuple):
+    """What one piece does to a pending text."""
+
+    pending: bytes
+    settled_words: _Words
+    pending_symbols: bytes
+    pending_word_count: int
 
 
 class Fusion:
-    """Several models count equally: their losses are averaged."""
+    """Computes the features of growing texts. Several models count equally: their losses are averaged."""
 
     def __init__(self, readers: Sequence[Reader], hotwords: HotWords, normalizer: Normalizer) -> None:
-        self._readers, self._hotwords, self._normalizer = readers, hotwords, normalizer
-        self._move = lru_cache(REMEMBERED_MOVES)(self._find_move)
-        self._words = lru_cache(REMEMBERED_MOVES)(lambda text: tuple(as_symbols(normalizer.normalize(text)).split()))
+        self._readers = readers
+        self._hotwords = hotwords
+        self._normalizer = normalizer
+        self._transition = lru_cache(CACHE_SIZE)(self._find_transition)
+        self._words = lru_cache(CACHE_SIZE)(self._find_words)
 
-    def _find_move(self, pending: bytes, piece: Piece) -> tuple[bytes, tuple[bytes, ...], bytes, int]:
-        """Return what is pending now, the settled words, the pending text's symbols, and its number of words."""
-        settled, open_text, partial = settle(self._normalizer, pending, piece)
-        words = self._words(open_text)
-        symbols = b"".join(word + b" " for word in words)
-        symbols = symbols[:-1] if open_text[-1:].isalnum() else symbols
-        return (
-            open_text.encode() + partial,
-            self._words(settled),
-            symbols + partial,
-            len(words) + lacks_one_byte(partial),
+    def _find_words(self, text: str) -> _Words:
+        return tuple(as_symbols(self._normalizer.normalize(text)).split())
+
+    def _find_transition(self, pending: bytes, piece: Piece) -> _Transition:
+        settled_text, pending_text, partial_character = settle(self._normalizer, pending, piece)
+        pending_words = self._words(pending_text)
+        symbols = b"".join(word + b" " for word in pending_words)
+        if pending_text[-1:].isalnum():  # the last word may go on
+            symbols = symbols[:-1]
+        word_count = len(pending_words)
+        if lacks_one_byte(partial_character):
+            word_count += 1
+        return _Transition(
+            pending=pending_text.encode() + partial_character,
+            settled_words=self._words(settled_text),
+            pending_symbols=symbols + partial_character,
+            pending_word_count=word_count,
         )
 
-    def _advance(self, text: tuple[bytes, int, int, int, float], piece: Piece) -> tuple[Any, ...]:
-        pending, text_hash, words, node, reward = text
-        pending, settled, open_symbols, open_words = self._move(pending, piece)
-        for word in settled:
+    def _advance(self, state: _State, piece: Piece) -> tuple[_State, int, float, int, _Words]:
+        """Return a text's state after a piece, its WORDS and HOT features, its key, and the newly settled words."""
+        pending, text_hash, word_count, hot_node, hot_reward = state
+        pending, settled_words, pending_symbols, pending_word_count = self._transition(pending, piece)
+        for word in settled_words:
             text_hash = hash((text_hash, word))
-        words, credit, hot = words + len(settled), 0.0, self._hotwords
-        if hot.count:
-            node, earned = hot.walk(node, b"".join(word + b" " for word in settled))
-            last_node, promised = hot.walk(node, open_symbols)
-            reward += earned
-            credit = promised + hot.automaton.credits[last_node] * (piece is not None)
-        key = hash((text_hash, open_symbols, piece is None))
-        return (pending, text_hash, words, node, reward), words + open_words, reward + credit, key, settled
+        word_count += len(settled_words)
+
+        provisional_reward = 0.0
+        hotwords = self._hotwords
+        if hotwords.count:
+            hot_node, earned = hotwords.walk(hot_node, b"".join(word + b" " for word in settled_words))
+            hot_reward += earned
+            pending_node, provisional_reward = hotwords.walk(hot_node, pending_symbols)
+            if piece is not None:
+                provisional_reward += hotwords.automaton.credits[pending_node]
+
+        key = hash((text_hash, pending_symbols, piece is None))
+        state = (pending, text_hash, word_count, hot_node, hot_reward)
+        return state, word_count + pending_word_count, hot_reward + provisional_reward, key, settled_words
 
     def start(self, count: int) -> Texts:
-        own = np.array([(b"", 0, 0, self._hotwords.start, 0)] * count, _TEXT)
-        return Texts(own, [reader.start(count) for reader in self._readers], np.zeros((count, DRIFT + 1)), own["hash"])
+        """Return `count` empty texts."""
+        states = np.array([(b"", 0, 0, self._hotwords.start, 0)] * count, _STATE)
+        readings = [reader.start(count) for reader in self._readers]
+        return Texts(states, readings, np.zeros((count, FEATURE_COUNT)), states["hash"])
 
-    def read(self, texts: Texts, pieces: Sequence[Piece]) -> tuple[Texts, Sequence[tuple[bytes, ...]]]:
-        """Return each text with its piece, and the words that this settles."""
-        own, counts, rewards, keys, settled = zip(*map(self._advance, texts.own.tolist(), pieces), strict=True)
-        features, readings = np.zeros_like(texts.features), []
-        features[:, WORDS], features[:, HOT] = counts, rewards
+    def read(self, texts: Texts, pieces: Sequence[Piece]) -> tuple[Texts, Sequence[_Words]]:
+        """Return each text with its piece added, and the words that this settles."""
+        advanced = map(self._advance, texts.states.tolist(), pieces)
+        states, word_counts, hot_rewards, keys, settled_words = zip(*advanced, strict=True)
+        features = np.zeros_like(texts.features)
+        features[:, WORDS] = word_counts
+        features[:, HOT] = hot_rewards
+        readings = []
         for reader, before in zip(self._readers, texts.readings, strict=True):
             after, losses, unigram_losses = reader.read(before, pieces)
             readings.append(after)
             features[:, LOSS] += losses / len(self._readers)
             features[:, UNIGRAM] += unigram_losses / len(self._readers)
-        return Texts(np.array(list(own), _TEXT), readings, features, np.array(keys)), settled
+        return Texts(np.array(list(states), _STATE), readings, features, np.array(keys)), settled_words
 
     def known_share(self, text: str) -> float:
+        """Return the largest share of a text's tokens that one of the models has."""
         return max((reader.known_share(text) for reader in self._readers), default=1)
 
     def release_all_but(self, texts: Texts) -> None:
+        """Let each model whose pool of states is filling up release those of all other texts."""
         for reader, readings in zip(self._readers, texts.readings, strict=True):
             if reader.is_crowded:
-                reader.keep(readings)
+                reader.release_all_but(readings)

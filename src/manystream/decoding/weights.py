@@ -1,6 +1,6 @@
-"""How a search adds a model to a recogniser's log probability. All terms are in nats:
+"""The weights with which a search adds a model to a recogniser's log probability. It adds, in nats:
 
-lm_scale · the model's log probability − unigram_scale · the same with no context + word_bonus · words
+lm_scale · the model's log probability − unigram_scale · its unigram log probability + word_bonus · words
 − drift_penalty · drift − letter_penalty · letters of unknown words + hotword_bonus · hot words
 """
 
@@ -16,7 +16,7 @@ _LARGEST = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
-    """Whatever is None takes a default that suits the recogniser and the model, and is free to be tuned."""
+    """A search's weights. One that is None takes a default that suits the recogniser and the model, and is tunable."""
 
     lm_scale: float | None = None
     word_bonus: float | None = None  # a Chinese character is a word
@@ -31,8 +31,9 @@ class Weights:
                 raise OptionError(f"{flag(name)} cannot be {value!r:.60}; give a number from -{_LARGEST} to {_LARGEST}")
 
     def given(self) -> dict[str, float]:
+        """Return the weights that are not None, by name."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def over(self, defaults: dict[str, float]) -> dict[str, float]:
-        """Return the weights that a search uses, which are those that have defaults."""
+        """Return `defaults` overridden by these weights. A weight with no default does not apply, and is left out."""
         return defaults | {name: value for name, value in self.given().items() if name in defaults}

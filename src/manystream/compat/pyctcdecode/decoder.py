@@ -1,80 +1,118 @@
 """pyctcdecode's decoder, with its scores and its pruning options, on our search."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from manystream.compat.pyctcdecode import constants
 from manystream.compat.pyctcdecode.alphabet import Alphabet
 from manystream.compat.pyctcdecode.language_model import LanguageModel, visible_files
-from manystream.decoding.ctc import WIDEST_BEAM
-from manystream.decoding.ctc_setup import Setup, hot_fields
+from manystream.decoding.ctc import MAX_BEAM
+from manystream.decoding.ctc_setup import Setup, fill_hot_words
 from manystream.decoding.ctc_streams import Streams
 from manystream.decoding.guide import Guide
 from manystream.decoding.hotwords import HotWords
-from manystream.decoding.posteriors import log_probabilities
+from manystream.decoding.posteriors import Posteriors, log_probabilities
+from manystream.decoding.results import Hypothesis
 from manystream.kernels.native.records import fill
 from manystream.lm.predictor import LN_10
+from manystream.lm.text.vocabulary import END_ID
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import DataError, OptionError, require_range
 from manystream.runtime.files import FilePath, read_text
 from manystream.runtime.outputs import write_lines
 
-WordFrames = list[tuple[str, tuple[int, int]]]
-_GUESS_PENALTY = 1.5  # for each letter of an unfinished word that the model lacks, or one such would take all letters
+WordFrames = list[tuple[str, tuple[int, int]]]  # each word, with its first frame and the one after its last
+Result = TypeVar("Result")
+
+# For each letter of an unfinished word that the model lacks. Without it, one such word would swallow all later letters.
+_GUESS_PENALTY = 1.5
 
 
 class State(NamedTuple):
+    """Stands in for `kenlm.State`."""
+
     context: tuple[int, ...]
-    model: int  # its checksum
+    model: int  # the fingerprint of the model that it belongs to
 
 
 class OutputBeam(NamedTuple):
+    """One result of `decode_beams`."""
+
     text: str
     last_lm_state: State | None
     text_frames: WordFrames
-    logit_score: float
-    lm_score: float
+    logit_score: float  # the recogniser's own log probability
+    lm_score: float  # that, with the model's and the hot words' scores added
 
 
 class BatchBeam(NamedTuple):
+    """One result of `decode_beams_batch`, which has no state."""
+
     text: str
     text_frames: WordFrames
     logit_score: float
     lm_score: float
+
+
+class _Pruning(NamedTuple):
+    """pyctcdecode's pruning options, under its names."""
+
+    beam_width: int
+    beam_prune_logp: float
+    token_min_logp: float
+    prune_history: bool
 
 
 @lru_cache(8)
 def _hot_words(phrases: tuple[str, ...]) -> HotWords:
-    """pyctcdecode boosts each word of a phrase on its own, and all alike."""
+    """Return the automaton of some phrases. pyctcdecode boosts each of their words on its own, and all alike."""
     return HotWords((word for phrase in phrases for word in phrase.split()), is_literal=True)
 
 
+def _output_beam(hypothesis: Hypothesis, state: State | None) -> OutputBeam:
+    frames = [(text, (int(start), int(end))) for text, start, end in hypothesis.words]
+    return OutputBeam(hypothesis.text, state, frames, hypothesis.acoustic, hypothesis.score)
+
+
+def _without_state(beam: OutputBeam) -> BatchBeam:
+    return BatchBeam(beam.text, beam.text_frames, beam.logit_score, beam.lm_score)
+
+
 class BeamSearchDecoderCTC:
-    model_container: ClassVar[dict[bytes, LanguageModel | None]] = {}  # Transformers' processor reads these three
-    _ALPHABET_SERIALIZED_FILENAME, _LANGUAGE_MODEL_SERIALIZED_DIRECTORY = "alphabet.json", "language_model"
+    """Stands in for pyctcdecode's class of this name."""
+
+    # Transformers' processor reads these three, and `_model_key`.
+    model_container: ClassVar[dict[bytes, LanguageModel | None]] = {}
+    _ALPHABET_SERIALIZED_FILENAME = "alphabet.json"
+    _LANGUAGE_MODEL_SERIALIZED_DIRECTORY = "language_model"
 
     def __init__(self, alphabet: Alphabet, language_model: LanguageModel | None = None) -> None:
-        self._alphabet, self._language_model, self._model_key = alphabet, language_model, os.urandom(16)
+        self._alphabet = alphabet
+        self._language_model = language_model
+        self._model_key = os.urandom(16)
         self.model_container[self._model_key] = language_model
-        self._setups: dict[float | None, Setup] = {}  # the latest, by the offset that its n-grams hold
+        self._latest_setup: tuple[float | None, Setup] | None = None  # with the offset that is built into its n-grams
 
     def __reduce__(self) -> tuple[type, tuple[Alphabet, LanguageModel | None]]:
         return type(self), (self._alphabet, self._language_model)
 
     @property
     def _setup(self) -> Setup:
-        own = self._language_model
-        offset = own.unk_score_offset if own and own.unigrams else None
-        if offset not in (setups := self._setups):
-            guide = Guide([own.with_unigrams_favoured()] if own else [])
-            self._setups = setups = {offset: Setup(self._alphabet.for_search(), guide, is_literal=True)}
-        return setups[offset]
+        """The search's setup, which is built again when the offset for words outside the unigrams changes."""
+        model = self._language_model
+        offset = model.unk_score_offset if model and model.unigrams else None
+        latest = self._latest_setup  # read once, since another thread may replace it
+        if latest is None or latest[0] != offset:
+            guide = Guide([model.with_unigrams_favoured()] if model else [])
+            latest = (offset, Setup(self._alphabet.for_search(), guide, is_literal=True))
+            self._latest_setup = latest
+        return latest[1]
 
     def reset_params(
         self,
@@ -83,8 +121,9 @@ class BeamSearchDecoderCTC:
         unk_score_offset: float | None = None,
         lm_score_boundary: bool | None = None,
     ) -> None:
-        if own := self._language_model:
-            own.reset_params(
+        """Set those of the language model's weights that are not None."""
+        if self._language_model:
+            self._language_model.reset_params(
                 alpha=alpha, beta=beta, unk_score_offset=unk_score_offset, score_boundary=lm_score_boundary
             )
 
@@ -95,45 +134,72 @@ class BeamSearchDecoderCTC:
     def cleanup(self) -> None:
         self.model_container.pop(self._model_key, None)
 
-    def _model_fields(self) -> dict[str, Any]:
-        own, ngram = self._language_model, self._setup.ngram
-        if own is None or ngram is None:
-            return {}
-        unknown_loss = -own.unk_score_offset * LN_10 + ngram.unseen_loss * ngram.vocabulary.closed
-        fields = {"scale": own.alpha, "word_bonus": own.beta, "unknown_loss": unknown_loss, "unknown_penalty": 0}
-        return fields | {"guess_penalty": _GUESS_PENALTY * (own.unk_score_offset < 0), "end_id": own.score_boundary - 1}
+    def _fill_model_weights(self, record: np.ndarray) -> None:
+        """Make a SEARCH record score words by pyctcdecode's formula."""
+        model = self._language_model
+        ngram = self._setup.ngram
+        if model is None or ngram is None:
+            return
+        unknown_loss = -model.unk_score_offset * LN_10
+        if ngram.vocabulary.closed:
+            unknown_loss += ngram.unseen_loss
+        fill(
+            record,
+            lm_scale=model.alpha,
+            word_bonus=model.beta,
+            unknown_loss=unknown_loss,
+            unknown_penalty=0,
+            guess_penalty=_GUESS_PENALTY if model.unk_score_offset < 0 else 0,
+            end_id=END_ID if model.score_boundary else -1,
+        )
 
     def _start_context(self, state: State | None) -> np.ndarray:
-        own, ngram = self._language_model, self._setup.ngram
-        if state is None or ngram is None:
-            return np.where(own is None or own.score_boundary, self._setup.start_context, np.int32(-1))
-        if not isinstance(state, State) or state.model != ngram.fingerprint:
-            raise OptionError("lm_start_state is no state of this model; give a beam's last_lm_state")
-        return np.array(state.context, np.int32)
+        """Return the n-gram context from which a search starts."""
+        setup = self._setup
+        if state is not None and setup.ngram is not None:
+            if not isinstance(state, State) or state.model != setup.ngram.fingerprint:
+                raise OptionError("lm_start_state is no state of this model; give a beam's last_lm_state")
+            return np.array(state.context, np.int32)
+        if self._language_model is None or self._language_model.score_boundary:
+            return setup.start_context
+        return np.full_like(setup.start_context, -1)  # not even the start of a sentence
 
-    def _beams(
-        self, logits: Any, beam_width: int, beam_prune_logp: float, token_min_logp: float, prune_history: bool,
-        hotwords: Iterable[str] | None, hotword_weight: float, state: State | None, count: int,
-    ) -> list[OutputBeam]:  # fmt: skip
-        require_range("beam_width", beam_width, 1, WIDEST_BEAM)
-        setup, hot = self._setup.forked(), _hot_words(tuple(hotwords or ()))
-        record = setup.record({"hotword_bonus": hotword_weight * bool(hot.count)}, beam_width, not prune_history)
-        fill(record, margin=max(0, -beam_prune_logp), label_floor=token_min_logp, crowd=0)
-        fill(record, **self._model_fields(), **hot_fields(hot))
-        streams = Streams(setup, record, 1, self._start_context(state))
+    def _search(
+        self,
+        logits: Posteriors,
+        pruning: _Pruning,
+        hotwords: Iterable[str] | None,
+        hotword_weight: float,
+        start_state: State | None,
+        nbest: int,
+    ) -> list[OutputBeam]:
+        require_range("beam_width", pruning.beam_width, 1, MAX_BEAM)
+        setup = self._setup.forked()
+        hot_words = _hot_words(tuple(hotwords or ()))
+        weights = {"hotword_bonus": hotword_weight} if hot_words.count else {}
+        margin = max(0, -pruning.beam_prune_logp)
+        record = setup.search_record(weights, pruning.beam_width, recombines=pruning.prune_history)
+        fill(record, margin=margin, label_floor=pruning.token_min_logp, recombine_above=0)
+        fill_hot_words(record, hot_words)
+        self._fill_model_weights(record)
+
+        streams = Streams(setup, record, 1, self._start_context(start_state))
         streams.push([log_probabilities(logits, setup.alphabet)])
-        found, beams = streams.best(0, streams.finished_beams()[0], count), []
-        for own, word in found:
-            if own.score >= found[0][0].score + min(0, beam_prune_logp):
-                context = tuple(streams.utterances[0].contexts[word].tolist())
-                last = State(context, setup.ngram.fingerprint) if setup.ngram and not setup.outer else None
-                frames = [(text, (int(start), int(end))) for text, start, end in own.words]
-                beams.append(OutputBeam(own.text, last, frames, own.acoustic, own.score))
+        results = streams.best(0, streams.finished_beams()[0], nbest)
+
+        best_hypothesis, _ = results[0]
+        beams = []
+        for hypothesis, last_word in results:
+            if hypothesis.score >= best_hypothesis.score - margin:
+                state = None
+                if setup.ngram and not setup.outer_readers:
+                    state = State(tuple(streams.utterances[0].contexts[last_word].tolist()), setup.ngram.fingerprint)
+                beams.append(_output_beam(hypothesis, state))
         return beams
 
     def decode_beams(
         self,
-        logits: Any,
+        logits: Posteriors,
         beam_width: int = constants.DEFAULT_BEAM_WIDTH,
         beam_prune_logp: float = constants.DEFAULT_PRUNE_LOGP,
         token_min_logp: float = constants.DEFAULT_MIN_TOKEN_LOGP,
@@ -142,12 +208,13 @@ class BeamSearchDecoderCTC:
         hotword_weight: float = constants.DEFAULT_HOTWORD_WEIGHT,
         lm_start_state: State | None = None,
     ) -> list[OutputBeam]:
-        pruning = beam_width, beam_prune_logp, token_min_logp, prune_history
-        return self._beams(logits, *pruning, hotwords, hotword_weight, lm_start_state, beam_width)
+        """Return the texts that are left in the beam, best first. `logits` is frames × labels."""
+        pruning = _Pruning(beam_width, beam_prune_logp, token_min_logp, prune_history)
+        return self._search(logits, pruning, hotwords, hotword_weight, lm_start_state, nbest=beam_width)
 
     def decode(
         self,
-        logits: Any,
+        logits: Posteriors,
         beam_width: int = constants.DEFAULT_BEAM_WIDTH,
         beam_prune_logp: float = constants.DEFAULT_PRUNE_LOGP,
         token_min_logp: float = constants.DEFAULT_MIN_TOKEN_LOGP,
@@ -155,50 +222,67 @@ class BeamSearchDecoderCTC:
         hotword_weight: float = constants.DEFAULT_HOTWORD_WEIGHT,
         lm_start_state: State | None = None,
     ) -> str:
-        pruning = beam_width, beam_prune_logp, token_min_logp, True
-        return self._beams(logits, *pruning, hotwords, hotword_weight, lm_start_state, 1)[0].text
+        """Return the best text."""
+        pruning = _Pruning(beam_width, beam_prune_logp, token_min_logp, prune_history=True)
+        return self._search(logits, pruning, hotwords, hotword_weight, lm_start_state, nbest=1)[0].text
 
-    def _each(self, decode: Any, logits_list: Sequence[Any], arguments: tuple[Any, ...], options: Any) -> list[Any]:
-        options = options | ({"hotwords": list(options["hotwords"])} if options.get("hotwords") else {})
-        with ThreadPoolExecutor(1 if self._setup.outer else pick_threads(None)) as threads:
+    def _decode_each(
+        self,
+        decode: Callable[..., Result],
+        logits_list: Sequence[Posteriors],
+        arguments: tuple[Any, ...],
+        options: dict[str, Any],
+    ) -> list[Result]:
+        if options.get("hotwords"):  # an iterator would serve only the first utterance
+            options = options | {"hotwords": list(options["hotwords"])}
+        thread_count = 1 if self._setup.outer_readers else pick_threads(None)
+        with ThreadPoolExecutor(thread_count) as threads:
             return list(threads.map(lambda logits: decode(logits, *arguments, **options), logits_list))
 
-    def decode_batch(self, pool: Any, logits_list: Sequence[Any], *arguments: Any, **options: Any) -> list[str]:
-        """Takes the options of `decode`. It uses threads of its own, and not `pool`."""
-        return self._each(self.decode, logits_list, arguments, options)
+    def decode_batch(
+        self, pool: object, logits_list: Sequence[Posteriors], *arguments: Any, **options: Any
+    ) -> list[str]:
+        """Call `decode` on each utterance, with these options. It uses threads of its own, and ignores `pool`."""
+        return self._decode_each(self.decode, logits_list, arguments, options)
 
     def decode_beams_batch(
-        self, pool: Any, logits_list: Sequence[Any], *arguments: Any, **options: Any
+        self, pool: object, logits_list: Sequence[Posteriors], *arguments: Any, **options: Any
     ) -> list[list[BatchBeam]]:
-        """Takes the options of `decode_beams`."""
-        found = self._each(self.decode_beams, logits_list, arguments, options)
-        return [[BatchBeam(beam.text, *beam[2:]) for beam in beams] for beams in found]
+        """Call `decode_beams` on each utterance, with these options. It too ignores `pool`."""
+        results = self._decode_each(self.decode_beams, logits_list, arguments, options)
+        return [list(map(_without_state, beams)) for beams in results]
 
     def save_to_dir(self, filepath: FilePath) -> None:
+        """Write the alphabet and the language model into a folder that exists."""
         write_lines(Path(filepath, self._ALPHABET_SERIALIZED_FILENAME), [self._alphabet.dumps()])
         if self._language_model:
-            (folder := Path(filepath, self._LANGUAGE_MODEL_SERIALIZED_DIRECTORY)).mkdir()
-            self._language_model.save_to_dir(folder)
+            model_folder = Path(filepath, self._LANGUAGE_MODEL_SERIALIZED_DIRECTORY)
+            model_folder.mkdir()
+            self._language_model.save_to_dir(model_folder)
 
     @classmethod
     def parse_directory_contents(cls, filepath: FilePath) -> dict[str, str | None]:
-        names = {
-            "alphabet": cls._ALPHABET_SERIALIZED_FILENAME,
-            "language_model": cls._LANGUAGE_MODEL_SERIALIZED_DIRECTORY,
+        """Return the paths of a saved decoder's alphabet and of its language model, which may be None."""
+        alphabet_name = cls._ALPHABET_SERIALIZED_FILENAME
+        model_name = cls._LANGUAGE_MODEL_SERIALIZED_DIRECTORY
+        names = visible_files(filepath)
+        if not (names >= {alphabet_name, model_name} or names == {alphabet_name}):
+            raise DataError(f"{filepath}: holds {sorted(names)}; it needs {alphabet_name} and {model_name}")
+        return {
+            "alphabet": os.path.join(filepath, alphabet_name),
+            "language_model": os.path.join(filepath, model_name) if model_name in names else None,
         }
-        found = visible_files(filepath)
-        if not (found.issuperset(names.values()) or found == {names["alphabet"]}):
-            raise DataError(f"{filepath}: holds {sorted(found)}; it needs {' and '.join(names.values())}")
-        return {part: os.path.join(filepath, name) if name in found else None for part, name in names.items()}
 
     @classmethod
     def load_from_dir(cls, filepath: FilePath, unigram_encoding: str | None = None) -> Self:
-        alphabet, folder = cls.parse_directory_contents(filepath).values()
-        model = LanguageModel.load_from_dir(folder, unigram_encoding) if folder else None
-        return cls(Alphabet.loads("".join(read_text(str(alphabet)))), model)
+        """Load what `save_to_dir` wrote."""
+        alphabet_path, model_folder = cls.parse_directory_contents(filepath).values()
+        model = LanguageModel.load_from_dir(model_folder, unigram_encoding) if model_folder else None
+        return cls(Alphabet.loads("".join(read_text(str(alphabet_path)))), model)
 
     @classmethod
     def load_from_hf_hub(cls, model_id: str, cache_dir: FilePath | None = None, **options: Any) -> Self:
+        """Download a saved decoder from the Hugging Face hub, and load it."""
         from huggingface_hub import snapshot_download
 
         return cls.load_from_dir(snapshot_download(model_id, cache_dir=cache_dir, **options))
@@ -213,7 +297,9 @@ def build_ctcdecoder(
     unk_score_offset: float = constants.DEFAULT_UNK_LOGP_OFFSET,
     lm_score_boundary: bool = constants.DEFAULT_SCORE_LM_BOUNDARY,
 ) -> BeamSearchDecoderCTC:
-    """`kenlm_model_path` may name any of our models too."""
-    alphabet, weights = Alphabet.build_alphabet(labels), (alpha, beta, unk_score_offset, lm_score_boundary)
-    model = None if kenlm_model_path is None else LanguageModel(kenlm_model_path, unigrams, *weights)
+    """Return a decoder for a recogniser's labels. `kenlm_model_path` may name any of our models too."""
+    alphabet = Alphabet.build_alphabet(labels)
+    if kenlm_model_path is None:
+        return BeamSearchDecoderCTC(alphabet)
+    model = LanguageModel(kenlm_model_path, unigrams, alpha, beta, unk_score_offset, lm_score_boundary)
     return BeamSearchDecoderCTC(alphabet, model)

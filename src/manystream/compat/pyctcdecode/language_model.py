@@ -19,16 +19,21 @@ from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.files import FilePath, filled_lines, read_text
 from manystream.runtime.outputs import write_lines
 
-_SETTINGS, _UNIGRAMS = "attrs.json", "unigrams.txt"
-_TYPES = {"alpha": float, "beta": float, "unk_score_offset": float, "score_boundary": bool}
+_ATTRIBUTES_FILE = "attrs.json"
+_UNIGRAMS_FILE = "unigrams.txt"
+_ATTRIBUTE_TYPES = {"alpha": float, "beta": float, "unk_score_offset": float, "score_boundary": bool}
 
 
 def visible_files(folder: FilePath) -> set[str]:
+    """Return the names in a folder, without hidden files and those like __pycache__."""
     return {name for name in os.listdir(folder) if not name.startswith((".", "__"))}
 
 
 class LanguageModel:
-    """`kenlm_model` is the path of a model of any kind, a loaded one, or a `kenlm.Model` of an ARPA file."""
+    """A model and its weights.
+
+    `kenlm_model` is the path of a model of any kind, a loaded one, or a `kenlm.Model` of an ARPA file.
+    """
 
     def __init__(
         self,
@@ -39,16 +44,17 @@ class LanguageModel:
         unk_score_offset: float = constants.DEFAULT_UNK_LOGP_OFFSET,
         score_boundary: bool = constants.DEFAULT_SCORE_LM_BOUNDARY,
     ) -> None:
-        is_loaded = isinstance(kenlm_model, Model)
-        self._path = None if is_loaded else os.fsdecode(getattr(kenlm_model, "path", kenlm_model))
-        self.model: Model = kenlm_model if self._path is None else loading.load(self._path)
-        self.unigrams = set(unigrams or ()).intersection(self.model.words if unigrams else ())
-        self.alpha, self.beta, self.unk_score_offset, self.score_boundary = (
-            alpha,
-            beta,
-            unk_score_offset,
-            score_boundary,
-        )
+        self._path: str | None = None
+        if isinstance(kenlm_model, Model):
+            self.model = kenlm_model
+        else:
+            self._path = os.fsdecode(getattr(kenlm_model, "path", kenlm_model))
+            self.model = loading.load(self._path)
+        self.unigrams = set(unigrams).intersection(self.model.words) if unigrams else set()
+        self.alpha = alpha
+        self.beta = beta
+        self.unk_score_offset = unk_score_offset
+        self.score_boundary = score_boundary
 
     @property
     def order(self) -> int:
@@ -56,14 +62,17 @@ class LanguageModel:
 
     @property
     def serializable_attrs(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _TYPES}
+        return {name: getattr(self, name) for name in _ATTRIBUTE_TYPES}
 
     def reset_params(self, **params: Any) -> None:
-        for name, kind in _TYPES.items():
-            if (value := params.get(name)) is not None:
-                if not isinstance(value, kind):
-                    raise OptionError(f"{name} cannot be {value!r}; give a {kind.__name__}")
-                setattr(self, name, value)
+        """Set those of the weights that are given and not None."""
+        for name, expected_type in _ATTRIBUTE_TYPES.items():
+            value = params.get(name)
+            if value is None:
+                continue
+            if not isinstance(value, expected_type):
+                raise OptionError(f"{name} cannot be {value!r}; give a {expected_type.__name__}")
+            setattr(self, name, value)
 
     def with_unigrams_favoured(self) -> Model:
         """Return the model with `unk_score_offset` added to each n-gram that ends in a word outside `unigrams`."""
@@ -77,8 +86,9 @@ class LanguageModel:
         return NgramModel(NgramPredictor(table.vocabulary, table.tokenizer, trie))
 
     def save_to_dir(self, filepath: FilePath) -> None:
-        write_lines(Path(filepath, _SETTINGS), [json.dumps(self.serializable_attrs)])
-        write_lines(Path(filepath, _UNIGRAMS), sorted(self.unigrams or self.model.words))
+        """Write the weights, the unigrams and a copy of the model into a folder that exists."""
+        write_lines(Path(filepath, _ATTRIBUTES_FILE), [json.dumps(self.serializable_attrs)])
+        write_lines(Path(filepath, _UNIGRAMS_FILE), sorted(self.unigrams or self.model.words))
         if self._path:
             shutil.copy2(self._path, filepath)
         else:
@@ -86,17 +96,25 @@ class LanguageModel:
 
     @staticmethod
     def parse_directory_contents(filepath: FilePath) -> dict[str, str]:
+        """Return the paths of the three files in a saved model's folder."""
         names = visible_files(filepath)
-        if len(models := names - {_SETTINGS, _UNIGRAMS}) != 1 or len(names) != 3:
-            raise DataError(f"{filepath}: holds {sorted(names)}; it needs {_SETTINGS}, {_UNIGRAMS} and one model")
-        parts = {"json_attrs": _SETTINGS, "unigrams": _UNIGRAMS, "kenlm": models.pop()}
-        return {part: os.path.join(filepath, name) for part, name in parts.items()}
+        model_names = names - {_ATTRIBUTES_FILE, _UNIGRAMS_FILE}
+        if len(model_names) != 1 or len(names) != 3:
+            raise DataError(
+                f"{filepath}: holds {sorted(names)}; it needs {_ATTRIBUTES_FILE}, {_UNIGRAMS_FILE} and one model"
+            )
+        return {
+            "json_attrs": os.path.join(filepath, _ATTRIBUTES_FILE),
+            "unigrams": os.path.join(filepath, _UNIGRAMS_FILE),
+            "kenlm": os.path.join(filepath, model_names.pop()),
+        }
 
     @classmethod
     def load_from_dir(cls, filepath: FilePath, unigram_encoding: str | None = None) -> Self:
-        settings_file, unigram_file, model_file = cls.parse_directory_contents(filepath).values()
-        settings = json.loads("".join(read_text(settings_file)))
-        if settings.keys() != _TYPES.keys():
-            raise DataError(f"{settings_file}: needs just the keys {', '.join(_TYPES)}; save it again")
-        unigrams = [line.strip() for _, line in filled_lines(unigram_file, unigram_encoding or "utf-8")]
-        return cls(model_file, unigrams, **settings)
+        """Load what `save_to_dir` wrote."""
+        paths = cls.parse_directory_contents(filepath)
+        attributes = json.loads("".join(read_text(paths["json_attrs"])))
+        if attributes.keys() != _ATTRIBUTE_TYPES.keys():
+            raise DataError(f"{paths['json_attrs']}: needs just the keys {', '.join(_ATTRIBUTE_TYPES)}; save it again")
+        unigrams = [line.strip() for _, line in filled_lines(paths["unigrams"], unigram_encoding or "utf-8")]
+        return cls(paths["kenlm"], unigrams, **attributes)
