@@ -14,7 +14,7 @@ from manystream.transcription.windows import windows_of
 
 
 def transcript(text, name="talk", start=3599.0):
-    words = tuple(Word(word, start + place / 2, start + place / 2 + 0.4) for place, word in enumerate(text.split()))
+    words = tuple(Word(word, start + index / 2, start + index / 2 + 0.4) for index, word in enumerate(text.split()))
     return Transcript(name, (Segment(start, words[-1].end, text, words, ""),))
 
 
@@ -42,15 +42,13 @@ def test_text_ids_and_json(tmp_path):
         write(tmp_path / "out.srt", [first, second])
 
 
-def test_the_users_own_spelling():
+def test_the_users_spelling():
     assert Spelling(["PyTorch", "New York"], False)("Pytorch is new 臺灣", "zh") == "PyTorch is new 台湾"
     assert Spelling([], False)("國", "ja") == "國"
-    assert [is_traditional(*own) for own in [("zh-TW", ""), (None, "這個國家"), ("zh-CN", "這個"), ("zh", "这个")]] == [
-        1,
-        1,
-        0,
-        0,
-    ]
+    assert is_traditional("zh-TW", "") is True
+    assert is_traditional(None, "這個國家") is True
+    assert is_traditional("zh-CN", "這個") is False
+    assert is_traditional("zh", "这个") is False
 
 
 def test_a_long_recording_is_cut_in_its_pauses_and_its_silence_is_skipped():
@@ -58,8 +56,8 @@ def test_a_long_recording_is_cut_in_its_pauses_and_its_silence_is_skipped():
     samples = recording(spans, 140)
     windows = list(windows_of(np.column_stack([samples, samples]).repeat(2, axis=0), 2 * RATE))
     assert len(windows) == 4
-    assert all(own.end - own.start <= 30 for own in windows)
-    assert all(sum(own.start <= start and end <= own.end for own in windows) == 1 for start, end in spans)
+    assert all(window.end - window.start <= 30 for window in windows)
+    assert all(sum(window.start <= start and end <= window.end for window in windows) == 1 for start, end in spans)
     last = windows[-1]
     assert last.end - last.start < 6
     assert np.corrcoef(last.samples, samples[round(last.start * RATE) :][: len(last.samples)])[0, 1] > 0.95

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from support import ROOT, assert_one_error, results, run
 from manystream import InputError, rescoring
 from manystream.decoding import Weights
 from manystream.runtime.progress import Progress
-from manystream.transcription import Transcriber, text_model
+from manystream.transcription import Transcriber, hub, text_model
 from manystream.transcription.whisper.recogniser import Whisper
+from manystream.transcription.whisper.tokens import Tokens
 
 TINY = "openai/whisper-tiny"
 DEMO = ROOT / "src/manystream/transcription/demo"
@@ -100,6 +102,18 @@ def test_a_texts_model_is_private_and_made_once(folder, tmp_path, monkeypatch):
     assert kept.stat().st_mtime_ns == made
     kept.write_bytes(kept.read_bytes()[:-9])
     assert text.model("cpu", 1, Progress(False)).words == words
+
+
+def test_a_whisper_with_no_tokenizer_json_gets_the_same_tokens(tmp_path):
+    pytest.importorskip("transformers")
+    source = hub.folder_of(TINY)
+    left_out = shutil.ignore_patterns("tokenizer.json", "*.safetensors")
+    shutil.copytree(source, tmp_path, ignore=left_out, dirs_exist_ok=True)
+    config = hub.read_config(source)
+    rebuilt = Tokens(tmp_path, config)
+    original = Tokens(source, config)
+    assert rebuilt.pieces == original.pieces
+    assert rebuilt.encode(SENTENCES[0]) == original.encode(SENTENCES[0])
 
 
 def test_a_ctc_recogniser_from_a_folder(folder, tmp_path):

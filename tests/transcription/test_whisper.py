@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from devices import make_device
 
+from manystream.kernels.devices import open_device
 from manystream.transcription.whisper import timing
 from manystream.transcription.whisper.features import log_mel
 from manystream.transcription.whisper.network import Decoder, Encoder
-from manystream.transcription.whisper.steps import read_whole
-from manystream.transcription.whisper.weights import Weights
+from manystream.transcription.whisper.steps import prefill
+from manystream.transcription.whisper.weights import WhisperWeights
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 FRAMES, TOKENS = 9, 48
@@ -32,11 +33,11 @@ def peer(tmp_path_factory):
 
 def test_beams_of_several_windows_get_transformers_scores(peer, device):
     (model, folder), features = peer, np.random.default_rng(0).normal(size=(2, 2 * FRAMES, 16)).astype(np.float32)
-    weights = Weights(folder, model.config.to_dict(), device)
+    weights = WhisperWeights(folder, model.config.to_dict(), device)
     encoder, decoder = Encoder(weights), Decoder(weights, 3)
-    for place, own in zip((0, 2), features, strict=True):
-        decoder.listen(place, encoder(own))
-    _, ancestry = read_whole(decoder, np.array([0, 2]), [[1, 2], [3, 4]])
+    for window, spectrogram in zip((0, 2), features, strict=True):
+        decoder.listen(window, encoder(spectrogram))
+    _, ancestry = prefill(decoder, np.array([0, 2]), [[1, 2], [3, 4]])
     ancestry = ancestry[[0, 0, 1]]
     ancestry = np.column_stack([ancestry, decoder.free_slots(ancestry, 1500)[-3:]])  # so the cache has to grow
     hidden = decoder.read(np.array([0, 0, 2]), np.array([5, 6, 7]), ancestry)
@@ -49,9 +50,23 @@ def test_beams_of_several_windows_get_transformers_scores(peer, device):
     np.testing.assert_allclose(scores, np.take_along_axis(wanted, ids, 1), atol=1e-4)
 
 
+def test_several_threads_give_the_bits_of_one(peer):
+    """With several threads the calls are recorded, which restricts what the network may copy."""
+    model, folder = peer
+    features = np.random.default_rng(0).normal(size=(2 * FRAMES, 16))
+    results = []
+    for threads in (1, 2):
+        weights = WhisperWeights(folder, model.config.to_dict(), open_device("cpu", threads, "fp32"))
+        decoder = Decoder(weights, 1)
+        decoder.listen(0, Encoder(weights)(features).astype(np.float16))
+        hidden, _ = prefill(decoder, np.array([0]), [[1, 2, 3]])
+        results.append(decoder.best_tokens(hidden, weights.device.full(TOKENS, value=0), np.zeros(1, int), 5))
+    np.testing.assert_array_equal(*results)
+
+
 def test_weights_that_do_not_fit_their_configuration_are_refused(peer):
     with pytest.raises(ValueError, match="has the shape"):
-        Weights(peer[1], peer[0].config.to_dict() | {"vocab_size": 64}, make_device("cpu"))
+        WhisperWeights(peer[1], peer[0].config.to_dict() | {"vocab_size": 64}, make_device("cpu"))
 
 
 @pytest.mark.parametrize(("bands", "samples"), [(80, 33_333), (128, 480_000)])

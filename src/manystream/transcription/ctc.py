@@ -14,47 +14,61 @@ from manystream.decoding.posteriors import log_probabilities
 from manystream.decoding.results import Word
 from manystream.kernels.native import isa
 from manystream.rescoring.huggingface import import_transformers, quietly
-from manystream.transcription.recogniser import Recogniser, Text, Weights
+from manystream.transcription.recogniser import Recogniser, SearchWeights, WindowText
 from manystream.transcription.windows import RATE, Window
 
-_SHORTEST = RATE // 2  # samples; the convolutions need some
+_MIN_SAMPLES = RATE // 2  # a shorter window is padded, since the convolutions need some
+_SILENT_LABEL = "<none>"  # for a column that has no token; it writes nothing
 
 
 class Encoded(NamedTuple):
-    frames: np.ndarray  # log probabilities
+    """The network's output for one window."""
+
+    frames: np.ndarray  # log probabilities, [frames, labels]
     frame_seconds: float
 
 
 def _alphabet(tokenizer: Any, config: Any) -> Alphabet:
-    """Transformers takes the padding token for the blank."""
-    spellings = {getattr(tokenizer, "word_delimiter_token", None): " "}
+    """Return the alphabet of a Transformers model, which takes its padding token for the blank."""
+    word_delimiter = getattr(tokenizer, "word_delimiter_token", None)
     tokens = tokenizer.convert_ids_to_tokens(list(range(min(len(tokenizer), config.vocab_size))))
-    labels = [spellings.get(token, token) if token else "<none>" for token in tokens]
-    return Alphabet([*labels, *["<none>"] * (config.vocab_size - len(labels))], config.pad_token_id)
+    labels = [_SILENT_LABEL] * config.vocab_size
+    for column, token in enumerate(tokens):
+        if token:
+            labels[column] = " " if token == word_delimiter else token
+    return Alphabet(labels, config.pad_token_id)
 
 
-class CtcRecogniser(Recogniser):
+class CtcRecogniser(Recogniser[Encoded]):
+    """Runs the network in PyTorch, which is imported only when one is made."""
+
     batch = 32
 
     def __init__(self, folder: Path, guide: Guide, beam: int | None, device: str, threads: int) -> None:
         transformers = import_transformers("a CTC recogniser")
         import torch
 
-        self._torch, self._device, self._threads, self._beam = torch, device, threads, beam or ctc.BEAM
+        self._device = device
+        self._threads = threads
+        self._beam = beam or ctc.DEFAULT_BEAM
         self._dtype = torch.bfloat16 if device == "cpu" and isa.BF16 else torch.float32
-        safely = {"trust_remote_code": False, "local_files_only": True}
+        safe_loading = {"trust_remote_code": False, "local_files_only": True}
         with quietly(transformers):
-            model = transformers.AutoModelForCTC.from_pretrained(folder, use_safetensors=True, **safely)
-            self._extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **safely)
-            self._alphabet = _alphabet(transformers.AutoTokenizer.from_pretrained(folder, **safely), model.config)
+            model = transformers.AutoModelForCTC.from_pretrained(folder, use_safetensors=True, **safe_loading)
+            self._extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **safe_loading)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safe_loading)
+            self._alphabet = _alphabet(tokenizer, model.config)
         self._model = model.eval().to(device, self._dtype)
-        self._setup, self._alone = Setup(self._alphabet, guide), Setup(self._alphabet, Guide())
+        self._setup = Setup(self._alphabet, guide)
+        self._unguided_setup = Setup(self._alphabet, Guide())
 
     def default_weights(self) -> dict[str, float]:
         return default_weights(self._setup.guide)
 
     def encode(self, window: Window) -> Encoded:
-        torch, samples = self._torch, np.pad(window.samples, (0, max(0, _SHORTEST - len(window.samples))))
+        import torch
+
+        samples = np.pad(window.samples, (0, max(0, _MIN_SAMPLES - len(window.samples))))
         inputs = self._extractor(samples, sampling_rate=RATE, return_tensors="pt").to(self._device, self._dtype)
         earlier_threads = torch.get_num_threads()
         torch.set_num_threads(self._threads)
@@ -66,12 +80,13 @@ class CtcRecogniser(Recogniser):
         return Encoded(frames, len(samples) / RATE / len(frames))
 
     def search(
-        self, encoded: Sequence[Encoded], weights: Weights, times: bool = False, plain: bool = False
-    ) -> list[Text]:
-        frames, texts = [window.frames for window in encoded], []
-        found = ctc.search(self._setup, frames, weights, self._beam, 1, self._threads)
-        alone = ctc.search(self._alone, frames, {}, self._beam, 1, self._threads) if plain else found
-        for (_, seconds), (best,), (unguided,) in zip(encoded, found, alone, strict=True):
-            words = tuple(Word(text, start * seconds, end * seconds) for text, start, end in best.words)
-            texts.append(Text(best.text, words, unguided.text))
+        self, encoded: Sequence[Encoded], weights: SearchWeights, times: bool = False, compare: bool = False
+    ) -> list[WindowText]:
+        frames = [window.frames for window in encoded]
+        guided = ctc.search(self._setup, frames, weights, self._beam, 1, self._threads)
+        unguided = ctc.search(self._unguided_setup, frames, {}, self._beam, 1, self._threads) if compare else guided
+        texts = []
+        for (_, frame_seconds), (best,), (best_unguided,) in zip(encoded, guided, unguided, strict=True):
+            words = tuple(Word(text, start * frame_seconds, end * frame_seconds) for text, start, end in best.words)
+            texts.append(WindowText(best.text, words, best_unguided.text))
         return texts

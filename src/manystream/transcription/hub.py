@@ -10,13 +10,13 @@ from typing import Any
 from manystream.runtime.errors import InputError, ManystreamError
 
 _REMEDY = "give a Whisper or CTC model with safetensors weights, by its folder or its name on the Hugging Face hub"
-_FILES = ["*.json", "*.txt", "*.model", "model.safetensors", "model-*-of-*.safetensors"]
-_SIGNS_OF_A_WHOLE_MODEL = "config.json", "model.safetensors", "preprocessor_config.json", "vocab.json"
+_FILE_PATTERNS = ["*.json", "*.txt", "*.model", "model.safetensors", "model-*-of-*.safetensors"]
+_FILES_OF_A_WHOLE_MODEL = ("config.json", "model.safetensors", "preprocessor_config.json", "vocab.json")
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
-    """The hub, the tokenizer and the weights each have their own kinds of error."""
+def translate_load_errors(name: str) -> Iterator[None]:
+    """Turn any error into an `InputError`. The hub, the tokenizer and the weights each have their own kinds."""
     try:
         yield
     except (ManystreamError, MemoryError):
@@ -26,36 +26,43 @@ def loading(name: str) -> Iterator[None]:
         raise InputError(f"{name}: cannot be loaded ({detail:.100}); {_REMEDY}") from None
 
 
-def folder_of(name: str, shows_progress: bool = False) -> Path:
-    """A model that was fetched before is used as it is, with no request."""
-    if os.path.isdir(name):
-        return Path(name)
-    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+def _download(name: str, shows_progress: bool) -> Path:
+    from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils import tqdm
 
-    found = [try_to_load_from_cache(name, file) for file in _SIGNS_OF_A_WHOLE_MODEL]
-    if all(isinstance(path, str) for path in found):
-        return Path(found[0]).parent
-    recogniser_config(Path(hf_hub_download(name, "config.json")).parent)  # before the weights are fetched
-
-    class Bar(tqdm):
+    class ProgressBar(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": None if shows_progress else True})
+            options["disable"] = None if shows_progress else True  # with None, it shows only on a terminal
+            super().__init__(*arguments, **options)
 
-    return Path(snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"], tqdm_class=Bar))
+    # A model of the wrong kind is refused before its weights are fetched.
+    read_config(Path(hf_hub_download(name, "config.json")).parent)
+    return Path(snapshot_download(name, allow_patterns=_FILE_PATTERNS, ignore_patterns=["*/*"], tqdm_class=ProgressBar))
 
 
-def recogniser_config(folder: Path) -> dict[str, Any]:
-    config = settings_in(folder, "config.json")
+def folder_of(name: str, shows_progress: bool = False) -> Path:
+    """Return a model's folder, after downloading it if need be. One that was fetched before needs no request."""
+    if os.path.isdir(name):
+        return Path(name)
+    from huggingface_hub import try_to_load_from_cache
+
+    cached_paths = [try_to_load_from_cache(name, file) for file in _FILES_OF_A_WHOLE_MODEL]
+    if all(isinstance(path, str) for path in cached_paths):
+        return Path(cached_paths[0]).parent
+    return _download(name, shows_progress)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """Return a model's config.json. Raise `ValueError` unless it is a Whisper or a CTC model."""
+    config = read_json(folder / "config.json")
     if "model_type" not in config:
         raise ValueError("it has no config.json as Transformers writes it")
-    kinds = config.get("architectures") or ["ForCTC"]
-    if config["model_type"] != "whisper" and not kinds[0].endswith("ForCTC"):
-        raise ValueError(f"it is a {kinds[0]}")
+    architectures = config.get("architectures")
+    if config["model_type"] != "whisper" and architectures and not architectures[0].endswith("ForCTC"):
+        raise ValueError(f"it is a {architectures[0]}")
     return config
 
 
-def settings_in(folder: Path, name: str) -> dict[str, Any]:
-    """Return the content of a JSON file, or nothing if the model has no such file."""
-    path = folder / name
+def read_json(path: Path) -> dict[str, Any]:
+    """Return the content of one of a model's JSON files, or an empty dict if it has no such file."""
     return json.loads(path.read_text("utf-8-sig")) if path.exists() else {}

@@ -8,17 +8,19 @@ from manystream.decoding.results import Word
 from manystream.lm.text.scripts import MIXED_UNIT
 
 
+def _is_unspaced(character: str) -> bool:
+    """Return whether a character is of a script without spaces, where two of it in a row are two units."""
+    return not character.isascii() and len(MIXED_UNIT.findall(character * 2)) == 2
+
+
 def joined(texts: Iterable[str]) -> str:
-    """Join with spaces, but for where a script without spaces meets itself or its punctuation."""
+    """Join texts with spaces, except next to a character of a script without spaces."""
     parts: list[str] = []
     for text in filter(None, texts):
-        is_unspaced = parts and (_stands_alone(parts[-1][-1]) or _stands_alone(text[0]))
-        parts.append(text if is_unspaced or not parts else f" {text}")
+        if parts and not _is_unspaced(parts[-1][-1]) and not _is_unspaced(text[0]):
+            parts.append(" ")
+        parts.append(text)
     return "".join(parts)
-
-
-def _stands_alone(character: str) -> bool:
-    return not character.isascii() and len(MIXED_UNIT.findall(character * 2)) == 2
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,15 @@ class Segment:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Segment":
+        """Return the segment that `dataclasses.asdict` and JSON turned into these fields."""
         words = tuple(map(Word._make, fields.pop("words")))
         return cls(**fields, words=words)
 
 
 @dataclass(frozen=True)
 class Transcript:
+    """One recording's segments, in order. Stretches with no speech are in none of them."""
+
     id: str
     segments: tuple[Segment, ...]
 

@@ -1,29 +1,43 @@
 """Cut a recording of any length, at its pauses, into windows that a recogniser can take whole."""
 
 from collections.abc import Iterator
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import soxr
+from numpy.typing import ArrayLike
 
 from manystream.runtime.audio import open_audio
 from manystream.runtime.files import FilePath
 from manystream.vad.channels import Mixer
 from manystream.vad.detection import Stream, in_blocks
 
-RATE, WINDOW_SECONDS = 16_000, 30
-_FRAME = round(Stream.frame_seconds * RATE)  # samples
-# In frames:
-_LONGEST, _EARLIEST_CUT, _PAUSE, _MARGIN, _LEAST_SPEECH = (
-    round(seconds / Stream.frame_seconds) for seconds in (WINDOW_SECONDS, 18, 0.5, 1, 0.1)
-)
-# A window needs some frames that are surely speech, and it keeps all that may be.
-_SURELY, _MAYBE = 0.5, 0.25
-_WISH_TO_FILL = 0.05  # a cut at the very end wins over one at the earliest place, unless its score is higher by this
+Audio: TypeAlias = FilePath | ArrayLike  # a file, or samples with a column for each channel
+
+RATE = 16_000  # samples a second
+WINDOW_SECONDS = 30
+
+
+def _in_frames(seconds: float) -> int:
+    """Return a duration as a number of the voice detector's frames."""
+    return round(seconds / Stream.frame_seconds)
+
+
+_SAMPLES_PER_FRAME = round(Stream.frame_seconds * RATE)
+_WINDOW_FRAMES = _in_frames(WINDOW_SECONDS)
+_EARLIEST_CUT = _in_frames(18)
+_PAUSE_FRAMES = _in_frames(0.5)
+_MARGIN_FRAMES = _in_frames(1)  # of silence, kept before and after speech
+_MIN_SPEECH_FRAMES = _in_frames(0.1)
+# Thresholds on the detector's scores. A window needs some frames that are surely speech, and keeps all that may be.
+_SURELY_SPEECH = 0.5
+_MAYBE_SPEECH = 0.25
+_LATE_CUT_BONUS = 0.05  # a cut at the very end wins over the earliest one, unless its score is higher by this
 
 
 class Window(NamedTuple):
+    """Up to 30 seconds of a recording, as one channel at `RATE`."""
+
     start: float  # seconds
     samples: np.ndarray
 
@@ -33,32 +47,42 @@ class Window(NamedTuple):
 
 
 def _best_cut(scores: np.ndarray) -> int:
-    """Return the middle of the quietest half second near the end of a full window."""
-    means = np.convolve(scores[_EARLIEST_CUT:_LONGEST], np.ones(_PAUSE) / _PAUSE, "valid")
-    return _EARLIEST_CUT + _PAUSE // 2 + int(np.argmin(means - np.linspace(0, _WISH_TO_FILL, len(means))))
+    """Return the frame in the middle of the quietest half second near the end of a full window."""
+    means = np.convolve(scores[_EARLIEST_CUT:_WINDOW_FRAMES], np.ones(_PAUSE_FRAMES) / _PAUSE_FRAMES, "valid")
+    costs = means - np.linspace(0, _LATE_CUT_BONUS, len(means))
+    return _EARLIEST_CUT + _PAUSE_FRAMES // 2 + int(np.argmin(costs))
 
 
 class _Cutter:
+    """Holds the samples that are in no window yet, with the voice detector's score for each of their frames."""
+
     def __init__(self) -> None:
-        self._detector, self._first_frame = Stream(RATE), 0
-        self._samples, self._scores = np.zeros(0, np.float32), np.zeros(0, np.float32)
+        self._detector = Stream(RATE)
+        self._first_frame = 0
+        self._samples = np.zeros(0, np.float32)
+        self._scores = np.zeros(0, np.float32)
 
     def _drop(self, frames: int) -> None:
-        self._samples, self._scores = self._samples[frames * _FRAME :], self._scores[frames:]
+        self._samples = self._samples[frames * _SAMPLES_PER_FRAME :]
+        self._scores = self._scores[frames:]
         self._first_frame += frames
 
     def _skip_silence(self) -> None:
-        first_speech = int(np.argmax(np.append(self._scores > _MAYBE, True)))
-        self._drop(max(0, first_speech - _MARGIN))
+        first_speech = int(np.argmax(np.append(self._scores > _MAYBE_SPEECH, True)))
+        self._drop(max(0, first_speech - _MARGIN_FRAMES))
 
-    def _window(self, frames: int) -> Iterator[Window]:
+    def _cut_off(self, frames: int) -> Iterator[Window]:
+        """Drop this many frames, and yield them as a window if they hold speech."""
         scores = self._scores[:frames]
-        if np.count_nonzero(scores > _SURELY) >= _LEAST_SPEECH:
-            stop = min(frames, int(np.flatnonzero(scores > _MAYBE)[-1]) + _MARGIN)
-            yield Window(self._first_frame * _FRAME / RATE, self._samples[: stop * _FRAME].copy())
+        if np.count_nonzero(scores > _SURELY_SPEECH) >= _MIN_SPEECH_FRAMES:
+            last_speech = int(np.flatnonzero(scores > _MAYBE_SPEECH)[-1])
+            stop = min(frames, last_speech + _MARGIN_FRAMES)
+            start_seconds = self._first_frame * _SAMPLES_PER_FRAME / RATE
+            yield Window(start_seconds, self._samples[: stop * _SAMPLES_PER_FRAME].copy())
         self._drop(frames)
 
-    def push(self, samples: np.ndarray, is_last: bool) -> Iterator[Window]:
+    def push(self, samples: np.ndarray, is_last: bool = False) -> Iterator[Window]:
+        """Add some samples, and yield the windows that they complete."""
         self._samples = np.append(self._samples, samples)
         self._detector.push(samples)
         self._scores = np.append(self._scores, self._detector.scores)
@@ -66,24 +90,26 @@ class _Cutter:
             self._detector.finish()
             self._scores = np.append(self._scores, self._detector.scores)
         self._skip_silence()
-        while len(self._scores) > _LONGEST:
-            yield from self._window(_best_cut(self._scores))
+        while len(self._scores) > _WINDOW_FRAMES:
+            yield from self._cut_off(_best_cut(self._scores))
             self._skip_silence()
         if is_last:
-            yield from self._window(_LONGEST)
+            yield from self._cut_off(_WINDOW_FRAMES)
 
 
-def seconds_of(path: FilePath) -> float | None:
+def stated_seconds(path: FilePath) -> float | None:
     """Return the length that a file says it has."""
     with open_audio(path) as audio:
         return audio.stated_seconds
 
 
-def windows_of(audio: Any, rate: float | None = None, channel: int | None = None) -> Iterator[Window]:
-    """`audio` is a file, or samples at `rate`. Stretches with no speech are in no window."""
-    with in_blocks(audio, rate) as (blocks, own_rate):
-        Stream(own_rate)  # refuses a rate that is not of audio
-        mixer, resampler, cutter = Mixer(own_rate, channel), soxr.ResampleStream(own_rate, RATE, 1), _Cutter()
-        for block in chain(blocks, [None]):
-            mono = np.zeros(0, np.float32) if block is None else mixer.push(block)
-            yield from cutter.push(resampler.resample_chunk(mono, last=block is None), block is None)
+def windows_of(audio: Audio, rate: float | None = None, channel: int | None = None) -> Iterator[Window]:
+    """Yield the windows of a file, or of samples at `rate`. Stretches with no speech are in no window."""
+    with in_blocks(audio, rate) as (blocks, source_rate):
+        Stream(source_rate)  # refuses a rate that is not of audio
+        mixer = Mixer(source_rate, channel)
+        resampler = soxr.ResampleStream(source_rate, RATE, 1)
+        cutter = _Cutter()
+        for block in blocks:
+            yield from cutter.push(resampler.resample_chunk(mixer.push(block)))
+        yield from cutter.push(resampler.resample_chunk(np.zeros(0, np.float32), last=True), is_last=True)

@@ -8,28 +8,37 @@ from scipy import fft
 
 from manystream.transcription.windows import RATE
 
-HOP, _WINDOW = 160, 400
-_RANGE = 8  # decades below the loudest value
-_BREAK_MELS, _HERTZ_A_MEL, _LOG_STEP = 15, 200 / 3, np.log(6.4) / 27  # Slaney's scale is linear up to 1 kHz
+_HOP = 160  # samples
+_FFT_SIZE = 400
+_MIN_POWER = 1e-10
+_DYNAMIC_RANGE = 8  # decades below the loudest value
+
+# Slaney's mel scale is linear up to a break, and logarithmic above it.
+_BREAK_HERTZ = 1000
+_BREAK_MELS = 15
+_HERTZ_PER_MEL = 200 / 3
+_LOG_STEP = np.log(6.4) / 27
 
 
 @cache
-def _filters(bands: int) -> np.ndarray:
-    """Triangles of equal area, with a column for each band."""
-    mels = np.linspace(0, _BREAK_MELS + np.log(RATE / 2 / 1000) / _LOG_STEP, bands + 2)
-    edges = np.where(mels < _BREAK_MELS, mels * _HERTZ_A_MEL, 1000 * np.exp((mels - _BREAK_MELS) * _LOG_STEP))
-    hertz = np.linspace(0, RATE / 2, _WINDOW // 2 + 1)
+def _mel_filters(bands: int) -> np.ndarray:
+    """Return triangular filters of equal area, as [frequencies, bands]."""
+    mels = np.linspace(0, _BREAK_MELS + np.log(RATE / 2 / _BREAK_HERTZ) / _LOG_STEP, bands + 2)
+    logarithmic_edges = _BREAK_HERTZ * np.exp((mels - _BREAK_MELS) * _LOG_STEP)
+    edges = np.where(mels < _BREAK_MELS, mels * _HERTZ_PER_MEL, logarithmic_edges)
+    hertz = np.linspace(0, RATE / 2, _FFT_SIZE // 2 + 1)
     triangles = [np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(bands)]
     return (np.transpose(triangles) * 2 / (edges[2:] - edges[:-2])).astype(np.float32)
 
 
 def log_mel(samples: np.ndarray, frames: int, bands: int) -> np.ndarray:
-    """Return a row for each frame. Silence fills the time after the samples."""
-    padded = np.pad(np.pad(samples, (0, frames * HOP - len(samples))), _WINDOW // 2, mode="reflect")
-    heard = min(frames, (len(samples) + _WINDOW) // HOP)
-    taper = np.hanning(_WINDOW + 1)[:-1].astype(np.float32)
-    spectra = fft.rfft(sliding_window_view(padded, _WINDOW)[: heard * HOP : HOP] * taper)
+    """Return the spectrogram as [frames, bands], scaled as Whisper expects. Silence fills the time after `samples`."""
+    full_length = np.pad(samples, (0, frames * _HOP - len(samples)))
+    padded = np.pad(full_length, _FFT_SIZE // 2, mode="reflect")
+    sounding_frames = min(frames, (len(samples) + _FFT_SIZE) // _HOP)
+    taper = np.hanning(_FFT_SIZE + 1)[:-1].astype(np.float32)
+    spectra = fft.rfft(sliding_window_view(padded, _FFT_SIZE)[: sounding_frames * _HOP : _HOP] * taper)
     powers = np.zeros((frames, bands), np.float32)
-    powers[:heard] = (spectra.real**2 + spectra.imag**2) @ _filters(bands)
-    decades = np.log10(np.maximum(powers, 1e-10))
-    return (np.maximum(decades, decades.max() - _RANGE) + 4) / 4
+    powers[:sounding_frames] = (spectra.real**2 + spectra.imag**2) @ _mel_filters(bands)
+    decades = np.log10(np.maximum(powers, _MIN_POWER))
+    return (np.maximum(decades, decades.max() - _DYNAMIC_RANGE) + 4) / 4

@@ -1,4 +1,4 @@
-"""Word times from Whisper's attention to the frames, in the heads that follow the speech."""
+"""Word times from Whisper's cross-attention, in the heads that follow the speech."""
 
 import codecs
 from collections.abc import Sequence
@@ -11,49 +11,67 @@ from manystream.lm.text.scripts import UNSPACED
 
 FRAME_SECONDS = 0.02
 _SMOOTHED_FRAMES = 7
-_WORD_SECONDS, _SYMBOL_SECONDS = 0.25, 0.08  # a word after a pause lasts no longer than these add up to
+# A word after a pause lasts no longer than the first of these, plus the second for each of its bytes.
+_WORD_SECONDS = 0.25
+_BYTE_SECONDS = 0.08
 
 
 def affinities(queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return [token, frame], from queries of [head, token, width] and keys of [head, frame, width]."""
+    """Return how well each token fits each frame, from queries [head, token, width] and keys [head, frame, width]."""
     attention = special.softmax(queries @ keys.transpose(0, 2, 1), axis=2)
-    attention = (attention - attention.mean(axis=1, keepdims=True)) / (attention.std(axis=1, keepdims=True) + 1e-12)
-    return ndimage.median_filter(attention.mean(axis=0), (1, _SMOOTHED_FRAMES))
+    standardized = (attention - attention.mean(axis=1, keepdims=True)) / (attention.std(axis=1, keepdims=True) + 1e-12)
+    return ndimage.median_filter(standardized.mean(axis=0), (1, _SMOOTHED_FRAMES))
 
 
 def first_frames(affinity: np.ndarray) -> np.ndarray:
-    """Return where each token starts on the best path that goes only forward, from corner to corner."""
-    running = np.cumsum(affinity, axis=1, dtype=float)
-    best, entries = running[0], []
-    for sums in running[1:]:
+    """Return where each token starts on the best path through [token, frame] that goes only forward."""
+    cumulative = np.cumsum(affinity, axis=1, dtype=float)
+    best = cumulative[0]
+    entry_scores = []  # for each token after the first: the worth of starting it at each frame
+    for sums in cumulative[1:]:
         # best[t] = max over s ≤ t of (the last token's best[s] + this one's affinities from s + 1 to t)
-        entries.append(best - sums)
-        best = np.maximum.accumulate(entries[-1]) + sums
-    frames = [len(best) - 1]
-    for gains in reversed(entries):
-        frames.append(int(np.argmax(gains[: frames[-1] + 1])))
-    return np.array([0, *frames[:0:-1]])
+        entry_scores.append(best - sums)
+        best = np.maximum.accumulate(entry_scores[-1]) + sums
+
+    starts_backwards = []
+    frame = len(best) - 1
+    for scores in reversed(entry_scores):
+        frame = int(np.argmax(scores[: frame + 1]))
+        starts_backwards.append(frame)
+    return np.array([0, *reversed(starts_backwards)])
+
+
+def _starts_new_word(text: str, has_letters: bool, last_word: Word) -> bool:
+    """Return whether a piece's text is apart from the word just before it."""
+    if text[0].isspace() or UNSPACED.match(text):
+        return True
+    return has_letters and UNSPACED.search(last_word.text) is not None
 
 
 def timed_words(pieces: Sequence[bytes], starts: np.ndarray) -> tuple[Word, ...]:
-    """`starts` has the end mark's time too. Punctuation joins a word, but the pause at it does not."""
-    decoder, words = codecs.getincrementaldecoder("utf-8")("ignore"), list[Word]()
-    start, after_pause, is_open = 0.0, True, False
+    """Join pieces into words. `starts` has each piece's time in seconds, and then the end token's.
+
+    Punctuation joins the word before it, but the pause at it does not.
+    """
+    utf8_decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+    words: list[Word] = []
+    start = 0.0
+    is_after_pause = True
+    is_word_open = False
     for piece, end in zip(pieces, starts[1:].tolist(), strict=True):
-        if not (text := decoder.decode(piece)):
+        text = utf8_decoder.decode(piece)
+        if not text:  # the first bytes of a character
             continue
-        has_letters, letters = any(map(str.isalnum, text)), text.strip()
-        is_new = (
-            not is_open
-            or text[0].isspace()
-            or UNSPACED.match(text)
-            or (has_letters and UNSPACED.search(words[-1].text))
-        )
-        if letters and is_new:
-            if after_pause:
-                start = max(start, end - _WORD_SECONDS - _SYMBOL_SECONDS * len(letters.encode()))
-            words.append(Word(letters, start, end))
-        elif letters:
-            words[-1] = Word(words[-1].text + letters, words[-1].start, end if has_letters else words[-1].end)
-        start, after_pause, is_open = end, not has_letters, bool(letters)
+        visible = text.strip()
+        has_letters = any(map(str.isalnum, text))
+        if visible and (not is_word_open or _starts_new_word(text, has_letters, words[-1])):
+            if is_after_pause:
+                start = max(start, end - _WORD_SECONDS - _BYTE_SECONDS * len(visible.encode()))
+            words.append(Word(visible, start, end))
+        elif visible:
+            last_word = words[-1]
+            words[-1] = Word(last_word.text + visible, last_word.start, end if has_letters else last_word.end)
+        start = end
+        is_after_pause = not has_letters
+        is_word_open = bool(visible)
     return tuple(words)

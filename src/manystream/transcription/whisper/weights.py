@@ -1,13 +1,13 @@
 """Whisper's weights, read from the files that Transformers writes, and packed for a device.
 
-A key has no bias. A value's bias passes through attention unchanged, so it joins that of the output projection, and
-the queries' scale joins their weights.
+A key has no bias. A value's bias passes through attention unchanged, so it is folded into that of the output
+projection. The scale of the attention scores is folded into the queries' weights.
 """
 
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from safetensors import safe_open
@@ -15,140 +15,199 @@ from safetensors import safe_open
 from manystream.kernels import LANES, Array, padded
 from manystream.kernels.devices import Device
 
+PackedMatrix: TypeAlias = Any  # as `Device.pack` returns it
 
-class Norm(NamedTuple):
+
+class LayerNorm(NamedTuple):
     gain: Array
     shift: Array
 
 
 class Linear(NamedTuple):
-    matrix: Any  # packed
+    matrix: PackedMatrix
     bias: Array
 
 
 class Attention(NamedTuple):
-    norm: Norm
+    """An attention block whose keys and values are made of a window's frames."""
+
+    norm: LayerNorm
     query: Linear
-    sources: list[Any]  # the keys' and the values' packed matrices; one for both in the decoder's self-attention
+    key: PackedMatrix
+    value: PackedMatrix
+    output: Linear
+
+
+class TokenAttention(NamedTuple):
+    """The decoder's self-attention block. One product gives a token's key and value, side by side."""
+
+    norm: LayerNorm
+    query: Linear
+    key_and_value: PackedMatrix
     output: Linear
 
 
 class FeedForward(NamedTuple):
-    norm: Norm
+    norm: LayerNorm
     widen: Linear
     output: Linear
 
 
+class EncoderLayer(NamedTuple):
+    self_attention: Attention
+    feed_forward: FeedForward
+
+
+class DecoderLayer(NamedTuple):
+    self_attention: TokenAttention
+    cross_attention: Attention
+    feed_forward: FeedForward
+
+
 class Shape(NamedTuple):
+    """The sizes of a Whisper model, which its encoder and decoder share."""
+
     width: int
     heads: int
-    inner_width: int
-    bands: int
+    inner_width: int  # of a feed-forward block
+    bands: int  # of the spectrogram
     frames: int  # of the encoder's output
-    longest: int  # tokens
-    tokens: int
+    max_tokens: int  # that the decoder can read
+    vocabulary_size: int
 
     @classmethod
-    def of(cls, config: dict[str, Any]) -> "Shape":
-        names = "d_model encoder_attention_heads encoder_ffn_dim num_mel_bins max_source_positions max_target_positions"
-        shape = cls(*(int(config[name]) for name in (*names.split(), "vocab_size")))
-        is_alike = (config["decoder_attention_heads"], config["decoder_ffn_dim"]) == (shape.heads, shape.inner_width)
-        fits_vectors = not (shape.width % (shape.heads * LANES) or shape.inner_width % LANES or shape.bands % LANES)
-        if not (is_alike and fits_vectors) or config["activation_function"] != "gelu":
+    def from_config(cls, config: dict[str, Any]) -> "Shape":
+        """Return the shape in a config.json. Raise `ValueError` if our kernels cannot run such a model."""
+        shape = cls(
+            width=int(config["d_model"]),
+            heads=int(config["encoder_attention_heads"]),
+            inner_width=int(config["encoder_ffn_dim"]),
+            bands=int(config["num_mel_bins"]),
+            frames=int(config["max_source_positions"]),
+            max_tokens=int(config["max_target_positions"]),
+            vocabulary_size=int(config["vocab_size"]),
+        )
+        is_supported = (
+            config["decoder_attention_heads"] == shape.heads
+            and config["decoder_ffn_dim"] == shape.inner_width
+            and config["activation_function"] == "gelu"
+            and shape.width % (shape.heads * LANES) == 0
+            and shape.inner_width % LANES == 0
+            and shape.bands % LANES == 0
+        )
+        if not is_supported:
             raise ValueError("its layers are not shaped as Whisper's are")
         return shape
 
 
-class _Reader:
-    """Kernels trust the sizes, so each array's are checked."""
+class _Loader:
+    """Reads layers from open safetensors files. Kernels trust the sizes, so each array's shape is checked."""
 
     def __init__(self, files: list[Any], shape: Shape, device: Device) -> None:
-        self._places = {name.removeprefix("model."): (file, name) for file in files for name in file.keys()}  # noqa: SIM118
-        self._shape, self._device = shape, device
-        if not self._places:
+        self._shape = shape
+        self._device = device
+        self._locations: dict[str, tuple[Any, str]] = {}  # the file and the name in it, by the name without "model."
+        for file in files:
+            stored_names = file.keys()
+            self._locations |= {name.removeprefix("model."): (file, name) for name in stored_names}
+        if not self._locations:
             raise ValueError("it has no model.safetensors")
 
     def array(self, name: str, *sizes: int) -> np.ndarray:
-        file, stored_name = self._places[name]
+        """Return a float32 array in main memory."""
+        file, stored_name = self._locations[name]
         array = file.get_tensor(stored_name).astype(np.float32, copy=False)
         if array.shape != sizes:
             raise ValueError(f"{name} has the shape {array.shape}, where config.json implies {sizes}")
         return array
 
-    def packed(self, matrix: np.ndarray) -> Any:
+    def pack(self, matrix: np.ndarray) -> PackedMatrix:
+        """Pack a matrix of [outputs, inputs]."""
         return self._device.pack(self._device.put_or_pin(matrix), transpose=True)
 
     def _linear(self, matrix: np.ndarray, bias: np.ndarray) -> Linear:
-        return Linear(self.packed(matrix), self._device.array(bias))
+        return Linear(self.pack(matrix), self._device.array(bias))
 
-    def dense(self, name: str, outputs: int, inputs: int) -> Linear:
+    def _dense(self, name: str, outputs: int, inputs: int) -> Linear:
         return self._linear(self.array(f"{name}.weight", outputs, inputs), self.array(f"{name}.bias", outputs))
 
     def convolution(self, name: str, inputs: int) -> Linear:
-        """It multiplies three neighbouring frames, side by side."""
+        """Return a convolution as a matrix that multiplies three neighbouring frames, side by side."""
         width = self._shape.width
         matrix = self.array(f"{name}.weight", width, inputs, 3).transpose(0, 2, 1).reshape(width, -1)
         return self._linear(matrix, self.array(f"{name}.bias", width))
 
-    def norm(self, name: str) -> Norm:
-        arrays = (self.array(f"{name}.{part}", self._shape.width) for part in ("weight", "bias"))
-        return Norm(*map(self._device.array, arrays))
+    def norm(self, name: str) -> LayerNorm:
+        gain = self.array(f"{name}.weight", self._shape.width)
+        shift = self.array(f"{name}.bias", self._shape.width)
+        return LayerNorm(self._device.array(gain), self._device.array(shift))
 
-    def attention(self, name: str, joins_sources: bool = False) -> Attention:
-        width, scale = self._shape.width, (self._shape.width / self._shape.heads) ** -0.5
-        query, key, value, output = (
-            self.array(f"{name}.{own}_proj.weight", width, width) for own in ["q", "k", "v", "out"]
-        )
-        query_bias, value_bias, output_bias = (
-            self.array(f"{name}.{own}_proj.bias", width) for own in ("q", "v", "out")
-        )
-        return Attention(
-            self.norm(f"{name}_layer_norm"),
-            self._linear(query * scale, query_bias * scale),
-            list(map(self.packed, [np.vstack([key, value])] if joins_sources else [key, value])),
-            self._linear(output, output_bias + output @ value_bias),
-        )
+    def _projection(self, name: str) -> np.ndarray:
+        return self.array(f"{name}_proj.weight", self._shape.width, self._shape.width)
 
-    def feed_forward(self, layer: str) -> FeedForward:
-        width, inner = self._shape.width, self._shape.inner_width
-        products = self.dense(f"{layer}.fc1", inner, width), self.dense(f"{layer}.fc2", width, inner)
-        return FeedForward(self.norm(f"{layer}.final_layer_norm"), *products)
+    def _projection_bias(self, name: str) -> np.ndarray:
+        return self.array(f"{name}_proj.bias", self._shape.width)
+
+    def _query(self, block: str) -> Linear:
+        scale = (self._shape.width / self._shape.heads) ** -0.5
+        return self._linear(self._projection(f"{block}.q") * scale, self._projection_bias(f"{block}.q") * scale)
+
+    def _output(self, block: str) -> Linear:
+        matrix = self._projection(f"{block}.out")
+        bias = self._projection_bias(f"{block}.out") + matrix @ self._projection_bias(f"{block}.v")
+        return self._linear(matrix, bias)
+
+    def _attention(self, block: str) -> Attention:
+        key = self.pack(self._projection(f"{block}.k"))
+        value = self.pack(self._projection(f"{block}.v"))
+        return Attention(self.norm(f"{block}_layer_norm"), self._query(block), key, value, self._output(block))
+
+    def _token_attention(self, block: str) -> TokenAttention:
+        key_and_value = self.pack(np.vstack([self._projection(f"{block}.k"), self._projection(f"{block}.v")]))
+        return TokenAttention(self.norm(f"{block}_layer_norm"), self._query(block), key_and_value, self._output(block))
+
+    def _feed_forward(self, layer: str) -> FeedForward:
+        widen = self._dense(f"{layer}.fc1", self._shape.inner_width, self._shape.width)
+        output = self._dense(f"{layer}.fc2", self._shape.width, self._shape.inner_width)
+        return FeedForward(self.norm(f"{layer}.final_layer_norm"), widen, output)
+
+    def encoder_layer(self, index: int) -> EncoderLayer:
+        layer = f"encoder.layers.{index}"
+        return EncoderLayer(self._attention(f"{layer}.self_attn"), self._feed_forward(layer))
+
+    def decoder_layer(self, index: int) -> DecoderLayer:
+        layer = f"decoder.layers.{index}"
+        self_attention = self._token_attention(f"{layer}.self_attn")
+        return DecoderLayer(self_attention, self._attention(f"{layer}.encoder_attn"), self._feed_forward(layer))
 
 
-class Weights:
+class WhisperWeights:
+    """All of a model's weights. The decoder's two embeddings stay in main memory, and the rest is on the device."""
+
     def __init__(self, folder: Path, config: dict[str, Any], device: Device) -> None:
         import_module("ml_dtypes")  # with it, NumPy takes bfloat16
-        self.shape, self.device = Shape.of(config), device
+        self.shape = Shape.from_config(config)
+        self.device = device
         with ExitStack() as stack:
             files = [stack.enter_context(safe_open(path, "np")) for path in sorted(folder.glob("model*.safetensors"))]
-            reader = _Reader(files, self.shape, device)
-            self._read_encoder(reader, config["encoder_layers"])
-            self._read_decoder(reader, config["decoder_layers"])
+            loader = _Loader(files, self.shape, device)
+            self._load_encoder(loader, config["encoder_layers"])
+            self._load_decoder(loader, config["decoder_layers"])
 
-    def _read_encoder(self, reader: _Reader, layers: int) -> None:
+    def _load_encoder(self, loader: _Loader, layer_count: int) -> None:
         shape = self.shape
-        self.convolutions = [
-            reader.convolution("encoder.conv1", shape.bands),
-            reader.convolution("encoder.conv2", shape.width),
-        ]
-        self.frame_vectors = self.device.array(
-            reader.array("encoder.embed_positions.weight", shape.frames, shape.width)
-        )
-        names = [f"encoder.layers.{layer}" for layer in range(layers)]
-        self.encoder = [(reader.attention(f"{name}.self_attn"), reader.feed_forward(name)) for name in names]
-        self.encoder_norm = reader.norm("encoder.layer_norm")
+        self.first_convolution = loader.convolution("encoder.conv1", shape.bands)
+        self.second_convolution = loader.convolution("encoder.conv2", shape.width)
+        frame_embedding = loader.array("encoder.embed_positions.weight", shape.frames, shape.width)
+        self.frame_embedding = self.device.array(frame_embedding)
+        self.encoder_layers = [loader.encoder_layer(index) for index in range(layer_count)]
+        self.encoder_norm = loader.norm("encoder.layer_norm")
 
-    def _read_decoder(self, reader: _Reader, layers: int) -> None:
+    def _load_decoder(self, loader: _Loader, layer_count: int) -> None:
         shape = self.shape
-        self.token_vectors = reader.array("decoder.embed_tokens.weight", shape.tokens, shape.width)  # on the host
-        self.position_vectors = reader.array("decoder.embed_positions.weight", shape.longest, shape.width)
-        self.decoder = [
-            (
-                reader.attention(f"{name}.self_attn", joins_sources=True),
-                reader.attention(f"{name}.encoder_attn"),
-                reader.feed_forward(name),
-            )
-            for name in (f"decoder.layers.{layer}" for layer in range(layers))
-        ]
-        self.decoder_norm = reader.norm("decoder.layer_norm")
-        self.logits = reader.packed(np.pad(self.token_vectors, ((0, padded(shape.tokens) - shape.tokens), (0, 0))))
+        self.token_embedding = loader.array("decoder.embed_tokens.weight", shape.vocabulary_size, shape.width)
+        self.position_embedding = loader.array("decoder.embed_positions.weight", shape.max_tokens, shape.width)
+        self.decoder_layers = [loader.decoder_layer(index) for index in range(layer_count)]
+        self.decoder_norm = loader.norm("decoder.layer_norm")
+        padding_rows = padded(shape.vocabulary_size) - shape.vocabulary_size
+        self.output_projection = loader.pack(np.pad(self.token_embedding, ((0, padding_rows), (0, 0))))
