@@ -32,23 +32,23 @@ def written(path, samples=SPEECH, rate=RATE):
 
 
 @pytest.mark.parametrize(
-    ("form", "subtype", "channels"),
+    ("container", "subtype", "channels"),
     [
         *(("WAV", subtype, 2) for subtype in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ALAW")),
-        *((form, "PCM_16", 1) for form in ("RF64", "W64", "AIFF", "AU", "CAF", "NIST", "VOC", "IRCAM")),
+        *((container, "PCM_16", 1) for container in ("RF64", "W64", "AIFF", "AU", "CAF", "NIST", "VOC", "IRCAM")),
         ("WAVEX", "PCM_16", 70),
         ("FLAC", "PCM_24", 8),
         ("OGG", "VORBIS", 2),
         ("MP3", "MPEG_LAYER_III", 2),
     ],
 )
-def test_samples_are_libsndfiles(tmp_path, form, subtype, channels):
+def test_samples_are_libsndfiles(tmp_path, container, subtype, channels):
     soundfile.write(
         path := tmp_path / "a",
         SPEECH[: 9001 if channels > 2 else -1, None] / np.arange(1, channels + 1),
         RATE,
         subtype,
-        format=form,
+        format=container,
     )
     with open_audio(path) as audio:
         assert (audio.rate, audio.channels) == (RATE, channels)
