@@ -38,7 +38,7 @@ class Mnist:
 
 def arrays(path: Path) -> tuple[Any, list[str]]:
     found = read_set(path, None, "train", {})
-    return found.array, found.labelled()
+    return found.array, found.require_labels()
 
 
 def synthetic_chinese(work: Path, part: str) -> Path:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from manystream import itemsets
-from manystream.kernels.bitsets import Candidates, blank
+from manystream.kernels.bitsets import Candidates, empty_bitmaps
 from manystream.kernels.devices import Device, open_device
 from manystream.kernels.sparse import starts_of
 
@@ -36,7 +36,7 @@ def median(work: Callable[[], Any], rounds: int) -> float:
 
 def counting(device: Device, baskets: int = 10**7, items: int = 256) -> float:
     """Seconds for all pairs of items."""
-    bitmaps, offsets = blank(np.full(items, baskets)), starts_of(np.arange(items)[::-1])
+    bitmaps, offsets = empty_bitmaps(np.full(items, baskets)), starts_of(np.arange(items)[::-1])
     bitmaps.words[:] = np.random.default_rng(0).integers(2**63, size=len(bitmaps.words))
     candidates = Candidates(np.arange(items, dtype=np.int32)[:, None], offsets, int(bitmaps.starts[1]))
     arguments = device.put((bitmaps, candidates, np.zeros(offsets[-1], np.int32)))

@@ -34,10 +34,10 @@ def layouts() -> list[dict[str, Any]]:
 
 def shares(name: str, command: list[str]) -> dict[str, Any]:
     """The peaks are the higher of those just before and just after."""
-    before = peaks.of_a_thread()
+    before = peaks.measure_thread()
     run = running.run([*MANYSTREAM, *command, "--threads", "1"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     assert not run.status, name
-    best = {form: max(rate, before[form]) for form, rate in peaks.of_a_thread().items()}
+    best = {form: max(rate, before[form]) for form, rate in peaks.measure_thread().items()}
     figures = summary.summarise(run, best)
     seconds, kernels = run.seconds - sum(figures["activities"].get(own, 0) for own in NOT_WORK), figures["kernels"]
 

@@ -45,7 +45,10 @@ def whole_command() -> None:
 
 def objective(model: svm.Model) -> float:
     """Computed afresh in float64, the same way for both programs."""
-    kernel, weights = rbf_kernel(model._vectors, gamma=model._kernel.gamma), model._weights.toarray()
+    kernel, weights = (
+        rbf_kernel(model._parameters.vectors, gamma=model._parameters.kernel.gamma),
+        model._parameters.weights.toarray(),
+    )
     return ((weights @ kernel) * weights).sum() / 2 - np.abs(weights).sum()
 
 

@@ -79,7 +79,7 @@ class Heard:
             shared, plain = cpu_timed(lambda batch=batch: alone.search(batch, {}))
             seconds["no model"] += shared
             texts["no model"] += plain
-            with mock.patch.object(alone._decoder, "listen"):
+            with mock.patch.object(alone._decoder, "load_window"):
                 for name, own in recognisers.items():
                     for window in batch:
                         window.found.clear()

@@ -25,7 +25,7 @@ def test_training_from_nothing_climbs_to_the_model_that_was_sampled(kind, tmp_pa
     model = clone(source).set_params(n_iter=100, n_init=12, random_state=0).fit(x, [1000] * 4)
     assert np.diff(model.monitor_.history).min() > -1e-3
     # The best fit beats the truth by about half the number of parameters, and by far more if sampling is wrong.
-    assert -15 < model.score(x) - source.score(x) < source._free_parameters()
+    assert -15 < model.score(x) - source.score(x) < source._free_parameter_count()
     model.save(tmp_path / "m")
     for again in (hmm.load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
         assert (type(again), again.n_iter, again.score(x)) == (type(model), 100, model.score(x))

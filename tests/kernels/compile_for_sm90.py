@@ -7,8 +7,8 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
-from triton.compiler import ASTSource
 from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
 
 from manystream import DivergenceError
 from manystream.crf.batches import Scorer as ChainScorer
@@ -23,7 +23,7 @@ from manystream.dbn.network import Network
 from manystream.dbn.steps import Examples
 from manystream.hmm.emissions import Symbols
 from manystream.hmm.inference import Parameters, Sequences
-from manystream.kernels.bitsets import Candidates, blank
+from manystream.kernels.bitsets import Candidates, empty_bitmaps
 from manystream.kernels.devices.gpu import GpuDevice
 from manystream.lm.cells import CELLS
 from manystream.lm.rnn.classes import class_bounds
@@ -36,7 +36,7 @@ from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.streams import Streams
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.optim.lbfgs import LBFGS
-from manystream.svm.selfcheck import outcome as svm_outcome
+from manystream.svm.selfcheck import run_kernels as svm_outcome
 
 TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64"}
 TYPES |= {torch.float64: "fp64", torch.int16: "i16", torch.uint8: "u8"}
@@ -114,7 +114,7 @@ for size in (1024, 2048):
     doubles = (gpu.zeros(shape, np.float64) for shape in ((1, 4, size), 1))
     gpu.smo.solve(gpu.zeros((size, size)), *doubles, gpu.zeros(1, np.int64))
 for baskets, k in ((100, 1), (10**6, 3)):
-    bitmaps = blank(np.full(2, baskets))
+    bitmaps = empty_bitmaps(np.full(2, baskets))
     candidates = Candidates(np.zeros((2, k), np.int32), np.arange(2), int(bitmaps.starts[1]))
     gpu.bitsets.count(*gpu.put((bitmaps, candidates, np.zeros(1, np.int32))))
 passes, vectors = gpu.descent, LBFGS(problem, 5)._vectors

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 from manystream.kernels.spectra import Spectra
-from manystream.kernels.windows import element, in_phases
+from manystream.kernels.windows import in_phases, window_element
 
 
 @given(st.integers(1, 5), st.integers(1, 9), st.booleans(), st.sampled_from([np.asarray, torch.as_tensor]))
@@ -15,7 +15,7 @@ def test_elements_are_those_of_sliding_windows(hop, width, is_plain, convert):
     expected = sliding_window_view(x, width, axis=1)[:, ::hop]
     phases = in_phases(convert(x), hop, is_plain)
     for index in range(width):
-        elements = np.asarray(element(phases, index, expected.shape[1]))
+        elements = np.asarray(window_element(phases, index, expected.shape[1]))
         assert (elements == expected[..., index]).all()
         assert elements.strides[-1] == x.itemsize * (hop if is_plain else 1)
 

@@ -116,8 +116,8 @@ def test_dynamic_evaluation_learns_from_the_past_alone(text_file, options):
     last = []
     for word in range(1, len(model.words)):
         ids = np.append([*[3, 4, 5] * 13, word][::step], 0)
-        last.append(predictor.in_order(Corpus([ids], ""), 30)[-2 if step == 1 else 0])
-    end = predictor.in_order(Corpus([np.array([3, 4, 5] * 13)[::step], np.array([0])], ""), 30)[-1]
+        last.append(predictor.running_losses(Corpus([ids], ""), 30)[-2 if step == 1 else 0])
+    end = predictor.running_losses(Corpus([np.array([3, 4, 5] * 13)[::step], np.array([0])], ""), 30)[-1]
     assert np.exp(-np.array([*last, end])).sum() == pytest.approx(1, abs=1e-4)
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 from pathlib import Path
 
+import lazy_loader
 import numpy as np
 import pytest
 from support import SMALL, grammar_sentences, random_model
@@ -16,7 +17,6 @@ from support import SMALL, grammar_sentences, random_model
 from manystream import InputError, OptionError, OutputError, lm
 from manystream.compat import rnnlm
 from manystream.lm.training.run import Run
-from manystream.runtime.exports import on_first_use
 from manystream.runtime.signals import Interrupted
 
 SENTENCES = grammar_sentences(200)
@@ -118,7 +118,11 @@ def test_a_child_gets_a_module_that_another_thread_was_importing_at_the_fork(tmp
     (tmp_path / "heavy").mkdir()
     (tmp_path / "heavy/library.py").write_text("import time\ntime.sleep(0.3)\nvalue = 1\n")
     monkeypatch.syspath_prepend(tmp_path)
-    use = {"target": on_first_use("heavy", library="value"), "args": ["value"], "daemon": True}
+    use = {
+        "target": lazy_loader.attach("heavy", submod_attrs={"library": ["value"]})[0],
+        "args": ["value"],
+        "daemon": True,
+    }
     threading.Thread(**use).start()
     while "heavy.library" not in sys.modules:
         time.sleep(0.001)

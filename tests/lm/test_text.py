@@ -14,7 +14,7 @@ from manystream.kernels.numbering import cpu as numbering
 from manystream.kernels.numbering import reference as plain_numbering
 from manystream.lm.text import data, reading
 from manystream.lm.text.corpus import Corpus, number_all_words
-from manystream.lm.text.numbered import Numbered, one_a_line
+from manystream.lm.text.numbered import Numbered, join_as_lines
 from manystream.lm.text.reading import Source
 from manystream.lm.text.scripts import looks_unsegmented
 from manystream.lm.text.streams import Streams
@@ -172,5 +172,5 @@ def test_streams_hold_whole_sentences_with_almost_no_padding():
 def test_compiled_numbering_splits_as_python_does(text):
     actual, expected = (module.number(f"{text}\n".encode()) for module in (numbering, plain_numbering))
     assert (actual[0], actual[1].tolist()) == (expected[0], expected[1].tolist())
-    words, numbers = Numbered.from_text(one_a_line([text, "a"]))
+    words, numbers = Numbered.from_text(join_as_lines([text, "a"]))
     assert [words[number] for number in numbers] == [*text.split(), "\0", "a", "\0"]

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from manystream import InputError
 from manystream.cli import wer as command
 from manystream.rescoring import error_rate, read_transcripts
-from manystream.rescoring.pairing import paired
+from manystream.rescoring.pairing import pair_transcripts
 from manystream.rescoring.transcripts import read_transcript
 
 CTM = ";; a comment\nt1 1 0.50 0.20 the 0.9\nt1 1 0.10 0.30 open 1.00\nt1 1 0.80 0.40 drawer 0.7\n"
@@ -136,8 +136,8 @@ def test_a_folder_holds_a_recording_in_each_file(tmp_path):
 def test_damaged_files(tmp_path, text):
     def count(path):
         damaged = read_transcript(path, "utf-8", "reference")
-        assert error_rate(*paired(damaged, whole)).length > 0
-        assert error_rate(*paired(whole, damaged)).length > 0
+        assert error_rate(*pair_transcripts(damaged, whole)).length > 0
+        assert error_rate(*pair_transcripts(whole, damaged)).length > 0
 
     (path := tmp_path / "transcripts").write_text(text)
     whole = read_transcript(path, "utf-8", "reference")

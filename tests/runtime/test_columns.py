@@ -1,7 +1,7 @@
 import pytest
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import place_of
+from manystream.runtime.tables import column_index
 
 
 @pytest.mark.parametrize(
@@ -9,7 +9,7 @@ from manystream.runtime.tables import place_of
     [("b", ["a", " B", "c"], 1), ("3", ["a", "b", "c"], 2), ("1", ["0", "1", "2"], 1), ("1", None, 0)],
 )
 def test_a_heading_comes_before_a_number(column, header, index):
-    assert place_of(column, header, 3, "my.csv") == index
+    assert column_index(column, header, 3, "my.csv") == index
 
 
 @pytest.mark.parametrize(
@@ -18,4 +18,4 @@ def test_a_heading_comes_before_a_number(column, header, index):
 )
 def test_an_unknown_column_lists_the_choices(column, header, remedy):
     with pytest.raises(InputError, match=f"my.csv: has no column '{column}'; {remedy}"):
-        place_of(column, header, 2, "my.csv")
+        column_index(column, header, 2, "my.csv")

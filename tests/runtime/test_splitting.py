@@ -138,7 +138,7 @@ def test_speeds_are_remembered_for_the_next_process(monkeypatch):
 @pytest.mark.parametrize("text", ["", "[1", "[]", *(json.dumps({"job on a": own}) for own in ([0.0, 0.0, 0.0], "x"))])
 def test_a_damaged_memory_is_ignored(text):
     machine.check_home()
-    machine.place_of("speeds").write_text(text)
+    machine.path_of("speeds").write_text(text)
     assert estimates.estimate_for("job", Worker("a", "a", GUESS)).curve == GUESS
 
 
@@ -147,7 +147,7 @@ def test_a_home_that_cannot_be_written_stops_nothing(monkeypatch, tmp_path):
     monkeypatch.setenv("MANYSTREAM_HOME", str(tmp_path / "file"))
     Simulation(monkeypatch, [GUESS, GUESS]).run()
     estimates.save()
-    assert machine.recalled("speeds") == {}
+    assert machine.load("speeds") == {}
 
 
 def real_splitter(rates, policy=None):

@@ -2,7 +2,7 @@ import pytest
 
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import numbered_lines
-from manystream.runtime.subtitles import cues, is_subtitles
+from manystream.runtime.subtitles import is_subtitles, read_cues
 
 SRT = """1
 00:00:00,500 --> 00:00:02,250 X1:40 X2:600 Y1:20 Y2:50
@@ -40,7 +40,7 @@ CUES = [(0.5, 2.25, "Tom & Jerry said 2 < 3 > 1"), (3603, 3604, "1984"), (3605, 
 
 
 def read(text):
-    return list(cues(numbered_lines([text]), "talk"))
+    return list(read_cues(numbered_lines([text]), "talk"))
 
 
 @pytest.mark.parametrize("text", [SRT, VTT, "\n" + SRT.replace("\n\n", "\n"), SRT.replace("\nsaid", "\n\nsaid")])

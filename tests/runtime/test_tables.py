@@ -22,7 +22,7 @@ def numbers_of(text):
     """Return the header, the numbers and what was said."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         table = table_of(text)
-        numbers = table.read(table.without_text(table.places())).numbers
+        numbers = table.read(table.without_text(table.data_columns())).numbers
     return table.header, numbers.tolist(), " ".join(str(warning.message) for warning in caught)
 
 

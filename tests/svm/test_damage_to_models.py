@@ -23,13 +23,13 @@ def use(tmp_path):
 
     def predict(path):
         model = svm.load(path, threads=1)
-        x = X @ X.T if model._kernel.name == "precomputed" else X
+        x = X @ X.T if model._parameters.kernel.name == "precomputed" else X
         assert set(model.predict(x).tolist()) <= set(model.classes.tolist())
         if model.has_probabilities:
             np.testing.assert_allclose(model.predict_proba(x).sum(axis=1), 1)
         model.save(tmp_path / "again")
         np.testing.assert_array_equal(svm.load(tmp_path / "again").predict(x), model.predict(x))
-        if model._scaling:
+        if model._parameters.scaling:
             assert len(predict_file(model, table, False).labels) == len(X)
         else:
             model.save(tmp_path / "again", "libsvm")

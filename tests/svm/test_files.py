@@ -174,7 +174,7 @@ def test_a_table_is_scaled_where_that_helps(tmp_path):
     # Scaling would raise these small features, which are noise, to the size of the one that tells the classes apart.
     noise = np.random.default_rng(0).uniform(0, 0.01, (120, 30))
     np.savetxt(table, np.column_stack([np.arange(120) // 20 % 2, np.arange(120) / 60, noise]))
-    assert svm.train(table, c=100).model._scaling is None
+    assert svm.train(table, c=100).model._parameters.scaling is None
 
 
 def test_libsvms_gamma_and_rows_that_are_labels_alone(tmp_path):

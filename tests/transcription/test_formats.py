@@ -7,7 +7,7 @@ from speaking import RATE, recording
 
 from manystream import OptionError
 from manystream.decoding import Word
-from manystream.runtime.subtitles import cues
+from manystream.runtime.subtitles import read_cues
 from manystream.transcription import Segment, Transcript, write
 from manystream.transcription.spelling import Spelling, is_traditional
 from manystream.transcription.windows import windows_of
@@ -22,7 +22,7 @@ def transcript(text, name="talk", start=3599.0):
 def test_subtitles_read_back_as_the_same_text(suffix, tmp_path):
     text = r"Write <b>x</b> --> y &amp; {\an8} a\Nb 1 < 2, said Mr. Jones. " * 4 + "00:00:01,000 --> 00:00:02,000"
     write(path := tmp_path / f"talk.{suffix}", transcript(text))
-    found = list(cues(enumerate(path.read_text().split("\n"), 1), "talk"))
+    found = list(read_cues(enumerate(path.read_text().split("\n"), 1), "talk"))
     assert " ".join(cue.text for cue in found).replace("\u2060", "") == text
     assert found[0].start == 3599
     assert all(0 < cue.end - cue.start <= 7 for cue in found)

@@ -36,7 +36,7 @@ def test_beams_of_several_windows_get_transformers_scores(peer, device):
     weights = WhisperWeights(folder, model.config.to_dict(), device)
     encoder, decoder = Encoder(weights), Decoder(weights, 3)
     for window, spectrogram in zip((0, 2), features, strict=True):
-        decoder.listen(window, encoder(spectrogram))
+        decoder.load_window(window, encoder(spectrogram))
     _, ancestry = prefill(decoder, np.array([0, 2]), [[1, 2], [3, 4]])
     ancestry = ancestry[[0, 0, 1]]
     ancestry = np.column_stack([ancestry, decoder.free_slots(ancestry, 1500)[-3:]])  # so the cache has to grow
@@ -58,7 +58,7 @@ def test_several_threads_give_the_bits_of_one(peer):
     for threads in (1, 2):
         weights = WhisperWeights(folder, model.config.to_dict(), open_device("cpu", threads, "fp32"))
         decoder = Decoder(weights, 1)
-        decoder.listen(0, Encoder(weights)(features).astype(np.float16))
+        decoder.load_window(0, Encoder(weights)(features).astype(np.float16))
         hidden, _ = prefill(decoder, np.array([0]), [[1, 2, 3]])
         results.append(decoder.best_tokens(hidden, weights.device.full(TOKENS, value=0), np.zeros(1, int), 5))
     np.testing.assert_array_equal(*results)

@@ -24,7 +24,7 @@ from manystream.cli.searching import (
     weights_in,
 )
 from manystream.cli.shared import declared_flags, file_option, reporting_interruption, with_options
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_text_outputs, write_lines
 from manystream.runtime.progress import Progress
 from manystream.transcription.options import SEARCHING
@@ -110,7 +110,7 @@ def decode(
 
     start_time = time.perf_counter()
     output = output_or_default(output, flags["as_json"])
-    checked_against(SEARCHING, {name: flags[name] for name in SEARCHING})
+    validate_options(SEARCHING, {name: flags[name] for name in SEARCHING})
     output_files = [output] if output and output != "-" else []
     check_text_outputs(output_files, [posteriors, labels, *other_inputs(flags, tune)])
     utterances = Archive(posteriors)

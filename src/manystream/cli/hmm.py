@@ -115,12 +115,12 @@ def decode(
     **flags: Any,
 ) -> None:
     """Print the hidden state at each step, as CSV. Steps and states count from 0."""
-    from manystream.hmm.files import listed
+    from manystream.hmm.files import expand_folders
 
-    check_outputs([output], [model, *listed(data), flags["lengths"]])
+    check_outputs([output], [model, *expand_folders(data), flags["lengths"]])
     loaded = hmm.load(model, device=device, threads=threads)
     observations = hmm.read(data, loaded, **flags)
-    with observations._naming_lines():
+    with observations._translate_row_errors():
         states = loaded._path(observations.X, observations.lengths, algorithm).tolist()
         probabilities = loaded.predict_proba(observations.X, observations.lengths) if posteriors else None
     decoded = _Decoded(observations.names, observations.lengths.tolist(), states, probabilities)
@@ -143,12 +143,12 @@ def score(
 
     loaded = hmm.load(model, device=device, threads=threads)
     observations = hmm.read(data, loaded, **flags)
-    with observations._naming_lines():
+    with observations._translate_row_errors():
         scores = loaded.score_sequences(observations.X, observations.lengths).tolist()
     named_scores = zip(observations.names, scores, strict=True)
     total = sum(scores)
     steps = len(observations.X)
-    free_parameters = loaded._free_parameters()
+    free_parameters = loaded._free_parameter_count()
     figures: dict[str, Any] = {
         "log_likelihood": total,
         "per_step": total / steps,

@@ -85,7 +85,7 @@ def _network_facts(path: str, encoding: str) -> dict[str, Any]:
 
     config = stored.config
     facts |= config.options
-    if config.cell != "elman":
+    if config.cell_type.activation is None:
         facts.pop("activation", None)
     if not config.direct:
         facts.pop("direct_order", None)

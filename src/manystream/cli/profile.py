@@ -45,7 +45,7 @@ def profile(
     if tune and trace:
         raise OptionError("--tune records no timeline; drop it or --trace")
     if forget:
-        machine.remember("settings", dict.fromkeys(machine.recalled("settings")))  # None deletes an entry
+        machine.store("settings", dict.fromkeys(machine.load("settings")))  # None deletes an entry
         if not command:
             return
     program: Any = context.find_root().command
@@ -112,7 +112,7 @@ def _tune(command: list[str], minutes: float, as_json: bool, progress: Progress)
         return _run_silently(command, chosen_settings).seconds
 
     tuned = tuning.tune(seconds_with, start, names_read, 60 * minutes, progress.say)
-    machine.remember("settings", tuned.changes)
+    machine.store("settings", tuned.changes)
     if tuned.unsearched:
         progress.say(f"no time for {', '.join(tuned.unsearched)}: give more --minutes, or a shorter command")
 
@@ -121,7 +121,7 @@ def _tune(command: list[str], minutes: float, as_json: bool, progress: Progress)
         figures |= {"stored": tuned.changes, "unsearched": tuned.unsearched}
     elif tuned.changes:
         changes = " ".join(f"{name}={value}" for name, value in tuned.changes.items())
-        figures["stored"] = f"{changes} in {machine.place_of('settings')}"
+        figures["stored"] = f"{changes} in {machine.path_of('settings')}"
     else:
         figures["stored"] = "nothing"
     report(figures, as_json)

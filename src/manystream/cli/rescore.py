@@ -138,7 +138,7 @@ def nbest(
 ) -> None:
     """Rescore n-best lists, and write each utterance's best hypothesis."""
     from manystream.rescoring.kaldi_tables import archive_path
-    from manystream.rescoring.nbest_files import refuse_numbers
+    from manystream.rescoring.nbest_files import refuse_word_numbers
 
     if flags["tune"] and bool(costs) != bool(tune_costs):
         raise OptionError("weights tuned on one kind of list do not suit another; give both --costs and --tune-costs")
@@ -151,7 +151,7 @@ def nbest(
     )
     lists = read_lists(source, costs=costs, manifest=manifest or flags["ref"])
     if list_format in ("auto", "kaldi") and not flags["words"]:
-        refuse_numbers(lists, source)
+        refuse_word_numbers(lists, source)
     if tuning_source is not None:
         development = read_lists(tuning_source, costs=tune_costs, manifest=tuning_references)
         job.add_tuning(job.rescorer.tune(development, job.development_references, unit=flags["unit"]))

@@ -78,7 +78,7 @@ def read_references(path: str, recording_ids: Iterable[str], flags: Flags) -> di
         is_plain_text = transcript.texts is None and ids[0].casefold() not in first_words
         if transcript.is_one_recording or is_plain_text:
             return {ids[0]: whole_text(transcript)}
-    return references_for(ids, transcript.keyed())
+    return references_for(ids, transcript.texts_by_id())
 
 
 def error_figures(

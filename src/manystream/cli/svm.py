@@ -135,7 +135,7 @@ def export(model: Model, output: ExportFile, as_json: Json = False) -> None:
 def describe(model: str, as_json: bool) -> None:
     """Print what `manystream info` says about an SVM."""
     loaded = svm.load(model)
-    kernel = loaded._kernel
+    kernel = loaded._parameters.kernel
     classes = loaded.classes.tolist()
     facts = {
         "kind": "svm",
@@ -144,9 +144,9 @@ def describe(model: str, as_json: bool) -> None:
         "coef0": kernel.coef0,
         "degree": kernel.degree,
         "classes": classes if as_json else " ".join(map(str, classes[:MOST_LABELS_SHOWN])),
-        "support_vectors": int(loaded._counts.sum()),
-        "features": loaded.features or loaded._vectors.shape[1],
+        "support_vectors": int(loaded._parameters.counts.sum()),
+        "features": loaded.features or loaded._parameters.vectors.shape[1],
         "probability": loaded.has_probabilities,
-        "scaled": loaded._scaling is not None,
+        "scaled": loaded._parameters.scaling is not None,
     }
     report(facts, as_json)

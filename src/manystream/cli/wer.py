@@ -68,9 +68,9 @@ def _alignments_with_errors(
     units: "Units", references: Mapping[str, str], hypotheses: Mapping[str, str]
 ) -> dict[str, Any]:
     """Return the aligned pairs of units of each utterance that has an error, by its id."""
-    from manystream.rescoring.error_rates import with_ids_of
+    from manystream.rescoring.error_rates import match_id_case
 
-    hypotheses = dict(with_ids_of(references, hypotheses))
+    hypotheses = dict(match_id_case(references, hypotheses))
     alignments = {}
     for utterance, reference in references.items():
         pairs = units.aligned(reference, hypotheses.get(utterance, ""))
@@ -141,7 +141,7 @@ def wer(
     as_json: Json = False,
 ) -> None:
     """Measure the word or character error rate of a recogniser's output."""
-    from manystream.rescoring.pairing import paired
+    from manystream.rescoring.pairing import pair_transcripts
     from manystream.rescoring.transcripts import read_transcript
     from manystream.rescoring.units import Units
 
@@ -149,15 +149,17 @@ def wer(
     reference_file = read_transcript(reference, encoding, "reference")
     lists = rescoring.read_nbest(hypothesis, manifest=reference, encoding=encoding) if oracle else None
     if lists is None:
-        references, hypotheses = paired(reference_file, read_transcript(hypothesis, encoding, "hypothesis"), ids)
+        references, hypotheses = pair_transcripts(
+            reference_file, read_transcript(hypothesis, encoding, "hypothesis"), ids
+        )
     else:
-        references = reference_file.keyed()
+        references = reference_file.texts_by_id()
         hypotheses = lists.best()
 
     second_hypotheses: dict[str, str] = {}
     if second_hypothesis:
         second_file = read_transcript(second_hypothesis, encoding, "hypothesis")
-        second_references, second_hypotheses = paired(reference_file, second_file, ids)
+        second_references, second_hypotheses = pair_transcripts(reference_file, second_file, ids)
         if list(second_references.values()) != list(references.values()):
             raise InputError(
                 f"{second_hypothesis}: is not cut into utterances as {hypothesis} is; give both in one form"

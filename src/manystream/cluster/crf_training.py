@@ -28,7 +28,7 @@ from manystream.crf.model import load
 from manystream.crf.options import DECLARED
 from manystream.crf.placement import batch_problem, choose_plan, memories_for
 from manystream.crf.recipe import recipe_for
-from manystream.crf.run import CHECKPOINT_SECONDS, SMALLER, Run, Step, identity_of
+from manystream.crf.run import CHECKPOINT_SECONDS, OUT_OF_MEMORY_REMEDY, Run, Step, checksum_of
 from manystream.kernels.devices import CpuDevice
 from manystream.optim.base import Problem
 from manystream.runtime.checkpoints import resuming
@@ -79,14 +79,14 @@ def _shard(layout: Layout, member: Member) -> Layout:
 
 def _work(files: dict[str, Any], given: dict[str, Any], places: Places, member: Member, _: Iterator[Any]) -> Any:
     tiers, group, threads = Tiers(places, member, None, uploads=True), member.everyone, member.threads
-    with tempfile.TemporaryDirectory() as scratch, watching_memory(SMALLER):
-        here = {
+    with tempfile.TemporaryDirectory() as scratch, watching_memory(OUT_OF_MEMORY_REMEDY):
+        here: dict[str, Any] = {
             name: storage.fetched(value, scratch) if isinstance(value, str) else value for name, value in files.items()
         }
         given = given | ({"init": here.pop("init")} if "init" in here else {})
         here["valid"] = None if member.rank else here["valid"]
         layout, recipe, valid = training.set_up(given, threads, member.progress, **here)
-        identity, recipe = identity_of(layout, recipe), replace(recipe, memories=memories_for(layout, recipe))
+        identity, recipe = checksum_of(layout, recipe), replace(recipe, memories=memories_for(layout, recipe))
         where = choose_plan(given, layout, recipe, threads)
         training.announce(member.progress, layout, recipe, where, threads, valid)
         layout, earlier, history = _shard(layout, member), tiers.newest(), []
@@ -128,7 +128,7 @@ def train_crf(
 ) -> training.TrainingResult:  # fmt: skip
     """As `crf.train`, on a SparkSession, with L-BFGS or RPROP. Every executor must reach the files' URIs."""
     started, path = time.monotonic(), storage.absolute(path)
-    ours, given = cluster_options.divided(options, cluster_options.JOB_DECLARED, DECLARED)
+    ours, given = cluster_options.split_options(options, cluster_options.JOB_DECLARED, DECLARED)
     if recipe_for(given, False, "all").is_online or given.get("max_iterations") == 0:
         raise OptionError("--spark needs some iterations of lbfgs, owlqn or rprop; choose one, or leave --spark out")
     named = {"data": data, "template": template, "weights": weights, "valid": valid}

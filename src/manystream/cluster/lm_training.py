@@ -21,14 +21,14 @@ from manystream.cluster.text import Census, Dealing, Text, take_census
 from manystream.cluster.tiers import RECORD, Piece, Places
 from manystream.lm import trainer
 from manystream.lm.model import LanguageModel
-from manystream.lm.options import DECLARED, checked
+from manystream.lm.options import DECLARED, validate_train_options
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Recipe
 from manystream.lm.rnn.storage import StoredModel
 from manystream.lm.text import data
 from manystream.lm.text.choosing import continued_tokenizer, new_tokenizer
-from manystream.lm.text.corpus import as_known
+from manystream.lm.text.corpus import with_unknown_id
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import Vocabulary
 from manystream.lm.training import planning
@@ -71,7 +71,7 @@ def train_lm(
     of them. The model is saved at `path`. Every executor must reach `path`.checkpoints, a folder kept until the end.
     """
     started, path = time.monotonic(), storage.absolute(path)
-    ours, given = cluster_options.divided(options, cluster_options.DECLARED, DECLARED)
+    ours, given = cluster_options.split_options(options, cluster_options.DECLARED, DECLARED)
     given = planning.implied(given)
     if "plot" in given:
         check_plot(given["plot"])
@@ -121,7 +121,7 @@ def earlier_run(places: Places, record: Any, options: dict[str, Any]) -> dict[st
     with resuming(places.durable.uri):
         with translate_read_errors(places.durable / RECORD):
             shape = asdict(ModelConfig(**record["config"])) | asdict(checked_recipe(record["recipe"]))
-            earlier_options = checked(record["options"])
+            earlier_options = validate_train_options(record["options"])
         return trainer.resumed_options(options, earlier_options, shape)
 
 
@@ -168,7 +168,7 @@ def _plan(
     if base and base.weights:
         base = with_new_words(base, census.words, census.counts, limits)
     vocabulary = base.vocabulary if base else data.vocabulary_of(census.words, census.counts, tokenizer, limits, name)
-    counts = np.bincount(as_known(vocabulary.codes(census.words), vocabulary), census.counts, len(vocabulary))
+    counts = np.bincount(with_unknown_id(vocabulary.codes(census.words), vocabulary), census.counts, len(vocabulary))
     held_out = holds_out * data.held_out_size(total, len(vocabulary) if given.get("output", "class") != "class" else 1)
     has_gpus = given.get("device", "auto") == "auto" and job.setting("spark.task.resource.gpu.amount")
     device, tokens = "cuda" if has_gpus or given.get("device") == "cuda" else "cpu", total - held_out

@@ -179,7 +179,7 @@ def _receive(records: Iterator[Any]) -> tuple[Corpus, Corpus | None]:
 def _final_vocabulary(member: Member, task: Task, tiers: Tiers, shard: Corpus) -> Vocabulary:
     """Worker 0 makes the classes from its shard, once for the whole run."""
     if member.rank == 0 and "vocabulary" not in task.places.durable.names():
-        classified = vocabularies.classified(task.vocabulary.value, shard, task.config, task.options)
+        classified = vocabularies.assign_classes(task.vocabulary.value, shard, task.config, task.options)
         store_vocabulary(task.places, classified, task.tokenizer)
     member.everyone.share(None)
     return stored_vocabulary(task.places, tiers.folder, task.config.unit)[0]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypedDict
 
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import Declared, Metavar, checked_against, declarations
+from manystream.runtime.options import Declared, Metavar, declarations, validate_options
 
 TIMEOUT = 120.0  # seconds
 
@@ -60,11 +60,11 @@ JOB_DECLARED = declarations(JobOptions)
 DECLARED = declarations(ClusterOptions)
 
 
-def divided(
+def split_options(
     options: Mapping[str, Any], cluster_declared: Declared, trainer_declared: Declared
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Validate the options, and return those of the cluster and those of the trainer."""
-    checked = checked_against({**trainer_declared, **cluster_declared}, options)
+    checked = validate_options({**trainer_declared, **cluster_declared}, options)
     cluster_options = {name: checked[name] for name in cluster_declared if name in checked}
     trainer_options = {name: value for name, value in checked.items() if name not in cluster_declared}
     return cluster_options, trainer_options

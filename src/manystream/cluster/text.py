@@ -15,7 +15,7 @@ import numpy as np
 from fsspec.utils import infer_compression
 
 from manystream.cluster import storage
-from manystream.lm.text.corpus import as_known
+from manystream.lm.text.corpus import with_unknown_id
 from manystream.lm.text.reading import END, MOST_SAMPLED_FILES, UNKNOWN, Source
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, Vocabulary, as_sentences, mark_codes
@@ -187,7 +187,7 @@ class Dealing(NamedTuple):
 
     def _to(self, copy: int, order: tuple[int, int], ids: np.ndarray) -> Iterator[tuple[Any, bytes]]:
         """Copy −1 is validation text, which all workers get. Its unknown words stay marked, to be counted."""
-        ids = ids if copy < 0 else as_known(ids, self.vocabulary.value)
+        ids = ids if copy < 0 else with_unknown_id(ids, self.vocabulary.value)
         workers = range(self.copies * self.parts) if copy < 0 else range(copy * self.parts, (copy + 1) * self.parts)
         return (((worker, VALID if copy < 0 else TRAIN, *order), ids.tobytes()) for worker in workers)
 

@@ -112,7 +112,7 @@ def learn(arguments: Sequence[str]) -> None:
 
     from manystream.compat.crfpp_training import train
     from manystream.crf.loading import read_parameters, write_parameters
-    from manystream.crf.run import SMALLER
+    from manystream.crf.run import OUT_OF_MEMORY_REMEDY
 
     if flags.convert:
         parameters = read_parameters(inputs[0], ANY_BYTES)[0]
@@ -122,7 +122,7 @@ def learn(arguments: Sequence[str]) -> None:
     started = time.monotonic()
     recipe = _recipe_from(flags)
     threads = pick_threads(flags.thread or None)
-    with watching_memory(SMALLER):
+    with watching_memory(OUT_OF_MEMORY_REMEDY):
         parameters = train(_read_templates(template_path), data_path, recipe, threads, flags)
     for path, model_format in output_formats.items():
         write_parameters(parameters, path, model_format)

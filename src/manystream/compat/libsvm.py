@@ -15,7 +15,7 @@ import numpy as np
 from manystream.compat.arguments import Parser
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.families import SVM
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs, write_lines
 from manystream.runtime.progress import Progress
 from manystream.svm.options import CACHE_SIZE, TRAINING, KernelName
@@ -159,7 +159,7 @@ def train(arguments: list[str]) -> None:
 
     options = {name: value for name, value in vars(flags).items() if name in TRAINING and name != "folds"}
     options["tolerance"] = reachable_tolerance(flags.tolerance)
-    options = checked_against(TRAINING, options) | {"allow_one_class": True}
+    options = validate_options(TRAINING, options) | {"allow_one_class": True}
     model_path = flags.model or f"{os.path.basename(flags.data)}.model"
     check_outputs([None if flags.folds else model_path], [flags.data, flags.weights], SVM)
     with Progress(not flags.quiet and sys.stderr.isatty()) as progress:

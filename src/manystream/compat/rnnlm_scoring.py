@@ -17,7 +17,7 @@ from manystream.lm.model import LanguageModel
 from manystream.lm.predictor import LN_10
 from manystream.lm.scoring.recurrent import RecurrentPredictor
 from manystream.lm.text.corpus import Corpus
-from manystream.lm.text.numbered import Numbered, one_a_line
+from manystream.lm.text.numbered import Numbered, join_as_lines
 from manystream.lm.text.reading import Source
 from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, UNSEEN_CODE
 from manystream.runtime.errors import InputError
@@ -196,7 +196,7 @@ class TextScorer:
         source = Source(self._path, self._encoding, ascii_spaces=True)
         token_blocks = self._predictor.tokenizer.tokens(source, sentences=False)
         corpus = Corpus(map(self._codes, token_blocks), source.name)
-        losses = self._predictor.in_order(corpus, adaptation)
+        losses = self._predictor.running_losses(corpus, adaptation)
         if self._debug > 1:
             self._print_heading()
         start = 0
@@ -216,7 +216,7 @@ class TextScorer:
             sentences = [sentence for _, sentence in lines]
             if tokenizer.normalizes or tokenizer.unit != "word":
                 sentences = [" ".join(tokenizer.tokenize(sentence)) for sentence in sentences]
-            words, numbers = Numbered.from_text(one_a_line(sentences), ascii_spaces=True)
+            words, numbers = Numbered.from_text(join_as_lines(sentences), ascii_spaces=True)
             yield _Hypotheses(utterances, self._codes(words)[numbers], np.flatnonzero(numbers == 0) + 1)
 
     def _list_scores(self, codes: np.ndarray, losses: np.ndarray) -> list[np.ndarray]:

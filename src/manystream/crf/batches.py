@@ -91,8 +91,8 @@ def make_batch(sequences: Sequences, labels: int, first: int, last: int, piece_t
         pieces.astype(np.int32),
         piece_slots.astype(np.int32),
         order.astype(np.int32),
-        most_tokens=int(piece_sizes.max()),
-        most_slots=int(np.diff(piece_slots).max()),
+        max_piece_tokens=int(piece_sizes.max()),
+        max_piece_slots=int(np.diff(piece_slots).max()),
     )
     return Batch(
         chains,

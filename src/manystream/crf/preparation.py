@@ -15,10 +15,10 @@ from manystream.crf.options import MAX_LABELS
 from manystream.crf.parameters import Parameters
 from manystream.crf.recipe import Recipe
 from manystream.crf.templates import Templates, built_in
-from manystream.crf.wording import counted
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import FilePath, display_name, filled_lines
+from manystream.runtime.wording import counted
 
 _CHARACTER_SHARE = 0.95  # data is taken for characters if more than this share of its tokens have only one
 

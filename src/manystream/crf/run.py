@@ -25,7 +25,7 @@ from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import DeviceError, InputError
 from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
-SMALLER = "use --layout seen, raise --min-count, or drop some templates"  # the remedy for a lack of memory
+OUT_OF_MEMORY_REMEDY = "use --layout seen, raise --min-count, or drop some templates"  # the remedy for a lack of memory
 CHECKPOINT_SECONDS = 30
 
 
@@ -39,7 +39,7 @@ class Step(NamedTuple):
     path: np.ndarray | None  # the labels predicted for that set
 
 
-def identity_of(layout: Layout, recipe: Recipe) -> int:
+def checksum_of(layout: Layout, recipe: Recipe) -> int:
     """Return a checksum of all that must be the same for a run to continue. When to stop may differ."""
     settings = asdict(recipe) | {"max_iterations": 0, "stopping": None}
     checksums = [zlib.crc32(repr(tuple(settings.values())).encode())]
@@ -54,7 +54,7 @@ class Run:
         needed_bytes = optimiser_bytes(len(layout.scale), layout.sequences, recipe)
         if plan.placement != "gpu" and needed_bytes > host_memory():
             raise DeviceError(
-                f"{layout.features:,} weights need {needed_bytes / 1e9:.1f} GB, which is too much; {SMALLER}"
+                f"{layout.features:,} weights need {needed_bytes / 1e9:.1f} GB, which is too much; {OUT_OF_MEMORY_REMEDY}"
             )
         self._layout = layout
         self._recipe = recipe
@@ -67,7 +67,7 @@ class Run:
         return self._optimiser.device.get(self._optimiser.weights())
 
     def _identity(self) -> int:
-        return identity_of(self._layout, self._recipe)
+        return checksum_of(self._layout, self._recipe)
 
     def checkpoint(self) -> ModelFile:
         """Return the current model, together with all that the run needs to continue."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from manystream.crf.transforms import Transform, function_of
-from manystream.crf.wording import counted
 from manystream.runtime.errors import InputError
+from manystream.runtime.wording import counted
 
 MAX_OFFSET = 1000
 MAX_TEMPLATES = 10_000

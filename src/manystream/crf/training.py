@@ -19,18 +19,18 @@ from manystream.crf.parameters import Parameters
 from manystream.crf.placement import Plan, check_device, choose_plan, optimiser_bytes
 from manystream.crf.preparation import Prepared, prepare, read_templates
 from manystream.crf.recipe import Recipe, recipe_for
-from manystream.crf.run import CHECKPOINT_SECONDS, SMALLER, Run, Step
+from manystream.crf.run import CHECKPOINT_SECONDS, OUT_OF_MEMORY_REMEDY, Run, Step
 from manystream.crf.templates import Templates
-from manystream.crf.wording import counted
 from manystream.runtime.checkpoint_timer import CheckpointTimer
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_threads, watching_memory
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import CRF
 from manystream.runtime.files import FilePath, check_readable
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs, check_writable
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 
 _MAX_MEMORY_SHARE = 0.6  # if the optimiser would need more with the layout "all", the default is "seen"
 _ITERATIONS_PER_REPORT = 10  # unless each is slow, or is validated
@@ -68,7 +68,7 @@ def train(
     after each iteration. With a `path`, a checkpoint is kept beside it until training ends.
     """
     started = time.monotonic()
-    settings = checked_against(DECLARED, options)
+    settings = validate_options(DECLARED, options)
     threads = pick_threads(settings.get("threads"))
     input_files = [value for value in (data, template, weights, valid) if isinstance(value, str | os.PathLike)]
     for input_file in input_files:
@@ -76,7 +76,7 @@ def train(
     check_outputs([path], input_files, CRF)
     check_device(settings, recipe_for(settings, has_attributes=False, layout="all"))
 
-    with Progress(verbose) as progress, watching_memory(SMALLER):
+    with Progress(verbose) as progress, watching_memory(OUT_OF_MEMORY_REMEDY):
         checkpoint = checkpoint_to_resume(path, CRF, settings.get("resume"), progress)
         with progress.explaining_delay("reading the data; the first run on a machine also compiles kernels"):
             layout, recipe, held_out = set_up(

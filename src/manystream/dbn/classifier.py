@@ -21,7 +21,7 @@ from manystream.dbn.training import open_training_device
 from manystream.kernels.glyphs import MAX_SIDE
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import DataError, OptionError
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.progress import Progress
 
 _OPTION_NAMES = {"hidden_layer_sizes": "hidden", "activation": "units", "batch_size": "batch"}
@@ -127,7 +127,7 @@ class DBNClassifier(ClassifierMixin, BaseEstimator):
     def _training_options(self) -> dict[str, Any]:
         """Return the estimator's parameters as checked `TrainOptions`."""
         renamed = {_OPTION_NAMES.get(name, name): value for name, value in self.get_params().items()}
-        return checked_against(TRAINING, {name: value for name, value in renamed.items() if name in TRAINING})
+        return validate_options(TRAINING, {name: value for name, value in renamed.items() if name in TRAINING})
 
     def _check_image_shape(self, columns: int) -> None:
         shape = self.image_shape

@@ -30,7 +30,7 @@ from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.families import DBN
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 
@@ -193,7 +193,7 @@ def compress(
     With no `images`, it looks for those that the model was trained on, on this machine.
     """
     started = time.monotonic()
-    settings = checked_against(COMPRESSING, options)
+    settings = validate_options(COMPRESSING, options)
     bits = settings.get("bits", 8)
     threads = pick_threads(settings.get("threads"))
     if bits not in (8, 32):

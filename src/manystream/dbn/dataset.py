@@ -27,7 +27,7 @@ def _label_order(label: str) -> tuple[int, int, str]:
 def classes_of(image_set: ImageSet) -> list[str]:
     """Return the distinct labels of a set, in the order of the network's outputs."""
     name = image_set.name
-    classes = sorted(set(image_set.labelled()), key=_label_order)
+    classes = sorted(set(image_set.require_labels()), key=_label_order)
     if len(classes) < 2:
         raise DataError(f"{name}: every image has the label {classes[0]!r}; give at least two classes")
     if len(classes) > MAX_UNITS:
@@ -48,7 +48,7 @@ def _choose_held_out(targets: np.ndarray) -> np.ndarray:
 
 def _images_and_targets(model: StoredModel, image_set: ImageSet, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Return a set's framed images and their classes, without the images whose label the model lacks."""
-    targets = label_numbers(model.labels, image_set.labelled(), image_set.name)
+    targets = label_numbers(model.labels, image_set.require_labels(), image_set.name)
     images = image_set.framed(model.frame, threads)
     is_known = targets >= 0
     if is_known.all():

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from manystream.dbn.storage import StoredModel
-from manystream.dbn.wording import counted
 from manystream.kernels.glyphs import GRID
 from manystream.runtime.files import FilePath
 from manystream.runtime.plots import check_plot, drawing, plain_lettering
+from manystream.runtime.wording import counted
 
 _CLASSES_DRAWN = 40
 _MISTAKES_DRAWN = 40

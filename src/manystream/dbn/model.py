@@ -25,7 +25,7 @@ from manystream.runtime.batches import OnError
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import require_range
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 
 _BATCH = 1024  # images that go through the network at a time
 _MAX_IMAGES_FOR_ONE_THREAD = 64
@@ -101,7 +101,7 @@ class Recognizer:
         With `on_error`, a picture that cannot be read is left out, and that function is given its error.
         """
         image_set = self._read(images, labels, options)
-        targets = label_numbers(self._stored.labels, image_set.labelled(), image_set.name)
+        targets = label_numbers(self._stored.labels, image_set.require_labels(), image_set.name)
         framed, is_readable = image_set.framed_where_readable(self._stored.frame, self._threads, on_error)
         return self._evaluate_framed(framed, targets[is_readable])
 
@@ -111,7 +111,7 @@ class Recognizer:
         return 2 * square_labels > len(labels)
 
     def _read(self, images: Any, labels: Any, options: Mapping[str, Any]) -> ImageSet:
-        return read_set(images, labels, "test", checked_against(READING, options), self._stored.frame)
+        return read_set(images, labels, "test", validate_options(READING, options), self._stored.frame)
 
     def _read_framed(self, images: Any, options: Mapping[str, Any]) -> np.ndarray:
         return self._read(images, None, options).framed(self._stored.frame, self._threads)

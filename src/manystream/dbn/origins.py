@@ -14,7 +14,7 @@ from manystream.dbn.options import READING
 from manystream.runtime import machine
 from manystream.runtime.errors import OutputError
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 
 _TOPIC = "dbn-images"
 
@@ -34,7 +34,7 @@ def remember(checksum: int, sources: Mapping[str, Any], options: Mapping[str, An
     paths = {name: os.path.realpath(path) for name, path in used.items()}
     reading = {name: options[name] for name in READING if name in options}
     with suppress(OutputError):  # `compress` will ask for the images
-        machine.remember(_TOPIC, {str(checksum): {"paths": paths, "reading": reading}})
+        machine.store(_TOPIC, {str(checksum): {"paths": paths, "reading": reading}})
 
 
 def find(training: Mapping[str, Any], model_path: FilePath | None) -> Origin | None:
@@ -44,8 +44,8 @@ def find(training: Mapping[str, Any], model_path: FilePath | None) -> Origin | N
     """
     folder = Path(model_path or "").resolve().parent
     with suppress(LookupError, TypeError, ValueError, AttributeError, OSError):  # a damaged note counts as none
-        note = training if "paths" in training else machine.recalled(_TOPIC)[str(training["checksum"])]
+        note = training if "paths" in training else machine.load(_TOPIC)[str(training["checksum"])]
         paths = {name: folder / path for name, path in note["paths"].items()}
         if "images" in paths and all(path.is_file() or path.is_dir() for path in paths.values()):
-            return Origin(paths, checked_against(READING, note["reading"]))
+            return Origin(paths, validate_options(READING, note["reading"]))
     return None

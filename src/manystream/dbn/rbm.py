@@ -17,7 +17,7 @@ from manystream.dbn.steps import Examples
 from manystream.dbn.training import open_training_device
 from manystream.kernels.devices import Device
 from manystream.runtime.errors import OptionError, require_choice, require_range
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.progress import Progress
 
 FLOAT_DTYPES = (np.float64, np.float32)
@@ -160,7 +160,7 @@ class RBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         X = validate_data(self, X, accept_sparse="csr", dtype=FLOAT_DTYPES, reset=reset)
         rows = to_dense(X)
         device_options = {"device": self.device, "threads": self.threads, "precision": self.precision}
-        device = open_training_device(checked_against(TRAINING, device_options))
+        device = open_training_device(validate_options(TRAINING, device_options))
         if reset:
             self.random_state_ = check_random_state(self.random_state)
             self._state = {}

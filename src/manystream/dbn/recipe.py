@@ -10,7 +10,7 @@ from manystream.dbn.options import MAX_UNITS, TRAINING
 from manystream.dbn.tuning import MINI_BATCH_TRAINERS, Tuning
 from manystream.runtime.checkpoints import check_numbers
 from manystream.runtime.errors import OptionError, require_range
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 
 MANY_CLASSES = 100  # with more, the defaults are those for Chinese characters
 _FEW_EXAMPLES = 5000  # with fewer, the default network is half as wide
@@ -51,10 +51,10 @@ class Recipe(NamedTuple):
 
         typical_rule = Rule(batch=1, rate=0.0)
         check_numbers([*rule, tuning.rate], [*typical_rule, 0.0], "its recipe")
-        checked_against(TRAINING, {"batch": rule.batch, "gibbs_steps": rule.gibbs_steps})
+        validate_options(TRAINING, {"batch": rule.batch, "gibbs_steps": rule.gibbs_steps})
         options = {name: record[name] for name in ("units", "pretrain_epochs", "epochs", "seed")}
         options |= {name: record["tuning"][name] for name in ("trainer", "batch", "dropout", "input_dropout")}
-        lacks_an_option = len(checked_against(TRAINING, options)) < len(options)  # the check drops each None
+        lacks_an_option = len(validate_options(TRAINING, options)) < len(options)  # the check drops each None
         if lacks_an_option or recipe.visible != "sigmoid":
             raise ValueError("its recipe is incomplete")
         return recipe

@@ -24,7 +24,6 @@ from manystream.dbn.options import READING, TRAINING, TrainOptions
 from manystream.dbn.recipe import MANY_CLASSES, Recipe, plan
 from manystream.dbn.run import Run
 from manystream.dbn.storage import CHECKPOINT, VERSIONS, StoredModel
-from manystream.dbn.wording import counted
 from manystream.kernels.devices import Device, open_device
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
 from manystream.runtime.devices import host_memory, pick_device, pick_threads, watching_memory
@@ -32,9 +31,10 @@ from manystream.runtime.errors import DeviceError, InputError
 from manystream.runtime.families import DBN
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, translate_read_errors
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 
 _MEMORY_ADVICE = "lower --hidden, --batch or --size"
 _BYTES_PER_WEIGHT = 48  # in training
@@ -175,7 +175,7 @@ def train(
     are a path or a list, unless the set holds them. With no `valid` set, some images are held out.
     """
     started = time.monotonic()
-    settings = checked_against(TRAINING, options)
+    settings = validate_options(TRAINING, options)
     sources = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
     checkpoint = checkpoint_path(path)
     check_outputs([path, checkpoint], paths_among(*sources.values(), unlabelled), DBN)

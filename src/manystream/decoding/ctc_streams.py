@@ -12,7 +12,7 @@ from manystream.decoding.results import Hypothesis
 from manystream.kernels.ctc import cpu as kernels
 from manystream.kernels.ctc.records import HYPOTHESIS, KEPT_LETTERS, STREAM, TRACE, UNREAD, WORD
 from manystream.kernels.native.records import fill
-from manystream.lm.histories import with_room
+from manystream.lm.histories import with_capacity
 
 _FRAMES_PER_TURN = 12  # between two turns of the outer models
 _SPARE_CAPACITY = 1 << 13  # words; traces get twice as many
@@ -40,9 +40,9 @@ class _Utterance:
 
     def _store(self, traces: np.ndarray, words: np.ndarray, contexts: np.ndarray) -> None:
         """Copy these to arrays with spare capacity, and point the record at them."""
-        self.traces = with_room(traces, 2 * len(traces) + max(2 * _SPARE_CAPACITY, 4 * self._beam_width))
-        self.words = with_room(words, 2 * len(words) + _SPARE_CAPACITY + self._max_words_per_frame)
-        self.contexts = with_room(contexts, len(self.words))
+        self.traces = with_capacity(traces, 2 * len(traces) + max(2 * _SPARE_CAPACITY, 4 * self._beam_width))
+        self.words = with_capacity(words, 2 * len(words) + _SPARE_CAPACITY + self._max_words_per_frame)
+        self.contexts = with_capacity(contexts, len(self.words))
         fill(self.record, traces=self.traces, trace_count=len(traces), trace_capacity=len(self.traces))
         fill(self.record, words=self.words, word_count=len(words), word_capacity=len(self.words))
         fill(self.record, contexts=self.contexts)
@@ -148,7 +148,7 @@ class Streams:
         self._reading_count += len(texts)
         corrections = np.zeros(len(texts))
         if texts:
-            self._readings = [with_room(readings, self._reading_count) for readings in self._readings]
+            self._readings = [with_capacity(readings, self._reading_count) for readings in self._readings]
             for reader, readings in zip(self._readers, self._readings, strict=True):
                 new_readings, losses, _ = reader.read(readings[unread.last_readings], texts)
                 readings[new_indices] = new_readings

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from manystream.decoding.weights import Weights
-from manystream.rescoring.error_rates import require_overlap, with_ids_of
+from manystream.rescoring.error_rates import match_id_case, require_overlap
 from manystream.rescoring.units import Units
 from manystream.runtime.errors import InputError, OptionError
 
@@ -44,7 +44,7 @@ class _Trial(NamedTuple):
 
 def references_for(keys: Sequence[str], references: Mapping[str, str]) -> dict[str, str]:
     """Return the reference of each of these recordings that has one."""
-    references = with_ids_of(dict.fromkeys(keys, ""), references)
+    references = match_id_case(dict.fromkeys(keys, ""), references)
     require_overlap(references, keys)
     return {key: references[key] for key in keys if key in references}
 

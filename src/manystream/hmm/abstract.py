@@ -298,7 +298,7 @@ class AbstractHMM(Hooks):
         solution = np.linalg.lstsq(equations, right_side)[0]
         return np.maximum(solution, 0)
 
-    def _free_parameters(self) -> int:
+    def _free_parameter_count(self) -> int:
         """Return the number of free parameters, by which AIC and BIC penalise the model."""
         count_by_letter = self._get_n_fit_scalars_per_param()
         if count_by_letter is None:
@@ -307,12 +307,12 @@ class AbstractHMM(Hooks):
 
     def aic(self, X: Any, lengths: Any = None) -> float:
         """Return the Akaike information criterion. Lower is better."""
-        return -2 * self.score(X, lengths) + 2 * self._free_parameters()
+        return -2 * self.score(X, lengths) + 2 * self._free_parameter_count()
 
     def bic(self, X: Any, lengths: Any = None) -> float:
         """Return the Bayesian information criterion. Lower is better."""
         x, lengths = self._checked_observations(X, lengths)
-        return -2 * self.score(x, lengths) + float(np.log(len(x))) * self._free_parameters()
+        return -2 * self.score(x, lengths) + float(np.log(len(x))) * self._free_parameter_count()
 
     def save(self, path: FilePath) -> None:
         """Write a model file that `hmm.load` reads. Only models with built-in emissions can be saved."""

@@ -25,7 +25,7 @@ from manystream.hmm.tables import (
 )
 from manystream.runtime.errors import DataError, InputError
 from manystream.runtime.files import FilePath, display_name
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 
 Paths = FilePath | Sequence[FilePath]
 
@@ -45,7 +45,7 @@ class Observations:
     _files: list[DataFile] = field(repr=False)
 
     @contextmanager
-    def _naming_lines(self) -> Iterator[None]:
+    def _translate_row_errors(self) -> Iterator[None]:
         """Within this context, turn a model's error about `X` into one that names the file and the line."""
         try:
             yield
@@ -79,7 +79,7 @@ def _location(files: list[DataFile], row: int) -> str:
     return f"{file.name}, line {file.lines[row]}"
 
 
-def listed(paths: Paths) -> list[FilePath]:
+def expand_folders(paths: Paths) -> list[FilePath]:
     """Return the paths as a list, in which each folder is replaced by its files in the order of their names."""
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
@@ -174,7 +174,7 @@ def read_files(
     paths: Paths, settings: ReadSettings, lengths_path: FilePath | None, known_symbols: list[str] | None = None
 ) -> Observations:
     """Return the observations in all the files. What the settings leave open is decided by the first file."""
-    first_path, *other_paths = listed(paths)
+    first_path, *other_paths = expand_folders(paths)
     first = read_file(first_path, settings)
     if known_symbols is None and first.values.dtype == object and first.columns is None:
         first = _without_heading(first)
@@ -203,7 +203,7 @@ def read_files(
 
 def read(paths: Paths, model: object = None, **options: Unpack[ReadOptions]) -> Observations:
     """Read CSV or NumPy files, or folders of them. With a `model` that `train` made, use its columns and symbols."""
-    checked_options = checked_against(READING, options)
+    checked_options = validate_options(READING, options)
     settings = ReadSettings.from_options(checked_options)
     symbols = getattr(model, "symbols_", None)
     if model is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, decode, display_name, numbered_lines, reading
 from manystream.runtime.numpy_files import is_npy, is_npz, opening_npz, read_npy
-from manystream.runtime.tables import Table, places_of, plain_name
+from manystream.runtime.tables import Table, column_indices, plain_name
 
 _SEQUENCE_HEADINGS = ("sequence", "seq", "sequenceid", "seqid")
 _TIME_HEADINGS = ("step", "t", "time", "date", "datetime", "timestamp")
@@ -68,7 +68,7 @@ def _column_names(indices: list[int], header: list[str] | None, width: int) -> l
 
 def _requested_columns(settings: ReadSettings, header: list[str] | None, width: int, file_name: str) -> list[int]:
     """Return the columns that the user chose, or else the model's. Return [] if neither says which are meant."""
-    chosen = places_of(settings.chosen_columns, header, width, file_name)
+    chosen = column_indices(settings.chosen_columns, header, width, file_name)
     known_names = settings.known_columns or ()
     index_by_name = {unnamed_column(index): index for index in range(width)}
     index_by_name |= {heading: index for index, heading in enumerate((header or [])[:width])}
@@ -80,12 +80,12 @@ def _requested_columns(settings: ReadSettings, header: list[str] | None, width: 
         return chosen
     if chosen or not header or any(name.startswith(_UNNAMED_PREFIX) for name in known_names):
         return chosen
-    return places_of(known_names, header, width, file_name)  # allows other spellings, or names the missing column
+    return column_indices(known_names, header, width, file_name)  # allows other spellings, or names the missing column
 
 
 def _default_columns(table: Table, sequence_column: int | None, has_symbols: bool | None) -> list[int]:
     """Return the columns that hold the observations, when neither the user nor a model says which."""
-    candidates = [column for column in table.places(but=_TIME_HEADINGS) if column != sequence_column]
+    candidates = [column for column in table.data_columns(excluding=_TIME_HEADINGS) if column != sequence_column]
     if not candidates:
         candidates = [column for column in range(table.width) if column != sequence_column]
     if not candidates:
@@ -130,7 +130,7 @@ def _from_table(table: Table, settings: ReadSettings) -> DataFile:
     if settings.sequence_column is None:
         sequence_column = table.find(_SEQUENCE_HEADINGS)
     else:
-        sequence_column = table.place_of(settings.sequence_column)
+        sequence_column = table.column_index(settings.sequence_column)
     name_columns = [] if sequence_column is None else [sequence_column]
     columns = _requested_columns(settings, table.header, table.width, table.name)
     columns = columns or _default_columns(table, sequence_column, settings.has_symbols)

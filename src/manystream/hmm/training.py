@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from manystream.hmm import checks, notices
 from manystream.hmm.builtin import BaumWelchHMM
 from manystream.hmm.discrete import CategoricalHMM, MultinomialHMM, PoissonHMM
-from manystream.hmm.files import Observations, Paths, listed, read_files
+from manystream.hmm.files import Observations, Paths, expand_folders, read_files
 from manystream.hmm.gaussian import GaussianHMM
 from manystream.hmm.mixture import GMMHMM
 from manystream.hmm.monitor import ConvergenceMonitor
@@ -20,9 +20,10 @@ from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import HMM
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against, flag
+from manystream.runtime.options import flag, validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 
 _STATE_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20)  # tried in turn, if the user gives none
 _PATIENCE = 2  # the search ends after so many of them in a row have not lowered the BIC
@@ -47,16 +48,12 @@ class TrainingResult:
     seconds: float
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
-
-
 class _ProgressMonitor(ConvergenceMonitor):
     """A monitor that also shows each iteration on the progress line."""
 
     def __init__(self, model: BaumWelchHMM, progress: Progress) -> None:
         super().__init__(model.tol, model.n_iter, verbose=False)
-        self._states = _counted(model.n_components, "state")
+        self._states = counted(model.n_components, "state")
         self._progress = progress
 
     def report(self, log_prob: float) -> None:
@@ -123,7 +120,7 @@ def _fit_with_lowest_bic(
         with warnings.catch_warnings(action="ignore"):  # they would advise fewer states, which the BIC decides
             model = _fit(data, emission, states, options, progress)
         bic = bounded_bic(model, data.X, data.lengths, resolutions)
-        progress.say(f"{_counted(states, 'state')}: BIC {bic:,.1f} after {_counted(model.monitor_.iter, 'iteration')}")
+        progress.say(f"{counted(states, 'state')}: BIC {bic:,.1f} after {counted(model.monitor_.iter, 'iteration')}")
         models.append(model)
         bics.append(bic)
         best = bics.index(min(bics))
@@ -169,11 +166,11 @@ def train(
 ) -> TrainingResult:
     """Fit a model to CSV or NumPy files, and save it as `path` if that is given."""
     start_time = time.monotonic()
-    checked_options = checked_against(TRAINING, options)
+    checked_options = validate_options(TRAINING, options)
     lengths_path = checked_options.get("lengths")
     if checked_options.get("device") == "cuda":
         pick_device("cuda")  # so that a missing GPU is reported before the data is read
-    check_outputs([path], [*listed(data), lengths_path], HMM)
+    check_outputs([path], [*expand_folders(data), lengths_path], HMM)
 
     emission = _requested_emission(checked_options)
     settings = ReadSettings.from_options(checked_options)
@@ -184,7 +181,7 @@ def train(
         emission = "categorical" if observations.symbols else "gaussian"
     _check_options_apply(emission, checked_options)
 
-    with Progress(verbose) as progress, observations._naming_lines():
+    with Progress(verbose) as progress, observations._translate_row_errors():
         observations = _usable_observations(observations, emission, checked_options)
         progress.say(_summary(observations, emission))
         if "states" in checked_options:
@@ -202,7 +199,7 @@ def train(
     return TrainingResult(
         model=model,
         log_likelihood=log_likelihood,
-        bic=math.log(len(observations.X)) * model._free_parameters() - 2 * log_likelihood,
+        bic=math.log(len(observations.X)) * model._free_parameter_count() - 2 * log_likelihood,
         iterations=model.monitor_.iter,
         converged=model.monitor_._gain < model.monitor_.tol,
         seconds=time.monotonic() - start_time,

@@ -13,7 +13,7 @@ from manystream.itemsets.missing import IncompleteTable
 from manystream.itemsets.options import LIMIT, MINING
 from manystream.itemsets.rules import MEASURES, RuleBlock, Supports, find_rules
 from manystream.runtime.errors import DataError, OptionError, require_choice
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,7 +60,7 @@ def apriori(
     if not 0 < min_support <= 1:
         raise OptionError(f"min_support cannot be {min_support}; give a fraction above 0 and up to 1")
     threads = n_jobs if n_jobs and n_jobs > 0 else None
-    options = checked_against(
+    options = validate_options(
         MINING, {"max_length": max_len or None, "limit": limit, "device": device, "threads": threads}
     )
     table = IncompleteTable(df) if null_values else None

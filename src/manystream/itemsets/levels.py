@@ -19,7 +19,7 @@ class Level(NamedTuple):
         """Return the itemsets that an array of indices or Booleans selects."""
         return Level(self.sets[rows], self.counts[rows])
 
-    def in_order(self) -> "Level":
+    def running_losses(self) -> "Level":
         """Return the level with each itemset's items sorted, and the itemsets in lexicographic order."""
         sets = np.sort(self.sets, axis=1)
         # For speed, the items are packed into as few int64 sort keys as hold them.

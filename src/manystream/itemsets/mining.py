@@ -22,8 +22,9 @@ from manystream.kernels.bitsets.baskets import count_items
 from manystream.kernels.devices import devices_for_job
 from manystream.runtime.devices import pick_device, pick_threads
 from manystream.runtime.errors import DataError, OptionError, require_range
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 
 _DEFAULT_ITEMSETS = 1000  # with no minimum support, the search aims for this many
 _SUGGESTION_SLACK = 1.2  # a suggested minimum count may be this factor above the lowest that fits
@@ -67,7 +68,7 @@ class Itemsets:
         self._items = source.items
         self._limit = limit
         # Rules need the counts of all frequent itemsets, even if only the closed or maximal ones are shown.
-        self._all_levels = [level.in_order() for level in levels]
+        self._all_levels = [level.running_losses() for level in levels]
         if kind == "all":
             self._masks = select_all(levels)
             self._levels = self._all_levels
@@ -207,10 +208,6 @@ def find_itemsets(source: Baskets, min_count: int | None, options: Mapping[str, 
     raise OptionError(f"over {_itemsets_are(limit)} in {min_count:,} or more baskets; {remedy}")
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def _itemsets_are(count: int) -> str:
     return "1 itemset is" if count == 1 else f"{count:,} itemsets are"
 
@@ -223,7 +220,7 @@ def mine(
     `min_support` is a count or a fraction of the baskets: the integer 1 is one basket, and the float 1.0 is all of
     them. The default is the lowest count that gives at most 1,000 itemsets.
     """
-    checked_options = checked_against(MINING, options)
+    checked_options = validate_options(MINING, options)
     if min_support is not None:
         _require_support(min_support)
     if checked_options.get("device") == "cuda":
@@ -234,7 +231,7 @@ def mine(
         raise DataError("there are no baskets; give at least one")
     min_count = None if min_support is None else _support_as_count(min_support, basket_count)
     with Progress(verbose) as progress:
-        sizes = f"{_counted(basket_count, 'basket')} of {_counted(len(source.items), 'item')}"
+        sizes = f"{counted(basket_count, 'basket')} of {counted(len(source.items), 'item')}"
         progress.say(f"{sizes}; {source.description}" if source.description else sizes)
         itemsets = find_itemsets(source, min_count, checked_options)
         progress.say(f"{_itemsets_are(len(itemsets))} in {itemsets.min_count:,} or more baskets")

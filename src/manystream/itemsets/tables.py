@@ -17,7 +17,7 @@ import numpy as np
 
 from manystream.itemsets.baskets import Baskets, from_lists, from_pairs
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import Row, Table, is_missing, is_number, number_of, place_of, plain_name
+from manystream.runtime.tables import Row, Table, column_index, is_missing, is_number, parse_number, plain_name
 
 # These patterns match headings, as `plain_name` gives them.
 _BASKET = re.compile(r"(transaction|trans|basket|order|invoice|receipt|cart|bill)(id|no|number)?|tid")
@@ -75,9 +75,9 @@ def long_columns(header: list[str] | None, width: int, name: str, options: Mappi
     requested = options.get("basket_column")
     if requested is not None:
         names = [requested] if requested in (header or []) else str(requested).split(",")  # a heading may have commas
-        basket_columns = [place_of(column, header, width, name) for column in names]
+        basket_columns = [column_index(column, header, width, name) for column in names]
     if "item_column" in options:
-        item_columns = [place_of(options["item_column"], header, width, name)]
+        item_columns = [column_index(options["item_column"], header, width, name)]
     if not basket_columns and item_columns and width == 2:
         basket_columns = _columns_matching(header, _OWNER)
     are_both_known = bool(basket_columns and item_columns)
@@ -163,7 +163,7 @@ def _rows_fit_header(table: Table) -> bool:
 def _truth_value(cell: str) -> bool | None:
     """Return what a cell of a one-hot table says, or None if it is neither true nor false."""
     if is_number(cell):
-        return _TRUTH_NUMBERS.get(number_of(cell, ""))
+        return _TRUTH_NUMBERS.get(parse_number(cell, ""))
     return _TRUTH_WORDS.get(cell.lower())
 
 
@@ -183,7 +183,7 @@ def _is_item_column(table: Table, column: int) -> bool:
 
 
 def _item_columns(table: Table) -> list[int]:
-    return [column for column in table.places() if _is_item_column(table, column)]
+    return [column for column in table.data_columns() if _is_item_column(table, column)]
 
 
 def _is_one_hot(table: Table) -> bool:
@@ -223,7 +223,7 @@ def _read_one_hot(table: Table) -> Baskets:
     if not table.header:
         raise InputError(f"{table.name}: has no header; name the item of each column above it")
     columns = _item_columns(table)
-    left_out = sorted(set(table.places()) - {0, *columns})
+    left_out = sorted(set(table.data_columns()) - {0, *columns})
     if left_out:
         headings = ", ".join(map(table.heading, left_out[:_MAX_HEADINGS_SHOWN]))
         warnings.warn(f"{table.name}: left out as text, not 0 or 1: column {headings}", stacklevel=2)

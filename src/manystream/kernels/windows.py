@@ -22,7 +22,7 @@ def in_phases(x: Array, hop: int, is_plain: bool = False) -> Array:
     return view if is_plain else view.contiguous()
 
 
-def element(phases: Array, index: int, window_count: int) -> Array:
+def window_element(phases: Array, index: int, window_count: int) -> Array:
     """Return a view [..., window] of the element at `index` in each of the first `window_count` windows."""
     hops, phase = divmod(index, len(phases))
     return phases[phase][..., hops : hops + window_count]

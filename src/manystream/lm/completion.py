@@ -12,7 +12,7 @@ import numpy as np
 from manystream.lm.base import Model, predictor_of, sentence_sums
 from manystream.lm.predictor import LN_10
 from manystream.lm.scoring.spelling import Speller
-from manystream.lm.text.numbered import one_a_line
+from manystream.lm.text.numbered import join_as_lines
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name, filled_lines
 
@@ -113,7 +113,7 @@ def _score_choices(model: Model, questions: Questions, normalize: bool) -> dict[
     sentences = [sentence for choices in questions.values() for sentence in choices.values()]
     sentence_losses = []
     for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
-        codes, ends = speller.sentences(one_a_line(sentences[start : start + _SENTENCES_AT_ONCE]))
+        codes, ends = speller.sentences(join_as_lines(sentences[start : start + _SENTENCES_AT_ONCE]))
         losses = predictor.sentences(codes, ends, share=True)
         sentence_losses.append(sentence_sums(predictor.vocabulary.charged(codes, losses), ends))
     scores = iter((np.concatenate(sentence_losses) / -LN_10).tolist())

@@ -17,7 +17,7 @@ POOL_SLOTS = 1 << 15  # in a new pool
 Charge = Callable[[np.ndarray, np.ndarray], np.ndarray]  # takes codes and their losses, and returns adjusted losses
 
 
-def with_room(array: np.ndarray, rows: int) -> np.ndarray:
+def with_capacity(array: np.ndarray, rows: int) -> np.ndarray:
     """Return the array if it has this many rows, or else a longer copy. Doubling keeps the total copying linear."""
     if len(array) >= rows:
         return array
@@ -107,9 +107,9 @@ class Histories:
     def _grow(self, extra_slots: int) -> None:
         old_capacity = self.capacity
         needed = old_capacity + extra_slots
-        self._parents = with_room(self._parents, needed)
-        self._codes = with_room(self._codes, needed)
-        self._is_pending = with_room(self._is_pending, needed)
+        self._parents = with_capacity(self._parents, needed)
+        self._codes = with_capacity(self._codes, needed)
+        self._is_pending = with_capacity(self._is_pending, needed)
         self._all_but_start = np.arange(1, self.capacity, dtype=np.int32)
         self._free_slots = np.append(self._free_slots, self._all_but_start[old_capacity - 1 :])
         self._states.reserve(self.capacity)

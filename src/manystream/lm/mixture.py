@@ -13,7 +13,7 @@ import numpy as np
 from manystream.lm.base import Model, predictor_of
 from manystream.lm.histories import States
 from manystream.lm.predictor import LN_10, Predictor
-from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.corpus import Corpus, with_unknown_id
 from manystream.lm.text.reading import SPELLINGS, Source, Text
 from manystream.lm.text.styles import Case, case_of, in_case
 from manystream.lm.text.tokenizer import Tokenizer
@@ -158,12 +158,12 @@ class MixturePredictor(Predictor):
 
     def part_codes(self, codes: np.ndarray) -> list[np.ndarray]:
         """Return the mixture's codes as each part's."""
-        ids = as_known(codes, self.vocabulary)
+        ids = with_unknown_id(codes, self.vocabulary)
         return [table[ids] for table in self._code_tables]
 
     def stack_losses(self, codes: np.ndarray, part_losses: Iterable[np.ndarray]) -> np.ndarray:
         """Return the parts' losses as an array of [parts, tokens], each normalised over the joint vocabulary."""
-        ids = as_known(codes, self.vocabulary)
+        ids = with_unknown_id(codes, self.vocabulary)
         return np.array([losses + extra[ids] for losses, extra in zip(part_losses, self._extra_losses, strict=True)])
 
     def mix(self, codes: np.ndarray, stacked_losses: np.ndarray) -> np.ndarray:
@@ -173,7 +173,7 @@ class MixturePredictor(Predictor):
         lowest = losses.min(axis=0)  # taken out so that the exponentials cannot all underflow
         return self.with_unseen(codes, lowest - np.log(self.weights[is_used] @ np.exp(lowest - losses)))
 
-    def each_sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
+    def sentences_by_part(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
         """Return what `sentences` does, but for each part, as an array of [parts, tokens]."""
         pairs = zip(self.parts, self.part_codes(codes), strict=True)
         return self.stack_losses(codes, (part.sentences(part_codes, ends, share) for part, part_codes in pairs))
@@ -182,8 +182,8 @@ class MixturePredictor(Predictor):
         """Yield the blocks of running text in order: their codes, and their losses as an array of [parts, tokens]."""
         part_losses = []
         for part, table in zip(self.parts, self._code_tables, strict=True):
-            part_blocks = (table[as_known(codes, self.vocabulary)] for codes in corpus.blocks())
-            part_losses.append(part.in_order(Corpus(part_blocks, corpus.name), adaptation))
+            part_blocks = (table[with_unknown_id(codes, self.vocabulary)] for codes in corpus.blocks())
+            part_losses.append(part.running_losses(Corpus(part_blocks, corpus.name), adaptation))
         start = 0
         for codes in corpus.blocks():
             stop = start + len(codes)
@@ -191,7 +191,7 @@ class MixturePredictor(Predictor):
             start = stop
 
     def sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
-        return self.mix(codes, self.each_sentences(codes, ends, share))
+        return self.mix(codes, self.sentences_by_part(codes, ends, share))
 
     def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         start = 0
@@ -248,7 +248,7 @@ class _MixtureStates(States):
         part_losses = []  # for each part, an array of [slots, joint vocabulary]
         for states, part, part_codes in zip(self._parts, mixture.parts, mixture.part_codes(codes), strict=True):
             # A word that a closed vocabulary lacks is clipped to column 0, and `stack_losses` makes it impossible.
-            columns = as_known(part_codes, part.vocabulary)
+            columns = with_unknown_id(part_codes, part.vocabulary)
             part_losses.append(states.all_losses(slots).take(columns, axis=1, mode="clip"))
         rows = [mixture.mix(codes, mixture.stack_losses(codes, losses)) for losses in zip(*part_losses, strict=True)]
         return np.reshape(rows, (len(slots), len(codes)))

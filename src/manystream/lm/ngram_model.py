@@ -6,7 +6,7 @@ from manystream.lm.base import Model
 from manystream.lm.ngram import arpa, kneser_ney, storage
 from manystream.lm.ngram.levels import as_trie
 from manystream.lm.ngram.table import NgramPredictor
-from manystream.lm.options import checked
+from manystream.lm.options import validate_train_options
 from manystream.lm.text import data
 from manystream.lm.text.choosing import new_tokenizer
 from manystream.lm.text.corpus import Corpus
@@ -108,7 +108,7 @@ def estimate_ngram(
     cutoffs = [*cutoffs, *list(cutoffs[-1:]) * (order - len(cutoffs))]
     if len(cutoffs) != order or cutoffs[0] != 0 or cutoffs != sorted(cutoffs):
         raise OptionError(f"--cutoffs needs up to {order} counts that start at 0 and never fall, such as 0,0,1")
-    options = checked(
+    options = validate_train_options(
         {"normalize": normalize, "language": language, "unit": unit, "tokenizer": tokenizer, "encoding": encoding}
         | {"min_count": min_count, "max_vocab": max_vocab, "vocab": vocab}
     )

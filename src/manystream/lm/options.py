@@ -1,13 +1,19 @@
 """The options of training a language model. `train` and the command line both take them from here."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
+from manystream.lm.cells import CELL_NAMES
 from manystream.runtime import options as common
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against, declarations
+from manystream.runtime.options import declarations, validate_options
 
 MAX_VOCABULARY = 5_000_000
+
+if TYPE_CHECKING:
+    CellName = str
+else:
+    CellName = Literal[CELL_NAMES]
 
 
 class TrainOptions(TypedDict, total=False):
@@ -49,7 +55,7 @@ class TrainOptions(TypedDict, total=False):
     ]
     reverse: Annotated[bool, "Train a model that reads each sentence backwards."]
 
-    cell: Annotated[Literal["elman", "gru", "lstm"], "The type of recurrent cell. Default: lstm."]
+    cell: Annotated[CellName, "The type of recurrent cell. Default: lstm."]
     activation: Annotated[Literal["sigmoid", "tanh"], "The activation function of an Elman cell. Default: sigmoid."]
     hidden: Annotated[int, "Units in each layer. This is also the length of a word vector.", 1, 16384]
     layers: Annotated[int, "Number of recurrent layers.", 1, 16]
@@ -111,6 +117,6 @@ class TrainOptions(TypedDict, total=False):
 DECLARED = declarations(TrainOptions)
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def validate_train_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Validate training options, and return those that are not None."""
-    return checked_against(DECLARED, options)
+    return validate_options(DECLARED, options)

@@ -62,7 +62,7 @@ class Predictor(ABC):
             return losses
         return np.where(codes == UNSEEN_CODE, self.unseen_loss, losses)
 
-    def in_order(self, corpus: Corpus, adaptation: float = 0) -> np.ndarray:
+    def running_losses(self, corpus: Corpus, adaptation: float = 0) -> np.ndarray:
         """Return the losses that `running` yields, as one array in the order of the text."""
         ordered = np.empty(len(corpus), np.float32)
         for positions, losses in self.running(corpus, adaptation):

@@ -12,7 +12,7 @@ from manystream.kernels.devices import Device, open_device
 from manystream.lm import ngram_model
 from manystream.lm.mixture import Mixture
 from manystream.lm.model import LanguageModel
-from manystream.lm.options import TrainOptions, checked
+from manystream.lm.options import TrainOptions, validate_train_options
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.learner import Recipe
 from manystream.lm.rnn.storage import StoredModel
@@ -37,6 +37,7 @@ from manystream.runtime.options import flag
 from manystream.runtime.outputs import check_outputs, check_writable
 from manystream.runtime.plots import check_plot
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 
 _HOW_TO_SHRINK = "lower --hidden, --max-vocab, --streams or --bptt"
 _WARM_UP_STEPS = 30  # even in the shortest run: a first step at the full rate overshoots
@@ -90,7 +91,7 @@ def train(
     `verbose` reports on standard error.
     """
     started = time.monotonic()
-    run_options = planning.implied(checked(options))
+    run_options = planning.implied(validate_train_options(options))
     device_name = pick_device(run_options.get("device", "auto"))
     threads = pick_threads(run_options.get("threads"))
     device = open_device(device_name, threads, run_options.get("precision"))
@@ -338,13 +339,6 @@ def _check_capacity(
         check_writable(path, 3 * weight_bytes + optimiser_bytes, NETWORK)
 
 
-def _quantity(number: object, singular: str, plural: str = "") -> str:
-    """Return a number, which may be formatted already, with its noun in the right form."""
-    if str(number) == "1":
-        return f"1 {singular}"
-    return f"{number} {plural or singular + 's'}"
-
-
 def _announce(progress: Progress, corpora: data.Data, start: Checkpoint, device: Device, valid: Source | None) -> None:
     """Tell the user what was read and what was chosen."""
     model = start.model
@@ -353,7 +347,7 @@ def _announce(progress: Progress, corpora: data.Data, start: Checkpoint, device:
 
     text = f"{tokens:,} tokens, a vocabulary of {len(model.vocabulary):,} {model.tokenizer.unit_name}"
     if corpora.unknown:
-        text += f", {_quantity(f'{corpora.unknown:,}', 'token')} outside it"
+        text += f", {counted(corpora.unknown, 'token')} outside it"
     if valid:
         valid_origin = valid.name
     elif corpora.held_out:
@@ -362,10 +356,10 @@ def _announce(progress: Progress, corpora: data.Data, start: Checkpoint, device:
         valid_origin = "the training text, too short to split"
     shape = model.config.describe()
     if model.config.output == "class":
-        shape += f", {_quantity(model.vocabulary.class_count, 'class', 'classes')}"
-    window = f"{_quantity(recipe.streams, 'stream')} of {_quantity(recipe.bptt, 'step')}"
-    epochs = _quantity(f"{start.schedule.planned_tokens / tokens:.3g}", "epoch")
-    hardware = "GPU" if device.kind == "gpu" else f"CPU, {_quantity(device.threads, 'thread')}"
+        shape += f", {counted(model.vocabulary.class_count, 'class', 'classes')}"
+    window = f"{counted(recipe.streams, 'stream')} of {counted(recipe.bptt, 'step')}"
+    epochs = counted(start.schedule.planned_tokens / tokens, "epoch")
+    hardware = "GPU" if device.kind == "gpu" else f"CPU, {counted(device.threads, 'thread')}"
 
     progress.say(
         f"text:     {model.tokenizer.describe()}\n"

@@ -81,7 +81,7 @@ class Optimiser:
             self.device.copy(arrays[name], array)
 
 
-def finite(objective: float) -> float:
+def require_finite(objective: float) -> float:
     """Return the objective, or raise `DivergenceError` if it is NaN or infinite."""
     if not math.isfinite(objective):
         raise DivergenceError("the objective is not finite; scale the attributes' values down to about 1")

@@ -13,7 +13,7 @@ import math
 from typing import NamedTuple
 
 from manystream.kernels import Array
-from manystream.optim.base import Iteration, Optimiser, Problem, finite
+from manystream.optim.base import Iteration, Optimiser, Problem, require_finite
 
 # The line search.
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
@@ -164,7 +164,7 @@ class ConjugateGradients(Optimiser):
     def _start_objective(self) -> None:
         """Evaluate a new objective at x, and choose the first direction and step size for it."""
         numbers = self.numbers
-        numbers["objective"] = finite(self._evaluate())
+        numbers["objective"] = require_finite(self._evaluate())
         numbers["objectives"] += 1
         if self._improved:
             self._update_preconditioner()

@@ -12,7 +12,7 @@ import numpy as np
 
 from manystream.kernels import Array
 from manystream.kernels.descent import BLOCK, Norms, Vectors
-from manystream.optim.base import Iteration, Optimiser, Problem, finite
+from manystream.optim.base import Iteration, Optimiser, Problem, require_finite
 from manystream.runtime.checkpoints import check_numbers
 
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
@@ -96,7 +96,7 @@ class LBFGS(Optimiser):
     def step(self) -> Iteration | None:
         if self.numbers["objective"] is None:
             objective, _ = self._try_step(np.zeros(0), pseudo_factor=0.0, pair=0)
-            self._accept(finite(objective), pairs=[], newest=0)
+            self._accept(require_finite(objective), pairs=[], newest=0)
         while self.numbers["slope_squared"] > 0:
             iteration = self._line_search()
             if iteration is not None:
@@ -172,5 +172,7 @@ class LBFGS(Optimiser):
             sy, yy = products[-2:, 1]
             if not min(sy, yy) > 0:  # rounding has hidden the curvature
                 pairs = pairs[:-1]
-        numbers.update(objective=objective, pairs=pairs[-self._memories :], slope_squared=finite(float(scaled_square)))
+        numbers.update(
+            objective=objective, pairs=pairs[-self._memories :], slope_squared=require_finite(float(scaled_square))
+        )
         return math.sqrt(unscaled_square)

@@ -7,7 +7,7 @@ import numpy as np
 
 from manystream.kernels.devices import CpuDevice
 from manystream.kernels.online import AROW, MIRA, PERCEPTRON, Learner, Rule, RuleState
-from manystream.optim.base import Iteration, Optimiser, finite
+from manystream.optim.base import Iteration, Optimiser, require_finite
 
 
 class Calibration(NamedTuple):
@@ -25,7 +25,7 @@ def _squared_norm(x: np.ndarray) -> float:
 
 
 def _iteration(objective: float, x: np.ndarray, step: float = 1.0) -> Iteration:
-    return Iteration(finite(objective), math.sqrt(_squared_norm(x)), int(np.count_nonzero(x)), step=step)
+    return Iteration(require_finite(objective), math.sqrt(_squared_norm(x)), int(np.count_nonzero(x)), step=step)
 
 
 def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:

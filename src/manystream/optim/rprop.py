@@ -6,7 +6,7 @@ import numpy as np
 
 from manystream.kernels import Array
 from manystream.kernels.descent import Vectors
-from manystream.optim.base import Iteration, Optimiser, Problem, finite
+from manystream.optim.base import Iteration, Optimiser, Problem, require_finite
 
 
 class RPROP(Optimiser):
@@ -34,5 +34,5 @@ class RPROP(Optimiser):
             problem.add_gradient()
             self.numbers["started"] = True
         norms = self.device.descent.rprop(self._vectors, problem.penalty, self.device.threads)
-        objective = finite(problem.add_gradient() + norms.cost(problem.penalty))
+        objective = require_finite(problem.add_gradient() + norms.cost(problem.penalty))
         return Iteration(objective, math.sqrt(norms.squares), round(norms.active))

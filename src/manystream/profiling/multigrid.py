@@ -8,7 +8,7 @@ at a time, reads adjacent memory. With `is_plain`, the phases are only views of 
 import numpy as np
 
 from manystream.kernels import Array
-from manystream.kernels.windows import element, in_phases
+from manystream.kernels.windows import in_phases, window_element
 
 OPERATIONS_PER_POINT = 30  # four sweeps of 5, a residual and the transfers, on grids that add up to 4/3 of the finest
 
@@ -51,7 +51,7 @@ def _out_of_phases(grid: Array) -> Array:
 def _points(grid: Array, row: int, column: int, down: int = 0, right: int = 0) -> Array:
     """Return a view of every other inner point from (row, column) on, shifted by (down, right)."""
     intervals = _intervals(grid)
-    columns = element(grid, column + right, (intervals + 1 - column) // 2)
+    columns = window_element(grid, column + right, (intervals + 1 - column) // 2)
     return columns[:, row + down : intervals + down : 2]
 
 

@@ -45,7 +45,7 @@ def _blas_product_rate(matrix: np.ndarray) -> float:
     return _best_rate(_PRODUCT_OPERATIONS, lambda: np.matmul(matrix, matrix, out=out))
 
 
-def of_a_thread() -> Peaks:
+def measure_thread() -> Peaks:
     """Measure the peaks of one CPU thread.
 
     For arithmetic that is the faster of BLAS's matrix product and ours. For memory it is a += b on long vectors,
@@ -87,17 +87,17 @@ def of_a_gpu() -> Peaks:
 
 def measure_and_store(with_gpu: bool) -> Peaks:
     """Measure the peaks, store them for later runs, and return them."""
-    peaks = of_a_thread()
+    peaks = measure_thread()
     if with_gpu:
         peaks |= of_a_gpu()
     with suppress(OutputError):  # then they are measured each time
-        machine.remember("peaks", peaks)
+        machine.store("peaks", peaks)
     return peaks
 
 
 def known(with_gpu: bool) -> Peaks:
     """Return the stored peaks, or measure them if any is missing."""
-    stored = {name: rate for name, rate in machine.recalled("peaks").items() if isinstance(rate, float) and rate > 0}
+    stored = {name: rate for name, rate in machine.load("peaks").items() if isinstance(rate, float) and rate > 0}
     needed = set(_THREAD_PEAKS)
     if with_gpu:
         needed.add("gpu copies")

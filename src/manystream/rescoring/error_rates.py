@@ -66,7 +66,7 @@ def _count_errors(units: Units, references: Mapping[str, str], hypotheses: Mappi
     return np.array(rows)
 
 
-def with_ids_of(references: Mapping[str, str], hypotheses: Mapping[str, Value]) -> Mapping[str, Value]:
+def match_id_case(references: Mapping[str, str], hypotheses: Mapping[str, Value]) -> Mapping[str, Value]:
     """Return the hypotheses with each id in its reference's letter case, where that leaves no doubt."""
     if hypotheses.keys() <= references.keys():
         return hypotheses
@@ -103,7 +103,7 @@ def _match_ids(references: Mapping[str, str], hypotheses: Transcripts) -> Mappin
         given = "1 hypothesis was" if len(by_id) == 1 else f"{len(by_id)} hypotheses were"
         noun = "reference" if len(references) == 1 else "references"
         raise InputError(f"{given} given for {len(references)} {noun}; give one for each")
-    by_id = with_ids_of(references, by_id)
+    by_id = match_id_case(references, by_id)
     require_overlap(references, by_id)
     return by_id
 
@@ -138,7 +138,7 @@ def oracle_rate(
     first_choices = (texts[0] for texts in lists.values() if texts)
     units = Units.choose(references, first_choices, **options)
     closest = {}
-    for key, texts in with_ids_of(references, lists).items():
+    for key, texts in match_id_case(references, lists).items():
         if texts:
             errors = units.errors(references.get(key, ""), texts)
             closest[key] = texts[int(np.argmin(errors))]

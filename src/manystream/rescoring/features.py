@@ -12,7 +12,7 @@ from manystream.lm.mixture import MixturePredictor, fit_weights, mixing_group
 from manystream.lm.predictor import Predictor
 from manystream.lm.scoring.spelling import Speller, is_filler
 from manystream.lm.text.normalizer import Normalizer
-from manystream.lm.text.numbered import Numbered, one_a_line
+from manystream.lm.text.numbered import Numbered, join_as_lines
 from manystream.lm.text.scripts import MIXED_UNIT, is_spaced_out, looks_unsegmented, without_gaps
 from manystream.lm.text.styles import case_of, language_of, looks_raw
 from manystream.lm.text.vocabulary import CLOSED_LOSS, UNKNOWN_SHARE_LOSS, UNSEEN_CODE
@@ -57,7 +57,7 @@ class _TextStyle:
         cuts = np.searchsorted(sizes.cumsum(), np.arange(block_size, sizes.sum(), block_size))
         for start, stop in pairwise(np.unique([0, *cuts, len(texts)])):
             rows = slice(start, stop)
-            text = one_a_line(texts[rows])
+            text = join_as_lines(texts[rows])
             yield rows, without_gaps(text) if self._is_spaced_out else text
 
     def word_counts(self, lines: Numbered) -> np.ndarray:
@@ -174,7 +174,7 @@ class Scorers:
             losses = []
             for _, text in style.blocks(texts):
                 codes, ends = self.speller(column, style.has_one_case).sentences(text)
-                losses.append(predictor.each_sentences(codes, ends)[:, codes != UNSEEN_CODE])
+                losses.append(predictor.sentences_by_part(codes, ends)[:, codes != UNSEEN_CODE])
             predictor.set_weights(fit_weights(np.hstack(losses), _PRIOR_TOKENS * predictor.weights))
 
     def features(self, lists: FlatLists) -> np.ndarray:

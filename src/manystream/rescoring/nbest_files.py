@@ -107,7 +107,7 @@ def _spell_lists(lists: NBest, table: WordTable | None, file_name: str) -> NBest
     return with_texts(lists, [table.spell_text(text, file_name) for text in texts])
 
 
-def refuse_numbers(lists: NBest, name: str) -> None:
+def refuse_word_numbers(lists: NBest, name: str) -> None:
     """Refuse lists that are most likely Kaldi's word numbers. Single digits may really have been spoken."""
     texts = all_texts(lists)
     if are_word_numbers(texts) and any(len(word) > 1 for text in texts for word in text.split()):

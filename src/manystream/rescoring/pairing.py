@@ -163,20 +163,20 @@ def _has_title(references: Texts, hypotheses: Texts) -> bool:
 
 def _join_lines(plain: Transcript, keyed: Transcript) -> Texts:
     """Return all the lines of `plain` as one text, under the id of the other side's only utterance."""
-    ids = keyed.keyed()
+    ids = keyed.texts_by_id()
     if len(ids) != 1:
         raise InputError(f"{plain.name}: its lines do not start with the ids of {keyed.name}; add those ids")
     return dict.fromkeys(ids, whole_text(plain))
 
 
-def paired(references: Transcript, hypotheses: Transcript, ids: bool | None = None) -> tuple[Texts, Texts]:
+def pair_transcripts(references: Transcript, hypotheses: Transcript, ids: bool | None = None) -> tuple[Texts, Texts]:
     """Return both sides by id. `ids` says whether plain lines start with one, and by default the files show it.
 
     Lines without ids are matched in order. Opposite a single utterance, they are joined.
     """
     has_ids = _have_ids(references, hypotheses) if ids is None else ids
-    reference_texts = references.keyed() if has_ids else references.texts
-    hypothesis_texts = hypotheses.keyed() if has_ids else hypotheses.texts
+    reference_texts = references.texts_by_id() if has_ids else references.texts
+    hypothesis_texts = hypotheses.texts_by_id() if has_ids else hypotheses.texts
     if reference_texts is None:
         if hypothesis_texts is None:
             return _pair_in_order(references, hypotheses)

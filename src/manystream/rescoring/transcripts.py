@@ -14,7 +14,7 @@ from manystream.rescoring.sclite import TrnTranscripts
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name
 from manystream.runtime.outputs import write_lines
-from manystream.runtime.subtitles import cues, is_subtitles
+from manystream.runtime.subtitles import is_subtitles, read_cues
 from manystream.runtime.tables import Line
 
 FORMATS = "lines of 'id words...' or of words alone, trn, CTM, SRT, VTT, or a recogniser's JSON"
@@ -55,7 +55,7 @@ class Transcript(NamedTuple):
     lines: Sequence[str] = ()
     is_one_recording: bool = False  # then its id is only the file's name
 
-    def keyed(self) -> dict[str, str]:
+    def texts_by_id(self) -> dict[str, str]:
         """Return the texts by id, taking the first word of each plain line for its id."""
         if self.texts is not None:
             return self.texts
@@ -188,7 +188,7 @@ def read_transcript(path: FilePath, encoding: str, side: Side) -> Transcript:
         return Transcript(file_name, texts, is_one_recording=list(texts) == [id_of_file(file_name)])
     content_lines = _content_lines(lines)
     if is_subtitles([line for _, line in content_lines[:2]]):
-        text = " ".join(cue.text for cue in cues(enumerate(lines, 1), file_name))
+        text = " ".join(cue.text for cue in read_cues(enumerate(lines, 1), file_name))
         return Transcript(file_name, {id_of_file(file_name): text}, is_one_recording=True)
     texts = _parse_ctm(content_lines, file_name) or _parse_trn(content_lines, file_name)
     if texts is None and (format_name := _unsupported_format(content_lines)):
@@ -201,7 +201,7 @@ def read_transcripts(path: FilePath, *, encoding: str = "utf-8", side: Side = "r
 
     From a file that holds both references and hypotheses, it takes those of the given `side`.
     """
-    return read_transcript(path, encoding, side).keyed()
+    return read_transcript(path, encoding, side).texts_by_id()
 
 
 def write_transcripts(path: FilePath, transcripts: Mapping[str, str]) -> None:

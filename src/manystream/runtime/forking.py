@@ -38,7 +38,7 @@ def _is_importing_for_us(innermost: FrameType) -> bool:
     is_importing = False
     for frame, _ in traceback.walk_stack(innermost):
         module = str(frame.f_globals.get("__name__"))
-        if is_importing and module.startswith("manystream."):
+        if is_importing and module.startswith(("manystream.", "lazy_loader")):
             return True
         is_importing |= module == "importlib._bootstrap"
     return False

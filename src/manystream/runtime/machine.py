@@ -31,29 +31,29 @@ def home() -> Path:
     return Path(os.environ.get(HOME_VARIABLE) or Path(caches, "manystream"))
 
 
-def place_of(topic: str) -> Path:
+def path_of(topic: str) -> Path:
     return home() / _identity() / f"{topic}.json"
 
 
-def recalled(topic: str) -> dict[str, Any]:
+def load(topic: str) -> dict[str, Any]:
     """Nothing, if the file is missing or damaged."""
     with suppress(OSError, ValueError):
-        if isinstance(found := json.loads(place_of(topic).read_text("utf-8-sig")), dict):
+        if isinstance(found := json.loads(path_of(topic).read_text("utf-8-sig")), dict):
             return found
     return {}
 
 
 def check_home() -> None:
-    folder = place_of("").parent
+    folder = path_of("").parent
     with writing(folder, f"set {HOME_VARIABLE} to a folder that can be written"):
         folder.mkdir(parents=True, exist_ok=True)
 
 
-def remember(topic: str, entries: Mapping[str, Any]) -> None:
+def store(topic: str, entries: Mapping[str, Any]) -> None:
     """An entry of None is forgotten. Only this user can read the file."""
     check_home()
-    merged = {name: value for name, value in (recalled(topic) | dict(entries)).items() if value is not None}
-    with writing(place_of(topic)):
-        place_of(topic).touch(0o600)
-    with replacing(place_of(topic)) as temporary:
+    merged = {name: value for name, value in (load(topic) | dict(entries)).items() if value is not None}
+    with writing(path_of(topic)):
+        path_of(topic).touch(0o600)
+    with replacing(path_of(topic)) as temporary:
         temporary.write_text(json.dumps(merged, indent=1, sort_keys=True))

@@ -77,7 +77,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def checked_against(declared: Declared, options: Mapping[str, Any]) -> dict[str, Any]:
+def validate_options(declared: Declared, options: Mapping[str, Any]) -> dict[str, Any]:
     """Validate the options, and return those that are not None, with numbers and booleans as plain Python values."""
     checked = {}
     for name, value in options.items():

@@ -53,7 +53,7 @@ def parse(text: str) -> dict[str, Any]:
 
 def stored() -> dict[str, Any]:
     """Without those that this version does not have."""
-    kept = machine.recalled("settings")
+    kept = machine.load("settings")
     return {
         name: choice for name, setting in SETTINGS.items() for choice in setting.choices if choice == kept.get(name)
     }

@@ -61,7 +61,7 @@ def _plain_text(lines: list[str]) -> str:
     return " ".join(_DIRECTION_MARK.sub("", text).split())
 
 
-def cues(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Cue]:
+def read_cues(lines: Iterable[tuple[int, str]], name: str) -> Iterator[Cue]:
     """Yield the cues of SRT or WebVTT in the file's order. `lines` are numbered, and include the blank ones."""
     times: tuple[float, float] | None = None  # of the open cue
     cue_lines: list[str] = []  # its text, up to the last blank line

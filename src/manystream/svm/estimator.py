@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from manystream.runtime.errors import DataError, OptionError, require_choice, require_range
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.progress import Progress
 from manystream.runtime.sparse import checked_csr
 from manystream.svm.features import Matrix, checked_samples, to_dense
@@ -180,7 +180,7 @@ class SVC(ClassifierMixin, BaseEstimator):
             if x.shape != (len(y), len(y)):
                 raise DataError(f"a precomputed kernel must be a square matrix, not {x.shape}; give K(X, X)")
         factors = class_factors(classes, labels, np.ones(len(y)), self.class_weight)
-        task = Task(x, labels, classes, weights * factors[labels], checked_against(TRAINING, options), progress)
+        task = Task(x, labels, classes, weights * factors[labels], validate_options(TRAINING, options), progress)
         gamma = 0.0 if kernel_name in KERNELS_WITHOUT_GAMMA else resolve_gamma(x, self.gamma)
         return _Setup(task, KernelFunction(kernel_name, gamma, float(self.coef0), int(self.degree)), factors)
 

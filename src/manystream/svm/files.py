@@ -11,8 +11,8 @@ import numpy as np
 
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name, numbered_lines, read_text, whole_lines
-from manystream.runtime.options import checked_against
-from manystream.runtime.tables import is_number, number_of
+from manystream.runtime.options import validate_options
+from manystream.runtime.tables import is_number, parse_number
 from manystream.svm.features import Matrix
 from manystream.svm.model import Model
 from manystream.svm.options import READING, ReadOptions
@@ -41,7 +41,7 @@ def as_labels(texts: list[str], name: str = "the labels") -> np.ndarray:
     distinct = sorted(set(texts))
     if not all(map(is_number, distinct)):
         return np.array([unicodedata.normalize("NFC", text) for text in texts])
-    numbers = {text: number_of(text, name) for text in distinct}
+    numbers = {text: parse_number(text, name) for text in distinct}
     values = np.array([numbers[text] for text in texts])
     are_exact_integers = (np.abs(values) < 2**53).all() and not (values % 1).any()
     return values.astype(int) if are_exact_integers else values
@@ -105,7 +105,7 @@ def read(path: FilePath, model: Model | None = None, **options: Unpack[ReadOptio
 
     With a `model`, the file's columns are matched to those that the model was trained on, and it needs no labels.
     """
-    checked_options = checked_against(READING, options)
+    checked_options = validate_options(READING, options)
     if model is None:
         return read_samples(path, checked_options, None, is_precomputed=False)
     parameters = model._parameters

@@ -13,8 +13,8 @@ from manystream.kernels.pool import DevicePool, LazyMap, Stages
 from manystream.runtime.errors import DataError, require_choice
 from manystream.runtime.files import FilePath
 from manystream.runtime.settings import setting
-from manystream.svm.features import Matrix, Scaling, checked_samples, csr_from
-from manystream.svm.gram import KERNEL_VALUE_WORK, Gram, KernelFunction, PrecomputedGram, devices_for
+from manystream.svm.features import Matrix, checked_samples, csr_from
+from manystream.svm.gram import KERNEL_VALUE_WORK, Gram, PrecomputedGram, devices_for
 from manystream.svm.parameters import Parameters
 from manystream.svm.probability import class_probabilities
 
@@ -199,26 +199,6 @@ class Model:
     @property
     def has_probabilities(self) -> bool:
         return self._parameters.sigmoids is not None
-
-    @property
-    def _kernel(self) -> KernelFunction:
-        return self._parameters.kernel
-
-    @property
-    def _counts(self) -> np.ndarray:
-        return self._parameters.counts
-
-    @property
-    def _vectors(self) -> Matrix:
-        return self._parameters.vectors
-
-    @property
-    def _weights(self) -> Matrix:
-        return self._parameters.weights
-
-    @property
-    def _scaling(self) -> Scaling | None:
-        return self._parameters.scaling
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return decision values [sample, pair]. A value above 0 is a vote for the pair's first class.

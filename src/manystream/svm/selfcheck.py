@@ -15,7 +15,7 @@ _DENSE_FEATURES = 37
 _SPARSE_FEATURES = 40
 
 
-def outcome(device: Device, precision: str) -> np.ndarray:
+def run_kernels(device: Device, precision: str) -> np.ndarray:
     """Run each kernel on fixed random data, and return all the results in one vector."""
     random = np.random.default_rng(0)
     x = random.normal(0, 0.2, (_POINTS, _DENSE_FEATURES + _SPARSE_FEATURES))
@@ -50,11 +50,11 @@ def outcome(device: Device, precision: str) -> np.ndarray:
 
 def compare(device: Device) -> Iterator[Comparison]:
     """Yield the device's largest error in each of its precisions."""
-    expected = outcome(ReferenceDevice(), "fp64")
+    expected = run_kernels(ReferenceDevice(), "fp64")
     for precision, tolerance in _TOLERANCES.items():
         if precision == "int16" and device.kind == "gpu":
             continue
-        error = np.max(np.abs(outcome(device, precision) - expected) / (1 + np.abs(expected)))
+        error = np.max(np.abs(run_kernels(device, precision) - expected) / (1 + np.abs(expected)))
         yield Comparison("SVM", precision, float(error), tolerance)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.tables import Line, Table, first_bad_label, is_number, places_of, plain_name
+from manystream.runtime.tables import Line, Table, column_indices, first_bad_label, is_number, plain_name
 from manystream.svm.features import LARGEST
 from manystream.svm.parameters import FileLayout, Parameters
 
@@ -98,7 +98,7 @@ def _columns_by_name(table: Table, names: list[str]) -> list[int]:
     missing = [name for name in names if name.lower() not in headings]
     if missing:
         raise InputError(f"{table.name}: has no column {missing[0]!r}; give the columns that the model learnt from")
-    return places_of(names, table.header, table.width, table.name)
+    return column_indices(names, table.header, table.width, table.name)
 
 
 def _require_moderate_values(x: np.ndarray, line_numbers: np.ndarray, name: str) -> None:
@@ -137,8 +137,8 @@ def read_table(
     """Return a table's features [sample, feature], labels and layout. A file to predict comes with a `model`."""
     trained_layout = FileLayout() if model is None else model.layout
     table = _open_table(lines, name, label_column, trained_layout)
-    columns = table.places()
-    label = table.place_of(label_column) if label_column else _label_by_heading(table, columns, trained_layout)
+    columns = table.data_columns()
+    label = table.column_index(label_column) if label_column else _label_by_heading(table, columns, trained_layout)
     is_matched_by_name = bool(table.header and trained_layout.get("columns"))
     if is_matched_by_name:
         columns = _columns_by_name(table, trained_layout["columns"])

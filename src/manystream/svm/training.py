@@ -12,10 +12,11 @@ from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import DataError, InputError, OptionError
 from manystream.runtime.families import SVM
 from manystream.runtime.files import FilePath, display_name, numbered_lines, read_text
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 from manystream.runtime.tables import Table
+from manystream.runtime.wording import counted
 from manystream.svm.autoscale import scaling_helps
 from manystream.svm.features import LARGEST, Matrix, Scaling, to_dense
 from manystream.svm.files import Samples, as_labels, read_samples
@@ -77,20 +78,16 @@ def _parse_class_weight(value: object, classes: np.ndarray) -> object:
     return dict(zip(keys, factors, strict=True))
 
 
-def _counted(count: int, singular: str, plural: str) -> str:
-    return f"{count:,} {singular if count == 1 else plural}"
-
-
 def _read_sample_weights(path: FilePath | None, sample_count: int) -> np.ndarray:
     if path is None:
         return np.ones(sample_count)
     table = Table(numbered_lines(read_text(path)), display_name(path))
-    columns = table.places()
+    columns = table.data_columns()
     if table.sample and len(columns) != 1:
         raise InputError(f"{table.name}: has {len(columns)} columns; give one weight on each line")
     weights, _, line_numbers = table.read(columns)
     if len(weights) != sample_count:
-        mismatch = f"{_counted(len(weights), 'weight', 'weights')} for {_counted(sample_count, 'sample', 'samples')}"
+        mismatch = f"{counted(len(weights), 'weight', 'weights')} for {counted(sample_count, 'sample', 'samples')}"
         raise InputError(f"{table.name}: has {mismatch}; give one for each")
     if weights.min() < 0:
         line = line_numbers[weights.argmin()]
@@ -158,9 +155,9 @@ class Job:
         return Task(x, labels, classes, weights, self._options, self._progress, kernel_columns)
 
     def _describe(self) -> str:
-        samples = _counted(len(self.task.labels), "sample", "samples")
-        features = _counted(self.task.x.shape[1], "feature", "features")
-        classes = _counted(len(self.task.classes), "class", "classes")
+        samples = counted(len(self.task.labels), "sample", "samples")
+        features = counted(self.task.x.shape[1], "feature", "features")
+        classes = counted(len(self.task.classes), "class", "classes")
         sizes = f"{samples}, {features}, {classes}"
         if "label_place" not in self._layout:
             return sizes
@@ -208,7 +205,7 @@ def train(
 ) -> TrainingResult:
     """Fit a model to the LIBSVM or CSV file `data`, and save it as `path` if that is given."""
     started = time.monotonic()
-    checked_options = checked_against(TRAINING, options)
+    checked_options = validate_options(TRAINING, options)
     model_format = checked_options.get("format", "manystream")
     if checked_options.get("device") == "cuda":
         pick_device("cuda")  # fails at once if there is no GPU

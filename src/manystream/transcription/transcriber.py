@@ -20,7 +20,7 @@ from manystream.runtime.devices import pick_device, pick_threads, watching_memor
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import FilePath, display_name
 from manystream.runtime.forking import ForkSafeLock
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.progress import Progress
 from manystream.transcription import hub
 from manystream.transcription.journal import Journal, identity_of
@@ -106,7 +106,7 @@ class Transcriber:
         verbose: bool = False,
         **options: Unpack[TranscribeOptions],
     ) -> None:
-        self._options = checked_against(TRANSCRIBING, options)
+        self._options = validate_options(TRANSCRIBING, options)
         self._device = pick_device(self._options.get("device", "auto"))
         self._threads = pick_threads(self._options.get("threads"))
         self._recogniser_name = os.fspath(self._options.get("asr", DEFAULT_RECOGNISER))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from manystream.runtime.audio import open_audio
 from manystream.runtime.files import FilePath
 from manystream.vad.channels import Mixer
-from manystream.vad.detection import Stream, in_blocks
+from manystream.vad.detection import Stream, open_in_blocks
 
 Audio: TypeAlias = FilePath | ArrayLike  # a file, or samples with a column for each channel
 
@@ -105,7 +105,7 @@ def stated_seconds(path: FilePath) -> float | None:
 
 def windows_of(audio: Audio, rate: float | None = None, channel: int | None = None) -> Iterator[Window]:
     """Yield the windows of a file, or of samples at `rate`. Stretches with no speech are in no window."""
-    with in_blocks(audio, rate) as (blocks, source_rate):
+    with open_in_blocks(audio, rate) as (blocks, source_rate):
         Stream(source_rate)  # refuses a rate that is not of audio
         mixer = Mixer(source_rate, channel)
         resampler = soxr.ResampleStream(source_rate, RATE, 1)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from manystream.runtime.files import FilePath
 from manystream.vad.channels import Mixer
-from manystream.vad.detection import in_blocks
+from manystream.vad.detection import open_in_blocks
 from manystream.vad.framing import FRAME_SECONDS, Framer
 from manystream.vad.methods import network
 
@@ -36,7 +36,7 @@ class Clips(NamedTuple):
 
 def features_of(audio: FilePath | ArrayLike, rate: float | None = None, channel: int | None = None) -> np.ndarray:
     """Return the network's input [frame, feature] in float16. `audio` and `rate` are as for `detect`."""
-    with in_blocks(audio, rate) as (blocks, audio_rate):
+    with open_in_blocks(audio, rate) as (blocks, audio_rate):
         framer = Framer(audio_rate)
         mixer = Mixer(audio_rate, channel)
         pipeline = network.feature_pipeline()

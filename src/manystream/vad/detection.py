@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from manystream.runtime.audio import open_audio
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.settings import setting
 from manystream.vad.channels import Mixer
 from manystream.vad.framing import FRAME_SECONDS, SILENT_DB, Framer
@@ -44,7 +44,7 @@ class Stream:
     frame_seconds = FRAME_SECONDS
 
     def __init__(self, rate: float, **options: Unpack[DetectOptions]) -> None:
-        remaining_options = checked_against(DETECTING, options)
+        remaining_options = validate_options(DETECTING, options)
         self._framer = Framer(rate)
         self._mixer = Mixer(rate, remaining_options.pop("channel", None))
         self._method = _make_method(remaining_options.pop("method", "network"), remaining_options.pop("model", None))
@@ -117,7 +117,7 @@ class Detection:
 
 
 @contextmanager
-def in_blocks(audio: FilePath | ArrayLike, rate: float | None) -> Iterator[tuple[Iterable[np.ndarray], float]]:
+def open_in_blocks(audio: FilePath | ArrayLike, rate: float | None) -> Iterator[tuple[Iterable[np.ndarray], float]]:
     """Open a file, or take an array with `rate` samples a second. Give its blocks of samples, and its rate."""
     block_seconds = setting("vad.block-seconds")
     if isinstance(audio, str | os.PathLike):
@@ -142,7 +142,7 @@ def detect(
     """
     segments = []
     scores_by_block = []
-    with in_blocks(audio, rate) as (blocks, audio_rate):
+    with open_in_blocks(audio, rate) as (blocks, audio_rate):
         stream = Stream(audio_rate, **options)
         # The last block also finishes the stream, which spares a short recording a second pass through every stage.
         for block, next_block in pairwise(chain(blocks, [None])):

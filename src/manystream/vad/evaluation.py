@@ -11,7 +11,7 @@ from manystream.runtime.batches import OnError, skipping_bad_file
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.vad.detection import Detection, Stream, detect
 from manystream.vad.framing import RATE
 from manystream.vad.labels.references import find_references, is_speech_at, validated_speech
@@ -98,7 +98,7 @@ def evaluate(
     `labels` is a file or a folder. By default, each recording's labels lie beside it, under the same name. With
     `on_error`, a recording that cannot be used is left out, and that function is given its error.
     """
-    detect_options = checked_against(EVALUATING, options)
+    detect_options = validate_options(EVALUATING, options)
     speech_labels = detect_options.pop("speech_labels", None)
     encoding = detect_options.pop("encoding", "utf-8")
     Stream(RATE, **detect_options)  # so that a bad option or model is one error, and not one for each file

@@ -14,7 +14,7 @@ from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.families import VAD
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile
-from manystream.runtime.options import checked_against
+from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
 from manystream.vad.clips import NOT_SPEECH, SPEECH, Clips, feature_clips, features_of, held_out_mask, label_clips
@@ -123,7 +123,7 @@ def train(
     `labels` and `on_error` are as for `evaluate`.
     """
     start_time = time.monotonic()
-    checked_options = checked_against(TRAINING, options)
+    checked_options = validate_options(TRAINING, options)
     files = recordings(audio)
     is_from_scratch = checked_options.get("from_scratch", False)
     if is_from_scratch and "start_from" in checked_options:

@@ -8,10 +8,10 @@ import numpy as np
 
 from manystream.crf.data.block import Block
 from manystream.crf.data.items import Items, items_of
-from manystream.crf.wording import counted
 from manystream.kernels.sparse import Rows, starts_of
 from manystream.kernels.strings.lexicon import Lexicon
 from manystream.runtime.errors import DataError
+from manystream.runtime.wording import counted
 
 _BLOCK_TOKENS = 1 << 16
 

@@ -8,10 +8,10 @@ from typing import IO
 import numpy as np
 
 from manystream.dbn.ink import edge_pixels
-from manystream.dbn.wording import counted
 from manystream.kernels.glyphs import Shape
 from manystream.runtime.errors import DataError, InputError, OptionError
 from manystream.runtime.numpy_files import exactly, opening_npz, read_array
+from manystream.runtime.wording import counted
 
 _IDX_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 

@@ -53,7 +53,7 @@ class ImageSet(NamedTuple):
         """Return the number of images, which may take a pass over the pictures."""
         return sum(1 for _ in self.pictures()) if self.array is None else len(self.array)
 
-    def labelled(self) -> list[str]:
+    def require_labels(self) -> list[str]:
         """Return the labels, or raise `InputError` if the set has none."""
         if self.labels is None:
             raise InputError(f"{self.name}: has no labels; give them after the images, or put each class in a folder")

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from manystream.dbn.data import arrays, tables
-from manystream.dbn.wording import counted
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import (
     FilePath,
@@ -21,6 +20,7 @@ from manystream.runtime.files import (
     reading,
 )
 from manystream.runtime.numpy_files import is_npy, is_npz, read_npy
+from manystream.runtime.wording import counted
 
 UNKNOWN = -1  # the number of a label that a model lacks
 

@@ -15,12 +15,12 @@ from manystream.dbn.data.image_set import ImageSet, stretch_contrast
 from manystream.dbn.data.labels import emnist_characters, find_label_file, labels_as_text, read_label_file
 from manystream.dbn.frame import Frame
 from manystream.dbn.pictures import SUFFIXES
-from manystream.dbn.wording import counted
 from manystream.kernels.glyphs import Shape
 from manystream.runtime.batches import name_as_text
 from manystream.runtime.errors import DataError, InputError
 from manystream.runtime.files import FilePath, check_readable, decode, display_name, numbered_lines, reading
 from manystream.runtime.numpy_files import is_npy, is_npz, read_npy
+from manystream.runtime.wording import counted
 
 _DEFAULT_ENCODING = "utf-8"
 

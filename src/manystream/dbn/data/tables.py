@@ -36,7 +36,7 @@ def _requested_column(table: Table, label_column: str) -> int:
     word = label_column.lower()
     if word in ends and table.find([word]) is None:
         return ends[word]
-    return table.place_of(label_column)
+    return table.column_index(label_column)
 
 
 def _possible_label_columns(table: Table, columns: list[int], pixels: int | None) -> list[int]:
@@ -64,7 +64,7 @@ def read_table(
 ) -> tuple[np.ndarray, list[str] | None]:
     """Read a table's pixels as [image, pixel], and any labels. With None for `pixels`, images are square."""
     table = Table(lines, name, _is_label_heading)
-    columns = table.places(but=_IGNORED_HEADINGS)
+    columns = table.data_columns(excluding=_IGNORED_HEADINGS)
     if not table.sample or sum(map(table.holds_numbers, columns)) < _MIN_PIXELS:
         raise InputError(f"{name}: holds no rows of pixels; give an IDX, NumPy, GNT or CSV file, or a folder of images")
     if label_column:
@@ -88,7 +88,7 @@ def read_table(
 def _labels_in_table(table: Table) -> np.ndarray | list[str]:
     label_column = table.find(_LABEL_HEADINGS)
     if label_column is None:
-        columns = table.places(but=_IGNORED_HEADINGS)
+        columns = table.data_columns(excluding=_IGNORED_HEADINGS)
         if len(columns) > 1:  # one-hot rows, or QMNIST's eight columns
             return table.read(columns).numbers
         label_column = table.width - 1

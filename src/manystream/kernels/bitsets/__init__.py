@@ -34,7 +34,7 @@ def words_for(baskets: np.ndarray) -> np.ndarray:
     return -(-baskets.astype(np.int64) // (64 * ROW_WORDS)) * ROW_WORDS
 
 
-def blank(baskets: np.ndarray) -> Bitmaps:
+def empty_bitmaps(baskets: np.ndarray) -> Bitmaps:
     """Return a bitmap of zeros for each number of baskets."""
     from manystream.kernels.native.memory import zeros
 

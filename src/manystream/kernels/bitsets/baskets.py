@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Int64s, Ints
-from manystream.kernels.bitsets import Bitmaps, blank
+from manystream.kernels.bitsets import Bitmaps, empty_bitmaps
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.vector import pointer_to, prefetch
 from manystream.kernels.sparse import Rows, starts_of
@@ -175,7 +175,7 @@ def baskets_by_item(baskets: Rows, ranks: np.ndarray, root_sizes: np.ndarray, co
     ends = starts.copy()
     entries = np.empty(starts[-1], np.int32)
     last_seen = np.zeros(root_count, np.int32)
-    bitmaps = blank(np.full(common, baskets.height))
+    bitmaps = empty_bitmaps(np.full(common, baskets.height))
     row_words = len(bitmaps.words) // max(common, 1)
     _distribute(baskets.height, _lists(baskets), ranks, root_count, last_seen, ends, entries, row_words, bitmaps.words)
     return Rows(starts, entries), bitmaps
@@ -204,7 +204,7 @@ def frequent_pairs(
 def project(index: RootIndex, roots: range, partners: Rows, threads: int) -> Bitmaps:
     """Return a bitmap for each of the `partners` of each root, with a bit for each of the root's baskets."""
     root_sizes = np.diff(index.baskets_by_root.starts[roots.start : roots.stop + 1])
-    bitmaps = blank(root_sizes.repeat(np.diff(partners.starts)))
+    bitmaps = empty_bitmaps(root_sizes.repeat(np.diff(partners.starts)))
     buffer = np.zeros(index.item_count * threads, np.int64)
     _project(
         len(roots),

@@ -25,8 +25,10 @@ class Chains(NamedTuple):
     pieces: Ints  # piece p has the sequences from pieces[p] up to pieces[p + 1]
     piece_slots: Ints  # and the slots from piece_slots[p] up to piece_slots[p + 1]
     order: Ints  # the sequences of each piece, longest first
-    most_tokens: int  # in any one piece; it sizes a buffer, for which those of the four longest sequences are enough
-    most_slots: int  # in any one piece
+    max_piece_tokens: (
+        int  # in any one piece; it sizes a buffer, for which those of the four longest sequences are enough
+    )
+    max_piece_slots: int  # in any one piece
 
     @classmethod
     def single(cls, labels: int, slots: np.ndarray, slot_count: int) -> "Chains":
@@ -38,8 +40,8 @@ class Chains(NamedTuple):
             pieces=np.array([0, 1], np.int32),
             piece_slots=np.array([0, slot_count], np.int32),
             order=np.zeros(1, np.int32),
-            most_tokens=len(slots),
-            most_slots=slot_count,
+            max_piece_tokens=len(slots),
+            max_piece_slots=slot_count,
         )
 
 

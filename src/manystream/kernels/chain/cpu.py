@@ -126,7 +126,7 @@ def posteriors(
 ) -> None:
     piece_count = len(chains.pieces) - 1
     lanes = DOUBLE_LANES if scores.itemsize == 8 else LANES
-    buffer = Scratch(buffer_size(chains.labels, chains.most_tokens, chains.most_slots, lanes))
+    buffer = Scratch(buffer_size(chains.labels, chains.max_piece_tokens, chains.max_piece_slots, lanes))
     products = 2 if pairs is None else 3
     kernel = _posteriors.for_dtype_of(scores).configured(piece_count, lambda: _cost(chains, scores, products))
     kernel(piece_count, chains, PosteriorArrays(scores, transitions, pairs, gold, weights, losses), buffer)

@@ -44,7 +44,7 @@ class _Class(NamedTuple):
     """One class and its tokens, inside a kernel."""
 
     tokens: Ints  # their indices
-    count: int  # of the tokens
+    token_count: int
     start: int  # the class's first row in the table
     size: int  # the number of its rows
     width: int  # of a row
@@ -126,7 +126,7 @@ def _add_losses(
 ) -> None:
     """Add each token's loss. When learning, replace the logits by their gradient."""
     is_learning = address_of(learning.d_hidden) != 0
-    for i in range(group.count):
+    for i in range(group.token_count):
         token = group.tokens[i]
         logits = pointer_to(group.logits, i * group.stride)
         for row in range(group.size):
@@ -186,7 +186,7 @@ def _add_four_tokens(
     Meanwhile as many of `next_rows`, in the class that comes next, are prefetched.
     """
     tokens = pointer_to(group.tokens, first)
-    count = group.count - first
+    count = group.token_count - first
     width = group.width
     h0 = pointer_to(hidden, tokens[0] * width)
     h1 = pointer_to(hidden, tokens[min(1, count - 1)] * width)
@@ -231,7 +231,7 @@ def _sum_gradients(hidden: Floats, group: _Class, squared_norms: Floats, d_bias:
     for row in range(0, group.stride, LANES):
         store(squared_norms, row, splat(0.0))
         store(d_bias, row, splat(0.0))
-    for i in range(group.count):
+    for i in range(group.token_count):
         h = pointer_to(hidden, group.tokens[i] * group.width)
         sums = splat(0.0)
         for j in range(0, group.width, LANES):

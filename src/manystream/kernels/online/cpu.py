@@ -244,19 +244,19 @@ class Learner:
 
         width = padded(chains.labels)
         self._buffers = _Buffers(
-            scores=empty((chains.most_tokens, width)),
-            transitions=empty((chains.most_slots, chains.labels, width)),
-            pairs=empty((chains.most_slots, chains.labels, width)),
-            path=np.empty(chains.most_tokens, np.int32),
+            scores=empty((chains.max_piece_tokens, width)),
+            transitions=empty((chains.max_piece_slots, chains.labels, width)),
+            pairs=empty((chains.max_piece_slots, chains.labels, width)),
+            path=np.empty(chains.max_piece_tokens, np.int32),
         )
         token_entries = np.diff(examples.tokens.starts[chains.starts]).max()
-        context_entries = chains.most_tokens * np.diff(examples.contexts.starts).max()
+        context_entries = chains.max_piece_tokens * np.diff(examples.contexts.starts).max()
         capacity = 2 * (token_entries + context_entries)  # each entry touches a weight on each of the two paths
         self._delta = _Delta(np.zeros_like(x), np.empty(capacity, np.int64), np.empty(capacity, np.float32))
 
     def descend(self, order: np.ndarray, gains: np.ndarray, decays: np.ndarray) -> float:
         chains = self._examples.chains
-        chain_buffer = empty(buffer_size(chains.labels, chains.most_tokens, chains.most_slots))
+        chain_buffer = empty(buffer_size(chains.labels, chains.max_piece_tokens, chains.max_piece_slots))
         losses = np.zeros(self.count)
         order = order.astype(np.int32)
         _descend(len(order), order, self._examples, self._model, self._buffers, chain_buffer, gains, decays, losses)

@@ -15,10 +15,10 @@ _ROWS_AHEAD = 2  # that are prefetched
 
 
 class _RowGradients(NamedTuple):
-    """A gradient for each of `count` ids, which may repeat."""
+    """A gradient for each of `length` ids, which may repeat."""
 
     ids: Ints
-    count: int
+    length: int
     width: int
     weights: Floats
     bias: Floats

@@ -9,9 +9,9 @@ import numpy as np
 from manystream.kernels.arpa import Entries
 from manystream.kernels.ngram import UNSEEN_SCORE, Trie
 from manystream.kernels.ngram import cpu as look_up
-from manystream.lm.histories import States, with_room
+from manystream.lm.histories import States, with_capacity
 from manystream.lm.predictor import LN_10, Predictor
-from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.corpus import Corpus, with_unknown_id
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, Vocabulary
 
@@ -45,7 +45,9 @@ class NgramPredictor(Predictor):
         return zlib.crc32(self.trie.scores[: len(self.vocabulary)].data, len(self.trie.words) + self.reach)
 
     def _read(self, codes: np.ndarray) -> np.ndarray:
-        return look_up.sentences(self.trie, self.start_context, as_known(codes, self.vocabulary), END_ID) * -LN_10
+        return (
+            look_up.sentences(self.trie, self.start_context, with_unknown_id(codes, self.vocabulary), END_ID) * -LN_10
+        )
 
     def sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
         return self._read(codes)
@@ -79,10 +81,10 @@ class _Contexts(States):
         self._table, self._contexts = table, table.start_context[None].copy()
 
     def reserve(self, slots: int) -> None:
-        self._contexts = with_room(self._contexts, slots)
+        self._contexts = with_capacity(self._contexts, slots)
 
     def _step(self, slots: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return look_up.step(self._table.trie, self._contexts[slots], as_known(codes, self._table.vocabulary))
+        return look_up.step(self._table.trie, self._contexts[slots], with_unknown_id(codes, self._table.vocabulary))
 
     def advance(self, parents: np.ndarray, codes: np.ndarray, slots: np.ndarray) -> None:
         _, following = self._step(parents, codes)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from manystream.lm.cells import Cell, find_cell
-from manystream.lm.options import checked
+from manystream.lm.options import validate_train_options
 from manystream.runtime.errors import OptionError
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # by the name of an array
@@ -30,7 +30,7 @@ class ModelConfig:
     imported: bool = False
 
     def __post_init__(self) -> None:
-        if len(checked(self.options)) < len(self.options):
+        if len(validate_train_options(self.options)) < len(self.options):
             raise ValueError("its configuration is incomplete")
         if self.direct and (self.output != "class" or self.direct_size < 2):
             raise OptionError("--direct needs --output class, and at least 0.000002 million weights; change one")

@@ -14,7 +14,7 @@ from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.scoring.dynamic import score_and_learn
 from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.scoring.states import NetworkStates
-from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.corpus import Corpus, with_unknown_id
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.forking import ForkSafeLock
 from manystream.runtime.splitting import Splitter
@@ -113,7 +113,7 @@ class RecurrentPredictor(Predictor):
         With `share`, sentence i starts from the state after the earlier sentence follows[i], unless that is −1.
         """
         order = _mirror_order(ends) if self.reverse else slice(None)
-        ids = as_known(codes, self.vocabulary)[order]
+        ids = with_unknown_id(codes, self.vocabulary)[order]
         with self.lock:
             if share and follows is not None:
                 losses = self._replicas[0].prefix_scorer.sentences(ids, ends, follows)

@@ -10,7 +10,7 @@ from manystream.kernels.feed import Feed
 from manystream.lm.rnn.network import Network
 from manystream.lm.rnn.outputs import ExactOutput
 from manystream.lm.rnn.weights import DeviceWeights
-from manystream.lm.text.corpus import Corpus, as_known
+from manystream.lm.text.corpus import Corpus, with_unknown_id
 from manystream.lm.text.streams import Streams, Windows
 from manystream.lm.text.vocabulary import END_ID
 from manystream.runtime.settings import setting
@@ -42,9 +42,9 @@ class ScoringBatch(NamedTuple):
 
 def scoring_batch(weights: DeviceWeights, windows: Windows) -> ScoringBatch:
     """Return the batch with which a model reads these windows of a text that begins from a fresh state."""
-    inputs = as_known(windows.inputs, weights.vocabulary)
-    targets = as_known(windows.targets, weights.vocabulary)
-    history = as_known(windows.history, weights.vocabulary)
+    inputs = with_unknown_id(windows.inputs, weights.vocabulary)
+    targets = with_unknown_id(windows.targets, weights.vocabulary)
+    history = with_unknown_id(windows.history, weights.vocabulary)
     inputs[windows.positions == 0] = weights.start_id
     keep = windows.positions >= 0
     if weights.config.context != "carry":

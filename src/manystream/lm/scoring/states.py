@@ -14,11 +14,11 @@ import numpy as np
 from manystream.kernels import Array, padded
 from manystream.kernels.feed import Feed
 from manystream.kernels.prefixes.cpu import tree
-from manystream.lm.histories import POOL_SLOTS, START, States, pair_keys, with_room
-from manystream.lm.rnn.network import Network
+from manystream.lm.histories import POOL_SLOTS, START, States, pair_keys, with_capacity
+from manystream.lm.rnn.network import Network, carried_states
 from manystream.lm.rnn.outputs import ExactOutput
 from manystream.lm.rnn.weights import DeviceWeights
-from manystream.lm.text.corpus import as_known
+from manystream.lm.text.corpus import with_unknown_id
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 
 # A step is recorded for each of these batch sizes. Work takes the largest that it can fill `_MIN_BATCHES` times.
@@ -129,8 +129,8 @@ class NetworkStates(States):
         self._advance_steps: dict[int, _AdvanceStep] = {}
         self._score_steps: dict[int, _ScoreStep] = {}
 
-        # The pools are keyed by their index in `Network.state`. Only an LSTM has a cell state beside its hidden units.
-        parts = range(0, 2 * config.layers, 1 if config.cell == "lstm" else 2)
+        # The pools are keyed by their index in `Network.state`.
+        parts = carried_states(config)
         self._pools = {part: weights.device.empty(POOL_SLOTS, weights.width) for part in parts}
         # Each state's latest words, last first, for the direct n-gram features.
         self._recent_words = np.full((1, config.history), END_ID, np.int32)
@@ -162,7 +162,7 @@ class NetworkStates(States):
 
     def reserve(self, slots: int) -> None:
         capacity = len(self._top_hidden)
-        self._recent_words = with_room(self._recent_words, slots)
+        self._recent_words = with_capacity(self._recent_words, slots)
         if slots <= capacity:
             return
         # The steps were recorded on the old arrays.
@@ -182,7 +182,7 @@ class NetworkStates(States):
         """
         if waves is None:
             waves = np.array([len(parents)])
-        ids = as_known(codes, self._weights.vocabulary)
+        ids = with_unknown_id(codes, self._weights.vocabulary)
         for back in range(self._recent_words.shape[1]):
             self._recent_words[slots, back] = self._recent_words[parents, back - 1] if back else ids
         if self._weights.config.context == "independent":
@@ -244,7 +244,7 @@ class NetworkStates(States):
         such a group, its leader, is scored in full. With direct features, only equal words form a group.
         """
         vocabulary = self._weights.vocabulary
-        ids = as_known(codes, vocabulary)
+        ids = with_unknown_id(codes, vocabulary)
         groups = ids if self._output.direct else np.where(ids >= 0, vocabulary.class_of[ids], UNSEEN_CODE)
         _, leaders, group_of = np.unique(pair_keys(slots, groups), return_index=True, return_inverse=True)
         losses = self._score_each(slots[leaders], ids[leaders])[group_of]

@@ -150,6 +150,6 @@ def number_known_words(source: Source, tokenizer: Tokenizer, vocabulary: Vocabul
     return Corpus(as_sentences(map(vocabulary.codes, tokenizer.tokens(source))), source.name)
 
 
-def as_known(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+def with_unknown_id(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
     """Return the ids with that of `<unk>` in place of UNSEEN_CODE. A closed vocabulary changes nothing."""
     return np.where(ids == UNSEEN_CODE, np.int32(vocabulary.unknown_id), ids)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manystream.lm.text.corpus import Corpus, as_known, number_all_words, number_known_words
+from manystream.lm.text.corpus import Corpus, number_all_words, number_known_words, with_unknown_id
 from manystream.lm.text.reading import LINE_END, SPELLINGS, Source
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import UNSEEN_CODE, Vocabulary
@@ -45,7 +45,7 @@ class Data(NamedTuple):
         return self._replace(train=train)
 
 
-class Counted(NamedTuple):
+class CountedText(NamedTuple):
     """A text whose words are numbered and counted, before a vocabulary is chosen."""
 
     whole: Corpus  # its ids are indices into `words`
@@ -128,7 +128,7 @@ def _choose_words(
 def vocabulary_of(
     words: list[str], counts: np.ndarray, tokenizer: Tokenizer, options: Mapping[str, Any], name: str
 ) -> Vocabulary:
-    """Return the vocabulary for a text with these `words` and `counts`, which are as in `Counted`.
+    """Return the vocabulary for a text with these `words` and `counts`, which are as in `CountedText`.
 
     `</s>` comes first and the rest follow by falling count, all in one class. Every word piece is kept.
     """
@@ -161,7 +161,7 @@ def new_words(
     return [kept[index] for index in added], kept_counts[added]
 
 
-def count_words(text: Source, tokenizer: Tokenizer, held_out: Callable[[int, int], int]) -> Counted:
+def count_words(text: Source, tokenizer: Tokenizer, held_out: Callable[[int, int], int]) -> CountedText:
     """Read a text, and number and count its words.
 
     `held_out` takes the numbers of tokens and of distinct words, and returns the number of tokens to hold out.
@@ -169,17 +169,17 @@ def count_words(text: Source, tokenizer: Tokenizer, held_out: Callable[[int, int
     whole, words = number_all_words(text, tokenizer)
     held_out_tokens = held_out(len(whole), len(words))
     train_spans, _ = split(whole, held_out_tokens)
-    return Counted(whole, words, whole.counts(len(words), train_spans), held_out_tokens)
+    return CountedText(whole, words, whole.counts(len(words), train_spans), held_out_tokens)
 
 
-def assemble(text: Counted, valid: Source | None, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Data:
+def assemble(text: CountedText, valid: Source | None, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Data:
     """Return the training and validation texts in the vocabulary's ids.
 
     The validation text is `valid`, or else the part that is held out, or else the training text itself.
     """
     whole = text.whole
     codes = vocabulary.codes(text.words)
-    new_ids = as_known(codes, vocabulary)
+    new_ids = with_unknown_id(codes, vocabulary)
     is_unknown = codes == UNSEEN_CODE
     train_spans, valid_spans = split(whole, text.held_out)
     train_corpus = Corpus(map(new_ids.take, whole.blocks(train_spans)), whole.name)

@@ -27,7 +27,7 @@ class Numbered(NamedTuple):
         return cls([LINE_END, *words], numbers)
 
 
-def one_a_line(sentences: Sequence[str]) -> str:
+def join_as_lines(sentences: Sequence[str]) -> str:
     """Join sentences so that each is exactly one line, whatever it holds."""
     text = "\n".join([*sentences, ""])
     if text.count("\n") > len(sentences) or LINE_END in text:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from manystream.lm.options import checked
+from manystream.lm.options import validate_train_options
 from manystream.lm.rnn.learner import Recipe
 from manystream.lm.rnn.storage import CHECKPOINT, VERSIONS, StoredModel
 from manystream.lm.training.schedule import Schedule
@@ -35,7 +35,7 @@ class Position:
 
 def checked_recipe(stored: dict[str, Any]) -> Recipe:
     """Return a stored recipe, after validating each field as the option of the same name."""
-    return Recipe(**checked(stored))
+    return Recipe(**validate_train_options(stored))
 
 
 def _is_reachable(schedule: Schedule, position: Position) -> bool:
@@ -112,6 +112,6 @@ class Checkpoint(NamedTuple):
                 raise ValueError("it holds no state of the optimiser")
 
             check_numbers([inputs["held_out"], inputs["checksums"]], [0, [0, 0]], "the record of the text")
-            inputs["options"] = checked(inputs["options"])
+            inputs["options"] = validate_train_options(inputs["options"])
             recipe = checked_recipe(file.header["recipe"])
             return cls(model, best, learner, recipe, schedule, position, inputs)

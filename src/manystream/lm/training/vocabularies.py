@@ -12,21 +12,20 @@ from manystream.lm.text.data import Data
 from manystream.lm.text.vocabulary import Vocabulary
 
 
-def classified(old: Vocabulary, corpus: Corpus, config: ModelConfig, options: Mapping[str, Any]) -> Vocabulary:
+def assign_classes(old: Vocabulary, corpus: Corpus, config: ModelConfig, options: Mapping[str, Any]) -> Vocabulary:
     """Return the vocabulary with the classes that the model needs. Clustering puts the words in another order."""
     if config.output != "class":
         return old
     order = np.arange(len(old))
     bounds = class_bounds(old.counts, class_count(len(old), options))
-    default_clustering = "frequency" if config.cell == "elman" else "context"
-    if options.get("clustering", default_clustering) == "context":
+    if options.get("clustering", config.cell_type.default_clustering) == "context":
         order, bounds = cluster(corpus, bounds)
     return Vocabulary([old.words[word_id] for word_id in order], old.counts[order], bounds)
 
 
 def with_classes(data: Data, config: ModelConfig, options: Mapping[str, Any]) -> Data:
-    """Return the data with a `classified` vocabulary, and with its texts renumbered to match."""
-    vocabulary = classified(data.vocabulary, data.train, config, options)
+    """Return the data with a `assign_classes` vocabulary, and with its texts renumbered to match."""
+    vocabulary = assign_classes(data.vocabulary, data.train, config, options)
     if vocabulary.words == data.vocabulary.words:
         return data._replace(vocabulary=vocabulary)
     new_ids = vocabulary.codes(data.vocabulary.words)

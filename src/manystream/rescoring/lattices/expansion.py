@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels.graph.cpu import levels
-from manystream.lm.histories import Histories, with_room
+from manystream.lm.histories import Histories, with_capacity
 from manystream.lm.scoring.spelling import Speller
 from manystream.lm.text.corpus import spans
 from manystream.lm.text.reading import LINE_END
@@ -190,7 +190,7 @@ class _Search:
         self._first_tokens[nodes[::-1]] = new_tokens[::-1]  # of several writes to one node, the last stays
         np.add.at(self._token_counts, nodes, 1)
         self._size += len(chosen)
-        self._tokens = with_room(self._tokens, self._size)
+        self._tokens = with_capacity(self._tokens, self._size)
         states_before = self._tokens["state"][paths.tokens[chosen]]
         self._tokens["state"][new_tokens] = self._scorer.advance(states_before, paths.words[chosen])
         self._tokens["node"][new_tokens] = nodes

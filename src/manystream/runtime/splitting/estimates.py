@@ -84,7 +84,7 @@ _estimates: dict[tuple[str, Worker], SpeedEstimate] = {}
 
 def estimate_for(job: str, worker: Worker) -> SpeedEstimate:
     if (job, worker) not in _estimates:
-        match machine.recalled("speeds").get(f"{job} on {worker.kind}"):
+        match machine.load("speeds").get(f"{job} on {worker.kind}"):
             case [float(fixed), float(rate), float(unused)] if 0 <= fixed < math.inf and 0 < rate < math.inf:
                 _estimates[job, worker] = SpeedEstimate(Curve(fixed, rate), unused)
             case _:
@@ -103,4 +103,4 @@ def save() -> None:
     }
     if entries:
         with suppress(OutputError):  # the next run will measure again
-            machine.remember("speeds", entries)
+            machine.store("speeds", entries)

@@ -6,11 +6,11 @@ from manystream.runtime.tables.cells import (
     first_bad_label,
     is_missing,
     is_number,
-    number_of,
+    parse_number,
     plain_name,
 )
 from manystream.runtime.tables.records import Line, Row, declared_separator, find_separator, read_rows
-from manystream.runtime.tables.table import Columns, Table, place_of, places_of
+from manystream.runtime.tables.table import Columns, Table, column_index, column_indices
 
 __all__ = [
     "Columns",
@@ -18,15 +18,15 @@ __all__ = [
     "NumberFormat",
     "Row",
     "Table",
+    "column_index",
+    "column_indices",
     "csv_cell",
     "declared_separator",
     "find_separator",
     "first_bad_label",
     "is_missing",
     "is_number",
-    "number_of",
-    "place_of",
-    "places_of",
+    "parse_number",
     "plain_name",
     "read_rows",
 ]

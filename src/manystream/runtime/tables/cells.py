@@ -145,7 +145,7 @@ class NumberFormat:
         return truth_value
 
 
-def number_of(text: str, location: str) -> float:
+def parse_number(text: str, location: str) -> float:
     """Return the value of a number that stands in no column. If it has one mark only, that is its decimal mark."""
     marks = _fitting_marks(text)
     has_decimal_comma = "," in marks and ("," in text or "." not in marks)

@@ -70,7 +70,7 @@ def _unknown_column_error(column: str, header: list[str] | None, width: int, fil
     return InputError(f"{file_name}: has no column {column!r}; give {choices}")
 
 
-def places_of(columns: Iterable[str], header: list[str] | None, width: int, name: str) -> list[int]:
+def column_indices(columns: Iterable[str], header: list[str] | None, width: int, name: str) -> list[int]:
     """Return the indices of columns that are given by their headings, or else by their numbers from 1.
 
     A heading may be given in another letter case, if none matches exactly. `name` is the file's.
@@ -96,9 +96,9 @@ def places_of(columns: Iterable[str], header: list[str] | None, width: int, name
     return indices
 
 
-def place_of(column: str, header: list[str] | None, width: int, name: str) -> int:
-    """Return the index of one column, as `places_of` does."""
-    return places_of([column], header, width, name)[0]
+def column_index(column: str, header: list[str] | None, width: int, name: str) -> int:
+    """Return the index of one column, as `column_indices` does."""
+    return column_indices([column], header, width, name)[0]
 
 
 def _take_sample(lines: Iterator[Line]) -> list[Line]:
@@ -224,16 +224,16 @@ class Table:
         """Return a column's cells in the sample."""
         return column_of(self.sample, index)
 
-    def place_of(self, column: str) -> int:
+    def column_index(self, column: str) -> int:
         """Return the index of a column that is given by its heading, or else by its number from 1."""
-        return place_of(column, self.header, self.width, self.name)
+        return column_index(column, self.header, self.width, self.name)
 
     def find(self, names: Iterable[str]) -> int | None:
         """Return the index of the first of `names` that is a heading. Give them as `plain_name` does."""
         headings = [plain_name(heading) for heading in (self.header or [])[: self.width]]
         return next((headings.index(name) for name in names if name in headings), None)
 
-    def places(self, but: Collection[str] = ()) -> list[int]:
+    def data_columns(self, excluding: Collection[str] = ()) -> list[int]:
         """Return the indices of the columns of data.
 
         Those that name the rows (id, index, no heading) are left out, and so are those whose plain name is in `but`.

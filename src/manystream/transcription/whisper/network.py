@@ -181,7 +181,7 @@ class Decoder:
         self._self_caches = [device.empty(_INITIAL_SLOTS, 2 * shape.width) for _ in weights.decoder_layers]
         self._logits = device.empty(0, padded(shape.vocabulary_size))
 
-    def listen(self, window: int, frames: np.ndarray) -> None:
+    def load_window(self, window: int, frames: np.ndarray) -> None:
         """Fill the cross-attention caches at index `window` from the encoder's frames."""
         self._device.copy(frames, self._frames)
         with self._device.parallel():

@@ -237,7 +237,7 @@ class Whisper(Recogniser[Encoded]):
 
     def _search_batch(self, batch: Sequence[Encoded], weights: SearchWeights, times: bool) -> list[WindowText]:
         for index, window in enumerate(batch):
-            self._decoder.listen(index, window.frames)
+            self._decoder.load_window(index, window.frames)
         without_anchor = [index for index, window in enumerate(batch) if window.anchor is None]
         if without_anchor:
             self._first_pass(batch, without_anchor)

@@ -7,7 +7,7 @@ from itertools import islice
 
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath, display_name, numbered_lines, read_text
-from manystream.runtime.subtitles import cues, is_subtitles
+from manystream.runtime.subtitles import is_subtitles, read_cues
 from manystream.runtime.tables import Line
 from manystream.vad.labels.classes import speech_labels_among
 from manystream.vad.labels.intervals import NO_SPEECH, Interval, is_time, joined_text, segment_between, segment_lasting
@@ -87,7 +87,7 @@ def _rttm_intervals(lines: list[Line], file_name: str) -> Iterator[Interval]:
 
 def _subtitle_intervals(lines: list[Line], file_name: str) -> Iterator[Interval]:
     """Yield the cues that have words. A cue that only describes a sound, as [applause] does, is not speech."""
-    for cue in cues(lines, file_name):
+    for cue in read_cues(lines, file_name):
         spoken_text = _SOUND_CAPTION.sub("", cue.text)
         if any(map(str.isalnum, spoken_text)):
             yield Interval("", Segment(cue.start, cue.end))
