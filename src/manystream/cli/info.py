@@ -1,5 +1,6 @@
 """The command `manystream info`, which describes a model file of any family."""
 
+import os
 from typing import Annotated, Any
 
 import typer
@@ -50,9 +51,12 @@ def _language_model_facts(path: str, encoding: str) -> dict[str, Any]:
 
 def _ngram_or_mixture_facts(path: str, encoding: str) -> dict[str, Any]:
     from manystream.lm.loading import VERSIONS
+    from manystream.lm.ngram.kenlm_file import SIGNATURE
+    from manystream.runtime.files import first_bytes
     from manystream.runtime.modelfile import ModelFile, kind_if_ours, verify
 
-    facts: dict[str, Any] = {"kind": "arpa"}
+    is_kenlm = os.path.isfile(path) and first_bytes(path).startswith(SIGNATURE)
+    facts: dict[str, Any] = {"kind": "kenlm" if is_kenlm else "arpa"}
     if kind_if_ours(path):
         verify(path)  # loading only maps such a file into memory, and would not notice damage
         file = ModelFile.load(path, VERSIONS, arrays=False)

@@ -1,15 +1,16 @@
 """The commands of `manystream lm`, which train and use language models."""
 
 import sys
-import time
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from manystream import cluster, lm
+from manystream.cli import lm_ngrams
 from manystream.cli.help_pages import command_group, with_headings
+from manystream.cli.lm_text import TEXT_HEADING, TextFiles, as_paths
 from manystream.cli.shared import (
     Device,
     Encoding,
@@ -30,20 +31,10 @@ from manystream.cli.spark_flags import spark_flags, spark_heading, spark_session
 from manystream.cluster.options import DECLARED as CLUSTER_DECLARED
 from manystream.lm.options import DECLARED
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.options import flag
 from manystream.runtime.outputs import check_outputs
-
-if TYPE_CHECKING:
-    from manystream.lm.text.reading import Text
 
 app = command_group("Train language models, and score or generate text with them.")
 
-TextFiles = Annotated[
-    list[str],
-    typer.Argument(
-        help="Text files, which may be compressed: prose, or one sentence a line. - is standard input.", metavar="TEXT"
-    ),
-]
 Normalize = Annotated[
     bool, typer.Option(help="Normalise the text (case, punctuation, numbers) to match the model's training text.")
 ]
@@ -74,12 +65,10 @@ _MIXING_FLAGS: Flags = {
     "encoding": (Encoding, "utf-8"),
     **_LOADING_FLAGS,
 }
-_TEXT_OPTIONS = ("normalize", "language", "unit", "tokenizer", "min_count", "max_vocab", "vocab")
 
-_TEXT_HEADING = {"Text and vocabulary": [*map(flag, _TEXT_OPTIONS), "--encoding"]}
 _TRAIN_HEADINGS = {
     "Main options": ["--model", "--valid", "--preset", "--max-time", "--epochs", "--with-ngram", "--plot"],
-    **_TEXT_HEADING,
+    **TEXT_HEADING,
     "Network": ["--cell", "--activation", "--hidden", "--layers", "--tied", "--context", "--reverse"],
     "Output layer": ["--output", "--classes", "--clustering", "--samples", "--direct", "--direct-order"],
     "Optimisation": ["--streams", "--bptt", "--learning-rate", "--clip", "--dropout", "--weight-decay", "--seed"],
@@ -87,7 +76,6 @@ _TRAIN_HEADINGS = {
     "Hardware": ["--device", "--threads", "--precision"],
     **spark_heading(CLUSTER_DECLARED),
 }
-_NGRAM_HEADINGS = {"Main options": ["--model", "--order", "--cutoffs", "--binary"], **_TEXT_HEADING}
 _MIXING_HEADING = {"Mixing models": ["--ngram", "--mix", "--mixture", "--tune"]}
 
 
@@ -110,11 +98,6 @@ def _load_mixture(path: str, flags: dict[str, Any]) -> "lm.Model":
     return mixture
 
 
-def _as_paths(names: list[str]) -> "Text":
-    """Return the names as paths, since the library would take strings for sentences."""
-    return [Path(name) for name in names]
-
-
 @app.command(cls=with_headings(_TRAIN_HEADINGS))
 @with_options(declared_flags(DECLARED, negatable=("tied", "normalize")) | spark_flags(CLUSTER_DECLARED))
 def train(
@@ -134,9 +117,9 @@ def train(
     result: Any
     with reporting_interruption(), spark_session(CLUSTER_DECLARED, flags) as spark:
         if spark is None:
-            valid_text = _as_paths([valid]) if valid else None
+            valid_text = as_paths([valid]) if valid else None
             result = lm.train(
-                _as_paths(text), model, valid=valid_text, with_ngram=with_ngram, verbose=not quiet, **flags
+                as_paths(text), model, valid=valid_text, with_ngram=with_ngram, verbose=not quiet, **flags
             )
         else:
             result = cluster.train_lm(spark, text, model, valid=valid, verbose=not quiet, **flags)
@@ -148,53 +131,7 @@ def train(
     report(figures | {"model": model}, as_json)
 
 
-def _parse_cutoffs(text: str) -> list[int]:
-    counts = text.replace(",", " ").split()
-    if not all(count.isdecimal() for count in counts):
-        raise OptionError(f"--cutoffs cannot be {text!r}; give counts such as 0,0,1")
-    return [int(count) for count in counts]
-
-
-@app.command(cls=with_headings(_NGRAM_HEADINGS))
-@with_options(declared_flags({name: DECLARED[name] for name in _TEXT_OPTIONS}, negatable=("normalize",)))
-def ngram(
-    text: TextFiles,
-    model: Annotated[
-        str,
-        file_option("Where to save the model. A name that ends in .gz, .bz2 or .xz compresses it.", "--model", "-o"),
-    ],
-    order: Annotated[int, typer.Option(help="Number of tokens in the longest n-gram.", metavar="N")] = 3,
-    cutoffs: Annotated[
-        str,
-        typer.Option(
-            help="Drop n-grams that are seen at most this often. Give a count for each order, from 1-grams up; the "
-            "last count also applies to all higher orders. 0,0,1 drops 3-grams and longer ones that are seen once.",
-            metavar="COUNTS",
-        ),
-    ] = "0",
-    binary: Annotated[
-        bool, typer.Option("--binary", help="Save a binary file, which loads at once, in place of ARPA text.")
-    ] = False,
-    encoding: Encoding = "utf-8",
-    quiet: Quiet = False,
-    as_json: Json = False,
-    **flags: Any,
-) -> None:
-    """Estimate an n-gram model with modified Kneser-Ney smoothing."""
-    started = time.perf_counter()
-    estimated = lm.estimate_ngram(
-        _as_paths(text),
-        model,
-        order=order,
-        cutoffs=_parse_cutoffs(cutoffs),
-        binary=binary,
-        encoding=encoding,
-        verbose=not quiet,
-        **flags,
-    )
-    if model != "-":
-        counts = list(estimated.counts) if as_json else " ".join(map(str, estimated.counts))
-        report({"order": order, "ngrams": counts, "seconds": time.perf_counter() - started, "model": model}, as_json)
+app.command(cls=with_headings(lm_ngrams.NGRAM_HEADINGS))(lm_ngrams.ngram)
 
 
 @app.command("eval", cls=with_headings({"Scoring": ["--normalize", "--dynamic", "--dynamic-rate"], **_MIXING_HEADING}))
@@ -216,7 +153,7 @@ def evaluate(
     loaded = _load_mixture(model, flags)
     if dynamic_rate is None:
         dynamic_rate = 1.0 if dynamic else 0.0
-    evaluation = loaded.evaluate(_as_paths(text), encoding=flags["encoding"], dynamic=dynamic_rate, normalize=normalize)
+    evaluation = loaded.evaluate(as_paths(text), encoding=flags["encoding"], dynamic=dynamic_rate, normalize=normalize)
     figures = asdict(evaluation)
     if isinstance(loaded, lm.Mixture):
         figures["mixture"] = loaded.weights
@@ -240,7 +177,7 @@ def score(
 ) -> None:
     """Print the log10 probability of each line. Lines are scored independently of each other."""
     loaded = _load_mixture(model, flags)
-    paths = _as_paths([text])
+    paths = as_paths([text])
     reading: dict[str, Any] = {"encoding": flags["encoding"], "normalize": normalize}
     if per_word and as_json:
         sentences = list(loaded.score_words(paths, **reading))
@@ -331,3 +268,8 @@ def vectors(
     if not networks:
         raise InputError(f"{model}: an n-gram model has no word vectors; give a model from lm train")
     networks[0].save_vectors(output)
+
+
+app.command()(lm_ngrams.convert)
+app.command()(lm_ngrams.prune)
+app.command()(lm_ngrams.merge)

@@ -13,6 +13,13 @@ def rnnlm(context: typer.Context) -> None:
         rnnlm.main(context.args)
 
 
+def lmplz(context: typer.Context) -> None:
+    """Estimate an n-gram model with the flags of KenLM's lmplz."""
+    from manystream.compat import lmplz
+
+    lmplz.main(context.args)
+
+
 def crf_learn(context: typer.Context) -> None:
     """Train a CRF with CRF++'s flags, output and model file."""
     from manystream.compat import crfpp
@@ -43,6 +50,7 @@ def svm_predict(context: typer.Context) -> None:
 
 
 COMMANDS = {
+    "lmplz": lmplz,
     "rnnlm": rnnlm,
     "crf_learn": crf_learn,
     "crf_test": crf_test,

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import tempfile
 import time
 import timeit
@@ -33,12 +32,11 @@ from manystream.runtime.files import FilePath
 from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
+from manystream.runtime.sizes import parse_size
 
 _DEFAULT_SPARSITY = 0.9
 _TIMED_IMAGES = 200
 _HEADER_SLACK = 256  # bytes by which the numbers in a file's header may grow
-_SIZE = re.compile(r"(?P<number>\d+\.?\d*|\.\d+) ?(?:(?P<prefix>[kmg])(?P<binary>i)?)?b?")
-_PREFIX_POWERS = {None: 0, "k": 1, "m": 2, "g": 3}
 
 
 class Measures(NamedTuple):
@@ -105,18 +103,9 @@ def _measure(model: StoredModel, dataset: Dataset | None, threads: int) -> Measu
     return Measures(_file_size(model), microseconds, evaluation.error_rate)
 
 
-def _parse_size(size: str | int) -> int:
-    """Return the number of bytes in a size such as 5000, "300k", "2MB" or "2MiB"."""
-    match = _SIZE.fullmatch(str(size).strip().lower())
-    if not match:
-        raise OptionError(f"--max-size cannot be {size!r}; give bytes, or such as 300k or 2MB")
-    base = 1024 if match["binary"] else 1000
-    return int(float(match["number"]) * base ** _PREFIX_POWERS[match["prefix"]])
-
-
 def _blocks_that_fit(model: StoredModel, max_size: str | int, bits: int) -> int | None:
     """Return how many blocks of weights a file of this size can hold, or None if the whole model fits."""
-    limit = _parse_size(max_size) - _HEADER_SLACK
+    limit = parse_size(max_size, "--max-size") - _HEADER_SLACK
     if _file_size(_with_bits(model, model.layers, bits)) <= limit:
         return None
     empty_layers = [Layer.of(layer.unit, np.zeros_like(layer.weights), layer.bias) for layer in model.layers]

@@ -20,7 +20,7 @@ from manystream.kernels.ctc import NO_WORD, LexiconTrie
 from manystream.kernels.ctc.records import SEARCH
 from manystream.kernels.native.records import fill
 from manystream.kernels.ngram import Trie
-from manystream.kernels.ngram.cpu import as_record
+from manystream.kernels.ngram.records import as_record
 from manystream.lm.mixture import MixturePredictor
 from manystream.lm.ngram.table import NgramPredictor
 from manystream.lm.predictor import LN_10, Predictor
@@ -116,7 +116,7 @@ class Setup:
             predictor = (inner or word_readers[0]).predictor
             self.ngram = _ngram_in(predictor) or _unigram_model(predictor)
             self._lexicon = Lexicon(self.ngram, fold).trie(guide.hotwords.words)
-            self._table = as_record(self.ngram.trie)
+            self._table = as_record(self.ngram.table)
 
     def forked(self) -> "Setup":
         """Return a copy whose outer models have pools of their own, for a search that outlasts others."""

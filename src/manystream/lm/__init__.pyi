@@ -5,6 +5,7 @@ from .completion import complete as complete
 from .loading import load as load
 from .mixture import Mixture as Mixture
 from .model import LanguageModel as LanguageModel
+from .ngram_merging import merge_ngrams as merge_ngrams
 from .ngram_model import NgramModel as NgramModel
 from .ngram_model import estimate_ngram as estimate_ngram
 from .options import TrainOptions as TrainOptions

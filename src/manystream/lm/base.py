@@ -59,7 +59,7 @@ class Model(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the attributes without the caches, which are rebuilt on first use."""
-        return {name: value for name, value in vars(self).items() if name not in ("_spellers", "_pool")}
+        return {name: value for name, value in vars(self).items() if name not in ("_spellers", "_pool", "_short")}
 
     @abstractmethod
     def _as_file(self) -> ModelFile:
@@ -107,9 +107,10 @@ class Model(ABC):
         oov = 0
         for positions, losses in self._predictor.running(corpus, float(dynamic)):
             is_oov = corpus.read(positions) == UNSEEN_CODE
-            known_loss += float(losses[~is_oov].sum(dtype=np.float64))
-            oov_loss += float(losses[is_oov].sum(dtype=np.float64))
-            oov += int(is_oov.sum())
+            unknown_losses = losses[is_oov]
+            known_loss += float(losses.sum(dtype=np.float64) - unknown_losses.sum(dtype=np.float64))
+            oov_loss += float(unknown_losses.sum(dtype=np.float64))
+            oov += len(unknown_losses)
 
         vocabulary = self._predictor.vocabulary
         tokens = len(corpus)

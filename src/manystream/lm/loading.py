@@ -33,7 +33,7 @@ def is_recurrent(path: FilePath) -> bool:
 
 def _from_file(file: ModelFile, name: str, device: str, threads: int | None) -> Model:
     if file.kind == ngram_storage.KIND:
-        return NgramModel(ngram_storage.from_file(file))
+        return NgramModel(ngram_storage.from_file(file, pick_threads(threads)))
     if file.kind == mixture.KIND:
         parts = file.parts(VERSIONS, network_storage.VERSIONS, name)
         models = [_from_file(part, name, device, threads) for part in parts]
@@ -42,11 +42,11 @@ def _from_file(file: ModelFile, name: str, device: str, threads: int | None) -> 
 
 
 def load(path: FilePath, *, device: str = "auto", threads: int | None = None, encoding: str = "utf-8") -> Model:
-    """Open a model of manystream's or rnnlm's, or an ARPA file. `encoding` is that of the words in the last two."""
+    """Open a model of manystream's, rnnlm's or KenLM's, or an ARPA file. `encoding` is that of others' words."""
     if is_recurrent(path):
         return LanguageModel.load(path, device=device, threads=threads, encoding=encoding)
     if kind_if_ours(path) != mixture.KIND:
-        return NgramModel.load(path, encoding=encoding)
+        return NgramModel.load(path, threads=threads, encoding=encoding)
     pick_device(device)  # refuse a bad device here, since below that would be reported as a damaged file
     with translate_read_errors(path):
         file = ModelFile.load(path, VERSIONS, mapped=True)

@@ -133,6 +133,11 @@ class MixturePredictor(Predictor):
         self._frequencies = frequencies.max(axis=0)
         self._extra_losses = [self._unknown_share_losses(index, frequencies) for index in range(len(parts))]
 
+    def part_tables(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a part's code for each word, and the share that the word gets of that code's probability."""
+        words = len(self.vocabulary)
+        return self._code_tables[index][:words], np.exp(-self._extra_losses[index][:words], dtype=np.float64)
+
     def _unknown_share_losses(self, part_index: int, frequencies: np.ndarray) -> np.ndarray:
         """Return the loss that each word adds to a part's, because it gets only a share of that part's `<unk>`.
 

@@ -23,6 +23,7 @@ class Predictor(ABC):
     reverse = False
     unseen_loss = 5 * LN_10  # of a word outside a closed vocabulary; rnnlm's figure
     reach = 0  # how many words of history decide a score; 0 if there is no such limit
+    threads = 1  # on which its text may be read
     default_weight = 1.0  # in a mixture
 
     @abstractmethod
@@ -33,7 +34,7 @@ class Predictor(ABC):
         """
 
     @abstractmethod
-    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
         """Read running text, and yield blocks of positions and their losses, in any order.
 
         With `adaptation`, a copy of each network learns from the text at this multiple of the usual rate.

@@ -107,7 +107,7 @@ def train(
             sources = _open_sources(text, valid, run_options, path)
             corpora, start = _begin(sources, run_options, device_name, threads, path)
         if with_ngram:
-            _check_ngram_fits(start.model, corpora)
+            _check_ngram_fits(start.model)
 
         step_tokens = start.recipe.streams * start.recipe.bptt
         device.threads = min(threads, max(1, step_tokens // _MIN_TOKENS_PER_THREAD))
@@ -123,7 +123,7 @@ def train(
         mixture = None
         perplexity = best.summary["valid_perplexity"]
         if with_ngram:
-            mixture, perplexity = _mix_with_ngram(model, best, corpora, progress)
+            mixture, perplexity = _mix_with_ngram(model, best, corpora, options.get("threads"), progress)
         if path is not None:
             save_final(mixture._as_file() if mixture else best.as_file(), path)
         if "plot" in run_options:
@@ -157,19 +157,17 @@ def _open_sources(
     return _Sources(train_source, valid_source)
 
 
-def _check_ngram_fits(network: StoredModel, corpora: data.Data) -> None:
+def _check_ngram_fits(network: StoredModel) -> None:
     if network.config.reverse or network.vocabulary.closed:
         raise OptionError("--with-ngram cannot go with a right-to-left model or one of rnnlm's; leave it out")
-    ngram_model.check_room(len(corpora.train), ngram_model.suitable_order(network.tokenizer))
 
 
 def _mix_with_ngram(
-    network: LanguageModel, stored: StoredModel, corpora: data.Data, progress: Progress
+    network: LanguageModel, stored: StoredModel, corpora: data.Data, threads: int | None, progress: Progress
 ) -> tuple[Mixture, float]:
     """Estimate an n-gram model. Return the mixture that suits the validation text best, and its perplexity there."""
     order = ngram_model.suitable_order(stored.tokenizer)
-    cutoffs = [0] * order
-    ngram = ngram_model.estimated_from(corpora.train, stored.vocabulary, stored.tokenizer, cutoffs, progress)
+    ngram = ngram_model.estimated_from(corpora.train, stored.vocabulary, stored.tokenizer, threads, progress)
     mixture = Mixture([network, ngram])
     mean_loss = mixture._mixture.fit(corpora.valid)
     network_weight, ngram_weight = mixture.weights

@@ -14,7 +14,7 @@ _OTHERS = {
     CRF: rb"lCRF|d\0{7}|version: \d+\s+cost-factor: |#mdl#",
     SVM: rb"svm_type \w+\s+kernel_type ",
     ONNX: rb"\x08[\x01-\x1f]\x12",
-    NGRAM: rb'(?is)# tokenizer: \{"|(.*\n)?\\data\\\s+ngram\s',
+    NGRAM: rb'(?is)mmap lm |# tokenizer: \{"|(.*\n)?\\data\\\s+ngram\s',
 }
 
 

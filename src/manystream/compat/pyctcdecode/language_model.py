@@ -32,7 +32,7 @@ def visible_files(folder: FilePath) -> set[str]:
 class LanguageModel:
     """A model and its weights.
 
-    `kenlm_model` is the path of a model of any kind, a loaded one, or a `kenlm.Model` of an ARPA file.
+    `kenlm_model` is the path of a model of any kind, a loaded one, or a `kenlm.Model`.
     """
 
     def __init__(
@@ -82,8 +82,7 @@ class LanguageModel:
             return self.model
         offsets = np.zeros(len(self.model.words) + 1, np.float32)  # the last is the start mark's
         offsets[list(map(table.vocabulary.code, left_out))] = self.unk_score_offset
-        trie = table.trie._replace(scores=table.trie.scores + offsets[table.trie.words])
-        return NgramModel(NgramPredictor(table.vocabulary, table.tokenizer, trie))
+        return NgramModel(table.with_word_offsets(offsets))
 
     def save_to_dir(self, filepath: FilePath) -> None:
         """Write the weights, the unigrams and a copy of the model into a folder that exists."""

@@ -140,7 +140,9 @@ class Counter:
         _count(rows, len(rows), self._windows, self._state, out)
         self._windows += len(rows)
         return [
-            Counts(words[n, :closed], adjusted[n, :closed], fanouts[n, : closed * (n + 1 < order)], extensions[n, :listed])
+            Counts(
+                words[n, :closed], adjusted[n, :closed], fanouts[n, : closed * (n + 1 < order)], extensions[n, :listed]
+            )
             for n, (closed, listed) in enumerate(self._levels[:, [_CLOSED, _LISTED]].tolist())
         ]
 

@@ -7,7 +7,8 @@ from manystream.kernels.ctc.records import KEPT_LETTERS, UNREAD, word_at
 from manystream.kernels.native.records import Record, bytes_of
 from manystream.kernels.native.tries import find_symbol
 from manystream.kernels.native.vector import bytes_at, doubles_at, inlined, ints_at, not_inlined, pointer_to
-from manystream.kernels.ngram.cpu import read_word, table_at
+from manystream.kernels.ngram.cpu import read_word
+from manystream.kernels.ngram.records import table_at
 
 _LN_10 = math.log(10)
 _HASH_MULTIPLIER = 0x5851F42D4C957F2D

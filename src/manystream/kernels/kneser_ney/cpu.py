@@ -36,7 +36,9 @@ def _interpolate(
 
 def interpolate(fanouts: np.ndarray, adjusted: np.ndarray, lower: np.ndarray, discounts: np.ndarray) -> Interpolated:
     contexts = len(fanouts)
-    out = Interpolated(np.empty(len(adjusted), np.float32), np.empty(contexts, np.float32), np.empty(contexts, np.int32))
+    out = Interpolated(
+        np.empty(len(adjusted), np.float32), np.empty(contexts, np.float32), np.empty(contexts, np.int32)
+    )
     _interpolate(fanouts, contexts, adjusted, lower, np.append(0.0, discounts), out)
     return out
 

@@ -57,7 +57,9 @@ class ProbingTables(NamedTuple):
     data: np.ndarray  # the file's bytes
     tables: np.ndarray  # [order, 3]: each order's offset in `data`, number of buckets, and bytes in a bucket
     file_ids: np.ndarray  # KenLM's id of each of our words
+    word_offsets: np.ndarray  # added to each word's score
     reach: int
+    counts: tuple[int, ...]  # of the n-grams of each order
 
 
 Table: TypeAlias = Trie | PackedTrie | ProbingTables

@@ -2,9 +2,6 @@
 
 One search is a chain of cache misses. Here a batch of searches advances in rounds, each of which prefetches for the
 next, and no loop branches on the data. So the misses of different searches overlap.
-
-Sets of rows are bit masks, and not lists. Appending to a list is a store whose address depends on the data, and where
-the system forbids loads to pass such stores, as many virtual machines do, that would put the misses back in a chain.
 """
 
 from typing import NamedTuple

@@ -191,11 +191,12 @@ class LookUp:
     def __reduce__(self) -> tuple[type, tuple[Table]]:
         return LookUp, (self._table,)
 
-    def step(self, contexts: np.ndarray, ids: np.ndarray) -> Steps:
+    def step(self, contexts: np.ndarray, ids: np.ndarray, threads: int = 1) -> Steps:
         """Read each word in its context."""
         steps = Steps(np.empty(len(ids)), np.array(contexts, np.int32, order="C"), np.empty(len(ids), np.int32))
         buffer = Scratch(BUFFER_INTS)
-        step_kernel(len(ids), self.address, steps.contexts, _int32s(ids), steps.scores, steps.lengths, buffer)
+        with parallel(_useful_threads(len(ids), threads)):
+            step_kernel(len(ids), self.address, steps.contexts, _int32s(ids), steps.scores, steps.lengths, buffer)
         return steps
 
     def sentences(self, start: np.ndarray, ids: np.ndarray, end_id: int, threads: int = 1) -> np.ndarray:

@@ -57,6 +57,8 @@ def read_probing(table: Record, context: Ints, word: int, following: Ints) -> tu
             break
         score = -abs(np.float64(floats_at(address)[0]))  # KenLM keeps a flag in the sign
         length += 1
+    if word >= 0:
+        score += floats_at(table.word_offsets)[word]
     if max(length, 1) <= history:
         key = np.int64(ints_at(table.file_ids)[context[0]])
         for order in range(1, history + 1):

@@ -20,7 +20,7 @@ _TABLE = layout(
         "words scores backoffs children",  # addresses, like the fields below
         "word_blocks child_blocks unigram_scores unigram_backoffs score_codebooks backoff_codebooks",
         "last_word_byte last_child_byte",  # in the packed bits, at which eight bytes can still be read
-        "data tables file_ids",
+        "data tables file_ids word_offsets",
     ])
 )  # fmt: skip
 table_at = reader_of(_TABLE)
@@ -32,7 +32,8 @@ def as_record(table: Table) -> np.ndarray:
     if isinstance(table, Trie):
         return fill(record, **table._asdict(), format=PLAIN, entries=len(table.words), prefixes=len(table.backoffs))
     if not isinstance(table, PackedTrie):
-        return fill(record, **table._asdict(), format=PROBING, unigrams=len(table.file_ids))
+        fields = {name: value for name, value in table._asdict().items() if name != "counts"}
+        return fill(record, **fields, format=PROBING, unigrams=len(table.file_ids))
     fill(record, **table._replace(words=table.words.bits, children=table.children.bits)._asdict())  # type: ignore[arg-type]
     return fill(
         record,

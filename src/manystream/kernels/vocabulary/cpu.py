@@ -102,7 +102,7 @@ class Outputs(NamedTuple):
 
 @Kernel
 def look_up_lines(part: int, parts: int, text: Bytes, size: int, line_end_id: int, words: Words, out: Outputs) -> None:
-    """Fill `out` for `size` bytes of whole lines, which `PADDING` follows."""
+    """Fill `out` for `size` bytes of whole words, which `PADDING` follows."""
     position = 0
     tokens = 0
     unknown = 0
@@ -141,8 +141,8 @@ class WordTable:
         _insert(self.words, np.ascontiguousarray(ids, np.int32), len(words))
 
     def look_up(self, text: bytes, line_end_id: int) -> Tokens:
-        """Return the ids of whole lines, with `line_end_id` for each line break."""
-        size = text.rfind(b"\n") + 1
+        """Return the ids of a text that ends in white space, with `line_end_id` for each line break."""
+        size = len(text)
         out = outputs_for(size)
         look_up_lines(np.frombuffer(text + PADDING, np.uint8), size, line_end_id, self.words, out)
         tokens, unknown = out.counts.tolist()

@@ -15,9 +15,9 @@ class WordTable:
         self._ids = dict(zip(words, ids.tolist(), strict=True))
 
     def look_up(self, text: bytes, line_end_id: int) -> Tokens:
-        """Return the ids of whole lines, with `line_end_id` for each line break."""
+        """Return the ids of a text that ends in white space, with `line_end_id` for each line break."""
         ids, unknown = [], []
-        for index, match in enumerate(re.finditer(rb"\S+|\n", text[: text.rfind(b"\n") + 1])):
+        for index, match in enumerate(re.finditer(rb"\S+|\n", text)):
             ids.append(line_end_id if match[0] == b"\n" else self._ids.get(match[0], NO_ID))
             if ids[-1] == NO_ID:
                 unknown.append((index, *match.span()))

@@ -4,7 +4,7 @@ Every file is read and written from start to end, a block at a time, so memory d
 n-gram's numbers are computed from whole counts alone, so they do not depend on the blocks or on the threads.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -188,7 +188,9 @@ class _Estimator:
             if may_drop:
                 kept_ngrams = adjusted > 0
                 is_unigram = order == 2
-                kept_contexts = self._is_kept_unigram[span.ngrams] if is_unigram else _read(below.adjusted, span.ngrams) > 0
+                kept_contexts = (
+                    self._is_kept_unigram[span.ngrams] if is_unigram else _read(below.adjusted, span.ngrams) > 0
+                )
             words = _read(level.words, span.items)[kept_ngrams]
             scores = _log10(result.probabilities[kept_ngrams])
             backoffs = _log10(result.left_over[kept_contexts])

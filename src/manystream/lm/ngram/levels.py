@@ -202,7 +202,9 @@ class TrieBuilder:
 def levels_of(trie: Trie, spans: Sequence[range]) -> list[Level]:
     """Return a trie as levels. `spans` are the indices of each order's entries."""
     all_bounds = [np.array([0, len(spans[0])], np.int32)]
-    all_bounds += [trie.children[below.start : below.stop + 1] - np.int32(span.start) for below, span in pairwise(spans)]
+    all_bounds += [
+        trie.children[below.start : below.stop + 1] - np.int32(span.start) for below, span in pairwise(spans)
+    ]
     levels = []
     for order, (span, bounds) in enumerate(zip(spans, all_bounds, strict=True), 1):
         entries = slice(span.start, span.stop)

@@ -16,7 +16,7 @@ _LOWEST_ORDINARY = -20  # a lower value stands for "impossible", and is kept out
 
 # These codes are exact. The others are fitted.
 _RESERVED = np.array([np.nan, 0, -99], np.float32)
-_NAN_CODE, _ZERO_CODE, _IMPOSSIBLE_CODE = range(len(_RESERVED))
+NAN_CODE, _ZERO_CODE, _IMPOSSIBLE_CODE = range(len(_RESERVED))
 
 
 class _Codebook:
@@ -62,7 +62,7 @@ class _Codebook:
         codes = self._code_on_grid.take(on_grid.astype(np.intp))
         codes[values == 0] = _ZERO_CODE
         codes[values <= _LOWEST_ORDINARY] = _IMPOSSIBLE_CODE
-        codes[np.isnan(values)] = _NAN_CODE
+        codes[np.isnan(values)] = NAN_CODE
         return codes
 
 

@@ -1,4 +1,4 @@
-"""An n-gram model as a predictor. Its trie takes 16 bytes an entry, and 8 in the highest order."""
+"""An n-gram model as a predictor."""
 
 import zlib
 from collections.abc import Iterator
@@ -6,97 +6,144 @@ from functools import cached_property
 
 import numpy as np
 
-from manystream.kernels.arpa import Entries
-from manystream.kernels.ngram import UNSEEN_SCORE, Trie
-from manystream.kernels.ngram import cpu as look_up
+from manystream.kernels.ngram import UNSEEN_SCORE, PackedTrie, ProbingTables, Steps, Table, Trie
+from manystream.kernels.ngram.cpu import LookUp
+from manystream.kernels.ngram.packing import unpacked
 from manystream.lm.histories import States, with_capacity
+from manystream.lm.ngram.quantising import NAN_CODE, plain_trie
 from manystream.lm.predictor import LN_10, Predictor
 from manystream.lm.text.corpus import Corpus, with_unknown_id
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, Vocabulary
+from manystream.runtime.errors import InputError
+from manystream.runtime.spill import blocks_of
+from manystream.runtime.threads import map_in_order
 
 _BLOCK_TOKENS = 1 << 17
 
 
 class NgramPredictor(Predictor):
-    """`<s>` takes the id after the vocabulary's last."""
+    """Looks words up in a `table`, in which `<s>` has the id after the vocabulary's last."""
 
     unseen_loss = -UNSEEN_SCORE * LN_10
 
-    def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer, trie: Trie) -> None:
-        self.vocabulary, self.tokenizer, self.trie, self.reach = vocabulary, tokenizer, trie, trie.reach
-        self.start_context = np.full(trie.reach, -1, np.int32)
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Tokenizer, table: Table, threads: int = 1) -> None:
+        self.vocabulary = vocabulary
+        self.tokenizer = tokenizer
+        self.table = table
+        self.threads = threads
+        self.reach = table.reach
+        self.look_up = LookUp(table)
+        self.start_context = np.full(table.reach, -1, np.int32)
         self.start_context[:1] = len(vocabulary)
+
+    def with_table(self, table: Table) -> "NgramPredictor":
+        """Return a model of the same words with other n-grams."""
+        return NgramPredictor(self.vocabulary, self.tokenizer, table, self.threads)
+
+    def listing_table(self) -> Trie | PackedTrie:
+        """Return the table. Raises InputError if its n-grams cannot be listed."""
+        if isinstance(self.table, ProbingTables):
+            raise InputError(
+                "a KenLM probing file keeps only hashes of its n-grams, so it can score text but cannot be converted, "
+                "pruned, merged or saved in a mixture; give the ARPA file that it was built from"
+            )
+        return self.table
+
+    def as_trie(self) -> Trie:
+        """Return the n-grams in the plain format."""
+        table = self.listing_table()
+        return table if isinstance(table, Trie) else plain_trie(table, self.spans)
 
     @cached_property
     def spans(self) -> list[range]:
-        """The places of each order's entries."""
+        """The indices of each order's entries in the trie."""
+        children = self.listing_table().children
         spans = [range(len(self.vocabulary) + 1)]
         for _ in range(self.reach):
-            spans.append(range(spans[-1].stop, int(self.trie.children[spans[-1].stop])))
+            start = spans[-1].stop
+            stop = children[start] if isinstance(children, np.ndarray) else unpacked(children, start, start + 1)[0]
+            spans.append(range(start, int(stop)))
         return spans
 
-    @property
+    @cached_property
     def counts(self) -> tuple[int, ...]:
-        return tuple(int(np.count_nonzero(~np.isnan(self.trie.scores[own.start : own.stop]))) for own in self.spans)
+        """The number of n-grams of each order."""
+        if isinstance(self.table, ProbingTables):
+            return self.table.counts
+        counts = [len(self.spans[0])]
+        first = 0 if isinstance(self.table, Trie) else counts[0]  # the entry that the scores start with
+        for span in self.spans[1:]:
+            blocks = blocks_of(self.table.scores[span.start - first : span.stop - first])
+            bare = sum(np.count_nonzero(block == NAN_CODE if first else np.isnan(block)) for block in blocks)
+            counts.append(len(span) - int(bare))
+        return tuple(counts)
+
+    @cached_property
+    def _unigram_scores(self) -> np.ndarray:
+        ids = np.arange(len(self.vocabulary))
+        return self.look_up.step(np.full((len(ids), self.reach), -1, np.int32), ids).scores.astype(np.float32)
 
     @cached_property
     def fingerprint(self) -> int:
-        return zlib.crc32(self.trie.scores[: len(self.vocabulary)].data, len(self.trie.words) + self.reach)
+        size = self.table.data.size if isinstance(self.table, ProbingTables) else self.spans[-1].stop
+        return zlib.crc32(self._unigram_scores.data, (size + self.reach) % 2**32)
 
-    def _read(self, codes: np.ndarray) -> np.ndarray:
-        return (
-            look_up.sentences(self.trie, self.start_context, with_unknown_id(codes, self.vocabulary), END_ID) * -LN_10
-        )
+    def word_losses(self) -> np.ndarray:
+        return self._unigram_scores * -LN_10
+
+    def with_word_offsets(self, offsets: np.ndarray) -> "NgramPredictor":
+        """Return a model in which each word's score is higher by its offset, in any context. The last is `<s>`'s."""
+        if isinstance(self.table, ProbingTables):
+            return self.with_table(self.table._replace(word_offsets=self.table.word_offsets + offsets))
+        trie = self.as_trie()
+        return self.with_table(trie._replace(scores=trie.scores + offsets[trie.words]))
+
+    def _losses(self, codes: np.ndarray, threads: int) -> np.ndarray:
+        scores = self.look_up.sentences(self.start_context, with_unknown_id(codes, self.vocabulary), END_ID, threads)
+        scores *= -LN_10
+        return scores
 
     def sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
-        return self._read(codes)
+        return self._losses(codes, self.threads)
 
-    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for start in range(0, len(corpus), _BLOCK_TOKENS):
-            lead, stop = min(start, self.reach + 1), min(start + _BLOCK_TOKENS, len(corpus))
-            yield np.arange(start, stop), self._read(corpus.read(slice(start - lead, stop)))[lead:]
+    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+        def score_block(start: int) -> tuple[slice, np.ndarray]:
+            history = min(start, self.reach + 1)
+            stop = min(start + _BLOCK_TOKENS, len(corpus))
+            return slice(start, stop), self._losses(corpus.read(slice(start - history, stop)), 1)[history:]
+
+        return map_in_order(score_block, range(0, len(corpus), _BLOCK_TOKENS), self.threads)
 
     def states(self) -> States:
         return _Contexts(self)
 
-    def word_losses(self) -> np.ndarray:
-        return self.trie.scores[: len(self.vocabulary)] * -LN_10
-
-    def entries(self, order: int, span: range) -> Entries:
-        """Return the n-grams at these places, which are all of one order."""
-        trie, places = self.trie, np.arange(span.start, span.stop, dtype=np.int32)
-        places = places[~np.isnan(trie.scores[places])]
-        scores = trie.scores[places]
-        backoffs = trie.backoffs[places] if order <= self.reach else np.zeros_like(scores)
-        columns = [trie.words[places]]
-        for _ in range(order - 1):
-            places = (np.searchsorted(trie.children, places, side="right") - 1).astype(np.int32)
-            columns.append(trie.words[places])
-        return Entries(np.stack(columns[::-1], axis=1), scores, backoffs)
-
 
 class _Contexts(States):
-    def __init__(self, table: NgramPredictor) -> None:
-        self._table, self._contexts = table, table.start_context[None].copy()
+    """The context of each history in a pool."""
+
+    def __init__(self, model: NgramPredictor) -> None:
+        self._model = model
+        self._contexts = model.start_context[None].copy()
 
     def reserve(self, slots: int) -> None:
         self._contexts = with_capacity(self._contexts, slots)
 
-    def _step(self, slots: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return look_up.step(self._table.trie, self._contexts[slots], with_unknown_id(codes, self._table.vocabulary))
+    def _step(self, slots: np.ndarray, codes: np.ndarray) -> Steps:
+        return self._model.look_up.step(self._contexts[slots], with_unknown_id(codes, self._model.vocabulary))
 
     def advance(self, parents: np.ndarray, codes: np.ndarray, slots: np.ndarray) -> None:
-        _, following = self._step(parents, codes)
-        following[codes == END_ID] = self._table.start_context
+        following = self._step(parents, codes).contexts
+        following[codes == END_ID] = self._model.start_context
         self._contexts[slots] = following
 
     def losses(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        return self._step(slots, codes)[0] * -LN_10
+        return self._step(slots, codes).scores * -LN_10
 
     def all_losses(self, slots: np.ndarray) -> np.ndarray:
-        ids = np.arange(len(self._table.vocabulary), dtype=np.int32)
-        return np.reshape([self.losses(np.full(len(ids), slot), ids) for slot in slots], (len(slots), len(ids)))
+        ids = np.arange(len(self._model.vocabulary), dtype=np.int32)
+        rows = [self.losses(np.full(len(ids), slot), ids) for slot in slots]
+        return np.reshape(rows, (len(slots), len(ids)))
 
     def export(self, slots: np.ndarray) -> list[np.ndarray]:
         return [self._contexts[slots]]

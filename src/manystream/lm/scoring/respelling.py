@@ -87,7 +87,7 @@ class Respeller:
         return self._code("N") > END_ID and case_of(set(self._commonest[:_STYLE_WORDS]) - {"N"}) == "lower"
 
     @cached_property
-    def _spells_numerals(self) -> bool:
+    def spells_numerals(self) -> bool:
         """Whether the model's text had its numerals spelt out."""
         if self._tokenizer.normalizes or self._tokenizer.pieces:
             return self.is_plain
@@ -122,7 +122,7 @@ class Respeller:
 
     def across_words(self, text: str) -> str:
         """Apply the rules that span several words: for "$5 million", and for spaces between Chinese characters."""
-        if self._normalize is not False and self._spells_numerals and _DIGIT.search(text):
+        if self._normalize is not False and self.spells_numerals and _DIGIT.search(text):
             text = self.normalizer.join_numerals(text)
             if self._tokenizer.unit == "char" and not self._tokenizer.normalizes:
                 text = self.normalizer.spell_out(text)

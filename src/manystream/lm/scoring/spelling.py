@@ -4,6 +4,7 @@ A word that the vocabulary lacks is respelt once, and then found in a cache.
 """
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain, filterfalse
 
@@ -12,17 +13,19 @@ import numpy as np
 from manystream.lm.predictor import Predictor
 from manystream.lm.scoring.respelling import Respeller
 from manystream.lm.text.choosing import STYLE_CHARACTERS
-from manystream.lm.text.corpus import Corpus, Spelled
+from manystream.lm.text.corpus import Corpus, Spelled, read_codes
 from manystream.lm.text.normalizer import Normalizer
 from manystream.lm.text.numbered import Numbered
 from manystream.lm.text.reading import LINE_END, SENTENCE_MARK, SPELLINGS, UNKNOWN, Source, check_word_lengths
 from manystream.lm.text.scripts import MIXED_UNIT, UNSPACED
 from manystream.lm.text.styles import looks_raw
+from manystream.lm.text.units import code_points
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, as_sentences
 from manystream.runtime.files import whole_lines
 
 _FILLER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|\+\+.+\+\+|![A-Z_]+|#\d+|sil|SIL")
 _MAX_CACHED_WORDS = 1 << 18
+_SPACE, _LETTER, _WHOLE_WORD = 1, 2, 3  # one more than the number of words that two such characters make
 
 
 def is_filler(word: str) -> bool:
@@ -35,10 +38,21 @@ class _WordCounter:
 
     def __init__(self) -> None:
         self.words = 0
+        self._classes = np.zeros(sys.maxunicode + 1, np.uint8)  # by code point; 0 until it is first seen
 
     def __call__(self, text: str) -> str:
-        words = text.split() if text.isascii() else MIXED_UNIT.findall(text)
-        self.words += len(words) - len(SENTENCE_MARK.findall(text))
+        points = code_points(text)
+        classes = self._classes.take(points)
+        if not classes.all():
+            for point in set(points[classes == 0].tolist()):
+                self._classes[point] = 1 + len(MIXED_UNIT.findall(2 * chr(point)))
+            classes = self._classes.take(points)
+        is_letter = classes == _LETTER
+        starts_word = is_letter[1:] & ~is_letter[:-1]
+        self.words += int(
+            np.count_nonzero(classes == _WHOLE_WORD) + np.count_nonzero(starts_word) + is_letter[:1].sum()
+        )
+        self.words -= len(SENTENCE_MARK.findall(text)) if "<" in text else 0
         return text
 
 
@@ -107,6 +121,15 @@ class TextSpeller:
         """A normaliser for the model's language."""
         return self._respeller.normalizer
 
+    @property
+    def spells_numerals(self) -> bool:
+        """Whether the model's text had its numerals spelt out."""
+        return self._respeller.spells_numerals
+
+    def across_words(self, text: str) -> str:
+        """Apply the rules of spelling that span several words."""
+        return self._respeller.across_words(text)
+
     def codes_of(self, text: str) -> tuple[int, ...]:
         """Return the codes of a few words, without any sentence marks."""
         tokens = chain.from_iterable(self.tokens(self._respeller.across_words(text).split()))
@@ -153,8 +176,7 @@ class TextSpeller:
         return source
 
     def _as_corpus(self, source: Source) -> Corpus:
-        blocks = source.tokens(self.predictor.tokenizer.splitting)
-        codes = (self.spell(words).of(slice(None)) for words in blocks)
+        codes = read_codes(source, self.predictor.tokenizer.splitting, self.spell, self.predictor.threads)
         return Corpus(as_sentences(codes), source.name)
 
     def running_text(self, source: Source) -> tuple[Corpus, int]:

@@ -4,7 +4,7 @@ import mmap
 import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from manystream.lm.text.reading import END, UNKNOWN, Source
 from manystream.lm.text.tokenizer import Tokenizer
+from manystream.lm.text.units import UnitNumbers
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, Vocabulary, as_sentences, mark_codes
 from manystream.runtime.errors import InputError
 from manystream.runtime.outputs import writing
@@ -136,13 +137,51 @@ class Corpus:
         return positions + shifts[is_start.argmax(axis=1)]
 
 
-def number_all_words(source: Source, tokenizer: Tokenizer) -> tuple[Corpus, list[str]]:
+def _extended(buffer: np.ndarray, used: int, values: np.ndarray) -> np.ndarray:
+    """Write values after the used part of a buffer, and return it, or a larger one if they did not fit."""
+    if used + len(values) > len(buffer):
+        buffer = np.resize(buffer, 2 * (used + len(values)))
+    buffer[used : used + len(values)] = values
+    return buffer
+
+
+def read_codes(
+    source: Source, unit: str, spell: Callable[[list[str]], Spelled], threads: int = 1
+) -> Iterator[np.ndarray]:
+    """Yield the codes of a text in blocks. `spell` is given each distinct word or character once, in order of use."""
+    numbers = UnitNumbers(unit)
+    known = Spelled(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int64))  # with room to grow
+    units = 0
+    codes = 0
+    is_one_to_one = True
+    for block in numbers.read(source, threads):
+        if len(numbers.units) > units:
+            new = spell(numbers.units[units:])
+            new_codes = new.of(slice(None))
+            known = Spelled(
+                _extended(known.codes, codes, new_codes),
+                _extended(known.starts, units, codes + new.lengths.cumsum() - new.lengths),
+                _extended(known.lengths, units, new.lengths),
+            )
+            units += len(new.lengths)
+            codes += len(new_codes)
+            is_one_to_one &= bool((new.lengths == 1).all())
+        yield known.codes.take(block) if is_one_to_one else known.pick(block).of(slice(None))
+
+
+def number_all_words(source: Source, tokenizer: Tokenizer, threads: int = 1) -> tuple[Corpus, list[str]]:
     """Return the text as a corpus, and the word of each id: `</s>`, `<unk>`, and the rest in order of first use."""
     marks = mark_codes(unknown_id=1)
     ids = defaultdict(count(2).__next__, marks)  # looking up a new word gives it the next id
-    blocks = (np.fromiter(map(ids.__getitem__, tokens), np.int32, len(tokens)) for tokens in tokenizer.tokens(source))
-    corpus = Corpus(as_sentences(blocks), source.name)
-    return corpus, [END, UNKNOWN, *list(ids)[len(marks) :]]
+
+    def spell(units: list[str]) -> Spelled:
+        tokens = list(tokenizer.cut(units))
+        lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
+        codes = np.fromiter(map(ids.__getitem__, chain.from_iterable(tokens)), np.int32)
+        return Spelled(codes, lengths.cumsum() - lengths, lengths)
+
+    blocks = read_codes(tokenizer.prepared(source), tokenizer.splitting, spell, threads)
+    return Corpus(as_sentences(blocks), source.name), [END, UNKNOWN, *list(ids)[len(marks) :]]
 
 
 def number_known_words(source: Source, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Corpus:

@@ -161,12 +161,14 @@ def new_words(
     return [kept[index] for index in added], kept_counts[added]
 
 
-def count_words(text: Source, tokenizer: Tokenizer, held_out: Callable[[int, int], int]) -> CountedText:
+def count_words(
+    text: Source, tokenizer: Tokenizer, held_out: Callable[[int, int], int], threads: int = 1
+) -> CountedText:
     """Read a text, and number and count its words.
 
     `held_out` takes the numbers of tokens and of distinct words, and returns the number of tokens to hold out.
     """
-    whole, words = number_all_words(text, tokenizer)
+    whole, words = number_all_words(text, tokenizer, threads)
     held_out_tokens = held_out(len(whole), len(words))
     train_spans, _ = split(whole, held_out_tokens)
     return CountedText(whole, words, whole.counts(len(words), train_spans), held_out_tokens)

@@ -24,6 +24,7 @@ SPELLINGS |= {"<Unk>": UNKNOWN}
 SENTENCE_MARK = re.compile("</?[sS]>")
 MAX_WORD_LENGTH = 100_000
 
+MARK = re.compile("|".join(SPELLINGS))
 CHARACTER = re.compile("|".join([*SPELLINGS, r"\S"]))  # a mark counts as one character
 OTHER_SPACE = re.compile(r"[^\S\t-\r ]")  # the no-break space, and the like
 _BETWEEN_ASCII_SPACES = re.compile(r"[^\t-\r ]+")
@@ -202,26 +203,30 @@ class Source:
         source.ascii_spaces = self.ascii_spaces
         return source
 
-    def tokens(self, unit: str) -> Iterator[list[str]]:
-        """Yield lists of words or of characters, with LINE_END for each line break.
-
-        A list may end in the middle of a line, but never in the middle of a token.
-        """
+    def unbroken_blocks(self, unit: str) -> Iterator[str]:
+        """Yield the text in blocks that may end in the middle of a line, but never in the middle of a token."""
         unfinished = ""  # the end of the last block, if the next one may continue it
         line_number = 1
         for block in self.blocks():
             block = unfinished + block
             if unit == "word":
                 check_word_lengths(block, self.name, line_number)
-                tokens = split_words(block.replace("\n", f" {LINE_END} "), self.ascii_spaces)
-                ends_in_word = bool(split_words(block[-1:], self.ascii_spaces))
-                unfinished = tokens.pop() if ends_in_word else ""
+                after_last_space = block[max(block.rfind(" "), block.rfind("\n")) + 1 :]
+                ends_in_word = bool(split_words(after_last_space[-1:], self.ascii_spaces))
+                unfinished = split_words(after_last_space, self.ascii_spaces)[-1] if ends_in_word else ""
             else:
                 open_mark = _OPEN_MARK.search(block[-_MAX_OPEN_MARK_LENGTH:])
                 unfinished = open_mark[0] if open_mark else ""
-                tokens = CHARACTER.findall(block.removesuffix(unfinished).replace("\n", LINE_END))
             line_number += block.count("\n")
-            yield tokens
+            yield block.removesuffix(unfinished)
+
+    def tokens(self, unit: str) -> Iterator[list[str]]:
+        """Yield the words or the characters of each of `unbroken_blocks`, with LINE_END for each line break."""
+        for block in self.unbroken_blocks(unit):
+            if unit == "word":
+                yield split_words(block.replace("\n", f" {LINE_END} "), self.ascii_spaces)
+            else:
+                yield CHARACTER.findall(block.replace("\n", LINE_END))
 
     def lines(self, unit: str) -> Iterator[list[str]]:
         """Yield lists as `tokens` does, but of whole lines."""
