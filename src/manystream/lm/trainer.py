@@ -218,8 +218,8 @@ def _resume(checkpoint: Checkpoint, file: Path, sources: _Sources, options: Mapp
         # A size that this text could not have given shows as a wrong checksum below.
         return inputs["held_out"] if data.can_hold_out(inputs["held_out"], tokens) else 0
 
-    counted = data.count_words(sources.train, model.tokenizer, held_out_size)
-    corpora = data.assemble(counted, sources.valid, model.tokenizer, model.vocabulary)
+    counted_text = data.count_words(sources.train, model.tokenizer, held_out_size)
+    corpora = data.assemble(counted_text, sources.valid, model.tokenizer, model.vocabulary)
     corpora = corpora.arranged(model.config.reverse, planning.shuffles(model.config, model.tokenizer))
     if [corpora.train.checksum, corpora.valid.checksum] != inputs["checksums"]:
         with resuming(file):
@@ -274,13 +274,13 @@ def _read_texts(sources: _Sources, options: Mapping[str, Any]) -> tuple[data.Dat
         scores_all_words = options.get("output") in ("full", "sampled")
         return data.held_out_size(tokens, words if scores_all_words else 1)
 
-    counted = data.count_words(text, tokenizer, held_out_size)
+    counted_text = data.count_words(text, tokenizer, held_out_size)
     if base:
-        base = with_new_words(base, counted.words, counted.counts, options)
+        base = with_new_words(base, counted_text.words, counted_text.counts, options)
         vocabulary = base.vocabulary
     else:
-        vocabulary = data.vocabulary_of(counted.words, counted.counts, tokenizer, options, text.name)
-    return data.assemble(counted, sources.valid, tokenizer, vocabulary), tokenizer, base
+        vocabulary = data.vocabulary_of(counted_text.words, counted_text.counts, tokenizer, options, text.name)
+    return data.assemble(counted_text, sources.valid, tokenizer, vocabulary), tokenizer, base
 
 
 def _begin(

@@ -236,11 +236,11 @@ class Table:
     def data_columns(self, excluding: Collection[str] = ()) -> list[int]:
         """Return the indices of the columns of data.
 
-        Those that name the rows (id, index, no heading) are left out, and so are those whose plain name is in `but`.
+        Those that name the rows (id, index, no heading) are left out, and so are those whose plain name is in `excluding`.
         """
         if not self.header:
             return list(range(self.width))
-        excluded = {*_ROW_NAME_HEADINGS, *but}
+        excluded = {*_ROW_NAME_HEADINGS, *excluding}
         headings = enumerate(self.header[: self.width])
         return [index for index, heading in headings if heading and plain_name(heading) not in excluded]
 
