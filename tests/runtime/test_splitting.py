@@ -26,41 +26,46 @@ class Simulation:
     """Of the threads that are between calls, only the one whose clock is earliest may go on."""
 
     def __init__(self, monkeypatch, curves, **options):
-        self.curves, self._turn, self._own = curves, threading.Condition(), threading.local()
+        self.curves = curves
+        self._turn = threading.Condition()
+        self._thread = threading.local()
         self.splitter = Splitter("test", [Worker(str(n), f"kind {n}", GUESS) for n in range(len(curves))], **options)
-        self.now, self._clocks, serve, finish = 0.0, {}, batch.Batch._serve, batch.Batch.finish
+        self.now = 0.0
+        self._clocks = {}
+        run_worker = batch.Batch._run_worker
+        finish = batch.Batch.finish
 
-        def serving(own, worker):
-            self._own.worker = worker
+        def run_in_turn(running_batch, worker):
+            self._thread.worker = worker
             self._wait()
-            serve(own, worker)
+            run_worker(running_batch, worker)
             with self._turn:
                 self.now = max(self.now, self._clocks.pop(worker))
-                del self._own.worker
+                del self._thread.worker
                 self._turn.notify_all()
 
-        def finishing(own):
-            self._clocks = dict.fromkeys(own._left, self.now)
-            return finish(own)
+        def finishing(running_batch):
+            self._clocks = dict.fromkeys(running_batch._remaining, self.now)
+            return finish(running_batch)
 
-        clock = SimpleNamespace(perf_counter=lambda: self._clocks.get(getattr(self._own, "worker", None), self.now))
+        clock = SimpleNamespace(perf_counter=lambda: self._clocks.get(getattr(self._thread, "worker", None), self.now))
         for module in (batch, splitter):
             monkeypatch.setattr(module, "time", clock)
-        monkeypatch.setattr(batch.Batch, "_serve", serving)
+        monkeypatch.setattr(batch.Batch, "_run_worker", run_in_turn)
         monkeypatch.setattr(batch.Batch, "finish", finishing)
 
     def _wait(self, seconds=0):
         with self._turn:
-            self._clocks[self._own.worker] += seconds
+            self._clocks[self._thread.worker] += seconds
             self._turn.notify_all()
-            assert self._turn.wait_for(lambda: min(self._clocks, key=self._clocks.get) == self._own.worker, 20)
+            assert self._turn.wait_for(lambda: min(self._clocks, key=self._clocks.get) == self._thread.worker, 20)
 
     def work(self, worker, pieces):
         self.done[worker] += len(pieces)
         self._wait(self.curves[worker].seconds(len(pieces)))
 
     def run(self, count=1000, batches=1, settle=None):
-        """The last batch's seconds."""
+        """Run batches of `count` pieces, and return the seconds of the last."""
         for _ in range(batches):
             started, self.done = self.now, [0] * len(self.curves)
             if settle:
@@ -72,7 +77,8 @@ class Simulation:
 
 def best_by_sweep(curves, count=1000):
     return min(
-        max(own.seconds(n) * bool(n) for own, n in zip(curves, (k, count - k), strict=True)) for k in range(count + 1)
+        max(curve.seconds(n) if n else 0 for curve, n in zip(curves, (k, count - k), strict=True))
+        for k in range(count + 1)
     )
 
 
@@ -135,7 +141,7 @@ def test_speeds_are_remembered_for_the_next_process(monkeypatch):
     assert Simulation(monkeypatch, curves, takes_over=False).run() < 1.03 * best_by_sweep(curves)
 
 
-@pytest.mark.parametrize("text", ["", "[1", "[]", *(json.dumps({"job on a": own}) for own in ([0.0, 0.0, 0.0], "x"))])
+@pytest.mark.parametrize("text", ["", "[1", "[]", *(json.dumps({"job on a": bad}) for bad in ([0.0, 0.0, 0.0], "x"))])
 def test_a_damaged_memory_is_ignored(text):
     machine.check_home()
     machine.path_of("speeds").write_text(text)
@@ -161,9 +167,9 @@ def real_splitter(rates, policy=None):
     st.sampled_from(list(policies.POLICIES)),
 )
 def test_every_piece_is_done_once_and_comes_back_in_order(sizes, rates, policy):
-    own = real_splitter(rates, policy)
+    subject = real_splitter(rates, policy)
     for _ in range(3):
-        assert list(itertools.chain(*own.run(sizes, lambda _, pieces: pieces))) == list(range(len(sizes)))
+        assert list(itertools.chain(*subject.run(sizes, lambda _, pieces: pieces))) == list(range(len(sizes)))
 
 
 @given(st.sets(st.integers(0, 39), min_size=1), st.lists(st.floats(1e-3, 1), min_size=1, max_size=4))
@@ -182,10 +188,10 @@ def test_the_first_bad_piece_is_reported_whatever_the_split(bad, rates):
 def test_a_curve_is_found_from_noisy_times():
     random = np.random.default_rng(0)
     points = [(size, (0.01 + 2e-6 * size) * random.normal(1, 0.02)) for size in np.tile([1e3, 1e4, 1e5], 4)]
-    assert estimates.fitted(points, 0) == pytest.approx((0.01, 2e-6), rel=0.05)
+    assert estimates.fit_curve(points, 0) == pytest.approx((0.01, 2e-6), rel=0.05)
 
 
 def test_noise_is_seldom_taken_for_a_fixed_cost():
     random, sizes = np.random.default_rng(0), np.tile([100, 130, 170], 3)
-    curves = [estimates.fitted([(size, size * random.lognormal(0, 0.2)) for size in sizes], 0) for _ in range(200)]
+    curves = [estimates.fit_curve([(size, size * random.lognormal(0, 0.2)) for size in sizes], 0) for _ in range(200)]
     assert np.mean([curve.fixed > 5 for curve in curves]) < 0.1

@@ -1,109 +1,161 @@
-"""Plan each batch from what the earlier ones showed."""
+"""Plan each batch from the speeds that the earlier ones showed."""
 
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
 
 from manystream.runtime import trace
 from manystream.runtime.settings import setting
-from manystream.runtime.splitting.batch import Batch, Result
+from manystream.runtime.splitting.batch import Batch, Result, Slice
 from manystream.runtime.splitting.estimates import Worker, estimate_for
-from manystream.runtime.splitting.policies import POLICIES, Policy, Shares, useful
+from manystream.runtime.splitting.policies import POLICIES, Shares, useful_workers
+from manystream.runtime.wording import counted
 
-_SHARE_FOR_RETRIES = 0.01  # of all time, for measuring again a worker that was left out
-_LEAST_GAIN_FROM_MOVING = 0.04
+Plan = dict[int, range]  # the pieces of each worker
+
+_RETRY_SHARE = 0.01  # of all time, for measuring again a worker that was left out
+_MIN_GAIN_FROM_MOVING = 0.04
 
 
 class Splitter:
-    """A batch is a row of pieces, each with a size in rough operations. A worker is given runs of whole pieces.
+    """Divides the batches of one job among workers.
 
-    Pieces never depend on the split. So neither do results, if each piece's is kept apart or is added in order.
-    Without `takes_over`, each worker does just the share that the policy gave it.
+    A batch is a row of pieces, each with a size that is a rough count of operations. A worker gets runs of whole
+    pieces. Pieces never depend on the split, so neither do results, if those of the pieces are kept apart or are added
+    in order. Without `takes_over`, each worker does only the share that the policy gave it.
     """
 
     def __init__(self, job: str, workers: Sequence[Worker], policy: str | None = None, takes_over: bool = True) -> None:
-        self._job, self._workers, self._takes_over = job, workers, takes_over
+        if not policy:  # with one worker the setting has no effect, and reading it would make a profile tune it
+            policy = setting("split.policy") if len(workers) > 1 else "curve"
+        self._job = job
+        self._workers = workers
+        self._takes_over = takes_over
         self._estimates = [estimate_for(job, worker) for worker in workers]
-        self._policy: Policy = POLICIES[policy or (setting("split.policy") if len(workers) > 1 else "curve")]()
-        self._settled: dict[int, range] = {}
-        self._moving_seconds = self._lost_seconds = 0.0
-
-    def _in_pieces(self, marks: Sequence[float], shares: Shares) -> dict[int, range]:
-        """A piece that straddles a cut goes to the side that it delays less."""
-        ranges, first, later = {}, 0, list(shares)
-        for worker, reach in zip(shares, accumulate(shares.values()), strict=True):
-            cut, later = len(marks) - 1, later[1:]
-            if later:
-                wanted, own = reach * marks[-1], self._estimates[worker].curve.rate
-                cut = bisect_left(marks, wanted, first, cut)
-                speed = sum(1 / self._estimates[other].curve.rate for other in later)
-                cut -= cut > first and (marks[cut] - wanted) * own > (wanted - marks[cut - 1]) / speed
-            ranges[worker], first = range(first, cut), cut
-        return ranges
-
-    def _plan(self, marks: Sequence[float], may_retry: bool) -> dict[int, range]:
-        estimates, size, piece = self._estimates, marks[-1], marks[-1] / (len(marks) - 1)
-        if len(marks) == 2 or len(estimates) == 1:
-            return {
-                min(range(len(estimates)), key=lambda own: estimates[own].curve.seconds(size)): range(len(marks) - 1)
-            }
-        chosen = useful(estimates, [worker.kind for worker in self._workers], size)
-        shares = self._policy.shares({worker: estimates[worker] for worker in chosen}, size)
-        ranges = self._in_pieces(marks, shares)
-        for worker, estimate in enumerate(estimates if may_retry else ()):
-            if not ranges.get(worker) and estimate.unused * _SHARE_FOR_RETRIES > estimate.curve.seconds(piece):
-                donor = max(ranges, key=lambda own: len(ranges[own]))
-                if len(ranges[donor]) > 1:
-                    ranges[donor], ranges[worker] = ranges[donor][:-1], ranges[donor][-1:]
-        return {worker: pieces for worker, pieces in ranges.items() if pieces}
-
-    def _expected(self, marks: Sequence[float], ranges: Mapping[int, range]) -> float:
-        return max(self._estimates[own].curve.seconds(marks[to.stop] - marks[to.start]) for own, to in ranges.items())
-
-    def _finish(self, batch: Batch[Result], ranges: Mapping[int, range]) -> list[Result]:
-        started, results = time.perf_counter(), batch.finish()
-        seconds, own_share = time.perf_counter() - started, {}
-        for worker, estimate in enumerate(self._estimates):
-            slices = [own for own in batch.slices if own.worker == worker]
-            busy = sum(own.end - own.start for own in slices)
-            if not slices:
-                estimate.unused += seconds
-            elif worker in ranges:
-                own_share[worker] = busy * batch.size(ranges[worker]) / sum(batch.size(own.pieces) for own in slices)
-            if trace.timing:
-                trace.timing.worker(self._job, name := self._workers[worker].name, busy, seconds)
-                for own in slices:
-                    trace.timing.span(name, f"{self._job}, {len(own.pieces)} pieces", own.start, own.end)
-        self._policy.learn(own_share)
-        return results
+        self._policy = POLICIES[policy]()
+        self._settled_plan: Plan = {}
+        self._move_seconds = 0.0  # that the last change of the settled plan took
+        self._lost_seconds = 0.0  # by keeping the settled plan while there was a better one
 
     def run(self, sizes: Iterable[float], work: Callable[[int, range], Result]) -> list[Result]:
-        """The results of `work(worker, pieces)`, in the order of the pieces."""
-        if len(marks := _marks(sizes)) == 1:
+        """Call `work(worker, pieces)` until all pieces are done, and return the results in the order of the pieces."""
+        bounds = _bounds_of(sizes)
+        if len(bounds) == 1:
             return []
-        ranges = self._plan(marks, may_retry=True)
-        return self._finish(Batch(marks, ranges, self._estimates, work, self._takes_over), ranges)
+        plan = self._plan(bounds, may_retry=True)
+        return self._run_batch(Batch(bounds, plan, self._estimates, work, self._takes_over), plan)
 
     def run_settled(
-        self, sizes: Iterable[float], settle: Callable[[Mapping[int, range]], Any], work: Callable[[int, range], Result]
+        self,
+        sizes: Iterable[float],
+        settle: Callable[[Mapping[int, range]], object],
+        work: Callable[[int, range], Result],
     ) -> list[Result]:
-        """For a batch that comes again and again, to workers that must `settle` on their shares at some cost.
+        """Like `run`, for a batch that is repeated, on workers that must first load the data of their pieces.
 
-        Shares move only once staying has cost as much as the last move did.
+        `settle(plan)` does that loading. Since it takes time, the plan changes only when keeping it has cost as much
+        as the last change did.
         """
-        ranges = self._plan(marks := _marks(sizes), may_retry=not self._settled)
-        if self._settled:
-            staying, moving = self._expected(marks, self._settled), self._expected(marks, ranges)
-            is_worse = staying > moving * (1 + _LEAST_GAIN_FROM_MOVING)
-            self._lost_seconds = self._lost_seconds + staying - moving if is_worse else 0.0
-        if not self._settled or self._lost_seconds > self._moving_seconds:
+        bounds = _bounds_of(sizes)
+        plan = self._plan(bounds, may_retry=not self._settled_plan)
+        if self._settled_plan:
+            self._count_lost_time(bounds, plan)
+        if not self._settled_plan or self._lost_seconds > self._move_seconds:
             started = time.perf_counter()
-            settle(ranges)
-            self._settled, self._moving_seconds, self._lost_seconds = ranges, time.perf_counter() - started, 0.0
-        return self._finish(Batch(marks, self._settled, self._estimates, work, False), self._settled)
+            settle(plan)
+            self._move_seconds = time.perf_counter() - started
+            self._settled_plan = plan
+            self._lost_seconds = 0.0
+        batch = Batch(bounds, self._settled_plan, self._estimates, work, takes_over=False)
+        return self._run_batch(batch, self._settled_plan)
+
+    def _plan(self, bounds: Sequence[float], may_retry: bool) -> Plan:
+        """Return the pieces of each worker that gets any."""
+        estimates = self._estimates
+        size = bounds[-1]
+        piece_count = len(bounds) - 1
+        if piece_count == 1 or len(estimates) == 1:
+            fastest = min(range(len(estimates)), key=lambda worker: estimates[worker].curve.seconds(size))
+            return {fastest: range(piece_count)}
+        chosen = useful_workers(estimates, [worker.kind for worker in self._workers], size)
+        shares = self._policy.shares({worker: estimates[worker] for worker in chosen}, size)
+        plan = self._round_to_pieces(bounds, shares)
+        if may_retry:
+            self._retry_idle_workers(plan, size / piece_count)
+        return {worker: pieces for worker, pieces in plan.items() if pieces}
+
+    def _round_to_pieces(self, bounds: Sequence[float], shares: Shares) -> Plan:
+        """Turn shares into runs of whole pieces. A piece that straddles a cut goes to the side that it delays less."""
+        plan = {}
+        first_piece = 0
+        later_workers = list(shares)
+        for worker, cumulative_share in zip(shares, accumulate(shares.values()), strict=True):
+            later_workers = later_workers[1:]
+            cut = len(bounds) - 1
+            if later_workers:
+                wanted_bound = cumulative_share * bounds[-1]
+                cut = bisect_left(bounds, wanted_bound, first_piece, cut)
+                later_speed = sum(1 / self._estimates[other].curve.rate for other in later_workers)
+                delay_here = (bounds[cut] - wanted_bound) * self._estimates[worker].curve.rate
+                delay_later = (wanted_bound - bounds[cut - 1]) / later_speed
+                if cut > first_piece and delay_here > delay_later:
+                    cut -= 1
+            plan[worker] = range(first_piece, cut)
+            first_piece = cut
+        return plan
+
+    def _retry_idle_workers(self, plan: Plan, piece_size: float) -> None:
+        """Give one piece to each worker that has been left out for long, in case it has become faster."""
+        for worker, estimate in enumerate(self._estimates):
+            if not plan.get(worker) and estimate.idle_seconds * _RETRY_SHARE > estimate.curve.seconds(piece_size):
+                donor = max(plan, key=lambda other: len(plan[other]))
+                pieces = plan[donor]
+                if len(pieces) > 1:
+                    plan[donor] = pieces[:-1]
+                    plan[worker] = pieces[-1:]
+
+    def _expected_seconds(self, bounds: Sequence[float], plan: Plan) -> float:
+        return max(
+            self._estimates[worker].curve.seconds(bounds[pieces.stop] - bounds[pieces.start])
+            for worker, pieces in plan.items()
+        )
+
+    def _count_lost_time(self, bounds: Sequence[float], new_plan: Plan) -> None:
+        """Add what one more batch by the settled plan will lose, or start again from 0 if that plan is good enough."""
+        settled_seconds = self._expected_seconds(bounds, self._settled_plan)
+        new_seconds = self._expected_seconds(bounds, new_plan)
+        if settled_seconds > new_seconds * (1 + _MIN_GAIN_FROM_MOVING):
+            self._lost_seconds = self._lost_seconds + settled_seconds - new_seconds
+        else:
+            self._lost_seconds = 0.0
+
+    def _run_batch(self, batch: Batch[Result], plan: Plan) -> list[Result]:
+        """Return a batch's results, and tell the policy how long each planned share took or would have taken."""
+        started = time.perf_counter()
+        results = batch.finish()
+        batch_seconds = time.perf_counter() - started
+        share_seconds = {}
+        for worker, estimate in enumerate(self._estimates):
+            slices = [done for done in batch.slices if done.worker == worker]
+            busy_seconds = sum(done.end - done.start for done in slices)
+            if not slices:
+                estimate.idle_seconds += batch_seconds
+            elif worker in plan:
+                size_done = sum(batch.size(done.pieces) for done in slices)
+                share_seconds[worker] = busy_seconds * batch.size(plan[worker]) / size_done
+            if trace.timing:
+                trace.timing.worker(self._job, self._workers[worker].name, busy_seconds, batch_seconds)
+                self._record_slices(trace.timing, slices)
+        self._policy.learn(share_seconds)
+        return results
+
+    def _record_slices(self, recording: trace.Recording, slices: Iterable[Slice]) -> None:
+        for done in slices:
+            name = f"{self._job}, {counted(len(done.pieces), 'piece')}"
+            recording.span(self._workers[done.worker].name, name, done.start, done.end)
 
 
-def _marks(sizes: Iterable[float]) -> list[float]:
+def _bounds_of(sizes: Iterable[float]) -> list[float]:
+    """Return the running totals of the pieces' sizes, from 0. A size below 1 counts as 1."""
     return [0.0, *accumulate(max(1.0, float(size)) for size in sizes)]
