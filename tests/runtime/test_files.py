@@ -1,3 +1,4 @@
+import io
 import os
 import subprocess
 import sys
@@ -5,14 +6,17 @@ import wave
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ENVIRONMENT
 
 from manystream import DeviceError, InputError, OutputError
-from manystream.runtime.devices import watching_memory
+from manystream.runtime import containers
+from manystream.runtime.devices import free_host_memory, host_memory, usable_cores, watching_memory
 from manystream.runtime.families import VAD
 from manystream.runtime.files import filled_lines, read_text
 from manystream.runtime.guard import guarding_inputs
+from manystream.runtime.numpy_files import read_npy
 from manystream.runtime.outputs import check_outputs, check_writable, replacing, write_lines
 
 
@@ -104,3 +108,82 @@ def test_the_limit_on_a_line_is_exact_and_names_the_line(tmp_path):
     assert len("".join(read_text(path, longest_line=600_000))) == 1_200_003
     with pytest.raises(InputError, match="line 2: longer than the limit of 599,999"):
         list(read_text(path, longest_line=599_999))
+
+
+CONTROL_GROUPS = {
+    "version 1": {
+        "cpu/cpu.cfs_quota_us": "50000",
+        "cpu/cpu.cfs_period_us": "100000",
+        "memory/memory.limit_in_bytes": "9000",
+        "memory/memory.usage_in_bytes": "5000",
+        "memory/memory.stat": "inactive_file 1\ntotal_inactive_file 600\ntotal_active_file 400",
+    },
+    "version 2": {
+        "cpu.max": "50000 100000",
+        "memory.max": "9000",
+        "memory.current": "5000",
+        "memory.stat": "anon 4000\ninactive_file 600\nactive_file 400",
+    },
+}
+
+
+@pytest.fixture
+def control_group(tmp_path, monkeypatch):
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text + "\n")
+
+    monkeypatch.setattr(containers, "_ROOT", tmp_path)
+    host_memory.cache_clear()
+    yield write
+    host_memory.cache_clear()
+
+
+@pytest.mark.parametrize("version", CONTROL_GROUPS)
+def test_the_limits_of_a_container_count(control_group, version):
+    control_group(CONTROL_GROUPS[version])
+    assert (usable_cores(), host_memory(), free_host_memory()) == (1, 9000, 5000)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{}, {"cpu.max": "max 100000", "memory.max": "max"}, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "9"}],
+)
+def test_without_limits_the_whole_machine_counts(control_group, files):
+    control_group(files)
+    assert containers.core_limit() is None
+    assert 0 < free_host_memory() < host_memory() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def npy_bytes(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(30_000, dtype=">f8").reshape(100, 300).T,
+        np.array([["猫", "b"], ["cd", ""]], ">U2").T,
+        np.array("one"),
+        np.zeros((0, 3), np.uint8),
+    ],
+)
+def test_an_npy_file_keeps_its_values_and_dtype(array):
+    np.testing.assert_array_equal(read_npy(io.BytesIO(npy_bytes(array)), "x"), array, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (npy_bytes(np.zeros(1)).replace(b"(1,), }" + b" " * 15, b"(1000000000000000,), }"), "its header promises"),
+        (npy_bytes(np.zeros(9))[:-1], "the file is cut short"),
+        (npy_bytes(np.zeros(9))[:20], "not a whole NumPy file"),
+        (npy_bytes(np.array(["\ud800"])), "its strings are not Unicode"),
+    ],
+    ids=range(4),
+)
+def test_a_bad_npy_file_is_refused(content, message):
+    with pytest.raises(InputError, match=f"x: {message}"):
+        read_npy(io.BytesIO(content), "x")

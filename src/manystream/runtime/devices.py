@@ -1,35 +1,36 @@
-"""Find the device and the threads to compute with. PyTorch is imported only if a GPU driver is present."""
+"""Find the device, the threads and the memory to compute with. PyTorch is imported only if there is a GPU driver."""
 
 import ctypes
-import math
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 
+from manystream.runtime import containers
 from manystream.runtime.errors import DeviceError, require_choice, require_range
 
 DEVICES = ("auto", "cpu", "cuda")
+_MAX_THREADS = 1024
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no control group, or its quota is "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    """Return the number of cores that this process may run on, within its container's quota."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    return min(cores, containers.core_limit() or cores)
 
 
-def pick_threads(threads: int | None, useful: int = 16) -> int:
-    """Never more than the cores: threads wait for each other by spinning."""
-    require_range("--threads", threads, 1, 1024)
-    return max(1, min(threads or useful, usable_cores()))
+def pick_threads(threads: int | None, default: int = 16) -> int:
+    """Return the number of threads to use. It is never more than the cores, because waiting threads spin."""
+    require_range("--threads", threads, 1, _MAX_THREADS)
+    return max(1, min(threads or default, usable_cores()))
 
 
 def why_no_gpu() -> str | None:
+    """Return the reason why no GPU can be used, or None if one can."""
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -42,17 +43,23 @@ def why_no_gpu() -> str | None:
 
 
 def pick_device(device: str) -> str:
+    """Return "cpu" or "cuda" for a value of --device."""
     require_choice("--device", device, DEVICES)
     if device == "cpu":
         return device
     reason = why_no_gpu()
-    if reason and device == "cuda":
+    if reason is None:
+        return "cuda"
+    if device == "cuda":
         raise DeviceError(f"--device cuda: {reason}; use --device cpu")
-    return "cpu" if reason else "cuda"
+    return "cpu"
 
 
 def gpus_for(device: str, is_small: bool = False) -> int:
-    """How many to use. Under "auto", none for a small job, which ends on the CPU before PyTorch has started."""
+    """Return the number of GPUs to use for a value of --device.
+
+    Under "auto" a small job gets none, because it ends on the CPU before PyTorch has started.
+    """
     if (device == "auto" and is_small) or pick_device(device) == "cpu":
         return 0
     import torch
@@ -60,17 +67,24 @@ def gpus_for(device: str, is_small: bool = False) -> int:
     return torch.cuda.device_count()
 
 
+@cache
 def host_memory() -> float:
-    """Bytes of main memory, within the container's limit."""
-    total = math.inf
-    with suppress(AttributeError, ValueError):
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total
+    """Return the bytes of main memory, within the container's limit."""
+    import psutil
+
+    return min(psutil.virtual_memory().total, containers.memory_limit())
+
+
+def free_host_memory() -> float:
+    """Return the bytes of main memory that can be taken at this moment, within the container's limit."""
+    import psutil
+
+    free_in_container = max(0, containers.memory_limit() - containers.memory_in_use())
+    return min(psutil.virtual_memory().available, free_in_container)
 
 
 def is_out_of_memory(error: Exception) -> bool:
+    """Return whether the host or a GPU ran out of memory. It goes by name, so as not to import PyTorch."""
     return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
 
 
