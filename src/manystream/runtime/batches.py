@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath
 
-OnError = Callable[[InputError], None] | None  # it is given each bad file's error. Without one, the first is raised
+# A function that is given the error of each bad file. With None, the first error is raised.
+OnError = Callable[[InputError], None] | None
 
 
 @contextmanager
 def skipping_bad_file(on_error: OnError) -> Iterator[None]:
+    """Pass an InputError from the work on one file to `on_error`, and go on after this context."""
     try:
         yield
     except InputError as error:

@@ -34,10 +34,12 @@ class DivergenceError(ManystreamError):
 
 
 def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    """Raise OptionError unless the value of the option `name` is one of `choices`."""
     if value not in choices:
         raise OptionError(f"{name} cannot be {value!r}; choose one of {', '.join(choices)}")
 
 
 def require_range(name: str, value: float | None, low: float, high: float) -> None:
+    """Raise OptionError unless the value of the option `name` is None, or from `low` to `high` inclusive."""
     if value is not None and not low <= value <= high:
         raise OptionError(f"{name} cannot be {value}; give a number from {low:,} to {high:,}")

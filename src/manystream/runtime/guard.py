@@ -1,7 +1,8 @@
 """Keep a command from writing over a file that it reads, however it came to that file.
 
 A command finds some inputs late: in a folder, or beside another file. So every read and every planned output is
-noted here, and whichever comes second is refused. Nor may what a command prints be mixed into an output.
+noted here, and whichever comes second is refused. The guard also keeps a command's report out of an output
+that is written to standard output.
 """
 
 import os
@@ -16,30 +17,33 @@ from manystream.runtime.errors import OutputError
 Identity = tuple[int, int]  # device and inode
 
 
-class _Files(NamedTuple):
+class _Command(NamedTuple):
+    """The files that a running command has used so far."""
+
     inputs: set[Identity]
     outputs: set[Identity]
-    redirections: ExitStack | None
+    redirections: ExitStack | None  # undone when the command ends. None if its printing is never redirected
 
 
-_commands: list[_Files] = []  # not a context variable, since a command's threads read files too
+_commands: list[_Command] = []  # not a context variable, since a command's threads read files too
 
 
 @contextmanager
 def guarding_inputs(is_stand_in: bool = False) -> Iterator[None]:
-    """Wrap one command. Outside it, a program may read a file and later save over it.
+    """Guard the inputs of one command. Outside this context, a program may read a file and later save over it.
 
-    A stand-in prints where the original does, whatever its output is.
+    A stand-in for another program prints where that program does, even if an output goes there too.
     """
     with ExitStack() as stack:
-        _commands.append(_Files(set(), set(), None if is_stand_in else stack))
+        _commands.append(_Command(set(), set(), None if is_stand_in else stack))
         stack.callback(_commands.pop)
         yield
 
 
 def note_standard_output() -> None:
-    """It is named as an output, so the rest of what the command prints goes to standard error."""
-    if _commands and (redirections := _commands[-1].redirections):
+    """Note that standard output is an output file, and send what else the command prints to standard error."""
+    redirections = _commands[-1].redirections if _commands else None
+    if redirections:
         redirections.enter_context(redirect_stdout(sys.stderr))
 
 
@@ -53,18 +57,27 @@ def identity_of(path: str | os.PathLike[str]) -> Identity | None:
 
 
 def already_used(path: str | os.PathLike[str]) -> OutputError:
+    """Return the error for an output that the command also uses in another way."""
     return OutputError(f"{os.fspath(path)}: this command already uses that file; choose another name for the output")
 
 
 def note_input(path: str | os.PathLike[str]) -> None:
-    if _commands and (identity := identity_of(path)):
-        if identity in _commands[-1].outputs:
-            raise already_used("standard input" if path == "-" else path)
-        _commands[-1].inputs.add(identity)
+    """Note that the running command reads a file, or raise OutputError if it plans to replace that file."""
+    identity = identity_of(path) if _commands else None
+    if identity is None:
+        return
+    command = _commands[-1]
+    if identity in command.outputs:
+        raise already_used("standard input" if path == "-" else path)
+    command.inputs.add(identity)
 
 
 def note_output(path: str | os.PathLike[str]) -> None:
-    if _commands and (identity := identity_of(path)):
-        if identity in _commands[-1].inputs:
-            raise already_used(path)
-        _commands[-1].outputs.add(identity)
+    """Note that the running command will replace a file, or raise OutputError if it has read that file."""
+    identity = identity_of(path) if _commands else None
+    if identity is None:
+        return
+    command = _commands[-1]
+    if identity in command.inputs:
+        raise already_used(path)
+    command.outputs.add(identity)

@@ -20,6 +20,12 @@ from manystream.runtime.errors import OutputError
 from manystream.runtime.families import family_of
 from manystream.runtime.files import FilePath, compression_of, first_bytes, through_codec
 
+_DISK_FULL_CODES = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_STANDARD_OUTPUT = 1
+_DESCRIPTOR_OF_NAME = {"/dev/stdout": _STANDARD_OUTPUT, "/dev/stderr": 2}
+_SCRATCH_SUFFIX = ".partial"
+_SCRATCH_NAME_CHARACTERS = 40  # of the output's name, so that a scratch folder's name suits any file system
+
 
 @contextmanager
 def writing(name: FilePath, remedy: str = "choose another path") -> Iterator[None]:
@@ -27,7 +33,7 @@ def writing(name: FilePath, remedy: str = "choose another path") -> Iterator[Non
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in _DISK_FULL_CODES:
             raise OutputError(f"{os.fspath(name)}: the disk is full; free some space or {remedy}") from None
         raise OutputError(f"{os.fspath(name)}: cannot write ({error.strerror or error}); {remedy}") from None
 
@@ -36,41 +42,50 @@ def _descriptor_of(path: FilePath) -> int | None:
     """Return the number of the open file that a name such as /dev/stdout stands for."""
     name = os.path.abspath(path)
     numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name)
-    return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
+    return int(numbered[1]) if numbered else _DESCRIPTOR_OF_NAME.get(name)
 
 
 def is_standard_output(path: FilePath) -> bool:
-    return path == "-" or _descriptor_of(path) == 1
+    return path == "-" or _descriptor_of(path) == _STANDARD_OUTPUT
 
 
 def is_stream(path: FilePath) -> bool:
-    """Whether an output is a pipe, a terminal or the like, which is written to and never replaced."""
+    """Return whether an output is a pipe, a terminal or the like, which is written to and never replaced."""
     return _descriptor_of(path) is not None or Path(path).is_char_device() or Path(path).is_fifo()
 
 
 def _open_stream(path: FilePath) -> IO[bytes]:
-    """Opening /dev/stdout by name would empty the file that it is redirected to."""
+    """Open an output for which `is_stream` holds."""
     descriptor = _descriptor_of(path)
     if descriptor is None:
         return open(path, "wb")
+    # Opening /dev/stdout by its name would empty the file that it is redirected to.
     sys.stdout.flush()
-    if descriptor == 1:
+    if descriptor == _STANDARD_OUTPUT:
         guard.note_standard_output()
     return open(descriptor, "wb", closefd=False)
 
 
 def check_replaceable(name: FilePath, start: bytes, family: str | None) -> None:
-    """A model replaces only a model of its `family`, and any other output replaces no model."""
-    found = family_of(start)
-    if start and found != family:
-        if family is None:
-            cause = f"holds a model ({found}), which this output would replace"
-        else:
-            cause = f"exists, and is no {family}" + f" ({found})" * (found is not None)
-        raise OutputError(f"{os.fspath(name)}: {cause}; choose another name for the output, or remove that file")
+    """Raise OutputError unless a file that begins with `start` may be replaced.
+
+    `family` is that of the new model, or None if the output is no model. A model replaces only a model of its family
+    or an empty file. Any other output replaces no model.
+    """
+    existing_family = family_of(start)
+    if not start or existing_family == family:
+        return
+    if family is None:
+        cause = f"holds a model ({existing_family}), which this output would replace"
+    elif existing_family is None:
+        cause = f"exists, and is no {family}"
+    else:
+        cause = f"exists, and is no {family} ({existing_family})"
+    raise OutputError(f"{os.fspath(name)}: {cause}; choose another name for the output, or remove that file")
 
 
 def _check_target(path: FilePath, family: str | None) -> None:
+    """Raise OutputError if something is at `path` that must not be replaced."""
     if os.path.lexists(os.path.realpath(path)) and not os.path.isfile(path):
         raise OutputError(f"{os.fspath(path)}: not a regular file; give the name of a file to write")
     if os.path.isfile(path):
@@ -82,7 +97,10 @@ def _check_target(path: FilePath, family: str | None) -> None:
 
 
 def check_writable(path: FilePath, size: int = 0, family: str | None = None) -> None:
-    """Fail before long work starts if `size` bytes cannot be put at `path`. A model gives its `family`."""
+    """Raise OutputError, before long work starts, if `size` bytes cannot be put at `path`.
+
+    For a model, give its `family`.
+    """
     if path == "-":
         raise OutputError("-: not a regular file; give the name of a file to write")
     if is_stream(path):
@@ -97,33 +115,45 @@ def check_writable(path: FilePath, size: int = 0, family: str | None = None) -> 
             raise OSError(errno.ENOSPC, "")
 
 
+def _identity_or_path(path: FilePath) -> guard.Identity | str:
+    """Return a value that is equal for all names of one file, even if that file does not exist yet."""
+    return guard.identity_of(path) or os.path.realpath(path)
+
+
 def check_outputs(
     outputs: Iterable[FilePath | None], inputs: Iterable[FilePath | None], family: str | None = None
 ) -> None:
-    """Each output must be writable, and neither an input nor another output. Models give their `family`."""
-    taken = {guard.identity_of(name) or os.path.realpath(name) for name in inputs if name}
+    """Raise OutputError unless each output is writable, and is neither an input nor another output.
+
+    For models, give their `family`.
+    """
+    used_files = {_identity_or_path(name) for name in inputs if name}
     for output in outputs:
-        if output is not None and not is_stream(output):
-            identity = (output != "-" and guard.identity_of(output)) or os.path.realpath(output)
-            if identity in taken:
-                raise guard.already_used(output)
-            taken.add(identity)
-            check_writable(output, family=family)
+        if output is None or is_stream(output):
+            continue
+        # As an output, "-" is not the file on standard input.
+        identity = os.path.realpath(output) if output == "-" else _identity_or_path(output)
+        if identity in used_files:
+            raise guard.already_used(output)
+        used_files.add(identity)
+        check_writable(output, family=family)
 
 
 def _scratch_prefix(target: Path) -> str:
-    """Return the start of the name of a file's scratch folders. Its length suits any file system."""
-    return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}."
+    """Return how the names of a file's scratch folders start."""
+    checksum = zlib.crc32(os.fsencode(target.name))
+    return f".{target.name[:_SCRATCH_NAME_CHARACTERS]}.{checksum:08x}."
 
 
 def remove_leftovers(path: FilePath) -> None:
-    """Remove what a command left that was killed while it wrote this file."""
+    """Remove the scratch folders of commands that were killed while they wrote this file."""
     target = Path(os.path.realpath(path))
-    for folder in target.parent.glob(f"{glob.escape(_scratch_prefix(target))}*.partial"):
+    for folder in target.parent.glob(f"{glob.escape(_scratch_prefix(target))}*{_SCRATCH_SUFFIX}"):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _copy_permissions(source: FilePath, file: Path) -> None:
+    """Give `file` the permissions of `source`, and its group if that is allowed."""
     status = os.stat(source)
     mode = stat.S_IMODE(status.st_mode)
     if file.stat().st_gid != status.st_gid:
@@ -135,6 +165,16 @@ def _copy_permissions(source: FilePath, file: Path) -> None:
 
 
 @contextmanager
+def _spooling(path: FilePath) -> Iterator[Path]:
+    """Yield a temporary path, and then copy the file that was written there to the stream `path`."""
+    with writing(path), tempfile.TemporaryDirectory() as folder:
+        temporary = Path(folder, "output")
+        yield temporary
+        with temporary.open("rb") as file, _open_stream(path) as stream:
+            shutil.copyfileobj(file, stream)
+
+
+@contextmanager
 def replacing(path: FilePath, family: str | None = None, like: FilePath | None = None) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` only once it is whole and on the disk.
 
@@ -142,27 +182,30 @@ def replacing(path: FilePath, family: str | None = None, like: FilePath | None =
     that exists, or else of the file that it replaces.
     """
     if is_stream(path):
-        with writing(path), tempfile.TemporaryDirectory() as folder:
-            yield (temporary := Path(folder, "output"))
-            with temporary.open("rb") as whole, _open_stream(path) as stream:
-                shutil.copyfileobj(whole, stream)
+        with _spooling(path) as temporary:
+            yield temporary
         return
     _check_target(path, family)
     target = Path(os.path.realpath(path))
-    with writing(path), tempfile.TemporaryDirectory(".partial", _scratch_prefix(target), target.parent) as folder:
-        temporary, fresh = Path(folder, "output"), Path(folder, "fresh")
-        fresh.touch()  # shows the permissions of a new file here
+    with writing(path), tempfile.TemporaryDirectory(_SCRATCH_SUFFIX, _scratch_prefix(target), target.parent) as folder:
+        new_file = Path(folder, "fresh")
+        new_file.touch()  # shows the permissions that a new file gets here
+        temporary = Path(folder, "output")
         temporary.touch()
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        _copy_permissions(next(own for own in (like, target, fresh) if own and os.path.isfile(own)), temporary)
+        permission_source = next(source for source in (like, target, new_file) if source and os.path.isfile(source))
+        _copy_permissions(permission_source, temporary)
         temporary.replace(target)
 
 
 @contextmanager
 def creating(path: FilePath, family: str | None = None, like: FilePath | None = None) -> Iterator[IO[bytes]]:
-    """A file to write, compressed as its name says, that appears only when whole. "-" is standard output."""
+    """Yield a stream to a file that appears only when it is whole. "-" is standard output.
+
+    The file is compressed if its name says so. `family` and `like` are passed to `replacing`.
+    """
     if path == "-":
         yield sys.stdout.buffer
         return
@@ -171,29 +214,33 @@ def creating(path: FilePath, family: str | None = None, like: FilePath | None = 
             stack.enter_context(writing(path))
             raw = stack.enter_context(_open_stream(path))
         else:
-            raw = stack.enter_context(stack.enter_context(replacing(path, family, like)).open("wb"))
+            temporary = stack.enter_context(replacing(path, family, like))
+            raw = stack.enter_context(temporary.open("wb"))
         yield stack.enter_context(through_codec(raw, compression_of(path), "wb"))
 
 
 def _check_is_text(path: FilePath) -> None:
-    """Text that is no model replaces only text, so that a forgotten name does not cost a recording or a picture."""
-    if path != "-" and not is_stream(path) and os.path.isfile(path):
-        with writing(path):
-            start = first_bytes(path)
-        if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise OutputError(
-                f"{os.fspath(path)}: exists, and is not text; choose another name for the output, or remove that file"
-            )
+    """Raise OutputError if `path` holds binary data, so that a forgotten name costs no recording or picture."""
+    if path == "-" or is_stream(path) or not os.path.isfile(path):
+        return
+    with writing(path):
+        start = first_bytes(path)
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if b"\0" in start and not is_utf16:
+        raise OutputError(
+            f"{os.fspath(path)}: exists, and is not text; choose another name for the output, or remove that file"
+        )
 
 
 def check_text_outputs(outputs: Sequence[FilePath], inputs: Iterable[FilePath | None]) -> None:
-    """As `check_outputs`, for files that `write_lines` will write."""
+    """Do what `check_outputs` does, for files that `write_lines` will write."""
     check_outputs(outputs, inputs)
     for output in outputs:
         _check_is_text(output)
 
 
 def write_lines(path: FilePath, lines: Iterable[str], family: str | None = None) -> None:
+    """Write lines of UTF-8 text through `creating`. If the text is a model, give its `family`."""
     if family is None:
         _check_is_text(path)
     with creating(path, family) as file:

@@ -8,13 +8,20 @@ from collections.abc import Iterator
 
 from manystream.runtime.files import FilePath, checked_text, codec_of, display_name, naming_read_errors, reading
 
-_BURST_BYTES = 1 << 22
+_BURST_BYTES = 1 << 22  # a burst ends at this size even without a pause
+_READ_BYTES = 1 << 16
 _PAUSE_SECONDS = 0.002  # a writer that is quicker than this still gets large blocks
 
 
 def is_pipe(path: FilePath) -> bool:
-    """Say whether a read of `path` may have to wait for its writer."""
+    """Return whether a read of `path` may have to wait for its writer."""
     return os.name == "posix" and not os.path.isfile(0 if path == "-" else path)
+
+
+def _has_paused(pipe: io.FileIO) -> bool:
+    """Wait a moment for more bytes, and return whether none came."""
+    readable, _, _ = select.select([pipe], [], [], _PAUSE_SECONDS)
+    return not readable
 
 
 def _bursts(path: FilePath) -> Iterator[bytes]:
@@ -23,9 +30,9 @@ def _bursts(path: FilePath) -> Iterator[bytes]:
         raw = io.FileIO(0 if path == "-" else path, closefd=path != "-")
     with raw, reading(path, raw) as file:
         burst = bytearray()
-        while piece := file.read1(1 << 16):
+        while piece := file.read1(_READ_BYTES):
             burst += piece
-            if len(burst) >= _BURST_BYTES or not select.select([raw], [], [], _PAUSE_SECONDS)[0]:
+            if len(burst) >= _BURST_BYTES or _has_paused(raw):
                 yield bytes(burst)
                 burst.clear()
         if burst:
@@ -37,8 +44,8 @@ def read_arriving(path: FilePath, encoding: str) -> Iterator[str]:
     """Yield the text that `read_text` would, without waiting for a block to fill."""
 
     def blocks() -> Iterator[str]:
-        characters = codecs.getincrementaldecoder(codec_of(encoding))("surrogateescape")
-        decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+        character_decoder = codecs.getincrementaldecoder(codec_of(encoding))("surrogateescape")
+        decoder = io.IncrementalNewlineDecoder(character_decoder, translate=True)
         for burst in _bursts(path):
             yield decoder.decode(burst, final=not burst)
 

@@ -5,24 +5,30 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import rich.progress
 
 _SECONDS_BETWEEN_LINES = 15
 _NOTICEABLE_SECONDS = 3
+_BAR_WIDTH = 20  # characters
 
 
 def format_duration(seconds: float) -> str:
+    """Return a duration as H:MM:SS."""
     minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}"
 
 
 class Progress:
-    """A context manager. When not `enabled` it prints nothing."""
+    """Reports on long work, unless it is not `enabled`. Use it as a context manager, which removes the bar."""
 
     def __init__(self, enabled: bool) -> None:
         self.is_enabled = enabled
-        self._bar: Any = None
-        self._last_line = time.monotonic()
+        self._bar: rich.progress.Progress | None = None
+        self._last_line_time = time.monotonic()
 
     def __enter__(self) -> "Progress":
         return self
@@ -32,7 +38,8 @@ class Progress:
             self._bar.stop()
 
     def say(self, message: str) -> None:
-        self._last_line = time.monotonic()
+        """Print a line, above the bar if there is one."""
+        self._last_line_time = time.monotonic()
         if self._bar is not None:
             self._bar.console.out(message, highlight=False)
         elif self.is_enabled:
@@ -49,19 +56,22 @@ class Progress:
             timer.cancel()
 
     def update(self, fraction: float, status: str) -> None:
+        """Show that `fraction` of the work is done. Without a terminal, a line is printed only now and then."""
         if self.is_enabled and sys.stderr.isatty():
-            self._bar = self._bar or _start_bar()
+            if self._bar is None:
+                self._bar = _start_bar()
             self._bar.update(self._bar.task_ids[0], completed=fraction, description=status)
-        elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        elif time.monotonic() - self._last_line_time > _SECONDS_BETWEEN_LINES:
             self.say(f"{fraction:4.0%}  {status}")
 
 
-def _start_bar() -> Any:
+def _start_bar() -> "rich.progress.Progress":
     from rich import console, progress
 
-    columns = progress.BarColumn(20), progress.TaskProgressColumn(), progress.TextColumn("{task.description}")
     bar = progress.Progress(
-        *columns,
+        progress.BarColumn(_BAR_WIDTH),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.description}"),
         console=console.Console(stderr=True),
         transient=True,
         refresh_per_second=2,

@@ -5,16 +5,18 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from manystream.runtime import machine, trace
-from manystream.runtime.errors import OptionError, require_choice
+from manystream.runtime.errors import require_choice
 
 VARIABLE = "MANYSTREAM_SETTINGS"
 LEVELS = ("memory", "kernels", "partition")
 
 
 class Setting(NamedTuple):
-    level: str
-    default: Any
-    choices: tuple[Any, ...]
+    """The declaration of one setting."""
+
+    level: str  # one of LEVELS
+    default: int | str
+    choices: tuple[int | str, ...]
 
 
 SETTINGS = {
@@ -40,32 +42,40 @@ SETTINGS = {
 
 
 def parse(text: str) -> dict[str, Any]:
-    """From `name=value name=value`."""
-    found = {}
-    for name, _, value in (item.partition("=") for item in text.lower().replace(",", " ").split()):
+    """Return the settings in text of the form `name=value name=value`. Commas may separate them too."""
+    values = {}
+    for assignment in text.lower().replace(",", " ").split():
+        name, _, value = assignment.partition("=")
         require_choice(f"a name in {VARIABLE}", name, tuple(SETTINGS))
         choices = {str(choice): choice for choice in SETTINGS[name].choices}
-        if value not in choices:
-            raise OptionError(f"{name} in {VARIABLE} cannot be {value!r}; choose one of {', '.join(choices)}")
-        found[name] = choices[value]
-    return found
+        require_choice(f"{name} in {VARIABLE}", value, tuple(choices))
+        values[name] = choices[value]
+    return values
 
 
 def stored() -> dict[str, Any]:
-    """Without those that this version does not have."""
-    kept = machine.load("settings")
-    return {
-        name: choice for name, setting in SETTINGS.items() for choice in setting.choices if choice == kept.get(name)
-    }
+    """Return the settings that were tuned on this machine, without names and values that this version lacks."""
+    tuned = machine.load("settings")
+    values = {}
+    for name, declaration in SETTINGS.items():
+        for choice in declaration.choices:
+            if choice == tuned.get(name):
+                values[name] = choice
+    return values
 
 
 @cache
 def in_force() -> dict[str, Any]:
-    """Read once, so that a run is not changed midway."""
-    return {name: own.default for name, own in SETTINGS.items()} | stored() | parse(os.environ.get(VARIABLE, ""))
+    """Return the value of every setting. They are read once, so that they cannot change during a run.
+
+    The environment variable overrides the tuned settings, which override the defaults.
+    """
+    defaults = {name: declaration.default for name, declaration in SETTINGS.items()}
+    return defaults | stored() | parse(os.environ.get(VARIABLE, ""))
 
 
 def setting(name: str) -> Any:
+    """Return a setting's value. A profile notes that it was read, so as to tune only the settings that matter."""
     value = in_force()[name]
     if trace.active:
         trace.active.settings[name] = value

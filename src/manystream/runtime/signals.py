@@ -16,19 +16,20 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields the list of signals received so far. A second one interrupts at once."""
+    """Yield a list to which SIGINT or SIGTERM is added instead of acting. A second signal interrupts at once."""
     received: list[int] = []
 
-    def note(number: int, frame: object) -> None:
+    def note_signal(number: int, frame: object) -> None:
         if received:
             raise Interrupted("stopped", number)
         received.append(number)
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous_handlers[number] = signal.signal(number, note_signal)
     try:
         yield received
     finally:
-        for number, handler in previous.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
