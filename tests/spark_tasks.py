@@ -22,13 +22,15 @@ WORDS, STREAMS, BPTT = 70, 6, 5
 
 
 class Case(NamedTuple):
+    """A small model and text, which `alone` trains in one process and `together` on one worker of many."""
+
     cell: str
     output: str
     tied: bool
     layers: int = 1
     dropout: float = 0
     steps: int = 20
-    kind: str = "cpu"
+    device_kind: str = "cpu"
 
     def build(self):
         corpus = Corpus([np.append(np.random.default_rng(0).zipf(1.3, 3000) % WORDS, 0)], "text")
@@ -39,20 +41,24 @@ class Case(NamedTuple):
         recipe = Recipe(STREAMS, BPTT, 1, 0.3, 0.3, self.dropout, 0.5, 16, 0)  # its clip binds
         from manystream.kernels.devices.gpu import GpuDevice
 
-        device = GpuDevice("cpu") if self.kind == "gpu" else CpuDevice()
+        device = GpuDevice("cpu") if self.device_kind == "gpu" else CpuDevice()
         return corpus, config, vocabulary, recipe, device
 
     def learn(self, learner, corpus, copy=0, copies=1):
         windows = Streams(corpus, STREAMS, BPTT).windows(0, self.steps)
-        by_copy = (a.reshape(self.steps, BPTT, copies, STREAMS // copies, *a.shape[2:])[:, :, copy] for a in windows)
-        own = Windows(*(array.reshape(self.steps, BPTT * STREAMS // copies, *array.shape[3:]) for array in by_copy))
-        return learner.learn(own, 0, 0, np.ones(self.steps)).sum()
+
+        def columns_of_copy(array):
+            by_copy = array.reshape(self.steps, BPTT, copies, STREAMS // copies, *array.shape[2:])
+            return by_copy[:, :, copy].reshape(self.steps, BPTT * STREAMS // copies, *array.shape[2:])
+
+        copy_windows = Windows(*map(columns_of_copy, windows))
+        return learner.learn(copy_windows, 0, 0, np.ones(self.steps)).sum()
 
     def valid_loss(self, weights):
         return Scorer(weights).mean_loss(Corpus([np.arange(16)[::-1] * 4], "valid"))
 
     def alone(self):
-        corpus, config, vocabulary, recipe, device = self._replace(kind="cpu").build()
+        corpus, config, vocabulary, recipe, device = self._replace(device_kind="cpu").build()
         weights = DeviceWeights(device, config, vocabulary, initial_weights(config, vocabulary, 0))
         return self.learn(Learner(weights, recipe, corpus), corpus), self.valid_loss(weights), weights.export()
 
@@ -67,6 +73,6 @@ class Case(NamedTuple):
 
 
 def processes(member, records):
-    """This Python worker, and the executor that started its daemon."""
+    """Return the process ids of this Python worker, and of the executor that started its daemon."""
     with open(f"/proc/{os.getppid()}/stat") as stat:
         return os.getpid(), int(stat.read().rpartition(")")[2].split()[1])

@@ -21,12 +21,12 @@ def spark():
 @pytest.fixture
 def on_threads():
     """Runs task(member) for each of several workers in this process."""
-    from manystream.cluster.member import Meeting, Member
+    from manystream.cluster.member import Member, Rendezvous
     from manystream.cluster.store import serving
 
     def run(workers, task):
         with serving("127.0.0.1", 0, b"secret") as (_, port), ThreadPoolExecutor(workers) as pool:
-            meeting = Meeting("127.0.0.1", port, 0, workers, 60, b"secret")
-            return list(pool.map(lambda rank: task(Member(meeting, rank, 1)), range(workers)))
+            rendezvous = Rendezvous("127.0.0.1", port, 0, workers, 60, b"secret")
+            return list(pool.map(lambda rank: task(Member(rendezvous, rank, 1)), range(workers)))
 
     return run

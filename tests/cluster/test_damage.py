@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from damage import assert_survives_damage, change_bytes, change_contents
 
-from manystream.cluster.lm_training import earlier_run
-from manystream.cluster.lm_worker import stored_part, stored_vocabulary
+from manystream.cluster.lm_files import load_part, load_vocabulary
+from manystream.cluster.lm_training import resumed_options
 from manystream.cluster.part import Part
-from manystream.cluster.tiers import Places
+from manystream.cluster.run_folder import RunFolders
 from manystream.lm.rnn.config import ModelConfig
 from manystream.runtime.families import NETWORK
 from manystream.runtime.progress import Progress
@@ -29,10 +29,10 @@ def test_checkpoints(tmp_path, name, change):
     config = ModelConfig(**json.loads((STORED / "run.json").read_text())["config"])
 
     def resume(_):
-        places, record = Places.open(str(tmp_path / "model"), NETWORK, {}, True, Progress(False))
-        earlier_run(places, record, {"resume": True})
-        vocabulary, _ = stored_vocabulary(places, tmp_path, config.unit)
-        _, arrays = stored_part(Part(config, vocabulary, 0, 1), [folder / part for part in PARTS])
+        folders, record = RunFolders.open(str(tmp_path / "model"), NETWORK, {}, True, Progress(False))
+        resumed_options(folders, record, {"resume": True})
+        vocabulary, _ = load_vocabulary(folders, tmp_path, config.unit)
+        _, arrays = load_part(Part(config, vocabulary, 0, 1), [folder / part for part in PARTS])
         assert arrays["embedding"].shape == (len(vocabulary), config.hidden)
 
     assert_survives_damage(folder / name, resume, change)

@@ -31,7 +31,7 @@ def assert_learnt(result):
     assert result.model.perplexity(grammar_sentences(200, seed=1)) == pytest.approx(GRAMMAR_PERPLEXITY, rel=0.05)
 
 
-def test_divided_by_neurons_a_job_gives_the_model_of_one_machine(spark, tmp_path):
+def test_a_tensor_parallel_job_gives_the_model_of_one_machine(spark, tmp_path):
     lines = [" ".join(words) for words in zipf_sentences(1500)]
     (tmp_path / "a.gz").write_bytes(gzip.compress("\n".join(lines[:500]).encode()))
     (tmp_path / "b").write_bytes(b"\xef\xbb\xbf" + "\r\n".join(lines[500:1400]).encode())
@@ -39,9 +39,9 @@ def test_divided_by_neurons_a_job_gives_the_model_of_one_machine(spark, tmp_path
     options = {"valid": valid, "hidden": 24, "classes": 6, "epochs": 0.5, "precision": "fp32", "dropout": 0.1}
     options |= {"max_vocab": 30, "reverse": True, "device": "cpu"}
     files = [tmp_path / "a.gz", tmp_path / "b"]
-    ours, alone = cluster.train_lm(spark, files, tmp_path / "model", parts=3, **options), lm.train(files, **options)
-    assert ours.valid_perplexity == pytest.approx(alone.valid_perplexity, rel=1e-4)
-    assert ours.valid_oov_rate == alone.valid_oov_rate > 0
+    on_spark, alone = cluster.train_lm(spark, files, tmp_path / "model", parts=3, **options), lm.train(files, **options)
+    assert on_spark.valid_perplexity == pytest.approx(alone.valid_perplexity, rel=1e-4)
+    assert on_spark.valid_oov_rate == alone.valid_oov_rate > 0
     assert lm.load(tmp_path / "model").words == alone.model.words
     np.testing.assert_allclose(lm.load(tmp_path / "model").score(lines), alone.model.score(lines), atol=1e-3)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.gz", "b", "model", "valid"]
@@ -122,9 +122,9 @@ def test_checkpoints_of_version_1_resume(spark, tmp_path, capsys):
 def test_a_crf_reaches_the_same_optimum(spark, tmp_path, options):
     (data := tmp_path / "data").write_text(columns_text(*corpus(200)), "utf-8")
     options = options | {"template": EDGE_TEMPLATE, "valid": data, "tolerance": 1e-6, "checkpoint_every": 0}
-    ours, alone = cluster.train_crf(spark, data, tmp_path / "model", **options), crf.train(data, **options)
-    assert (ours.features, ours.objective) == (alone.features, pytest.approx(alone.objective, rel=1e-4))
-    assert crf.load(tmp_path / "model").evaluate(data).f1 == ours.history[-1]["valid_f1"]
+    on_spark, alone = cluster.train_crf(spark, data, tmp_path / "model", **options), crf.train(data, **options)
+    assert (on_spark.features, on_spark.objective) == (alone.features, pytest.approx(alone.objective, rel=1e-4))
+    assert crf.load(tmp_path / "model").evaluate(data).f1 == on_spark.history[-1]["valid_f1"]
 
 
 def test_a_crf_resumes_with_other_workers(spark, tmp_path, capsys):

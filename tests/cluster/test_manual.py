@@ -9,5 +9,5 @@ def test_the_examples_run_on_this_machine(spark, tmp_path, monkeypatch):
     manual.columns()
     manual.write("text/part.txt", sentences := grammar_sentences(300))
     changes = {"hdfs://nn": str(tmp_path), "spark://master:7077": "'local[2]'", "workers 16 --threads 4": "workers 2"}
-    frame = spark.createDataFrame([(own,) for own in sentences], ["text"])
+    frame = spark.createDataFrame([(sentence,) for sentence in sentences], ["text"])
     manual.follow("spark", {"spark": spark, "frame": frame}, changes | {"workers=16": "workers=2"})

@@ -13,24 +13,27 @@ from manystream.cluster.part import Part
 from manystream.runtime.devices import why_no_gpu
 from manystream.runtime.progress import Progress
 
-BY_DATA = [Case("lstm", "class", True), Case("gru", "full", True, layers=2), Case("elman", "class", False)]
-BY_NEURONS = [*BY_DATA, Case("lstm", "sampled", False, dropout=0.2)]
+DATA_PARALLEL = [Case("lstm", "class", True), Case("gru", "full", True, layers=2), Case("elman", "class", False)]
+TENSOR_PARALLEL = [*DATA_PARALLEL, Case("lstm", "sampled", False, dropout=0.2)]
 
 
 def assert_as_alone(case, division, results, tolerance=1e-4):
     (loss, valid_loss, weights), (_, config, vocabulary, *_) = case.alone(), case.build()
     assert sum(result[0] for result in results[:: division.parts]) == pytest.approx(loss, rel=tolerance)
-    for rank, (_, own_valid_loss, own) in enumerate(results):
+    for rank, (_, worker_valid_loss, worker_weights) in enumerate(results):
         part = Part(config, vocabulary, rank % division.parts, division.parts)
-        assert own_valid_loss == pytest.approx(valid_loss, rel=tolerance)
+        assert worker_valid_loss == pytest.approx(valid_loss, rel=tolerance)
         for name, array in weights.items():
-            np.testing.assert_allclose(own[name], part.cut(name, array), atol=tolerance, err_msg=name)
+            np.testing.assert_allclose(worker_weights[name], part.cut(name, array), atol=tolerance, err_msg=name)
 
 
 @pytest.mark.parametrize("workers", [2, 3])
-@pytest.mark.parametrize(("by", "case"), [*(("data", c) for c in BY_DATA), *(("neurons", c) for c in BY_NEURONS)])
-def test_twenty_synchronous_steps_are_those_of_one_process(spark, workers, by, case):
-    division = Division(*((workers, 1) if by == "data" else (1, workers)), 1, 0, "fp32")
+@pytest.mark.parametrize(
+    ("parallel", "case"), [("data", case) for case in DATA_PARALLEL] + [("tensor", case) for case in TENSOR_PARALLEL]
+)
+def test_twenty_synchronous_steps_are_those_of_one_process(spark, workers, parallel, case):
+    parts = workers if parallel == "tensor" else 1
+    division = Division(workers // parts, parts, 1, 0, "fp32")
     results = Job(spark, {"workers": workers}, Progress(False)).run(None, partial(case.together, division))
     assert_as_alone(case, division, results)
 
@@ -41,15 +44,15 @@ def test_the_gpu_kernels_take_the_same_steps(spark, shape):
 
     if not why_no_gpu():
         pytest.skip("NCCL needs a GPU for each worker; this checks the interpreter's tensors")
-    case, division = Case("elman", "class", True, steps=1, kind="gpu"), Division(*shape, 1, 0, "fp32")
+    case, division = Case("elman", "class", True, steps=1, device_kind="gpu"), Division(*shape, 1, 0, "fp32")
     assert_as_alone(
         case, division, Job(spark, {"workers": 2}, Progress(False)).run(None, partial(case.together, division))
     )
 
 
 @pytest.mark.parametrize(("wire", "tolerance"), [("fp32", 1e-4), ("bf16", 2e-2)])
-def test_the_two_divisions_combine(on_threads, wire, tolerance):
-    case, division = BY_DATA[0], Division(2, 2, 1, 0, wire)
+def test_data_and_tensor_parallelism_combine(on_threads, wire, tolerance):
+    case, division = DATA_PARALLEL[0], Division(2, 2, 1, 0, wire)
     assert_as_alone(case, division, on_threads(4, partial(case.together, division)), tolerance)
 
 
@@ -65,18 +68,18 @@ def test_copies_end_alike_and_learn_about_as_much_as_one_process(on_threads, eve
 
 def test_a_merge_adds_unrelated_changes_and_sends_only_rows_that_moved(on_threads):
     def merged(member):
-        flat, rows, sums = np.zeros(2, np.float32), np.zeros((1000, 2), np.float32), np.ones(1000, np.float32)
-        merger = Merger(member.group("copies", [0, 1]), flat, {"embedding": rows}, {"embedding": sums}, 0.5)
-        flat[:] = 1 + 2 * member.rank
+        layers, rows, sums = np.zeros(2, np.float32), np.zeros((1000, 2), np.float32), np.ones(1000, np.float32)
+        merger = Merger(member.group("copies", [0, 1]), layers, {"embedding": rows}, {"embedding": sums}, 0.5)
+        layers[:] = 1 + 2 * member.rank
         rows[0, member.rank], rows[1, 0], rows[2 + member.rank, 0], rows[4, member.rank] = 1, 1, 1, 1
         sums[[0, 1, 2 + member.rank, 4]] += [1, 1, 1, 1e-4]
         list(merger.round())
-        first = flat.copy(), rows[:5].copy(), sums[:4].copy(), member.traffic.bytes
+        first = layers.copy(), rows[:5].copy(), sums[:4].copy(), member.traffic.bytes
         list(merger.round(everything=True))
         return *first, rows[4]
 
-    for rank, (flat, rows, sums, sent, late) in enumerate(on_threads(2, merged)):
-        np.testing.assert_allclose(flat, 2 * 1.5)
+    for rank, (layers, rows, sums, sent, late) in enumerate(on_threads(2, merged)):
+        np.testing.assert_allclose(layers, 2 * 1.5)
         np.testing.assert_allclose(rows, [[1, 1], [2**0.5, 0], [1, 0], [1, 0], np.eye(2)[rank]], atol=1e-6)
         np.testing.assert_allclose(sums, [3, 3, 2, 2])
         np.testing.assert_allclose(late, [1, 1])

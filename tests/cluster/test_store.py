@@ -1,4 +1,4 @@
-"""Only those who know a run's secret reach the driver's table or a group of workers."""
+"""Only those who know a run's secret reach the driver's store or a group of workers."""
 
 import json
 import socket
@@ -9,23 +9,23 @@ import pytest
 import torch.distributed as dist
 
 from manystream.cluster.group import Group, Traffic
-from manystream.cluster.store import RemoteTable, serving
+from manystream.cluster.store import StoreClient, serving
 from manystream.runtime.errors import ClusterError
 
 
-def test_the_table_serves_only_those_who_know_the_secret():
-    with serving("127.0.0.1", 0, b"secret") as (table, port), socket.create_connection(("127.0.0.1", port)):
+def test_the_store_serves_only_those_who_know_the_secret():
+    with serving("127.0.0.1", 0, b"secret") as (store, port), socket.create_connection(("127.0.0.1", port)):
         # The connection above stays silent, and must hold nobody up.
         with pytest.raises((AuthenticationError, ConnectionError)):
-            RemoteTable("127.0.0.1", port, b"guess", 5)
+            StoreClient("127.0.0.1", port, b"guess", 5)
         with socket.create_connection(("127.0.0.1", port), 5) as unasked:
             request = json.dumps(["set", "stop", ""]).encode()
             unasked.sendall(len(request).to_bytes(4, "big") + request)
             while unasked.recv(1000):
                 pass
-        assert table.get("stop") is None
-        worker = RemoteTable("127.0.0.1", port, b"secret", 5)
-        assert [worker.ask("add", "saved", 2), worker.ask("add", "saved", 1), table.get("saved")] == [2, 3, "3"]
+        assert store.get("stop") is None
+        worker = StoreClient("127.0.0.1", port, b"secret", 5)
+        assert [worker.call("add", "saved", 2), worker.call("add", "saved", 1), store.get("saved")] == [2, 3, "3"]
 
 
 def test_a_group_refuses_a_member_without_the_key():

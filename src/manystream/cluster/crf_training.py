@@ -1,6 +1,8 @@
-"""A CRF on Spark. Worker 0 runs the optimiser; it sends out the weights, and all add up their shards' gradients.
+"""Synchronous data-parallel training of a CRF on Spark.
 
-Every worker reads the whole file, so that all number its attributes alike, and then keeps only its own sequences.
+Worker 0, the leader, runs the optimiser. For each gradient it broadcasts the weights, and all workers add up the
+gradients of their shards. Every worker reads the whole file, so that all number its attributes alike, and then keeps
+only its share of the sequences.
 """
 
 import os
@@ -10,24 +12,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import torch
 
-from manystream.cluster import options as cluster_options
 from manystream.cluster import storage
+from manystream.cluster.checkpoints import PartFile, WorkerCheckpoints
 from manystream.cluster.group import Group
-from manystream.cluster.job import Job, plain_errors
+from manystream.cluster.job import Job, translate_spark_errors
 from manystream.cluster.member import Member
-from manystream.cluster.tiers import Piece, Places, Tiers
+from manystream.cluster.options import JOB_DECLARED, split_options
+from manystream.cluster.run_folder import RunFolders
 from manystream.cluster.worker_timer import WorkerTimer
 from manystream.crf import training
+from manystream.crf.held_out import HeldOut
 from manystream.crf.layout import Layout
 from manystream.crf.model import load
 from manystream.crf.options import DECLARED
 from manystream.crf.placement import batch_problem, choose_plan, memories_for
-from manystream.crf.recipe import recipe_for
+from manystream.crf.recipe import Recipe, recipe_for
 from manystream.crf.run import CHECKPOINT_SECONDS, OUT_OF_MEMORY_REMEDY, Run, Step, checksum_of
 from manystream.kernels.devices import CpuDevice
 from manystream.optim.base import Problem
@@ -38,113 +42,178 @@ from manystream.runtime.families import CRF
 from manystream.runtime.files import FilePath
 from manystream.runtime.progress import Progress
 from manystream.runtime.signals import Interrupted
+from manystream.runtime.wording import counted
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_MODEL_NAME = "model"  # of the finished model in the durable folder
+
+_History: TypeAlias = list[dict[str, float]]
 
 
-def _add_up(group: Group, problem: Problem) -> float:
+def _sum_gradients(group: Group, problem: Problem) -> float:
+    """Add the gradients of all shards at the leader's weights to `problem.gradient`, and return the total loss."""
     group.start_broadcast(torch.as_tensor(problem.x))()
-    if group.rank:
-        problem.gradient[:] = 0  # worker 0's starts from the penalty's
+    if group.rank > 0:
+        problem.gradient[:] = 0  # the leader's starts from the penalty's
     loss = problem.add_gradient()
     group.start_adding([problem.gradient])()
     return sum(group.share(loss))
 
 
-def _leading(group: Group, problem: Problem) -> Problem:
+def _distributed_problem(group: Group, problem: Problem) -> Problem:
+    """Return the problem that the leader's optimiser sees, whose loss and gradient are those of all shards."""
+
     def add_gradient() -> float:
-        group.share(True)
-        return _add_up(group, problem)
+        group.share(True)  # the followers wait for this in `_follow`
+        return _sum_gradients(group, problem)
 
     return problem._replace(add_gradient=add_gradient)
 
 
-class _Leader(Run):
-    identity: int
-    tiers: Tiers
+def _follow(group: Group, problem: Problem) -> None:
+    """Contribute this shard's gradient whenever the leader shares True, until it shares False."""
+    while group.share(None)[0]:
+        _sum_gradients(group, problem)
+
+
+class _LeaderRun(Run):
+    """The run on worker 0. Its layout has only that worker's shard, so it is told the checksum of all the data."""
+
+    checksum: int
+    checkpoints: WorkerCheckpoints
     timer: WorkerTimer
 
     def _identity(self) -> int:
-        return self.identity
+        return self.checksum
 
     def save(self, path: Path) -> None:
-        self.tiers.save(Piece(len(self.history), 0, 1), self.checkpoint(), durable=self.timer.is_stopping)
+        file = PartFile(step=len(self.history), part=0, parts=1)
+        self.checkpoints.save(file, self.checkpoint(), durable=self.timer.is_stopping)
 
 
-def _shard(layout: Layout, member: Member) -> Layout:
-    sequences = layout.sequences
-    if sequences.size < member.size:
-        raise OptionError(f"{sequences.size} sequences are too few for {member.size} workers; lower --workers")
-    by_length = np.argsort(np.diff(sequences.starts), kind="stable")
-    return layout._replace(sequences=sequences.take(np.sort(by_length[member.rank :: member.size])))
+def _lead(run: _LeaderRun, member: Member, folders: RunFolders, checkpoint_paths: list[Path]) -> _History | None:
+    """Optimise, and leave the model in the durable folder. Return the history, or None if told to stop."""
+    if checkpoint_paths:
+        with resuming(folders.durable.uri):
+            run.resume(checkpoint_paths[0])
+        member.progress.say(f"resuming at iteration {len(run.history)}")
+    measurements: training.Measurements = {}
 
+    def report(step: Step) -> None:
+        training.tell(member.progress, step, measurements)
+        if member.is_told_to_stop():
+            run.timer.request_stop()
 
-def _work(files: dict[str, Any], given: dict[str, Any], places: Places, member: Member, _: Iterator[Any]) -> Any:
-    tiers, group, threads = Tiers(places, member, None, uploads=True), member.everyone, member.threads
-    with tempfile.TemporaryDirectory() as scratch, watching_memory(OUT_OF_MEMORY_REMEDY):
-        here: dict[str, Any] = {
-            name: storage.fetched(value, scratch) if isinstance(value, str) else value for name, value in files.items()
-        }
-        given = given | ({"init": here.pop("init")} if "init" in here else {})
-        here["valid"] = None if member.rank else here["valid"]
-        layout, recipe, valid = training.set_up(given, threads, member.progress, **here)
-        identity, recipe = checksum_of(layout, recipe), replace(recipe, memories=memories_for(layout, recipe))
-        where = choose_plan(given, layout, recipe, threads)
-        training.announce(member.progress, layout, recipe, where, threads, valid)
-        layout, earlier, history = _shard(layout, member), tiers.newest(), []
-        if member.rank:
-            problem = batch_problem(layout, recipe, where, CpuDevice(threads))
-            while group.share(None)[0]:
-                _add_up(group, problem)
-        else:
-            run = _Leader(layout, recipe, where._replace(shared=partial(_leading, group)), threads, valid)
-            scores: dict[int, dict[str, float]] = {}
-            run.identity = identity
-            run.tiers = tiers
-            run.timer = WorkerTimer(tiers.folder, given.get("checkpoint_every"), CHECKPOINT_SECONDS)
-            if earlier:
-                with resuming(places.durable.uri):
-                    run.resume(earlier[0])
-                member.progress.say(f"resuming at iteration {len(run.history)}")
-
-            def tell(step: Step) -> None:
-                training.tell(member.progress, step, scores)
-                if member.is_told_to_stop():
-                    run.timer.request_stop()
-
-            try:
-                places.publish(run.finish(tell, run.timer).as_file(), "model")
-                history = training.history_of(run, scores)
-            except Interrupted:
-                history = None  # type: ignore[assignment]
-            tiers.wait()
-            group.share(False)
-    if group.share(history is not None)[0]:
-        tiers.clear()
+    try:
+        folders.publish(run.finish(report, run.timer).as_file(), _MODEL_NAME)
+        history = training.history_of(run, measurements)
+    except Interrupted:
+        history = None
+    run.checkpoints.wait()
+    member.everyone.share(False)  # ends `_follow`
     return history
 
 
+def _shard(layout: Layout, member: Member) -> Layout:
+    """Keep every n-th sequence in order of length, so that the n workers have about equal work."""
+    sequences = layout.sequences
+    if sequences.size < member.size:
+        raise OptionError(
+            f"the data has {counted(sequences.size, 'sequence')}, too few for {member.size} workers; lower --workers"
+        )
+    by_length = np.argsort(np.diff(sequences.starts), kind="stable")
+    kept = np.sort(by_length[member.rank :: member.size])
+    return layout._replace(sequences=sequences.take(kept))
+
+
+def _read_inputs(
+    inputs: dict[str, Any], options: dict[str, Any], member: Member, scratch: str
+) -> tuple[Layout, Recipe, HeldOut | None]:
+    """Fetch and read the files of `_resolve_inputs`. Only the leader reads the validation data."""
+    local_inputs: dict[str, Any] = {}
+    for name, value in inputs.items():
+        local_inputs[name] = storage.fetch(value, scratch) if isinstance(value, str) else value
+    if "init" in local_inputs:
+        options = options | {"init": local_inputs.pop("init")}
+    if member.rank > 0:
+        local_inputs["valid"] = None
+    return training.set_up(options, member.threads, member.progress, **local_inputs)
+
+
+def _train_on_worker(
+    inputs: dict[str, Any], options: dict[str, Any], folders: RunFolders, member: Member, records: Iterator[Any]
+) -> _History | None:
+    """Train as the leader or as a follower. Only the leader's result counts: see `_lead`."""
+    checkpoints = WorkerCheckpoints(folders, member, writers=None, uploads=True)
+    everyone = member.everyone
+    threads = member.threads
+    history = None
+    with tempfile.TemporaryDirectory() as scratch, watching_memory(OUT_OF_MEMORY_REMEDY):
+        layout, recipe, valid = _read_inputs(inputs, options, member, scratch)
+        checksum = checksum_of(layout, recipe)
+        recipe = replace(recipe, memories=memories_for(layout, recipe))
+        plan = choose_plan(options, layout, recipe, threads)
+        training.announce(member.progress, layout, recipe, plan, threads, valid)
+        layout = _shard(layout, member)
+        checkpoint_paths = checkpoints.fetch_newest()
+        if member.rank == 0:
+            shared_plan = plan._replace(shared=partial(_distributed_problem, everyone))
+            run = _LeaderRun(layout, recipe, shared_plan, threads, valid)
+            run.checksum = checksum
+            run.checkpoints = checkpoints
+            run.timer = WorkerTimer(checkpoints.folder, options.get("checkpoint_every"), CHECKPOINT_SECONDS)
+            history = _lead(run, member, folders, checkpoint_paths)
+        else:
+            _follow(everyone, batch_problem(layout, recipe, plan, CpuDevice(threads)))
+    leader_has_finished = everyone.share(history is not None)[0]
+    if leader_has_finished:
+        checkpoints.clear()
+    return history
+
+
+def _resolve_inputs(inputs: dict[str, Any], model_uri: str) -> dict[str, Any]:
+    """Replace each input that is a path by its URI, and check that it exists. Other values stay as they are."""
+    resolved = dict(inputs)
+    for name, value in inputs.items():
+        if isinstance(value, str | os.PathLike):
+            uri = storage.absolute(value)
+            if uri == model_uri:
+                raise OutputError(f"{model_uri}: this command already uses that file; choose another name")
+            storage.check_exists(uri)
+            resolved[name] = uri
+    return resolved
+
+
 def train_crf(
-    spark: Any, data: FilePath, path: FilePath, *, template: FilePath | Sequence[str] | None = None,
-    weights: FilePath | None = None, valid: FilePath | None = None, verbose: bool = False, **options: Any,
-) -> training.TrainingResult:  # fmt: skip
-    """As `crf.train`, on a SparkSession, with L-BFGS or RPROP. Every executor must reach the files' URIs."""
-    started, path = time.monotonic(), storage.absolute(path)
-    ours, given = cluster_options.split_options(options, cluster_options.JOB_DECLARED, DECLARED)
-    if recipe_for(given, False, "all").is_online or given.get("max_iterations") == 0:
+    spark: "SparkSession",
+    data: FilePath,
+    path: FilePath,
+    *,
+    template: FilePath | Sequence[str] | None = None,
+    weights: FilePath | None = None,
+    valid: FilePath | None = None,
+    verbose: bool = False,
+    **options: Any,
+) -> training.TrainingResult:
+    """Train a CRF as `crf.train` does, on Spark, with L-BFGS, OWL-QN or RPROP. Every executor must reach the files."""
+    started = time.monotonic()
+    model_uri = storage.absolute(path)
+    cluster_options, options = split_options(options, JOB_DECLARED, DECLARED)
+    if recipe_for(options, False, "all").is_online or options.get("max_iterations") == 0:
         raise OptionError("--spark needs some iterations of lbfgs, owlqn or rprop; choose one, or leave --spark out")
-    named = {"data": data, "template": template, "weights": weights, "valid": valid}
-    named |= {"init": given["init"]} if "init" in given else {}
-    files = {name: storage.absolute(v) if isinstance(v, str | os.PathLike) else v for name, v in named.items()}
-    for value in files.values():
-        if value == path:
-            raise OutputError(f"{path}: this command already uses that file; choose another name")
-        if isinstance(value, str):
-            storage.check_exists(value)
-    with Progress(verbose) as progress, tempfile.TemporaryDirectory() as scratch, plain_errors():
-        places, earlier = Places.open(path, CRF, ours, given.get("resume"), progress)
-        job = Job(spark, ours, progress)
-        places.begin({}, afresh=not earlier)
-        history = job.run(None, partial(_work, files, given, places))[0]
-        storage.publish(finished := storage.fetched(places.durable / "model", scratch), path)
+    inputs = {"data": data, "template": template, "weights": weights, "valid": valid}
+    if "init" in options:
+        inputs["init"] = options["init"]
+    inputs = _resolve_inputs(inputs, model_uri)
+    with Progress(verbose) as progress, tempfile.TemporaryDirectory() as scratch, translate_spark_errors():
+        folders, resumed = RunFolders.open(model_uri, CRF, cluster_options, options.get("resume"), progress)
+        job = Job(spark, cluster_options, progress)
+        folders.begin({}, afresh=not resumed)
+        history = job.run(None, partial(_train_on_worker, inputs, options, folders))[0]
+        finished = storage.fetch(folders.durable / _MODEL_NAME, scratch)
+        storage.publish(finished, model_uri)
         model = load(finished)
-        places.durable.remove()
+        folders.durable.remove()
     return training.result_of(model, time.monotonic() - started, history)

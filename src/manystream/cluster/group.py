@@ -1,91 +1,84 @@
-"""Collectives among workers, each as one message however many arrays it carries."""
+"""Collective operations among workers. Each is one message, however many arrays it carries."""
 
 import hmac
 import json
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 import torch
+from torch.distributed import ReduceOp, Store, Work
 
+from manystream.cluster.torch_internals import ProcessGroup, gloo_group, nccl_group
 from manystream.kernels import Array
 from manystream.runtime.errors import ClusterError
 
-dist: Any = torch.distributed  # its stubs lack the constructors of process groups
-WIRE = {"fp32": torch.float32, "bf16": torch.bfloat16}
+_WIRE_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
 @dataclass
 class Traffic:
-    """Of one worker. Bytes are those that a ring would send."""
+    """What one worker has sent, and how long it has waited for the others."""
 
-    bytes: float = 0
+    bytes: float = 0  # as a ring algorithm would send them
     messages: int = 0
     waiting_seconds: float = 0
-    rounds: int = 0
+    rounds: int = 0  # merges, or synchronous steps
 
 
-@contextmanager
-def _polite_threads() -> Iterator[None]:
-    """Threads started inside do not displace a running one when they wake.
+def _link_tokens(key: bytes, links: list[tuple[int, int]]) -> bytes:
+    """Return an HMAC for each (sender, receiver), end to end."""
+    return b"".join(hmac.digest(key, b"%d to %d" % link, "sha256") for link in links)
 
-    On busy cores, gloo's socket thread would displace the sender and then wait for its lock: milliseconds a message.
-    """
-    is_changed = False
-    with suppress(AttributeError, OSError):  # not Linux, or not allowed
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            is_changed = True
-    try:
-        yield
-    finally:
-        if is_changed:
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+def _byte_tensor(content: bytes) -> torch.Tensor:
+    return torch.tensor(list(content), dtype=torch.uint8)
 
 
 class Group:
-    """Every member makes the same calls in the same order. A `start_` method returns a function that waits."""
+    """Workers that exchange arrays. Every member must make the same calls in the same order.
+
+    A `start_` method returns at once, with a function that waits for the result. `address` is this worker's, `timeout`
+    is in seconds, and `wire` names the dtype in which floating-point arrays are added and gathered.
+    """
 
     def __init__(
-        self, store: Any, rank: int, size: int, address: str, timeout: float, traffic: Traffic, wire: str = "fp32"
+        self, store: Store, rank: int, size: int, address: str, timeout: float, traffic: Traffic, wire: str = "fp32"
     ) -> None:
-        self.rank, self.size, self.traffic, self.wire = rank, size, traffic, WIRE[wire]
-        self._store, self._timeout = store, timedelta(seconds=timeout)
-        self._on_gpu: Any = None
-        options = dist.ProcessGroupGloo._Options()
-        with _polite_threads():
-            options._devices, options._timeout = [dist.ProcessGroupGloo.create_device(hostname=address)], self._timeout
-        self._on_cpu = dist.ProcessGroupGloo(store, rank, size, options)
+        self.rank = rank
+        self.size = size
+        self.traffic = traffic
+        self.wire = _WIRE_DTYPES[wire]
+        self._store = store
+        self._timeout = timedelta(seconds=timeout)
+        self._gloo = gloo_group(store, rank, size, address, self._timeout)
+        self._nccl: ProcessGroup | None = None  # made when a tensor on a GPU is first sent
 
     def authenticate(self, key: bytes) -> None:
         """Check that a holder of `key` is at the end of each link, before any data is sent.
 
         gloo links each pair of members once, with whoever connects first. Each link and direction has its own token.
         """
-
-        def tokens(links: list[tuple[int, int]]) -> bytes:
-            return b"".join(hmac.digest(key, b"%d to %d" % link, "sha256") for link in links)
-
-        sent = torch.tensor(list(tokens([(self.rank, other) for other in range(self.size)])), dtype=torch.uint8)
+        ranks = range(self.size)
+        sent = _byte_tensor(_link_tokens(key, [(self.rank, other) for other in ranks]))
         received = torch.empty_like(sent)
-        self._on_cpu.alltoall_base(received, sent, [], []).wait()
-        expected = tokens([(other, self.rank) for other in range(self.size)])
+        self._gloo.all_to_all(received, sent).wait()
+        expected = _link_tokens(key, [(other, self.rank) for other in ranks])
         if not hmac.compare_digest(received.numpy().tobytes(), expected):
             raise ClusterError("a process outside this job tried to join it; check who can reach the nodes")
 
-    def _carrier(self, tensor: torch.Tensor) -> Any:
-        if tensor.is_cuda and self._on_gpu is None:
-            options = dist.ProcessGroupNCCL.Options()
-            options._timeout = self._timeout
-            self._on_gpu = dist.ProcessGroupNCCL(dist.PrefixStore("gpu", self._store), self.rank, self.size, options)
-        return self._on_gpu if tensor.is_cuda else self._on_cpu
+    def _process_group_for(self, tensor: torch.Tensor) -> ProcessGroup:
+        if not tensor.is_cuda:
+            return self._gloo
+        if self._nccl is None:
+            self._nccl = nccl_group(self._store, self.rank, self.size, self._timeout)
+        return self._nccl
 
-    def _waiting(self, work: Any, sent: float) -> Callable[[], None]:
-        self.traffic.bytes += sent
+    def _track(self, work: Work, sent_bytes: float) -> Callable[[], None]:
+        """Count a message in `traffic`, and return a function that waits for it and counts that time too."""
+        self.traffic.bytes += sent_bytes
         self.traffic.messages += 1
 
         def wait() -> None:
@@ -95,15 +88,18 @@ class Group:
 
         return wait
 
-    def start_reducing(self, tensor: torch.Tensor, operation: Any = dist.ReduceOp.SUM) -> Callable[[], None]:
-        """In place."""
-        work = self._carrier(tensor).allreduce([tensor], operation)
-        return self._waiting(work, 2 * tensor.nbytes * (self.size - 1) / self.size)
+    def start_reducing(self, tensor: torch.Tensor, operation: ReduceOp.RedOpType = ReduceOp.SUM) -> Callable[[], None]:
+        """Start an all-reduce of a tensor, in place and in the tensor's dtype."""
+        work = self._process_group_for(tensor).all_reduce(tensor, operation)
+        return self._track(work, 2 * tensor.nbytes * (self.size - 1) / self.size)
 
     def start_broadcast(self, tensor: torch.Tensor, source: int = 0) -> Callable[[], None]:
-        return self._waiting(self._carrier(tensor).broadcast(tensor, source), tensor.nbytes)
+        """Start to overwrite a tensor with that of the member whose rank is `source`."""
+        work = self._process_group_for(tensor).broadcast(tensor, source)
+        return self._track(work, tensor.nbytes)
 
     def start_adding(self, arrays: Sequence[Array]) -> Callable[[], None]:
+        """Start to sum each array over all members, in place."""
         tensors = [torch.as_tensor(array) for array in arrays]
         if len(tensors) == 1 and tensors[0].dtype == self.wire:
             return self.start_reducing(tensors[0])
@@ -112,30 +108,39 @@ class Group:
 
         def finish() -> None:
             wait()
-            for tensor, total in zip(tensors, message.split([tensor.numel() for tensor in tensors]), strict=True):
+            totals = message.split([tensor.numel() for tensor in tensors])
+            for tensor, total in zip(tensors, totals, strict=True):
                 tensor.copy_(total.view(tensor.shape))
 
         return finish
 
     def start_gathering(self, arrays: Sequence[Array]) -> Callable[[], list[torch.Tensor]]:
-        """Each array of every member, along a new first axis."""
+        """Start an all-gather. For each array, the result has those of all members, stacked along a new first axis."""
         tensors = [torch.as_tensor(array) for array in arrays]
         tensors = [tensor.to(self.wire) if tensor.is_floating_point() else tensor for tensor in tensors]
         message = torch.cat([tensor.reshape(-1).view(torch.uint8) for tensor in tensors])
-        arrived = message.new_empty(self.size, len(message))
-        work = self._carrier(message).allgather([list(arrived)], [message])
-        wait = self._waiting(work, message.nbytes * (self.size - 1))
+        received = message.new_empty(self.size, len(message))
+        work = self._process_group_for(message).all_gather(received, message)
+        wait = self._track(work, message.nbytes * (self.size - 1))
 
         def finish() -> list[torch.Tensor]:
             wait()
-            pieces = zip(tensors, arrived.split([tensor.nbytes for tensor in tensors], dim=1), strict=True)
-            return [raw.contiguous().view(own.dtype).view(self.size, *own.shape) for own, raw in pieces]
+            byte_columns = received.split([tensor.nbytes for tensor in tensors], dim=1)
+            return [
+                columns.contiguous().view(tensor.dtype).view(self.size, *tensor.shape)
+                for tensor, columns in zip(tensors, byte_columns, strict=True)
+            ]
 
         return finish
 
     def share(self, value: Any) -> list[Any]:
-        """Every member's value. It travels as JSON, so that nothing received can run code."""
-        text = torch.tensor(list(json.dumps(value).encode()), dtype=torch.uint8)
-        [lengths] = self.start_gathering([torch.tensor([len(text)])])()
-        [texts] = self.start_gathering([torch.nn.functional.pad(text, (0, int(lengths.max()) - len(text)), value=32)])()
-        return [json.loads(row.numpy().tobytes()) for row in texts]
+        """Return every member's value, by rank. Values travel as JSON, so that nothing received can run code."""
+        encoded = _byte_tensor(json.dumps(value).encode())
+        [lengths] = self.start_gathering([torch.tensor([len(encoded)])])()
+        padded = torch.nn.functional.pad(encoded, (0, int(lengths.max()) - len(encoded)), value=ord(" "))
+        [rows] = self.start_gathering([padded])()
+        return [json.loads(row.numpy().tobytes()) for row in rows]
+
+    def barrier(self) -> None:
+        """Wait until every member has called this."""
+        self.share(None)

@@ -3,114 +3,155 @@
 Spark never retries the last stage of a barrier job, so the job is submitted again. Its shuffle is reused.
 """
 
+from __future__ import annotations
+
 import json
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from manystream.cluster.member import ERROR, SAID, SAVED, STATUS, STOP, Meeting, Member, take_part
+from manystream.cluster.member import (
+    ERROR_KEY,
+    LOG_KEY,
+    SAVED_KEY,
+    STATUS_KEY,
+    STOP_KEY,
+    Rendezvous,
+    WorkerFunction,
+    run_worker,
+)
 from manystream.cluster.options import TIMEOUT
-from manystream.cluster.session import cause_of, count_workers
-from manystream.cluster.store import PORT_SETTING, Table, serving
+from manystream.cluster.session import cause_of, wait_for_workers
+from manystream.cluster.store import PORT_SETTING, KeyValueStore, serving
 from manystream.runtime import errors
 from manystream.runtime.checkpoints import HOW_TO_CONTINUE
 from manystream.runtime.progress import Progress
 from manystream.runtime.signals import Interrupted, deferred_signals
 
-_FRUITLESS_ATTEMPTS = 3  # in a row, each with no new checkpoint
+if TYPE_CHECKING:
+    from pyspark import RDD
+    from pyspark.sql import SparkSession
+
+_MAX_FAILURES = 3  # in a row, with no new checkpoint between them
 _POLL_SECONDS = 0.2
+_SECRET_BYTES = 32
 
 
-def _raise_ours(trace: str) -> None:
-    if found := re.search(r"manystream\.runtime\.errors\.(\w+Error): (.*)", trace):
-        raise getattr(errors, found[1], errors.ClusterError)(found[2]) from None
-    if missing := re.search(r"No module named '(\w+)", trace):
-        raise errors.ClusterError(
+class _MissingModuleError(errors.ClusterError):
+    """An executor cannot import a module, which no restart will cure."""
+
+
+def _raise_known_error(trace: str) -> None:
+    """If a worker's stack trace shows a `ManystreamError` or a missing module, raise that on the driver."""
+    error = re.search(r"manystream\.runtime\.errors\.(\w+Error): (.*)", trace)
+    if error:
+        class_name, message = error.groups()
+        raise getattr(errors, class_name, errors.ClusterError)(message) from None
+    missing = re.search(r"No module named '(\w+)", trace)
+    if missing:
+        raise _MissingModuleError(
             f"an executor's Python lacks {missing[1]}; install manystream on every node, and name that Python in "
             "PYSPARK_PYTHON"
         ) from None
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
-    """Around Spark's actions: raise what the task raised, without Java's stack trace."""
+def translate_spark_errors() -> Iterator[None]:
+    """When a Spark action fails in this context, raise what its task raised, without Java's stack trace."""
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
 
     try:
         yield
     except (Py4JError, PySparkException) as error:
-        _raise_ours(str(error))
+        _raise_known_error(str(error))
         raise errors.ClusterError(f"a Spark job failed ({cause_of(str(error))}); see the executors' logs") from None
 
 
 class Job:
-    def __init__(self, spark: Any, options: dict[str, Any], progress: Progress) -> None:
-        self.context, self._progress, self._timeout = spark.sparkContext, progress, options.get("timeout", TIMEOUT)
-        with progress.explaining_delay("waiting for executors"):
-            self.workers = count_workers(self.context, options.get("workers"), self._timeout)
-        self.restarts, self._heard, self._name = 0, 0, f"manystream-{secrets.token_hex(4)}"
+    """Runs a function on all workers at once. Making it waits until Spark has enough task slots."""
 
-    def setting(self, name: str, default: str | None = None) -> Any:
+    def __init__(self, spark: SparkSession, options: Mapping[str, Any], progress: Progress) -> None:
+        self.context = spark.sparkContext
+        self.restarts = 0
+        self._progress = progress
+        self._timeout = options.get("timeout", TIMEOUT)
+        self._job_group = f"manystream-{secrets.token_hex(4)}"
+        self._relayed_characters = 0  # of the workers' log
+        with progress.explaining_delay("waiting for executors"):
+            self.workers = wait_for_workers(self.context, options.get("workers"), self._timeout)
+
+    def setting(self, name: str, default: str = "") -> str:
+        """Return a value from Spark's configuration."""
         return self.context.getConf().get(name, default)
 
-    def run(self, shards: Any, task: Callable[[Member, Iterator[Any]], Any]) -> list[Any]:
-        """Each worker's result. `shards` is an RDD with a partition for each, or None."""
-        shards = self.context.parallelize([], self.workers) if shards is None else shards
+    def run(self, shards: RDD | None, function: WorkerFunction) -> list[Any]:
+        """Return each worker's result, by rank, restarting all of them after a failure.
+
+        `shards` has a partition for each worker, or is None if they need no input. Worker 0 returns None to say that
+        it was stopped before the end.
+        """
+        if shards is None:
+            shards = self.context.parallelize([], self.workers)
         host = self.setting("spark.driver.host")
-        interface, secret = self.setting("spark.driver.bindAddress", host), secrets.token_bytes(32)
-        fruitless, saved, self._heard = 0, 0, 0
-        with (
-            serving(interface, int(self.setting(PORT_SETTING, "0")), secret) as (store, port),
-            deferred_signals() as signals,
-        ):
+        interface = self.setting("spark.driver.bindAddress", host)
+        wanted_port = int(self.setting(PORT_SETTING, "0"))
+        secret = secrets.token_bytes(_SECRET_BYTES)
+        self._relayed_characters = 0
+        failures = 0
+        saved_at_last_failure = 0
+        with serving(interface, wanted_port, secret) as (store, port), deferred_signals() as signals:
             while True:
-                meeting = Meeting(host, port, self.restarts, self.workers, self._timeout, secret)
+                rendezvous = Rendezvous(host, port, self.restarts, self.workers, self._timeout, secret)
                 try:
-                    with plain_errors():
-                        results = self._follow(
-                            shards.barrier().mapPartitions(partial(take_part, meeting, task)), store, signals
-                        )
+                    results = self._attempt(shards, partial(run_worker, rendezvous, function), store, signals)
+                    if results[0] is not None:
+                        return results
                 except errors.ClusterError as error:
-                    _raise_ours(store.get(ERROR) or "")
-                    fruitless, saved = 1 if store.add(SAVED, 0) > saved else fruitless + 1, store.add(SAVED, 0)
-                    if not signals and (fruitless >= _FRUITLESS_ATTEMPTS or "lacks" in str(error)):
+                    _raise_known_error(store.get(ERROR_KEY) or "")
+                    saved = int(store.get(SAVED_KEY) or 0)
+                    failures = 1 if saved > saved_at_last_failure else failures + 1
+                    saved_at_last_failure = saved
+                    is_hopeless = failures >= _MAX_FAILURES or isinstance(error, _MissingModuleError)
+                    if is_hopeless and not signals:
                         raise
-                    results = [None]
-                    self._progress.say(f"{str(error).rpartition(';')[0]}; restarting from the newest checkpoint")
-                if results[0] is not None:
-                    return results
+                    without_remedy = str(error).rpartition(";")[0]
+                    self._progress.say(f"{without_remedy}; restarting from the newest checkpoint")
                 if signals:
                     raise Interrupted(f"stopped; {HOW_TO_CONTINUE} from the newest checkpoint", signals[0])
                 self.restarts += 1
-                count_workers(self.context, self.workers, self._timeout)
+                wait_for_workers(self.context, self.workers, self._timeout)
 
-    def _follow(self, stage: Any, store: Table, signals: list[int]) -> list[Any]:
+    def _attempt(self, shards: RDD, task: partial[list[Any]], store: KeyValueStore, signals: list[int]) -> list[Any]:
+        """Run the barrier stage once. Meanwhile print the workers' progress, and tell them to stop after a signal."""
+
         def collect() -> list[Any]:
-            self.context.setJobGroup(self._name, "manystream's training", interruptOnCancel=True)
-            return stage.collect()
+            self.context.setJobGroup(self._job_group, "manystream's training", interruptOnCancel=True)
+            return shards.barrier().mapPartitions(task).collect()
 
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(collect)
-            try:
-                while not wait([running], _POLL_SECONDS).done:
-                    self._relay(store)
-                    if signals:
-                        store.set(STOP, "")
-            finally:
-                if not running.done():
-                    self.context.cancelJobGroup(self._name)
-        self._relay(store)
-        return running.result()
+        with translate_spark_errors():
+            with ThreadPoolExecutor(1) as pool:
+                running = pool.submit(collect)
+                try:
+                    while not wait([running], _POLL_SECONDS).done:
+                        self._relay_progress(store)
+                        if signals:
+                            store.set(STOP_KEY, "")
+                finally:
+                    if not running.done():
+                        self.context.cancelJobGroup(self._job_group)
+            self._relay_progress(store)
+            return running.result()
 
-    def _relay(self, store: Table) -> None:
-        said = store.get(SAID) or ""
-        for line in said[self._heard :].splitlines():
+    def _relay_progress(self, store: KeyValueStore) -> None:
+        log = store.get(LOG_KEY) or ""
+        for line in log[self._relayed_characters :].splitlines():
             self._progress.say(line)
-        self._heard = len(said)
-        if status := store.get(STATUS):
+        self._relayed_characters = len(log)
+        status = store.get(STATUS_KEY)
+        if status:
             self._progress.update(*json.loads(status))

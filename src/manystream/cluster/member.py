@@ -1,80 +1,107 @@
-"""A task of the barrier stage: its place among the others, and its line to the driver."""
+"""The worker's side of a barrier stage: its rank among the others, and its connection to the driver."""
 
 import hmac
 import json
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import torch.distributed as dist
 
 from manystream.cluster.group import Group, Traffic
-from manystream.cluster.store import RemoteTable, TorchStore
+from manystream.cluster.store import StoreClient, TorchStore
 from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import ManystreamError
 from manystream.runtime.progress import Progress
 
-SAID, STATUS, STOP, SAVED, ERROR = "said", "status", "stop", "saved", "error"  # keys in the driver's store
+# Keys in the driver's store.
+LOG_KEY = "log"  # every line of progress that worker 0 has reported
+STATUS_KEY = "status"  # its latest status line
+STOP_KEY = "stop"  # set when the driver wants the workers to save and stop
+SAVED_KEY = "saved"  # the number of checkpoint files written
+ERROR_KEY = "error"  # a worker's `ManystreamError`, as in a stack trace
 
 
-class Meeting(NamedTuple):
+class Rendezvous(NamedTuple):
+    """What the workers of one attempt need to find the driver's store, and through it each other."""
+
     host: str
     port: int
     attempt: int
     workers: int
-    timeout: float
+    timeout: float  # seconds
     secret: bytes  # made for this run; it reaches the workers inside Spark's task
 
 
-class _Relayed(Progress):
-    def __init__(self, table: RemoteTable, speaks: bool) -> None:
+class _RelayedProgress(Progress):
+    """Sends progress to the driver, which prints it."""
+
+    def __init__(self, store: StoreClient) -> None:
         super().__init__(False)
-        self._table, self._speaks = table, speaks
+        self._store = store
 
     def say(self, message: str) -> None:
-        if self._speaks:
-            self._table.ask("append", SAID, f"{message}\n")
+        self._store.call("append", LOG_KEY, f"{message}\n")
 
     def update(self, fraction: float, status: str) -> None:
-        if self._speaks:
-            self._table.ask("set", STATUS, json.dumps([fraction, status]))
+        self._store.call("set", STATUS_KEY, json.dumps([fraction, status]))
 
 
 class Member:
-    def __init__(self, meeting: Meeting, rank: int, threads: int) -> None:
-        self.rank, self.size, self.threads, self._meeting = rank, meeting.workers, pick_threads(threads), meeting
-        self.table = RemoteTable(meeting.host, meeting.port, meeting.secret, meeting.timeout)
-        self._store = TorchStore(self.table, meeting.timeout)
-        self.progress, self.traffic = _Relayed(self.table, rank == 0), Traffic()
-        self.everyone = self.group("everyone", list(range(self.size)), Traffic())
+    """One of a job's `size` workers. Making it waits until all the others have joined."""
+
+    def __init__(self, rendezvous: Rendezvous, rank: int, threads: int) -> None:
+        self.rank = rank
+        self.size = rendezvous.workers
+        self.threads = pick_threads(threads)
+        self.store = StoreClient(rendezvous.host, rendezvous.port, rendezvous.secret, rendezvous.timeout)
+        self.progress = _RelayedProgress(self.store) if rank == 0 else Progress(False)
+        self.traffic = Traffic()
+        self._rendezvous = rendezvous
+        self._torch_store = TorchStore(self.store, rendezvous.timeout)
+        self.everyone = self.group("everyone", list(range(self.size)), Traffic())  # not counted in `traffic`
 
     def group(self, name: str, ranks: list[int], traffic: Traffic | None = None, wire: str = "fp32") -> Group:
-        meeting = self._meeting
-        prefix = f"{meeting.attempt}/{name}/{ranks[0]}"
-        store = dist.PrefixStore(prefix, self._store)
-        place = ranks.index(self.rank), len(ranks)
-        group = Group(store, *place, self.table.own_address, meeting.timeout, traffic or self.traffic, wire)
-        group.authenticate(hmac.digest(meeting.secret, prefix.encode(), "sha256"))
+        """Join the group of the workers with these ranks. Each of them must make the same call."""
+        rendezvous = self._rendezvous
+        prefix = f"{rendezvous.attempt}/{name}/{ranks[0]}"
+        group = Group(
+            dist.PrefixStore(prefix, self._torch_store),
+            rank=ranks.index(self.rank),
+            size=len(ranks),
+            address=self.store.local_address,
+            timeout=rendezvous.timeout,
+            traffic=traffic or self.traffic,
+            wire=wire,
+        )
+        group.authenticate(hmac.digest(rendezvous.secret, prefix.encode(), "sha256"))
         return group
 
     def is_told_to_stop(self) -> bool:
-        return self.table.ask("get", STOP) is not None
+        """Return whether the driver has asked the workers to save a checkpoint and stop."""
+        return self.store.call("get", STOP_KEY) is not None
 
 
-def take_part(meeting: Meeting, task: Callable[[Member, Iterator[Any]], Any], records: Iterator[Any]) -> list[Any]:
+# What each worker runs. It gets the records of its partition, and returns its result.
+WorkerFunction: TypeAlias = Callable[[Member, Iterator[Any]], Any]
+
+
+def run_worker(rendezvous: Rendezvous, function: WorkerFunction, records: Iterator[Any]) -> list[Any]:
+    """Join the job from inside a Spark task, and return the function's result as the task's only record."""
     from pyspark import TaskContext
 
-    context: Any = TaskContext.get()
-    if gpus := context.resources().get("gpu"):
+    context = TaskContext.get()
+    gpus = context.resources().get("gpu")
+    if gpus:
         os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(gpus.addresses))
-    member = Member(meeting, context.partitionId(), context.cpus())
+    member = Member(rendezvous, context.partitionId(), context.cpus())
     torch.set_num_threads(1)  # its pool would spin beside the kernels' threads
     try:
-        result = task(member, records)
+        result = function(member, records)
         deque(records, maxlen=0)  # Spark reuses a Python process only if it has read its input to the end
         return [result]
     except ManystreamError as error:  # Spark may report only that this made another worker fail
-        member.table.ask("set", ERROR, f"{type(error).__module__}.{type(error).__name__}: {error}")
+        member.store.call("set", ERROR_KEY, f"{type(error).__module__}.{type(error).__name__}: {error}")
         raise

@@ -5,45 +5,57 @@ import shutil
 import tempfile
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from manystream import lm
 from manystream.cluster import storage
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath
 
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+    from pyspark.sql import DataFrame
+
+
+def _distribute(context: "SparkContext", model: FilePath) -> str:
+    """Have Spark send a model file to every executor, and return the name that it has there."""
+    from pyspark import SparkFiles
+
+    # Spark serves the file for as long as the session lasts, and knows it by its name alone.
+    folder = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
+    source = storage.fetch(storage.absolute(model), folder)
+    copy = Path(folder, secrets.token_hex(4) + source.suffix)
+    shutil.copyfile(source, copy)
+    lm.load(copy, device="cpu")  # a bad file fails here, not in a task
+    context.addFile(str(copy))
+    return copy.name
+
 
 @lru_cache(2)
-def _model(name: str) -> lm.Model:
+def _load_on_executor(name: str) -> lm.Model:
     from pyspark import SparkFiles, TaskContext
 
-    context: Any = TaskContext.get()
-    return lm.load(
-        SparkFiles.get(name), device="cuda" if "gpu" in context.resources() else "cpu", threads=context.cpus()
-    )
+    context = TaskContext.get()
+    device = "cuda" if "gpu" in context.resources() else "cpu"
+    return lm.load(SparkFiles.get(name), device=device, threads=context.cpus())
 
 
-def score(frame: Any, model: FilePath, column: str = "text", output: str = "log10_probability") -> Any:
-    """The DataFrame with each sentence's score as a new column, as in `frame.transform(score, "my.model")`.
+def score(frame: "DataFrame", model: FilePath, column: str = "text", output: str = "log10_probability") -> "DataFrame":
+    """Return the DataFrame with each sentence's score as a new column, as in `frame.transform(score, "my.model")`.
 
     `column` holds strings or lists of tokens, and a null gets a null. Only the driver needs to reach `model`, which is
-    of any kind. Spark sends it to each executor once, where each Python process loads it once.
+    a language model of any kind. Spark sends it to each executor once, where each Python process loads it once.
     """
     import pandas as pd
-    from pyspark import SparkFiles
     from pyspark.sql.functions import pandas_udf
 
     if column not in frame.columns:
         raise OptionError(f"the DataFrame has no column {column!r}; choose from {', '.join(frame.columns)}")
-    # Spark serves the file for as long as the session lasts, and knows it by its name alone.
-    folder = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
-    path = storage.fetched(storage.absolute(model), folder)
-    name = f"{secrets.token_hex(4)}{''.join(path.suffixes[-1:])}"
-    lm.load(shutil.copyfile(path, Path(folder, name)), device="cpu")  # a bad file fails here, not in a task
-    frame.sparkSession.sparkContext.addFile(str(Path(folder, name)))
+    model_name = _distribute(frame.sparkSession.sparkContext, model)
 
-    def scores(sentences: pd.Series) -> pd.Series:
-        given = sentences.dropna()
-        return pd.Series(_model(name).score(iter(given)), given.index, "float64").reindex(sentences.index)
+    def score_batch(sentences: pd.Series) -> pd.Series:
+        non_null = sentences.dropna()
+        scores = _load_on_executor(model_name).score(iter(non_null))
+        return pd.Series(scores, non_null.index, "float64").reindex(sentences.index)
 
-    return frame.withColumn(output, pandas_udf(scores, "double")(frame[column]))
+    return frame.withColumn(output, pandas_udf(score_batch, "double")(frame[column]))
