@@ -7,13 +7,15 @@ from common import Treebank, parser, save
 arguments = parser(__doc__)
 arguments.add_argument("--epochs", type=float, default=2)
 options = arguments.parse_args()
-ptb, model, rows = Treebank(options.data, options.work), options.work / "streams.model", []
+ptb = Treebank(options.data, options.work)
+model = options.work / "streams.model"
 ptb.warm_up(model, "")
+rows = []
 for flags in [f"--streams {count}" for count in (1, 8, 32, 128, 512)] + [""]:
     done = ptb.fit(model, f"{flags} --epochs {options.epochs}")
     rows.append(
         {
-            "streams": int(re.findall(r"(\d+) streams", done.errors)[0]),
+            "streams": int(re.findall(r"(\d+) streams? of", done.errors)[0]),
             "default": "" if flags else "yes",
             "words/s": done.json["words_per_second"],
             "valid perplexity": done.json["valid_perplexity"],
