@@ -1,7 +1,6 @@
 """Decode many formats beside the FFmpeg program, which also writes them: whole, piped, joined and damaged."""
 
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -48,31 +47,25 @@ FORMATS = {  # FFmpeg's flags
     "MPEG-PS video, MP2": f"{VIDEO} -ar 48000 -f mpeg",
 }
 
-options = parser(__doc__).parse_args()
-if not (ffmpeg := find_peer("ffmpeg")):
-    sys.exit()
-with tarfile.open(options.data / "vad/testset.tar.xz") as archive:
-    archive.extractall(options.work / "vad", filter="data")
-source = min((options.work / "vad").rglob("*.wav"))
-path = options.work / "encoded"
-
 
 def run_ffmpeg(*arguments: object) -> bytes:
-    return subprocess.run([ffmpeg, "-v", "quiet", "-y", *map(str, arguments)], capture_output=True).stdout
+    """Return what FFmpeg writes to standard output."""
+    return subprocess.run(["ffmpeg", "-v", "quiet", "-y", *map(str, arguments)], capture_output=True).stdout
 
 
-def compared(path: Path) -> dict[str, str]:
+def compare_with_ffmpeg(path: Path) -> dict[str, str]:
     """Return the largest difference in a sample, and by how much the lengths differ."""
     ours, rate = read_audio(path)
     theirs = np.frombuffer(run_ffmpeg("-i", path, "-f", "f32le", "-"), "<f4").reshape(-1, ours.shape[1])
-    common = min(len(ours), len(theirs))
+    length = min(len(ours), len(theirs))
     return {
-        "largest difference": f"{np.abs(ours[:common] - theirs[:common]).max():.0e}".replace("0e+00", "0"),
+        "largest difference": f"{np.abs(ours[:length] - theirs[:length]).max():.0e}".replace("0e+00", "0"),
         "ms longer": f"{1000 * (len(ours) - len(theirs)) / rate:.0f}",
     }
 
 
-def share_read(content: bytes, seconds: float) -> str:
+def share_read(content: bytes, seconds: float, path: Path) -> str:
+    """Write a file, and return the length that we read from it as a percentage of `seconds`."""
     path.write_bytes(content)
     try:
         samples, rate = read_audio(path)
@@ -81,17 +74,34 @@ def share_read(content: bytes, seconds: float) -> str:
     return f"{len(samples) / rate / seconds:.0%}"
 
 
-rows = []
-for name, flags in FORMATS.items():
+def measure_format(source: Path, flags: str, path: Path) -> dict[str, str]:
+    """Encode a recording into `path`, and return a table's columns for it."""
     run_ffmpeg("-i", source, *flags.split(), path)
-    whole, row = path.read_bytes(), {"format": name} | compared(path)
+    whole = path.read_bytes()
+    row = compare_with_ffmpeg(path)
     samples, rate = read_audio(path)
     seconds = len(samples) / rate
     piped = run_ffmpeg("-i", source, *flags.split(), "-")
-    half, tenth = len(whole) // 2, len(whole) // 10
-    row["from a pipe"] = share_read(piped, seconds) if len(piped) > half else ""  # some cannot be written to one
-    row["two joined"] = share_read(whole + whole, 2 * seconds)
-    row["first half"] = share_read(whole[:half], seconds)
-    row["a tenth zeroed"] = share_read(whole[:half] + bytes(tenth) + whole[half + tenth :], seconds)
-    rows.append(row)
-save("audio_formats", rows, peers={"ffmpeg": run_ffmpeg("-version").decode().split()[2]})
+    half = len(whole) // 2
+    tenth = len(whole) // 10
+    row["from a pipe"] = share_read(piped, seconds, path) if len(piped) > half else ""  # some cannot be written to one
+    row["two joined"] = share_read(whole + whole, 2 * seconds, path)
+    row["first half"] = share_read(whole[:half], seconds, path)
+    row["a tenth zeroed"] = share_read(whole[:half] + bytes(tenth) + whole[half + tenth :], seconds, path)
+    return row
+
+
+def main() -> None:
+    options = parser(__doc__).parse_args()
+    if not find_peer("ffmpeg"):
+        return
+    with tarfile.open(options.data / "vad/testset.tar.xz") as archive:
+        archive.extractall(options.work / "vad", filter="data")
+    source = min((options.work / "vad").rglob("*.wav"))
+    encoded = options.work / "encoded"
+    rows = [{"format": name} | measure_format(source, flags, encoded) for name, flags in FORMATS.items()]
+    save("audio_formats", rows, peers={"ffmpeg": run_ffmpeg("-version").decode().split()[2]})
+
+
+if __name__ == "__main__":
+    main()

@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import io
 import json
 import lzma
 import os
@@ -11,9 +12,10 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from itertools import accumulate
 from pathlib import Path
@@ -25,11 +27,15 @@ RESULTS = Path(__file__).with_name("results")
 MANYSTREAM = [sys.executable, "-m", "manystream"]
 RNNLM_FLAGS = "-hidden 200 -class 100 -bptt 4 -bptt-block 10 -rand-seed 1 -binary"
 SPARK_MASTER = "local-cluster[2,1,2048]"  # two executor processes, with a core each
-WIDE_WORDS, _ZIPF_TOKENS = 500_000, 1_500_000
+WIDE_WORDS = 500_000  # the vocabulary of `wide_text`
+_ZIPF_TOKENS = 1_500_000
+_NEW_WORDS_PER_LINE = 5
 ELMAN_FLAGS = "--cell elman --hidden 200 --classes 100"
 
 
 class Finished(NamedTuple):
+    """What a process cost, and what it wrote to standard output and standard error."""
+
     seconds: float
     cpu_seconds: float
     megabytes: float  # peak resident memory
@@ -42,18 +48,25 @@ class Finished(NamedTuple):
 
 
 class Process:
+    """A command that runs in the background until `finish` is called."""
+
     def __init__(self, *command: Any) -> None:
-        self._command, self._started = list(map(str, command)), time.perf_counter()
-        self._output, self._errors = tempfile.TemporaryFile("w+"), tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._command = list(map(str, command))
+        self._started = time.perf_counter()
+        self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.popen = subprocess.Popen(self._command, stdout=self._output, stderr=self._errors)
 
     def finish(self) -> Finished:
+        """Wait for the process and return its measurements. If it failed, end the benchmark."""
         _, status, usage = os.wait4(self.popen.pid, 0)
-        seconds, self.popen.returncode = time.perf_counter() - self._started, status
+        seconds = time.perf_counter() - self._started
+        self.popen.returncode = status
         with self._output, self._errors:
             self._output.seek(0)
             self._errors.seek(0)
-            output, errors = self._output.read(), self._errors.read()
+            output = self._output.read()
+            errors = self._errors.read()
         if status:
             sys.exit(f"{' '.join(self._command)} failed:\n{errors[-2000:]}")
         return Finished(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output, errors)
@@ -64,7 +77,7 @@ def run(*command: Any) -> Finished:
 
 
 def run_once(record: Path, *command: Any) -> Finished:
-    """A peer's long run is made once, and kept."""
+    """Run a long command and keep its measurements in `record`, or return those that are already there."""
     if not record.exists():
         record.write_text(json.dumps(run(*command)))
     return Finished(*json.loads(record.read_text()))
@@ -75,13 +88,14 @@ def manystream(*arguments: Any) -> Finished:
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the wall-clock seconds that a call takes, and its result."""
     started = time.perf_counter()
     result = work()
     return time.perf_counter() - started, result
 
 
 def cpu_timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """For work on one thread. Other processes hardly change its processor time."""
+    """Like `timed`, in processor seconds, which other processes hardly change. It suits work on one thread."""
     started = time.process_time()
     result = work()
     return time.process_time() - started, result
@@ -92,16 +106,18 @@ def median_run(runs: list[Finished]) -> Finished:
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(description=description)
-    made.add_argument("data", type=Path, help="the folder that holds ptb/ and the other data sets")
-    made.add_argument("work", type=Path, help="a folder for models and unpacked text")
-    return made
+    """Return a parser of the two folders that a benchmark takes."""
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("data", type=Path, help="the folder that holds ptb/ and the other data sets")
+    arguments.add_argument("work", type=Path, help="a folder for models and unpacked text")
+    return arguments
 
 
 def gpu_parser(description: str | None) -> argparse.ArgumentParser:
-    made = parser(description)
-    made.add_argument("--gpu", action="store_true", help="measure a GPU instead of the CPU")
-    return made
+    """Return a parser of the two folders and of `--gpu`."""
+    arguments = parser(description)
+    arguments.add_argument("--gpu", action="store_true", help="measure a GPU instead of the CPU")
+    return arguments
 
 
 def gpu_name() -> str:
@@ -111,7 +127,9 @@ def gpu_name() -> str:
 
 
 def find_peer(program: str) -> str | None:
-    if not (path := shutil.which(program)):
+    """Return the path of another project's program, or None with a notice if it is not installed."""
+    path = shutil.which(program)
+    if not path:
         print(f"{program} is not on PATH: skipping it", file=sys.stderr)
     return path
 
@@ -121,14 +139,18 @@ class Treebank:
 
     def __init__(self, data: Path, work: Path) -> None:
         work.mkdir(parents=True, exist_ok=True)
-        self.train, self.valid, self.test = (work / f"ptb.{part}.txt" for part in ("train", "valid", "test"))
+        self.train = work / "ptb.train.txt"
+        self.valid = work / "ptb.valid.txt"
+        self.test = work / "ptb.test.txt"
         for path in (self.train, self.valid, self.test):
             plain = data / "ptb" / path.name
-            path.write_bytes(
-                plain.read_bytes() if plain.exists() else lzma.decompress(Path(f"{plain}.xz").read_bytes())
-            )
+            if plain.exists():
+                path.write_bytes(plain.read_bytes())
+            else:
+                path.write_bytes(lzma.decompress(Path(f"{plain}.xz").read_bytes()))
 
     def command(self, model: Path, flags: str) -> list[Any]:
+        """Return the command that trains a language model on the treebank."""
         return [*MANYSTREAM, "lm", "train", self.train, "--valid", self.valid, "-o", model, "--json", *flags.split()]
 
     def fit(self, model: Path, flags: str) -> Finished:
@@ -143,21 +165,24 @@ class Treebank:
 
 
 def wide_text(work: Path) -> Path:
-    """Made up: every word once, among words drawn by Zipf's law.
+    """Write a synthetic text that has each of `WIDE_WORDS` words once, among words drawn by Zipf's law.
 
-    Written in pieces, because on Linux a child's peak memory starts from its parent's.
+    It is written a line at a time, because on Linux a child's peak memory starts from its parent's.
     """
-    path, draws = work / "wide.txt", random.Random(0)
+    path = work / "wide.txt"
+    rng = random.Random(0)
     weights = list(accumulate(1 / rank for rank in range(1, WIDE_WORDS + 1)))
+    drawn_per_line = _NEW_WORDS_PER_LINE * _ZIPF_TOKENS // WIDE_WORDS
     with path.open("w") as file:
-        for first in range(0, WIDE_WORDS, 5):
-            common = draws.choices(range(WIDE_WORDS), cum_weights=weights, k=5 * _ZIPF_TOKENS // WIDE_WORDS)
-            words = draws.sample([*range(first, first + 5), *common], 5 + len(common))
-            print(*(f"w{word}" for word in words), file=file)
+        for first in range(0, WIDE_WORDS, _NEW_WORDS_PER_LINE):
+            drawn = rng.choices(range(WIDE_WORDS), cum_weights=weights, k=drawn_per_line)
+            words = [*range(first, first + _NEW_WORDS_PER_LINE), *drawn]
+            print(*(f"w{word}" for word in rng.sample(words, len(words))), file=file)
     return path
 
 
 def repeated(text: Path, times: int) -> Path:
+    """Write a file that holds a text several times over, and return its path."""
     path = text.with_suffix(f".{times}.txt")
     with path.open("wb") as file:
         for _ in range(times):
@@ -165,15 +190,37 @@ def repeated(text: Path, times: int) -> Path:
     return path
 
 
-def save(name: str, rows: list[dict[str, Any]], gpu: str | None = None, **extras: Any) -> None:
-    """`rows` become the table of that name in the docs."""
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+def recordings_in(archive: Path, dtype: str) -> Iterator[tuple[str, Any, int]]:
+    """Yield the id, samples and sample rate of each recording in a tar archive."""
+    import soundfile
+
+    with tarfile.open(archive) as members:
+        for member in members:
+            if file := members.extractfile(member):
+                samples, rate = soundfile.read(io.BytesIO(file.read()), dtype=dtype)
+                yield Path(member.name).stem, samples, rate
+
+
+def describe_change(change: Any) -> str:
+    """Return the relative change in errors that `rescoring.compare` found, with its 95% interval."""
+    low, high = change.relative_interval
+    return f"{change.relative:+.1%} ({low:+.1%} to {high:+.1%})"
+
+
+def _describe_cpu() -> str:
     from manystream.kernels.native import isa
 
+    info = Path("/proc/cpuinfo")
+    match = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    model_name = match[1] if match else platform.processor()
+    return f"{model_name} ({isa.CPU_NAME}), {usable_cores()} cores"
+
+
+def save(name: str, rows: list[dict[str, Any]], gpu: str | None = None, **extras: Any) -> None:
+    """Write results/`name`.json, with numbers rounded to six digits. The rows become that table in the docs."""
     record = {
         "date": datetime.date.today().isoformat(),
-        "hardware": gpu or f"{found[1] if found else platform.processor()} ({isa.CPU_NAME}), {usable_cores()} cores",
+        "hardware": gpu or _describe_cpu(),
         "versions": {"python": platform.python_version()}
         | {package: metadata.version(package) for package in ("manystream", "numba", "numpy", "torch")},
         "rows": rows,

@@ -1,52 +1,77 @@
 """On a GPU: each placement on CoNLL-2000, with and without a cap on its memory, and decoding against one CPU thread."""
 
-import time
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 
 from manystream import DeviceError, crf
 from manystream.crf.data.source import open_source
 from manystream.crf.held_out import HeldOut
 from manystream.runtime.devices import why_no_gpu
+from manystream.runtime.options import DeviceName
 
-from common import parser, save
+from common import gpu_name, parser, save, timed
 from crf_data import Conll
 
 CRFPP_OBJECTIVE = 7713.39
 CAP = 0.25  # gigabytes: the optimiser needs 0.31 with its five memories, and 0.19 with one
-CPU = {"one CPU thread": {"device": "cpu", "threads": 1}, "all CPU threads": {"device": "cpu"}}
-GPU = {
+CPU: dict[str, dict[str, Any]] = {
+    "one CPU thread": {"device": "cpu", "threads": 1},
+    "all CPU threads": {"device": "cpu"},
+}
+GPU: dict[str, dict[str, Any]] = {
     "GPU": {"placement": "gpu"},
     "cooperative": {"placement": "cooperative"},
     "cooperative, capped": {"placement": "cooperative", "gpu_memory": CAP},
     **{f"GPU, capped, {m} memories": {"placement": "gpu", "gpu_memory": CAP, "memories": m} for m in (1, 2, 3)},
 }
 
-options = parser(__doc__).parse_args()
-conll, model, training, decoding = Conll(options.data, options.work), options.work / "gpu.crf", [], []
-for name, settings in (CPU if why_no_gpu() else CPU | GPU).items():
+
+def measure_training(conll: Conll, model: Path, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the iterations and seconds that training takes to reach CRF++'s objective."""
     try:
         crf.train(conll.train, template=conll.template, max_iterations=3, **settings)  # compiles the kernels
     except DeviceError:
-        training.append({"placement": f"{name}: does not fit"})
-        continue
+        return {"placement": f"{name}: does not fit"}
     history = crf.train(conll.train, model, template=conll.template, tolerance=1e-5, **settings).history
-    needed = next(row["iteration"] for row in history if row["objective"] <= CRFPP_OBJECTIVE)
-    training.append({"placement": name, "iterations": needed, "seconds": sum(r["seconds"] for r in history[:needed])})
+    iterations = int(next(row["iteration"] for row in history if row["objective"] <= CRFPP_OBJECTIVE))
+    return {"placement": name, "iterations": iterations, "seconds": sum(row["seconds"] for row in history[:iterations])}
 
-paths = []
-for device in ["cpu"] if why_no_gpu() else ["cpu", "cuda"]:
-    tagger = crf.load(model, device=device, threads=1)
-    sequences = HeldOut(open_source(conll.train, None, "auto", "utf-8", "upos", False), tagger._parameters, 1).sequences
-    sequences, decoder = sequences.take(np.tile(np.arange(sequences.size), 10)), tagger._decoder(False)
-    for _ in range(2):  # the first round warms up
-        started, path = time.perf_counter(), decoder.decode(sequences).path
-    seconds, paths = time.perf_counter() - started, [*paths, path]
-    decoding.append({"device": device, "tokens/s": len(path) / seconds, "other labels": int((path != paths[0]).sum())})
 
-if why_no_gpu():
-    print(*training, *decoding, sep="\n")
-else:
-    save("crf_gpu_training", training, torch.cuda.get_device_name())
-    save("crf_gpu_decoding", decoding, torch.cuda.get_device_name())
+def measure_decoding(conll: Conll, model: Path, devices: list[DeviceName]) -> list[dict[str, Any]]:
+    """Time the decoder alone on ten copies of the training set, and count labels that differ from the CPU's."""
+    rows = []
+    labels = {}
+    for device in devices:
+        tagger = crf.load(model, device=device, threads=1)
+        source = open_source(conll.train, None, "auto", "utf-8", "upos", False)
+        sequences = HeldOut(source, tagger._parameters, 1).sequences
+        copies = sequences.take(np.tile(np.arange(sequences.size), 10))
+        decoder = tagger._decoder(constrain=False)
+        decoder.decode(copies)  # warms up
+        seconds, decoded = timed(partial(decoder.decode, copies))
+        labels[device] = decoded.path
+        differences = int((labels[device] != labels["cpu"]).sum())
+        rows.append({"device": device, "tokens/s": len(decoded.path) / seconds, "other labels": differences})
+    return rows
+
+
+def main() -> None:
+    options = parser(__doc__).parse_args()
+    conll = Conll(options.data, options.work)
+    model = options.work / "gpu.crf"
+    has_gpu = not why_no_gpu()
+    placements = CPU | GPU if has_gpu else CPU
+    training = [measure_training(conll, model, name, settings) for name, settings in placements.items()]
+    decoding = measure_decoding(conll, model, ["cpu", "cuda"] if has_gpu else ["cpu"])
+    if has_gpu:
+        save("crf_gpu_training", training, gpu_name())
+        save("crf_gpu_decoding", decoding, gpu_name())
+    else:
+        print(*training, *decoding, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

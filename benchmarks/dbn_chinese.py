@@ -4,14 +4,20 @@ from common import manystream, parser, save
 from dbn_data import synthetic_chinese
 
 work = parser(__doc__).parse_args().work
-model, (train, valid, test) = work / "fonts.model", (synthetic_chinese(work, own) for own in ("train", "valid", "test"))
+model = work / "fonts.model"
+train, valid, test = (synthetic_chinese(work, part) for part in ("train", "valid", "test"))
 rows = []
 for features in ("directions", "pixels"):
     flags = "--features", features, "--epochs", 20, "--pretrain-epochs", 0
     done = manystream("dbn", "train", train, "--valid", valid, "-o", model, *flags)
     scores = manystream("dbn", "eval", model, test, "--json").json
     rows.append(
-        {"features": features, "seconds": done.seconds, "peak MB": done.megabytes}
-        | {"top-1": f"{scores['accuracy']:.2%}", "top-10": f"{scores['top_10_accuracy']:.2%}"}
+        {
+            "features": features,
+            "seconds": done.seconds,
+            "peak MB": done.megabytes,
+            "top-1": f"{scores['accuracy']:.2%}",
+            "top-10": f"{scores['top_10_accuracy']:.2%}",
+        }
     )
 save("dbn_chinese", rows)

@@ -3,7 +3,7 @@
 from common import manystream, parser, save
 from dbn_data import Mnist
 
-WAYS = {
+METHODS = {  # a curve of the figure for each, with each point's label and flags
     "sparsity": [(f"{share:.0%}", f"--sparsity {share}") for share in (0, 0.5, 0.75, 0.9, 0.95, 0.99)],
     "rank": [(str(rank), f"--rank {rank}") for rank in (128, 64, 32, 16)],
     "both": [("128, 70%", "--rank 128 --sparsity 0.7")],
@@ -11,22 +11,39 @@ WAYS = {
 }
 
 options = parser(__doc__).parse_args()
-mnist, model, small = Mnist(options.data), options.work / "mnist.model", options.work / "small.model"
-rows, curves = [], {"as trained": [("", model.stat().st_size / 1000, 100 * mnist.test_error(model))]}
-for way, settings in WAYS.items():
+mnist = Mnist(options.data)
+model = options.work / "mnist.model"
+compressed = options.work / "small.model"
+original_kilobytes = model.stat().st_size / 1000
+original_error = mnist.test_error(model)
+curves = {"as trained": [("", original_kilobytes, 100 * original_error)]}
+rows = []
+for method, settings in METHODS.items():
+    curves[method] = []
     for label, flags in settings:
-        done, error = (
-            manystream("dbn", "compress", model, "-o", small, "--json", *flags.split()),
-            mnist.test_error(small),
-        )
-        before, after = done.json["before"], done.json["after"]
-        curves.setdefault(way, []).append((label, after["bytes"] / 1000, 100 * error))
+        report = manystream("dbn", "compress", model, "-o", compressed, "--json", *flags.split()).json
+        error = mnist.test_error(compressed)
+        before = report["before"]
+        after = report["after"]
+        curves[method].append((label, after["bytes"] / 1000, 100 * error))
         rows.append(
-            {"flags": f"`{flags}`", "kB": after["bytes"] / 1000, "times smaller": before["bytes"] / after["bytes"]}
-            | {"µs": after["microseconds"], "times faster": before["microseconds"] / after["microseconds"]}
-            | {"valid error": f"{after['error_rate']:.2%}", "test error": f"{error:.2%}"}
+            {
+                "flags": f"`{flags}`",
+                "kB": after["bytes"] / 1000,
+                "times smaller": before["bytes"] / after["bytes"],
+                "µs": after["microseconds"],
+                "times faster": before["microseconds"] / after["microseconds"],
+                "valid error": f"{after['error_rate']:.2%}",
+                "test error": f"{error:.2%}",
+            }
         )
-_, size, error = curves["as trained"][0]
-original = rows[0] | {"flags": "as trained", "kB": size, "times smaller": "", "µs": before["microseconds"]}
-original |= {"times faster": "", "valid error": f"{before['error_rate']:.2%}", "test error": f"{error:.2f}%"}
+original = {
+    "flags": "as trained",
+    "kB": original_kilobytes,
+    "times smaller": "",
+    "µs": before["microseconds"],
+    "times faster": "",
+    "valid error": f"{before['error_rate']:.2%}",
+    "test error": f"{original_error:.2%}",
+}
 save("dbn_compression", [original, *rows], curves=curves)

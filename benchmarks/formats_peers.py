@@ -3,7 +3,6 @@
 python benchmarks/formats_peers.py DATA WORK
 """
 
-import argparse
 import lzma
 import os
 import random
@@ -15,62 +14,66 @@ from pathlib import Path
 
 from manystream import InputError, lm, rescoring
 
+from common import parser
+
 
 def _with_marks(text: str, rng: random.Random) -> str:
     """Make some words of a reference optional, and give others alternatives."""
-    forms = ["{}"] * 17 + ["({})", "{{ {} / THE }}", "{{ {} / UH HUH / @ }}"]
-    return " ".join(rng.choice(forms).format(word) for word in text.split())
+    patterns = ["{}"] * 17 + ["({})", "{{ {} / THE }}", "{{ {} / UH HUH / @ }}"]
+    return " ".join(rng.choice(patterns).format(word) for word in text.split())
 
 
 def against_sclite(folder: Path, work: Path) -> None:
+    """Print both programs' error counts, for references with optional words and alternatives."""
     rng = random.Random(0)
     references = rescoring.read_transcripts(folder / "test-other.ref.txt.xz")
     first_choices = rescoring.read_nbest(folder / "test-other.nbest.tsv.xz").best()
-    sides = {key: _with_marks(text, rng) for key, text in references.items()}, first_choices
-    for name, texts in zip(("ref.trn", "hyp.trn"), sides, strict=True):
+    marked = {key: _with_marks(text, rng) for key, text in references.items()}
+    for name, texts in (("ref.trn", marked), ("hyp.trn", first_choices)):
         (work / name).write_text("".join(f"{texts[key]} ({key})\n" for key in references))
     started = time.perf_counter()
     command = "sctk sclite -r ref.trn trn -h hyp.trn trn -i spu_id -D -o pra stdout"
     report = subprocess.check_output(command.split(), cwd=work, text=True)
     their_seconds = time.perf_counter() - started
     rows = re.findall(r"Scores: \(#C #S #D #I\) (\d+) (\d+) (\d+) (\d+)", report)
-    correct, *theirs = (sum(map(int, column)) for column in zip(*rows, strict=True))
+    correct, substitutions, deletions, insertions = (sum(map(int, column)) for column in zip(*rows, strict=True))
     started = time.perf_counter()
     ours = rescoring.error_rate(*(rescoring.read_transcripts(work / name) for name in ("ref.trn", "hyp.trn")))
     print(f"{len(rows):,} utterances: words, substitutions, deletions, insertions, seconds")
-    print("sclite    ", correct + theirs[0] + theirs[1], *theirs, f"{their_seconds:.2f}")
+    print(
+        "sclite    ", correct + substitutions + deletions, substitutions, deletions, insertions, f"{their_seconds:.2f}"
+    )
     counts = ours.length, ours.substitutions, ours.deletions, ours.insertions
     print("manystream", *counts, f"{time.perf_counter() - started:.2f}")
 
 
 def against_irstlm(text: Path, work: Path) -> None:
-    """The text is both learnt and scored, since the two programs charge unknown words differently."""
+    """Print both programs' perplexities with a model that IRSTLM estimates.
+
+    The text is both learnt and scored, since the two programs charge unknown words differently.
+    """
     lines = [line.replace("<unk>", "rare") for line in lzma.decompress(text.read_bytes()).decode().splitlines()]
     (work / "irstlm.txt").write_text("".join(f"<s> {line.strip()} </s>\n" for line in lines))
-    (work / "own.gz").unlink(missing_ok=True)
+    (work / "irstlm.gz").unlink(missing_ok=True)
 
     def irstlm(arguments: str) -> str:
         environment = os.environ | {"LC_ALL": "C"}
         command = ["irstlm", *arguments.split()]
         return subprocess.run(command, cwd=work, env=environment, check=True, capture_output=True, text=True).stdout
 
-    irstlm("build-lm.sh -i irstlm.txt -n 3 -o own.gz -k 1 -t irstlm-scratch")
+    irstlm("build-lm.sh -i irstlm.txt -n 3 -o irstlm.gz -k 1 -t irstlm-scratch")
     try:
-        print(f"its own format is read, with perplexity {lm.load(work / 'own.gz').perplexity(lines):.2f}")
+        print(f"its own format is read, with perplexity {lm.load(work / 'irstlm.gz').perplexity(lines):.2f}")
     except InputError as error:
         print(f"its own format is refused: {error}")
-    irstlm("compile-lm --text=yes own.gz converted.arpa")
+    irstlm("compile-lm --text=yes irstlm.gz converted.arpa")
     theirs = re.findall(r"PP=([\d.]+)", irstlm("compile-lm converted.arpa --eval=irstlm.txt"))[-1]
-    print(
-        f"perplexity of its ARPA file: IRSTLM {theirs}, ours {lm.load(work / 'converted.arpa').perplexity(lines):.2f}"
-    )
+    ours = lm.load(work / "converted.arpa").perplexity(lines)
+    print(f"perplexity of its ARPA file: IRSTLM {theirs}, ours {ours:.2f}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("work", type=Path)
-    options = parser.parse_args()
+    options = parser(__doc__).parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     for program, compare, source in (
         ("sctk", against_sclite, "librispeech-nbest"),

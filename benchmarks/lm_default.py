@@ -6,7 +6,8 @@ import tempfile
 from common import Treebank, manystream, parser, save
 
 options = parser(__doc__).parse_args()
-ptb, model = Treebank(options.data, options.work), options.work / "default.model"
+ptb = Treebank(options.data, options.work)
+model = options.work / "default.model"
 with tempfile.TemporaryDirectory() as cache:
     os.environ["NUMBA_CACHE_DIR"] = cache
     done = manystream("lm", "train", ptb.train, "-o", model, "--json")

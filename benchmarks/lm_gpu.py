@@ -4,23 +4,30 @@ import time
 
 import torch
 
-from common import Treebank, parser, save
+from common import Treebank, gpu_name, parser, save
 
 SHAPES = [(2, 200, 20), (2, 200, 128), (1, 256, 512), (2, 650, 20), (1, 1024, 256)]  # layers, width, streams
-WORDS, BPTT = 10_000, 35
+WORDS = 10_000
+BPTT = 35
 
 arguments = parser(__doc__)
 arguments.add_argument("--device", default="cuda", help="cpu only checks that the script runs")
 arguments.add_argument("--share", type=float, default=1, help="shorten every run to this share")
 options = arguments.parse_args()
-device, share = options.device, options.share
+device = options.device
+share = options.share
 
 
 def eager_speed(layers: int, width: int, streams: int) -> float:
-    embedding, cells = torch.nn.Embedding(WORDS, width), torch.nn.LSTM(width, width, layers)
-    network = torch.nn.ModuleList([embedding, cells, output := torch.nn.Linear(width, WORDS)]).to(device)
-    optimiser, state = torch.optim.SGD(network.parameters(), lr=1), None
-    ids, steps = torch.randint(WORDS, (BPTT + 1, streams), device=device), max(1, round(200 * share))
+    """Return the words a second at which a plain PyTorch loop trains on random words."""
+    embedding = torch.nn.Embedding(WORDS, width)
+    cells = torch.nn.LSTM(width, width, layers)
+    output = torch.nn.Linear(width, WORDS)
+    network = torch.nn.ModuleList([embedding, cells, output]).to(device)
+    optimiser = torch.optim.SGD(network.parameters(), lr=1)
+    ids = torch.randint(WORDS, (BPTT + 1, streams), device=device)
+    steps = max(1, round(200 * share))
+    state = None
     for _ in range(2):  # the first round warms up
         started = time.perf_counter()
         for _ in range(steps):
@@ -35,17 +42,20 @@ def eager_speed(layers: int, width: int, streams: int) -> float:
     return steps * BPTT * streams / (time.perf_counter() - started)
 
 
-ptb, model, speeds, presets = Treebank(options.data, options.work), options.work / "gpu.model", [], []
+ptb = Treebank(options.data, options.work)
+model = options.work / "gpu.model"
+speeds = []
 for layers, width, streams in SHAPES:
     shape = f"--layers {layers} --hidden {width} --streams {streams} --bptt {BPTT} --output full --no-tied"
     ours = ptb.fit(model, f"{shape} --device {device} --epochs {4 * share}").json["words_per_second"]
     eager = eager_speed(layers, width, streams)
     speeds.append({"shape": f"{layers}x{width}", "streams": streams, "eager words/s": eager, "our words/s": ours})
+presets = []
 for preset, seconds in [("balanced", 30), ("best", 480)]:
     done = ptb.fit(model, f"--preset {preset} --max-time {seconds * share} --device {device}")
     presets.append({"preset": preset, "seconds": done.seconds, "test perplexity": ptb.test_perplexity(model)})
 if device == "cuda":
-    save("lm_gpu_speed", speeds, torch.cuda.get_device_name())
-    save("lm_gpu_presets", presets, torch.cuda.get_device_name())
+    save("lm_gpu_speed", speeds, gpu_name())
+    save("lm_gpu_presets", presets, gpu_name())
 else:
     print(*speeds, *presets, sep="\n")

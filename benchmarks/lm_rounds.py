@@ -1,15 +1,22 @@
 """Words a second of one Elman network in rnnlm and in manystream, in short alternating rounds on one thread."""
 
 import re
+from collections.abc import Callable
+from itertools import pairwise
 from statistics import median
+from typing import Any
 
 from common import ELMAN_FLAGS, RNNLM_FLAGS, Treebank, find_peer, manystream, parser, run, save
 
-ROUNDS, COPIES = 3, 10
+ROUNDS = 3
+COPIES = 10  # of the test text in the long text
 
 options = parser(__doc__).parse_args()
-ptb, work, rnnlm = Treebank(options.data, options.work), options.work, find_peer("rnnlm")
-text, long_text = ptb.test.read_text(), work / "long.txt"
+work = options.work
+ptb = Treebank(options.data, work)
+rnnlm = find_peer("rnnlm")
+text = ptb.test.read_text()
+long_text = work / "long.txt"
 long_text.write_text(text * COPIES)
 tokens = len(text.split()) + text.count("\n")
 
@@ -25,7 +32,7 @@ def their_training() -> float:
 
 
 def our_scoring() -> float:
-    """From the difference between a long text and a short one, which leaves out starting and loading."""
+    """Return words a second, from the difference between a long text and a short one. That leaves out start-up."""
     short, long = (
         manystream("lm", "score", work / "round.model", path, "--threads", 1, "--device", "cpu").seconds
         for path in (ptb.test, long_text)
@@ -38,15 +45,24 @@ def their_scoring() -> float:
     return (COPIES - 1) * tokens / (long - short)
 
 
+def race(job: str, ours: Callable[[], float], theirs: Callable[[], float]) -> dict[str, Any]:
+    """Compare each of rnnlm's speeds with the mean of ours just before and just after it."""
+    ours()  # compiles kernels
+    our_speeds = [ours()]
+    their_speeds = []
+    for _ in range(ROUNDS):
+        their_speeds.append(theirs())
+        our_speeds.append(ours())
+    our_means = [(before + after) / 2 for before, after in pairwise(our_speeds)]
+    ratios = [our_mean / their_speed for our_mean, their_speed in zip(our_means, their_speeds, strict=True)]
+    return {
+        "job": job,
+        "rnnlm words/s": median(their_speeds),
+        "our words/s": median(our_speeds),
+        "median ratio": median(ratios),
+        "range": f"{min(ratios):.1f} to {max(ratios):.1f}",
+    }
+
+
 if rnnlm:
-    rows = []
-    for job, ours, theirs in [("training", our_training, their_training), ("scoring", our_scoring, their_scoring)]:
-        ours()  # compiles kernels
-        own, others = [ours()], []
-        for _ in range(ROUNDS):
-            others.append(theirs())
-            own.append(ours())
-        ratios = [(before + after) / 2 / other for before, after, other in zip(own, own[1:], others, strict=False)]
-        speeds = {"job": job, "rnnlm words/s": median(others), "our words/s": median(own)}
-        rows.append(speeds | {"median ratio": median(ratios), "range": f"{min(ratios):.1f} to {max(ratios):.1f}"})
-    save("lm_rounds", rows)
+    save("lm_rounds", [race("training", our_training, their_training), race("scoring", our_scoring, their_scoring)])

@@ -3,11 +3,14 @@
 from common import Treebank, manystream, parser, repeated, save, wide_text
 
 options = parser(__doc__).parse_args()
-ptb, model, rows = Treebank(options.data, options.work), options.work / "scale.model", []
-longer, wider = repeated(ptb.train, 10), wide_text(options.work)
+ptb = Treebank(options.data, options.work)
+model = options.work / "scale.model"
+longer = repeated(ptb.train, 10)
+wider = wide_text(options.work)
 
 ptb.warm_up(model, "")
 ptb.warm_up(model, "--output sampled")
+rows = []
 for name, text, flags in [
     ("Penn Treebank", ptb.train, ""),
     ("the same, ten times", longer, ""),

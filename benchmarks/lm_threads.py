@@ -8,15 +8,17 @@ ROUNDS = 7
 MODELS = {"default (LSTM 256)": "--epochs 0.25", "Elman 200": f"{ELMAN_FLAGS} --epochs 1"}
 
 options = parser(__doc__).parse_args()
-ptb, rows = Treebank(options.data, options.work), []
+ptb = Treebank(options.data, options.work)
 
 
 def speed(flags: str, threads: int, copies: int = 1) -> float:
+    """Return the total words a second of `copies` training processes that run at once."""
     flags += f" --device cpu --threads {threads}"
     processes = [Process(*ptb.command(options.work / f"threads-{copy}.model", flags)) for copy in range(copies)]
     return sum(process.finish().json["words_per_second"] for process in processes)
 
 
+rows = []
 for name, flags in MODELS.items():
     ptb.warm_up(options.work / "warm.model", flags)
     rounds = [(speed(flags, 1), speed(flags, 2), speed(flags, 1, copies=2)) for _ in range(ROUNDS)]

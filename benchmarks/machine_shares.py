@@ -19,54 +19,74 @@ NOT_WORK = (trace.IMPORTING, trace.COMPILING, trace.PROFILING, summary.STARTING)
 
 
 def layouts() -> list[dict[str, Any]]:
-    taper, grids = np.hanning(512), workloads.problems(workloads.WORKLOADS[-1], 1)
+    """Time two jobs on sliding windows, with the windows stored plainly and in phases."""
+    grids = workloads.problems(workloads.WORKLOADS[-1], 1)
     audio = np.random.default_rng(0).standard_normal(8 * 16_000, np.float32)
     jobs = {
         "V-cycle, 513 × 513": partial(multigrid.v_cycle, grids),
-        "spectra of 8 s": partial(Spectra(taper).power, audio),
+        "spectra of 8 s": partial(Spectra(np.hanning(512)).power, audio),
     }
     rows = []
     for name, job in jobs.items():
-        plain, ours = np.median([[timed(partial(job, way))[0] for way in (True, False)] for _ in range(200)], axis=0)
-        rows.append({"work": name, "plain ms": 1000 * plain, "in phases ms": 1000 * ours, "speed-up": plain / ours})
+        rounds = [[timed(partial(job, is_plain=is_plain))[0] for is_plain in (True, False)] for _ in range(200)]
+        plain, phased = np.median(rounds, axis=0)
+        rows.append({"work": name, "plain ms": 1000 * plain, "in phases ms": 1000 * phased, "speed-up": plain / phased})
     return rows
 
 
 def shares(name: str, command: list[str]) -> dict[str, Any]:
-    """The peaks are the higher of those just before and just after."""
-    before = peaks.measure_thread()
+    """Profile a command against the machine's peaks, which are the higher of those just before and just after it."""
+    peaks_before = peaks.measure_thread()
     run = running.run([*MANYSTREAM, *command, "--threads", "1"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     assert not run.status, name
-    best = {form: max(rate, before[form]) for form, rate in peaks.measure_thread().items()}
-    figures = summary.summarise(run, best)
-    seconds, kernels = run.seconds - sum(figures["activities"].get(own, 0) for own in NOT_WORK), figures["kernels"]
+    best_peaks = {peak: max(rate, peaks_before[peak]) for peak, rate in peaks.measure_thread().items()}
+    figures = summary.summarise(run, best_peaks)
+    seconds = run.seconds - sum(figures["activities"].get(activity, 0) for activity in NOT_WORK)
+    kernels = figures["kernels"]
 
     def mean(figure: str) -> float:
-        return sum(own[figure] * own["seconds"] for own in kernels) / seconds
+        """Return the mean over all the time of work, in which time outside kernels counts as 0."""
+        return sum(kernel[figure] * kernel["seconds"] for kernel in kernels) / seconds
 
     return {
-        "job": name, "seconds": seconds, "in kernels": f"{sum(own['seconds'] for own in kernels) / seconds:.0%}",
-        "GFLOP/s": mean("gflops"), "of the fp32 rate": f"{1e9 * mean('gflops') / best['fp32']:.0%}",
+        "job": name,
+        "seconds": seconds,
+        "in kernels": f"{sum(kernel['seconds'] for kernel in kernels) / seconds:.0%}",
+        "GFLOP/s": mean("gflops"),
+        "of the fp32 rate": f"{1e9 * mean('gflops') / best_peaks['fp32']:.0%}",
         "of its formats' rates": f"{mean('of_arithmetic_peak'):.0%}",
         "of the bandwidth": f"{mean('of_memory_peak'):.0%}",
         "largest kernel": f"`{kernels[0]['name']}`",
-    }  # fmt: skip
+    }
 
 
-options = parser(__doc__).parse_args()
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
-one, two = (manystream("doctor", "--calibrate", "--device", "cpu", "--threads", n, "--json").json for n in (1, 2))
-save(
-    "machine_peaks",
-    [{f"{name} {'GB' if name == 'memory' else 'GFLOP'}/s": rate / 1e9 for name, rate in one["peaks"].items()}],
-)
-save(
-    "machine_workloads",
-    [
-        {"workload": a["workload"], "GFLOP/s, 1 thread": a["gflops"], "2 threads": b["gflops"]}
-        for a, b in zip(one["workloads"], two["workloads"], strict=True)
-    ],
-)
-with threadpool_limits(1):
-    save("machine_windows", layouts())
-save("machine_shares", [shares(*job) for job in commands(options.data, options.work, 1).items()])
+def calibrate() -> None:
+    """Save the peaks and the workloads' rates that `doctor --calibrate` measures."""
+    one_thread, two_threads = (
+        manystream("doctor", "--calibrate", "--device", "cpu", "--threads", threads, "--json").json
+        for threads in (1, 2)
+    )
+    rates = {}
+    for name, rate in one_thread["peaks"].items():
+        unit = "GB" if name == "memory" else "GFLOP"
+        rates[f"{name} {unit}/s"] = rate / 1e9
+    save("machine_peaks", [rates])
+    rows = [
+        {"workload": on_one["workload"], "GFLOP/s, 1 thread": on_one["gflops"], "2 threads": on_two["gflops"]}
+        for on_one, on_two in zip(one_thread["workloads"], two_threads["workloads"], strict=True)
+    ]
+    save("machine_workloads", rows)
+
+
+def main() -> None:
+    options = parser(__doc__).parse_args()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    calibrate()
+    with threadpool_limits(1):
+        save("machine_windows", layouts())
+    jobs = commands(options.data, options.work, epochs=1)
+    save("machine_shares", [shares(name, command) for name, command in jobs.items()])
+
+
+if __name__ == "__main__":
+    main()

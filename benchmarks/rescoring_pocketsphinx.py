@@ -3,38 +3,35 @@
 The lists and lattices are rescored with default weights, so the error rates also test the scales that we assume.
 """
 
-import io
 import lzma
 import sys
-import tarfile
 from itertools import islice
 from pathlib import Path
 
-import soundfile
-
 from manystream import InputError, lm, rescoring
 
-from common import find_peer, parser, run, save
+from common import find_peer, parser, recordings_in, run, save
 
-RECORDINGS, LONGEST_SECONDS, HYPOTHESES = 100, 6, 200
+RECORDINGS = 100
+LONGEST_SECONDS = 6
+HYPOTHESES = 200
 PARAGRAPHS = 100_000  # of the books, for a trigram
 
 
 def unpack(archive: Path, folder: Path) -> list[str]:
     """Write the first short recordings as raw samples, and return their ids."""
     ids = []
-    with tarfile.open(archive) as members:
-        for member in members:
-            samples, rate = soundfile.read(io.BytesIO(members.extractfile(member).read()), dtype="int16")
-            if len(samples) <= LONGEST_SECONDS * rate:
-                ids.append(Path(member.name).stem)
-                samples.tofile(folder / f"{ids[-1]}.raw")
-            if len(ids) == RECORDINGS:
-                break
+    for key, samples, rate in recordings_in(archive, "int16"):
+        if len(samples) <= LONGEST_SECONDS * rate:
+            ids.append(key)
+            samples.tofile(folder / f"{key}.raw")
+        if len(ids) == RECORDINGS:
+            break
     return ids
 
 
 def decode(program: str, archive: Path, folder: Path) -> None:
+    """Write one lattice in Sphinx's format, and each recording's list, HTK lattice and first choice."""
     for name in ("audio", "lists", "htk", "s3"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     (folder / "ids").write_text("\n".join([*unpack(archive, folder / "audio"), ""]))
@@ -45,13 +42,14 @@ def decode(program: str, archive: Path, folder: Path) -> None:
     (folder / "unfinished").rename(folder / "first.hyp")
 
 
-def own_choices(path: Path) -> dict[str, str]:
+def read_first_choices(path: Path) -> dict[str, str]:
     """Read the lines `words (id score)` of -hyp."""
     parts = (line.rpartition("(") for line in path.read_text().splitlines())
     return {label.split()[0]: words.strip() for words, _, label in parts}
 
 
 def check_refusal(folder: Path) -> None:
+    """End the benchmark unless a lattice in Sphinx's format is refused with the remedy."""
     try:
         list(rescoring.read_lattices(folder))
     except InputError as error:
@@ -61,7 +59,9 @@ def check_refusal(folder: Path) -> None:
 
 
 def compare(data: Path, folder: Path) -> None:
-    first, lists = own_choices(folder / "first.hyp"), rescoring.read_nbest(folder / "lists")
+    """Save the error rates of the decoded folder, before and after rescoring."""
+    first = read_first_choices(folder / "first.hyp")
+    lists = rescoring.read_nbest(folder / "lists")
     lattices = list(rescoring.read_lattices(folder / "htk"))
     if not first.keys() == lists.keys() == {lattice.id for lattice in lattices}:
         sys.exit("the lists or the lattices have other ids than pocketsphinx's own transcripts")
@@ -75,9 +75,9 @@ def compare(data: Path, folder: Path) -> None:
         "lists, rescored": rescorer.rescore(lists).best(),
         "lattices, rescored": {lattice.id: lattice.best() for lattice in rescorer.rescore_lattices(lattices)},
     }
-    said = rescoring.read_transcripts(data / "librispeech/dev.txt")
-    references = {key: said[key].lower() for key in first}
-    rates = {name: rescoring.error_rate(references, found) for name, found in systems.items()}
+    transcripts = rescoring.read_transcripts(data / "librispeech/dev.txt")
+    references = {key: transcripts[key].lower() for key in first}
+    rates = {name: rescoring.error_rate(references, texts) for name, texts in systems.items()}
     rates["oracle of the lists"] = rescoring.oracle_rate(references, lists)
     rows = [{"system": name, "errors, %": 100 * rate.error_rate} for name, rate in rates.items()]
     words = sum(len(text.split()) for text in references.values())

@@ -11,7 +11,8 @@ from manystream import rescoring
 from common import Treebank
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
-VOICES = {"valid": ("john", 150), "test": ("ljspeech", 250)}  # and the number of sentences
+VOICES = {"valid": "john", "test": "ljspeech"}
+SENTENCES = {"valid": 150, "test": 250}
 
 
 def _write(path: Path, lines: Iterable[str]) -> None:
@@ -19,17 +20,18 @@ def _write(path: Path, lines: Iterable[str]) -> None:
 
 
 def _without(transcripts: Iterable[str], sentences: Iterable[str]) -> list[str]:
-    """The sentences that hold none of the transcripts."""
+    """Return the sentences that hold none of the transcripts."""
     pattern = re.compile("|".join(map(re.escape, set(transcripts))))
     return [sentence for sentence in sentences if sentence and not pattern.search(sentence)]
 
 
 def _as_spoken(path: Path) -> list[str]:
-    """The treebank writes "do n't" for "don't"."""
+    """Return a treebank file's lines with their contractions joined: it writes "do n't" for "don't"."""
     return [re.sub(r" (n't|'s|'re|'ll|'ve|'d|'m)\b", r"\1", line).replace(" ' ", " ").strip() for line in path.open()]
 
 
 def _speak_and_decode(folder: Path, voice: str) -> None:
+    """Synthesise a folder's references, decode them with pocketsphinx, and write their length in seconds."""
     import numpy as np
     import piper
     import soundfile
@@ -41,27 +43,31 @@ def _speak_and_decode(folder: Path, voice: str) -> None:
     seconds = 0.0
     for key, text in rescoring.read_transcripts(folder / "reference.txt").items():
         chunks = list(speaker.synthesize(f"{text}."))
-        samples = np.pad(np.concatenate([chunk.audio_int16_array for chunk in chunks]), chunks[0].sample_rate // 5)
-        soundfile.write(folder / f"{key}.wav", samples, chunks[0].sample_rate)
-        seconds += len(samples) / chunks[0].sample_rate
+        rate = chunks[0].sample_rate
+        samples = np.pad(np.concatenate([chunk.audio_int16_array for chunk in chunks]), rate // 5)
+        soundfile.write(folder / f"{key}.wav", samples, rate)
+        seconds += len(samples) / rate
     decode(sorted(folder.glob("*.wav")), folder)
     (folder / "seconds").write_text(str(seconds))
 
 
 def english(data: Path, work: Path) -> Path:
-    """train.txt, and the folders valid and test: the first treebank sentences that can be spoken as written."""
-    folder, ptb = work / "english", Treebank(data, work)
+    """Return a folder with train.txt and the folders valid and test.
+
+    Those two hold the treebank's first sentences that can be spoken as they are written.
+    """
+    folder = work / "english"
+    ptb = Treebank(data, work)
     if all((folder / part / "seconds").exists() for part in VOICES):
         return folder
-    said = []
-    for part, (_, count) in VOICES.items():
+    references = []
+    for part, count in SENTENCES.items():
         lines = [line for line in _as_spoken(getattr(ptb, part)) if re.fullmatch(r"([a-z']+ ){5,19}[a-z']+", line)]
         (folder / part).mkdir(parents=True, exist_ok=True)
-        _write(
-            folder / part / "reference.txt", (f"{part}{index:03} {line}" for index, line in enumerate(lines[:count]))
-        )
-        said += lines[:count]
-    _write(folder / "train.txt", _without(said, _as_spoken(ptb.train)))
+        numbered = (f"{part}{index:03} {line}" for index, line in enumerate(lines[:count]))
+        _write(folder / part / "reference.txt", numbered)
+        references += lines[:count]
+    _write(folder / "train.txt", _without(references, _as_spoken(ptb.train)))
     with ProcessPoolExecutor() as pool:
-        list(pool.map(_speak_and_decode, (folder / part for part in VOICES), (voice for voice, _ in VOICES.values())))
+        list(pool.map(_speak_and_decode, (folder / part for part in VOICES), VOICES.values()))
     return folder

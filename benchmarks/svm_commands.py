@@ -20,6 +20,8 @@ _PROBABILITY_TOLERANCE = 1e-2  # LIBSVM couples the pairs by iteration, to 0.005
 
 
 class Case(NamedTuple):
+    """The flags of svm-train, and the contents of the training and test files."""
+
     name: str
     flags: str
     train: str
@@ -29,15 +31,19 @@ class Case(NamedTuple):
 
 def samples(labels: list[str], first_index: int = 1, seed: int = 0) -> str:
     """Return 60 lines in which each class has its own mean."""
-    random, lines = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    lines = []
     for row in range(60):
-        point = random.normal(size=4) * 0.5 + np.roll([1.0, 0, 0, 0], row % len(labels))
+        point = rng.normal(size=4) * 0.5 + np.roll([1.0, 0, 0, 0], row % len(labels))
         pairs = (f"{first_index + index}:{value:.4f}" for index, value in enumerate(point))
         lines.append(" ".join([labels[row % len(labels)], *pairs]) + "\n")
     return "".join(lines)
 
 
-TWO, THREE, ONE = samples(["-1", "+1"]), samples(["7", "2", "5"]), samples(["3"])
+# Files with this many classes.
+ONE = samples(["3"])
+TWO = samples(["-1", "+1"])
+THREE = samples(["7", "2", "5"])
 KERNEL = "1 0:1 1:4 2:6 3:1\n-1 0:2 1:6 2:18 3:0\n2 0:3 1:1 2:0 3:1\n"
 CASES = [
     Case("two classes", "", TWO),
@@ -92,40 +98,58 @@ def is_same(ours: str, theirs: str, tolerance: float) -> bool:
     number = r"(?<![\w.])-?\d[\d.e+-]*"
     if re.sub(number, "0", ours).split() != re.sub(number, "0", theirs).split():
         return False
-    found, wanted = (np.array(re.findall(number, text), float) for text in (ours, theirs))
-    return np.allclose(found, wanted, rtol=0, atol=tolerance)
+    our_numbers, their_numbers = (np.array(re.findall(number, text), float) for text in (ours, theirs))
+    return np.allclose(our_numbers, their_numbers, rtol=0, atol=tolerance)
+
+
+def summary_of(printed: str) -> str:
+    return "\n".join(re.findall(r"(?m)^(?:nu|obj|Total).*", printed))
+
+
+def header_of(model: Path) -> str:
+    """Return a model file's lines before the support vectors, without those about probabilities."""
+    return re.sub(r"(?m)^prob.*", "", model.read_text().partition("\nSV")[0])
+
+
+def prediction_difference(models: list[Path], test: Path, predicted: Path, has_probabilities: bool) -> str | None:
+    """Predict with both programs from both models. Return how they differ, or None if they agree."""
+    our_outputs = []
+    for model in models:
+        outputs = []
+        for prefix, refusal in ((MANYSTREAM, "we refuse"), ([], "LIBSVM refuses")):
+            printed = output_of(*prefix, "svm-predict", "-b", int(has_probabilities), test, model, predicted)
+            if printed is None:
+                return f"{refusal} to predict from {model.name}"
+            outputs.append(printed + predicted.read_text())
+        ours, theirs = outputs
+        if not is_same(ours, theirs, _PROBABILITY_TOLERANCE):
+            return f"predictions from {model.name} differ"
+        our_outputs.append(ours)
+    return None if has_probabilities or our_outputs[0] == our_outputs[1] else "the two models predict differently"
 
 
 def difference(case: Case, work: Path) -> str | None:
-    train, test, predicted = work / "train", work / "test", work / "predicted"
+    """Return the first way in which the programs differ on a case, or None if they agree."""
+    train = work / "train"
     train.write_text(case.train, newline="")
+    test = work / "test"
     test.write_text(case.test or case.train, newline="")
-    prefixes, models = [MANYSTREAM, []], [work / "ours", work / "theirs"]
-    ours = output_of(*MANYSTREAM, "svm-train", *case.flags.split(), train, models[0])
-    theirs = output_of("svm-train", *(case.peer_flags or case.flags).split(), train, models[1])
-    if ours is None or theirs is None:
-        return None if ours == theirs else f"only {'we refuse' if ours is None else 'LIBSVM refuses'} to train"
+    our_model = work / "ours"
+    their_model = work / "theirs"
+    ours = output_of(*MANYSTREAM, "svm-train", *case.flags.split(), train, our_model)
+    theirs = output_of("svm-train", *(case.peer_flags or case.flags).split(), train, their_model)
+    if ours is None:
+        return None if theirs is None else "only we refuse to train"
+    if theirs is None:
+        return "only LIBSVM refuses to train"
     if "-v" in case.flags:
         return None if ours.splitlines()[-1] == theirs.splitlines()[-1] else "cross-validation differs"
     has_probabilities = "-b 1" in case.flags  # their folds differ, and LIBSVM logs those too
-    summaries = ["\n".join(re.findall(r"(?m)^(?:nu|obj|Total).*", printed)) for printed in (ours, theirs)]
-    if not has_probabilities and not is_same(*summaries, 10 * _TOLERANCE):
+    if not has_probabilities and not is_same(summary_of(ours), summary_of(theirs), 10 * _TOLERANCE):
         return "the printed summaries differ"
-    headers = [re.sub(r"(?m)^prob.*", "", model.read_text().partition("\nSV")[0]) for model in models]
-    if not is_same(*headers, _TOLERANCE):
+    if not is_same(header_of(our_model), header_of(their_model), _TOLERANCE):
         return "the models' headers differ"
-    labels = []
-    for model in models:
-        outputs = []
-        for prefix in prefixes:
-            printed = output_of(*prefix, "svm-predict", "-b", int(has_probabilities), test, model, predicted)
-            if printed is None:
-                return f"{'we refuse' if prefix else 'LIBSVM refuses'} to predict from {model.name}"
-            outputs.append(printed + predicted.read_text())
-        if not is_same(*outputs, _PROBABILITY_TOLERANCE):
-            return f"predictions from {model.name} differ"
-        labels.append(outputs[0])
-    return None if has_probabilities or labels[0] == labels[1] else "the two models predict differently"
+    return prediction_difference([our_model, their_model], test, work / "predicted", has_probabilities)
 
 
 def main() -> None:
@@ -137,9 +161,10 @@ def main() -> None:
     work.mkdir(parents=True, exist_ok=True)
     agreed = 0
     for case in CASES:
-        found = difference(case, work)
-        agreed += found is None
-        print(f"{case.name}: {found or 'agrees'}", flush=True)
+        problem = difference(case, work)
+        if problem is None:
+            agreed += 1
+        print(f"{case.name}: {problem or 'agrees'}", flush=True)
     print(f"{agreed} of {len(CASES)} cases agree")
     sys.exit(agreed < len(CASES))
 

@@ -4,8 +4,9 @@ import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -14,227 +15,308 @@ import soundfile
 from manystream import lm, rescoring
 from manystream.decoding import Weights, attention, tuning
 from manystream.transcription import Transcriber, hub
+from manystream.transcription.recogniser import WindowText
 from manystream.transcription.results import joined
-from manystream.transcription.whisper.recogniser import Encoded
-from manystream.transcription.windows import windows_of
+from manystream.transcription.whisper.recogniser import Encoded, Whisper
+from manystream.transcription.windows import Window, windows_of
 
 from common import cpu_timed, parser, save
 from recordings import (
     RATE,
     Speech,
     error_columns,
+    hot_word_list,
     hot_word_row,
     model_file,
-    own_folder,
-    rare_words,
     samples_of,
     speech_set,
+    transcription_folder,
 )
 
-BASE, SMALL = "openai/whisper-base", "openai/whisper-small"
+BASE = "openai/whisper-base"
+SMALL = "openai/whisper-small"
 SPEAKERS = "BAC009S0150", "BAC009S0252"
-LIST_SIZE, BEAM, TIMED_RECORDINGS = 32, 5, 20
-Texts = dict[str, str]
+LIST_SIZE = 32  # texts in an n-best list
+LIST_MARGIN = 12.0  # nats; the search for n-best lists keeps every text this close to the best
+BEAM = 5  # of every system in the comparison of speed
+TIMED_RECORDINGS = 20
+Texts = dict[str, str]  # by the recording's id
 
 
-class Heard:
+class SearchResult(NamedTuple):
+    seconds: float  # from audio files to texts
+    texts: Texts
+
+
+def _list_windows(file: Path) -> list[Window]:
+    return list(windows_of(file))
+
+
+class EncodedSpeech:
     """A set's windows after the encoder, whose results and times are kept on disk. Everything runs on one thread."""
 
     def __init__(self, speech: Speech, work: Path, asr: str = BASE) -> None:
-        self.said, self.keys, self.windows, self.asr, self.seconds = speech.said, [], [], asr, 0.0
-        (folder := work / f"frames-{Path(asr).name}").mkdir(exist_ok=True)
-        self.alone = self.recogniser()
+        self.references = speech.references
+        self.windows: list[Encoded] = []
+        self.keys: list[str] = []  # the recording of each window
+        self._asr = asr
+        self._encoding_seconds = 0.0  # to read, cut and encode all recordings
+        self._folder = work / f"frames-{Path(asr).name}"
+        self._folder.mkdir(exist_ok=True)
+        self._plain = self.recogniser()
         for key, file in speech.files.items():
-            seconds, windows = cpu_timed(lambda file=file: list(windows_of(file)))
-            self.seconds += seconds
+            seconds, windows = cpu_timed(partial(_list_windows, file))
+            self._encoding_seconds += seconds
             for window in windows:
-                if not (path := folder / f"{zlib.crc32(window.samples.data):08x}-{len(window.samples)}.npz").exists():
-                    seconds, encoded = cpu_timed(lambda window=window: self.alone.encode(window))
-                    np.savez(path, frames=encoded.frames.astype(np.float16), seconds=seconds)
-                with np.load(path) as kept:
-                    self.seconds += float(kept["seconds"])
-                    self.windows.append(Encoded(kept["frames"], len(window.samples) / RATE))
-                self.keys.append(key)
+                self._add_window(key, window)
 
-    def recogniser(self, *models: Any, **options: Any) -> Any:
-        return Transcriber(models, asr=self.asr, threads=1, **options)._recogniser
+    def _add_window(self, key: str, window: Window) -> None:
+        path = self._folder / f"{zlib.crc32(window.samples.data):08x}-{len(window.samples)}.npz"
+        if not path.exists():
+            seconds, encoded = cpu_timed(partial(self._plain.encode, window))
+            np.savez(path, frames=encoded.frames.astype(np.float16), seconds=seconds)
+        with np.load(path) as stored:
+            self._encoding_seconds += float(stored["seconds"])
+            self.windows.append(Encoded(stored["frames"], len(window.samples) / RATE))
+        self.keys.append(key)
 
-    def by_key(self, rows: Sequence[int], texts: Sequence[Any]) -> Texts:
+    def recogniser(self, *models: lm.Model, **options: Any) -> Whisper:
+        """Return Whisper with these language models in its search."""
+        recogniser = Transcriber(models, asr=self._asr, threads=1, **options)._recogniser
+        assert isinstance(recogniser, Whisper)
+        return recogniser
+
+    def join_by_recording(self, indices: Sequence[int], texts: Sequence[WindowText]) -> Texts:
+        """Return each recording's text, from those of the windows at these indices."""
         parts = defaultdict(list)
-        for row, text in zip(rows, texts, strict=True):
-            parts[self.keys[row]].append(text.text)
-        return {key: joined(own) for key, own in parts.items()}
+        for index, text in zip(indices, texts, strict=True):
+            parts[self.keys[index]].append(text.text)
+        return {key: joined(window_texts) for key, window_texts in parts.items()}
 
-    def searched(self, recognisers: dict[str, Any]) -> dict[str, tuple[float, Texts]]:
-        """Return each one's seconds from files to texts, and its texts, with default weights.
+    def search(self, recognisers: dict[str, Whisper]) -> dict[str, SearchResult]:
+        """Return the results of Whisper alone, as "no model", and of each recogniser with its default weights.
 
-        A batch's keys, values and first pass are made once, and counted for each. The windows remember the texts that
-        the last one found.
+        A batch's keys, values and first pass are made once, and counted for each recogniser. The windows remember the
+        texts that the last recogniser found.
         """
-        seconds, texts, alone = defaultdict(float), defaultdict(list), self.alone
+        plain = self._plain
+        seconds: dict[str, float] = defaultdict(float)
+        texts: dict[str, list[WindowText]] = defaultdict(list)
         for recogniser in recognisers.values():
-            recogniser._decoder = alone._decoder
-        for first in range(0, len(self.windows), alone.batch):
-            batch = self.windows[first : first + alone.batch]
-            shared, plain = cpu_timed(lambda batch=batch: alone.search(batch, {}))
-            seconds["no model"] += shared
-            texts["no model"] += plain
-            with mock.patch.object(alone._decoder, "load_window"):
-                for name, own in recognisers.items():
+            recogniser._decoder = plain._decoder
+        for first in range(0, len(self.windows), plain.batch):
+            batch = self.windows[first : first + plain.batch]
+            first_pass_seconds, batch_texts = cpu_timed(partial(plain.search, batch, {}))
+            seconds["no model"] += first_pass_seconds
+            texts["no model"] += batch_texts
+            with mock.patch.object(plain._decoder, "load_window"):
+                for name, recogniser in recognisers.items():
                     for window in batch:
                         window.found.clear()
-                    spent, found = cpu_timed(lambda own=own, batch=batch: own.search(batch, own.default_weights()))
-                    seconds[name] += shared + spent
-                    texts[name] += found
-        blank, rows = dict.fromkeys(self.said, ""), range(len(self.windows))
-        return {name: (self.seconds + seconds[name], blank | self.by_key(rows, texts[name])) for name in texts}
+                    second_pass_seconds, batch_texts = cpu_timed(partial(_search_untuned, recogniser, batch))
+                    seconds[name] += first_pass_seconds + second_pass_seconds
+                    texts[name] += batch_texts
+        blank = dict.fromkeys(self.references, "")  # a recording may have no windows
+        results = {}
+        for name, window_texts in texts.items():
+            transcripts = blank | self.join_by_recording(range(len(self.windows)), window_texts)
+            results[name] = SearchResult(self._encoding_seconds + seconds[name], transcripts)
+        return results
 
-    def rows(self, results: dict[str, tuple[float, Texts]]) -> list[dict[str, Any]]:
-        _, baseline = results["no model"]
-        rows = [
-            {"search": name}
-            | error_columns(self.said, texts, None if texts is baseline else baseline)
-            | {"seconds": spent}
-            for name, (spent, texts) in results.items()
-        ]
+    def table(self, results: dict[str, SearchResult]) -> list[dict[str, Any]]:
+        """Return a row for each search, which compares it with Whisper alone."""
+        rows = []
+        for name, (seconds, texts) in results.items():
+            baseline = None if name == "no model" else results["no model"].texts
+            rows.append({"search": name, **error_columns(self.references, texts, baseline), "seconds": seconds})
         print(*rows, sep="\n", file=sys.stderr, flush=True)
         return rows
+
+
+def _search_untuned(recogniser: Whisper, batch: Sequence[Encoded]) -> list[WindowText]:
+    return recogniser.search(batch, recogniser.default_weights())
 
 
 def _of_speaker(texts: dict[str, Any], speaker: str) -> dict[str, Any]:
     return {key: text for key, text in texts.items() if key.startswith(speaker)}
 
 
-def _tuned_across_speakers(heard: Heard, recogniser: Any, untuned: Texts) -> tuple[Texts, dict[str, Any]]:
-    """Tune as `--tune` does on one speaker, and transcribe the other."""
-    found, chosen, defaults = {}, {}, recogniser.default_weights()
+def _tune_across_speakers(speech: EncodedSpeech, recogniser: Whisper, untuned: Texts) -> tuple[Texts, dict[str, Any]]:
+    """Tune on each speaker as `--tune` does, and transcribe the other. Return the texts, and the weights by speaker."""
+    defaults = recogniser.default_weights()
 
-    def texts(speaker: str, search: Callable[..., Any]) -> tuning.Texts:
-        rows = [row for row, key in enumerate(heard.keys) if key.startswith(speaker)]
-        return lambda weights: heard.by_key(rows, search([heard.windows[row] for row in rows], weights))
+    def transcribe(speaker: str, search: Callable[..., list[WindowText]], weights: Any) -> Texts:
+        indices = [index for index, key in enumerate(speech.keys) if key.startswith(speaker)]
+        return speech.join_by_recording(indices, search([speech.windows[index] for index in indices], weights))
 
-    for known in SPEAKERS:
-        searched = texts(known, recogniser.search)
-        chosen[known], _ = tuning.tune(
-            lambda weights, own=searched: untuned if weights == defaults else own(weights),
-            defaults, Weights(), _of_speaker(heard.said, known), texts(known, recogniser.choose_again),
-        )  # fmt: skip
-    for known, other in (SPEAKERS, SPEAKERS[::-1]):
-        is_new = chosen[known] != defaults
-        found |= texts(other, recogniser.search)(chosen[known]) if is_new else _of_speaker(untuned, other)
-    return dict.fromkeys(heard.said, "") | found, chosen
+    def search_unless_done(speaker: str, weights: Any) -> Texts:
+        return untuned if weights == defaults else transcribe(speaker, recogniser.search, weights)
+
+    tuned_weights = {}
+    for speaker in SPEAKERS:
+        search = partial(search_unless_done, speaker)
+        choose_again = partial(transcribe, speaker, recogniser.choose_again)
+        references = _of_speaker(speech.references, speaker)
+        tuned_weights[speaker], _ = tuning.tune(search, defaults, Weights(), references, choose_again)
+    texts = dict.fromkeys(speech.references, "")
+    for tuning_speaker, test_speaker in (SPEAKERS, SPEAKERS[::-1]):
+        texts |= _of_speaker(search_unless_done(test_speaker, tuned_weights[tuning_speaker]), test_speaker)
+    return texts, tuned_weights
 
 
-def _best_lists(heard: Heard) -> dict[str, list[tuple[str, float]]]:
-    """The 32 best of a wide search with no model. They all differ when normalised, which makes strong lists."""
-    recogniser, lists, search = heard.recogniser(beam=LIST_SIZE), [], attention.search
+def _nbest_lists(speech: EncodedSpeech) -> dict[str, list[tuple[str, float]]]:
+    """Return the best texts of a wide search with no model. All differ when normalised, which makes strong lists."""
+    recogniser = speech.recogniser(beam=LIST_SIZE)
+    real_search = attention.search
+    finished_by_window: list[list[attention.FinishedText]] = []
 
-    def keeping(*arguments: Any) -> Any:
-        lists.extend(found := search(*arguments))
-        return found
+    def search_and_keep(*arguments: Any) -> Any:
+        results = real_search(*arguments)
+        finished_by_window.extend(results)
+        return results
 
-    margins = dict.fromkeys(("_WIDE_MARGIN", "_MARGIN", "_FINISHED_MARGIN"), 12.0)
-    with mock.patch.multiple(attention, search=keeping, **margins):
-        recogniser.search([Encoded(window.frames, window.seconds) for window in heard.windows], {})
-    ranked = (sorted(texts, key=lambda text: -text.acoustic)[:LIST_SIZE] for texts in lists)
-    scored = ([(recogniser._tokens.text(text.tokens), text.acoustic) for text in texts] for texts in ranked)
-    return dict(zip(heard.keys, scored, strict=True))
+    wide_search = mock.patch.multiple(
+        attention, search=search_and_keep, _WIDE_MARGIN=LIST_MARGIN, _MARGIN=LIST_MARGIN, _FINISHED_MARGIN=LIST_MARGIN
+    )
+    with wide_search:
+        recogniser.search([Encoded(window.frames, window.seconds) for window in speech.windows], {})
+    lists = {}
+    for key, finished in zip(speech.keys, finished_by_window, strict=True):
+        best = sorted(finished, key=lambda text: -text.acoustic)[:LIST_SIZE]
+        lists[key] = [(recogniser._tokens.text(text.tokens), text.acoustic) for text in best]
+    return lists
 
 
 class Benchmark:
+    """Each public method is a part that `--only` can name."""
+
     def __init__(self, data: Path, work: Path) -> None:
-        self._data, self._work = data, work
+        self._data = data
+        self._work = work
 
     def _speech(self, *names: str) -> Speech:
-        sets = [speech_set(self._data, self._work, name) for name in names]
-        files, said = ({key: value for own in sets for key, value in own[part].items()} for part in (1, 2))
-        return Speech("+".join(names), files, said)
+        """Return the union of the sets with these names."""
+        union = Speech("+".join(names), {}, {})
+        for name in names:
+            speech = speech_set(self._data, self._work, name)
+            union.files.update(speech.files)
+            union.references.update(speech.references)
+        return union
 
     def _models(self, *names: str) -> list[lm.Model]:
         return [lm.load(model_file(self._data, self._work, name), threads=1) for name in names]
 
-    def _kept(self, name: str, make: Callable[[], Texts]) -> Texts:
-        if not (path := self._work / f"{name}.txt").exists():
-            rescoring.write_transcripts(path, make())
-        return rescoring.read_transcripts(path, side="hypothesis")
-
-    def _rescored(self) -> Texts:
-        heard, models, best = Heard(self._speech("mandarin"), self._work), self._models("news.ngram", "news.model"), {}
-        lists = _best_lists(heard)
+    def _rescore_lists(self) -> Texts:
+        speech = EncodedSpeech(self._speech("mandarin"), self._work)
+        models = self._models("news.ngram", "news.model")
+        lists = _nbest_lists(speech)
         print(f"{np.mean(list(map(len, lists.values()))):.1f} texts a list", file=sys.stderr)
-        for known, other in (SPEAKERS, SPEAKERS[::-1]):
+        best: Texts = {}
+        for tuning_speaker, test_speaker in (SPEAKERS, SPEAKERS[::-1]):
             rescorer = rescoring.Rescorer(models)
-            rescorer.tune(_of_speaker(lists, known), _of_speaker(heard.said, known))
-            best |= rescorer.rescore(_of_speaker(lists, other)).best()
+            rescorer.tune(_of_speaker(lists, tuning_speaker), _of_speaker(speech.references, tuning_speaker))
+            best |= rescorer.rescore(_of_speaker(lists, test_speaker)).best()
         return best
 
     def rescored(self) -> Texts:
-        return self._kept("mandarin-rescored", self._rescored)
+        """Return the Mandarin texts that rescoring n-best lists gives. They are made once, and kept."""
+        path = self._work / "mandarin-rescored.txt"
+        if not path.exists():
+            rescoring.write_transcripts(path, self._rescore_lists())
+        return rescoring.read_transcripts(path, side="hypothesis")
 
     def mandarin(self) -> None:
-        heard, (ngram, network) = Heard(self._speech("mandarin"), self._work), self._models("news.ngram", "news.model")
+        """Measure each model inside the search, then tuning, then rescoring."""
+        speech = EncodedSpeech(self._speech("mandarin"), self._work)
+        references = speech.references
+        ngram, network = self._models("news.ngram", "news.model")
         choices = {"5-gram": [ngram], "network": [network], "both": [ngram, network]}
-        recognisers = {name: heard.recogniser(*models) for name, models in choices.items()}
-        results, both = heard.searched(recognisers), recognisers["both"]
-        rows, (_, plain), (_, untuned) = heard.rows(results), results["no model"], results["both"]
-        tuned, weights = _tuned_across_speakers(heard, both, untuned)
-        rows.append({"search": "both, tuned"} | error_columns(heard.said, tuned, plain))
-        rows.append({"search": "32 best rescored by both, tuned"} | error_columns(heard.said, self.rescored(), plain))
-        rows.append({"search": "both, tuned, against that"} | error_columns(heard.said, tuned, self.rescored()))
+        recognisers = {name: speech.recogniser(*models) for name, models in choices.items()}
+        results = speech.search(recognisers)
+        rows = speech.table(results)
+        plain = results["no model"].texts
+        untuned = results["both"].texts
+        tuned, weights = _tune_across_speakers(speech, recognisers["both"], untuned)
+        rescored = self.rescored()
+        rows.append({"search": "both, tuned"} | error_columns(references, tuned, plain))
+        rows.append({"search": "32 best rescored by both, tuned"} | error_columns(references, rescored, plain))
+        rows.append({"search": "both, tuned, against that"} | error_columns(references, tuned, rescored))
         by_speaker = {
-            speaker: error_columns(*(_of_speaker(own, speaker) for own in (heard.said, untuned, plain)))
+            speaker: error_columns(*(_of_speaker(texts, speaker) for texts in (references, untuned, plain)))
             for speaker in SPEAKERS
         }
         save("transcription_mandarin", rows, weights=weights, untuned_by_speaker=by_speaker)
 
     def small(self) -> None:
-        heard = Heard(self._speech("mandarin"), self._work, SMALL)
-        save("transcription_small", [heard.rows(heard.searched({}))[0] | {"search": "Whisper small, no model"}])
+        """Measure the next larger Whisper alone, on Mandarin."""
+        speech = EncodedSpeech(self._speech("mandarin"), self._work, SMALL)
+        (row,) = speech.table(speech.search({}))
+        save("transcription_small", [row | {"search": "Whisper small, no model"}])
 
     def english(self) -> None:
-        heard, test = Heard(self._speech("test", "other"), self._work), self._speech("test").said
+        """Measure models and hot words on LibriSpeech."""
+        speech = EncodedSpeech(self._speech("test", "other"), self._work)
+        test_references = self._speech("test").references
         ngram, network, treebank = self._models("books.ngram", "books.model", "ptb.ngram")
-        _, listed = rare_words(self._data, self._work, test)
+        listed = hot_word_list(self._data, self._work, test_references)
         choices = {"4-gram": [ngram], "4-gram and network": [ngram, network], "Penn Treebank's 4-gram": [treebank]}
-        recognisers = {name: heard.recogniser(*models) for name, models in choices.items()}
-        results = heard.searched(recognisers | {"hot words": heard.recogniser(hotwords=listed)})
-        (_, hot), (_, plain) = results.pop("hot words"), results["no model"]
-        save("transcription_english", heard.rows(results))
-        row = {"search": "Whisper base, no model"} | hot_word_row(test, listed, plain, hot)
-        save("transcription_whisper_hotwords", [row], listed=len(listed))
-        rescoring.write_transcripts(self._work / "english-both.txt", results["4-gram and network"][1])
+        recognisers = {name: speech.recogniser(*models) for name, models in choices.items()}
+        results = speech.search(recognisers | {"hot words": speech.recogniser(hotwords=listed)})
+        with_hot_words = results.pop("hot words").texts
+        save("transcription_english", speech.table(results))
+        changes = hot_word_row(test_references, listed, results["no model"].texts, with_hot_words)
+        save("transcription_whisper_hotwords", [{"search": "Whisper base, no model"} | changes], listed=len(listed))
+        rescoring.write_transcripts(self._work / "english-both.txt", results["4-gram and network"].texts)
 
     def joined(self) -> None:
-        """Needs the transcripts of `english`."""
-        speech, path = self._speech("test"), self._work / "joined.flac"
+        """Compare one long file with the separate recordings in it. This needs the transcripts of `english`."""
+        speech = self._speech("test")
+        path = self._work / "joined.flac"
         if not path.exists():
             soundfile.write(path, np.concatenate(list(map(samples_of, speech.files.values()))), RATE)
         separate = rescoring.read_transcripts(self._work / "english-both.txt", side="hypothesis")
         transcriber = Transcriber(self._models("books.ngram", "books.model"), asr=BASE, threads=1)
         seconds, whole = cpu_timed(lambda: transcriber.transcribe(path, times=False))
-        apart = error_columns(speech.said, {key: separate[key] for key in speech.files})
-        together = error_columns({"all": " ".join(map(speech.said.get, speech.files))}, {"all": whole.text})
-        rows = [{"speech": "760 recordings"} | apart, {"speech": "joined into one"} | together | {"seconds": seconds}]
+        apart = error_columns(speech.references, {key: separate[key] for key in speech.files})
+        whole_reference = " ".join(speech.references[key] for key in speech.files)
+        together = error_columns({"all": whole_reference}, {"all": whole.text})
+        rows = [{"speech": "760 recordings", **apart}, {"speech": "joined into one", **together, "seconds": seconds}]
         save("transcription_joined", rows)
 
     def speed(self) -> None:
+        """Time our engine beside faster-whisper and Transformers."""
         rows = []
         for language, name, text in (("en", "test", "books"), ("zh", "mandarin", "news")):
-            speech = (speech := self._speech(name)).every(len(speech.files) // TIMED_RECORDINGS)
-            models, fastest = self._models(f"{text}.ngram", f"{text}.model"), None
-            systems = {"faster-whisper, int8": _faster_whisper(self._work), "`generate`, float32": _transformers()}
-            systems |= {"ours, no model": _ours([]), "ours, n-gram and network": _ours(models)}
+            whole_set = self._speech(name)
+            speech = whole_set.every(len(whole_set.files) // TIMED_RECORDINGS)
+            models = self._models(f"{text}.ngram", f"{text}.model")
+            systems = {
+                "faster-whisper, int8": _faster_whisper(self._work),
+                "`generate`, float32": _transformers(),
+                "ours, no model": _ours([]),
+                "ours, n-gram and network": _ours(models),
+            }
+            seconds = {}
             for system, transcribe in systems.items():
-                transcribe(speech.every(len(speech.files)), language)
-                seconds, texts = cpu_timed(lambda: transcribe(speech, language))  # noqa: B023
-                times = {"seconds": seconds, "of faster-whisper's": seconds / (fastest := fastest or seconds)}
-                rows.append({"language": language, "system": system} | times | error_columns(speech.said, texts))
+                transcribe(speech.every(len(speech.files)), language)  # warms up on one recording
+                seconds[system], texts = cpu_timed(partial(transcribe, speech, language))
+                row = {
+                    "language": language,
+                    "system": system,
+                    "seconds": seconds[system],
+                    "of faster-whisper's": seconds[system] / seconds["faster-whisper, int8"],
+                }
+                rows.append(row | error_columns(speech.references, texts))
         save("transcription_speed", rows)
 
 
 def _ours(models: list[lm.Model]) -> Callable[[Speech, str], Texts]:
     transcriber = Transcriber(models, asr=BASE, threads=1, beam=BEAM)
-    return lambda speech, _: {own.id: own.text for own in transcriber.transcribe_all(speech.files, times=False)}
+
+    def transcribe(speech: Speech, _language: str) -> Texts:
+        return {result.id: result.text for result in transcriber.transcribe_all(speech.files, times=False)}
+
+    return transcribe
 
 
 def _faster_whisper(work: Path) -> Callable[[Speech, str], Texts]:
@@ -242,7 +324,8 @@ def _faster_whisper(work: Path) -> Callable[[Speech, str], Texts]:
     import ctranslate2
     import faster_whisper
 
-    if not (folder := work / "faster-whisper-base").exists():
+    folder = work / "faster-whisper-base"
+    if not folder.exists():
         converter = ctranslate2.converters.TransformersConverter(
             str(hub.folder_of(BASE)), copy_files=["tokenizer.json"]
         )
@@ -266,9 +349,8 @@ def _transformers() -> Callable[[Speech, str], Texts]:
 
     def transcribe(file: Path, language: str) -> str:
         features = processor(samples_of(file), sampling_rate=RATE, return_tensors="pt").input_features
-        return processor.decode(
-            model.generate(features, language=language, num_beams=BEAM)[0], skip_special_tokens=True
-        )
+        tokens = model.generate(features, language=language, num_beams=BEAM)[0]
+        return processor.decode(tokens, skip_special_tokens=True)
 
     return lambda speech, language: {key: transcribe(file, language) for key, file in speech.files.items()}
 
@@ -278,6 +360,6 @@ if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=PARTS)
     options = arguments.parse_args()
-    benchmark = Benchmark(options.data, own_folder(options.work))
+    benchmark = Benchmark(options.data, transcription_folder(options.work))
     for part in [options.only] if options.only else PARTS:
         getattr(benchmark, part)()

@@ -1,25 +1,14 @@
 """Whisper's n-best lists as it writes them, with capitals, punctuation, digits and either Chinese script."""
 
-import io
 import json
-import tarfile
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+from common import recordings_in
 
 RATE = 16_000
 BEAM = 16
-
-
-def _recordings(archive: Path) -> Iterator[tuple[str, Any]]:
-    import soundfile
-    import soxr
-
-    with tarfile.open(archive) as members:
-        for member in members:
-            samples, rate = soundfile.read(io.BytesIO(members.extractfile(member).read()), dtype="float32")
-            yield Path(member.name).stem, soxr.resample(samples, rate, RATE)
+MAX_TOKENS = 448  # that Whisper can write
 
 
 def whisper_lists(archive: Path, language: str, path: Path, threads: int = 0) -> Path:
@@ -30,6 +19,7 @@ def whisper_lists(archive: Path, language: str, path: Path, threads: int = 0) ->
     if path.exists():
         return path
     import ctranslate2
+    import soxr
     import transformers
 
     name = "openai/whisper-base"
@@ -37,12 +27,13 @@ def whisper_lists(archive: Path, language: str, path: Path, threads: int = 0) ->
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)
         model = ctranslate2.models.Whisper(folder, compute_type="int8", intra_threads=threads)
-    marks = ["<|startoftranscript|>", f"<|{language}|>", "<|transcribe|>", "<|notimestamps|>"]
-    prompt = processor.tokenizer.convert_tokens_to_ids(marks)
+    special_tokens = ["<|startoftranscript|>", f"<|{language}|>", "<|transcribe|>", "<|notimestamps|>"]
+    prompt = processor.tokenizer.convert_tokens_to_ids(special_tokens)
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_suffix(".unfinished")
     with unfinished.open("w", encoding="utf-8") as file:
-        for key, samples in _recordings(archive):
+        for key, original, rate in recordings_in(archive, "float32"):
+            samples = soxr.resample(original, rate, RATE)
             features = processor(samples, sampling_rate=RATE, return_tensors="np").input_features
             (result,) = model.generate(
                 ctranslate2.StorageView.from_array(features.copy()),
@@ -50,7 +41,7 @@ def whisper_lists(archive: Path, language: str, path: Path, threads: int = 0) ->
                 beam_size=BEAM,
                 num_hypotheses=BEAM,
                 return_scores=True,
-                max_length=min(448, 40 + 24 * len(samples) // RATE),
+                max_length=min(MAX_TOKENS, 40 + 24 * len(samples) // RATE),
             )
             hypotheses = [
                 {"text": processor.decode(tokens, skip_special_tokens=True), "score": mean * len(tokens), "mean": mean}
