@@ -18,39 +18,57 @@ from tagging import TEMPLATE, columns_text, corpus
 
 from manystream import crf, lm
 
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+DOCS = ROOT / "docs"
+# A page is named by its path under docs/, as in "ngrams" and "benchmarks/ngrams".
+PAGES = {path.relative_to(DOCS).with_suffix("").as_posix(): path for path in sorted(DOCS.rglob("*.md"))}
+PAGES["README"] = ROOT / "README.md"
 # These install software, run the tests or benchmarks, or need a cluster or a recogniser.
 NOT_RUN = ("make ", "pip install ", "python benchmarks/", "python examples/", "sbin/", "spark-submit ")
 
 
 def blocks(page):
+    """Return the language and text of each shell or Python block on a page."""
     return re.findall(r"^```(sh|python)\n(.*?)^```", PAGES[page].read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def commands(text):
+    """Return the commands of a shell block, with continued lines joined."""
     return [line for line in text.replace("\\\n", " ").splitlines() if line]
 
 
-def follow(page, names=(), changes=()):
-    """In the current folder. `names` are the variables that the page takes as given."""
+def run_command(command):
+    """Run a shell command, and check that it succeeds and that no file that it names as an output is empty."""
     environment = ENVIRONMENT | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    finished = subprocess.run(command, shell=True, capture_output=True, text=True, env=environment, timeout=300)
+    assert finished.returncode == 0, f"{command}\n{finished.stderr}"
+    for output in re.findall(r" (?:-o|--plot|--trace|--cut|>) ([\w.-]+)(?!\S)", command):
+        assert Path(output).stat().st_size, command
+
+
+def follow(page, names=(), changes=()):
+    """Run a page's examples in the current folder.
+
+    `names` are the variables that the page takes as given. `changes` maps text in the examples to its replacement.
+    """
     names = dict(names)
     for language, text in blocks(page):
         for old, new in dict(changes).items():
             text = text.replace(old, new)
         if language == "python":
             exec(compile(text, f"an example in {page}.md", "exec"), names)
-        for line in commands(text) if language == "sh" else ():
-            if not line.startswith(NOT_RUN):
-                done = subprocess.run(line, shell=True, capture_output=True, text=True, env=environment, timeout=300)
-                assert done.returncode == 0, f"{line}\n{done.stderr}"
-                for output in re.findall(r" (?:-o|--plot|--trace|--cut|>) ([\w.-]+)(?!\S)", line):
-                    assert Path(output).stat().st_size, line
+        else:
+            for command in commands(text):
+                if not command.startswith(NOT_RUN):
+                    run_command(command)
 
 
 def write(name, lines):
+    """Write lines to a file, creating its folder."""
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+
+
+# Each function below writes the files that some pages use, and returns any variables that they take as given.
 
 
 def texts():
@@ -62,31 +80,47 @@ def language_models():
     texts()
     lm.train("train.txt", "my.model", hidden=16, epochs=2, device="cpu")
     five = lm.estimate_ngram("train.txt", "five.arpa.gz", order=5)
-    write("ngram.txt", (str(10**score) for own in five.score_words(grammar_sentences(30, 3)) for _, score in own))
+    scored_sentences = five.score_words(grammar_sentences(30, 3))
+    write("ngram.txt", (str(10**score) for sentence in scored_sentences for _, score in sentence))
     write("lists.txt", (f"{number // 3} {line}" for number, line in enumerate(grammar_sentences(9))))
 
 
+def write_lattices(part, references, vocabulary):
+    """Write each utterance's lattice in HTK's format, and return the lines of a Kaldi archive of them all."""
+    archive = []
+    for key, words in references.items():
+        arcs = [(start, word, 1) for start, word in enumerate(words)]
+        arcs.append((4, "sad", 0))
+        nodes = [f"I={node}" for node in range(6)]
+        links = []
+        archive.append(key)
+        for number, (start, word, cost) in enumerate(arcs):
+            links.append(f"J={number} S={start} E={start + 1} W={word} a={-cost}")
+            archive.append(f"{start} {start + 1} {vocabulary.index(word) + 1} 0,{cost},")
+        archive += ["5", ""]
+        write(f"{part}-decoded/{key}.slf", ["N=6 L=6", *nodes, *links])
+    return archive
+
+
 def recogniser_output():
-    """The recogniser prefers a wrong verb in each utterance."""
+    """Write the lists, lattices and transcripts of a recogniser that prefers a wrong verb in each utterance."""
     texts()
-    words = sorted({"sad", *" ".join(grammar_sentences(300)).split()})
-    write("words.txt", (f"{word} {number}" for number, word in enumerate(["<eps>", *words])))
+    vocabulary = sorted({"sad", *" ".join(grammar_sentences(300)).split()})
+    write("words.txt", (f"{word} {number}" for number, word in enumerate(["<eps>", *vocabulary])))
     lm.estimate_ngram("text.txt", "first.arpa", order=2)
     for seed, part in enumerate(("dev", "test")):
-        said = {f"u{number}": line.split() for number, line in enumerate(grammar_sentences(8, seed))}
-        heard = {key: [*own[:-1], "sad"] for key, own in said.items()}
-        for name, spoken in {f"{part}.ref": said, "ref.txt": said, "first.txt": heard}.items():
-            write(name, (" ".join([key, *own]) for key, own in spoken.items()))
+        references = {f"u{number}": line.split() for number, line in enumerate(grammar_sentences(8, seed))}
+        first_choices = {key: [*words[:-1], "sad"] for key, words in references.items()}
+        for name, transcripts in {f"{part}.ref": references, "ref.txt": references, "first.txt": first_choices}.items():
+            write(name, (" ".join([key, *words]) for key, words in transcripts.items()))
         write(f"{part}-decoded/first.txt", Path("first.txt").read_text().splitlines())
-        rows = [{"id": k, "text": " ".join(own[k]), "score": -n} for k in said for n, own in enumerate((heard, said))]
-        write(f"{part}.jsonl", map(json.dumps, rows))
-        archive = []
-        for key, own in said.items():
-            arcs = [*((at, word, 1) for at, word in enumerate(own)), (4, "sad", 0)]
-            links = [f"J={n} S={at} E={at + 1} W={word} a={-cost}" for n, (at, word, cost) in enumerate(arcs)]
-            write(f"{part}-decoded/{key}.slf", ["N=6 L=6", *(f"I={node}" for node in range(6)), *links])
-            archive += [key, *(f"{at} {at + 1} {words.index(w) + 1} 0,{cost}," for at, w, cost in arcs), "5", ""]
-    write("exp/decode/lat.1.gz", [])
+        hypotheses = []
+        for key in references:
+            hypotheses.append({"id": key, "text": " ".join(first_choices[key]), "score": 0})
+            hypotheses.append({"id": key, "text": " ".join(references[key]), "score": -1})
+        write(f"{part}.jsonl", map(json.dumps, hypotheses))
+        archive = write_lattices(part, references, vocabulary)
+    Path("exp/decode").mkdir(parents=True, exist_ok=True)
     Path("exp/decode/lat.1.gz").write_bytes(gzip.compress("\n".join([*archive, ""]).encode()))
 
 
@@ -114,7 +148,8 @@ def pictures():
 
 def readings():
     x = np.random.default_rng(0).normal(np.arange(240)[:, None] % 60 // 10, 0.3, (240, 2))
-    for name, rows in {"readings": x, **{f"takes/{n}": own for n, own in enumerate(np.split(x, 4))}}.items():
+    takes = {f"takes/{number}": take for number, take in enumerate(np.split(x, 4))}
+    for name, rows in {"readings": x, **takes}.items():
         write(f"{name}.csv", ["level,flow", *(f"{a},{b}" for a, b in rows)])
     return {"X": x, "lengths": [60] * 4}
 
@@ -129,9 +164,10 @@ def audio():
 
 
 def speech():
-    """The first words of the demo's recording."""
+    """Write the first words of the demo's recording, with their transcript."""
     samples, rate = soundfile.read(ROOT / "src/manystream/transcription/demo.ogg", dtype="float32")
-    samples, said = samples[: 2 * rate], "a tuple is an immutable sequence"
+    samples = samples[: 2 * rate]
+    said = "a tuple is an immutable sequence"
     encode("talk.m4a", samples, "aac", "ipod", rate)
     Path("recordings").mkdir(exist_ok=True)
     soundfile.write("recordings/a.wav", samples, rate)

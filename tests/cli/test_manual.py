@@ -8,6 +8,7 @@ from support import ENVIRONMENT, ROOT
 
 from manystream.cli.main import app
 
+# The functions of `manual` that write the files for each page's examples.
 NEEDS = {
     "README": "recogniser_output columns pictures readings audio speech tables baskets",
     "crf": "columns",
@@ -30,6 +31,7 @@ NEEDS = {
     "vad": "audio",
     "wer": "recogniser_output",
 }
+# Replacements that make the examples quick.
 SMALLER = {
     "-direct 100": "-direct 1",
     "--minutes 5": "--minutes 0",
@@ -40,7 +42,7 @@ SMALLER = {
 
 @pytest.mark.parametrize("page", [page for page in manual.PAGES if page != "spark" and manual.blocks(page)])
 def test_examples_run(page, tmp_path, monkeypatch):
-    """Those for Spark are with its other tests."""
+    """The examples for Spark are run with its other tests."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(ENVIRONMENT, "MANYSTREAM_HOME", str(tmp_path / "home"))
     names = {}
@@ -51,7 +53,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", manual.PAGES)
 def test_commands_that_are_not_run_name_real_targets_files_and_flags(page):
-    for line in (line for language, text in manual.blocks(page) if language == "sh" for line in manual.commands(text)):
+    shell_text = "".join(text for language, text in manual.blocks(page) if language == "sh")
+    for line in manual.commands(shell_text):
         words = shlex.split(line, comments=True)
         if words[0] == "make":
             assert f"\n{words[1]}:" in (ROOT / "Makefile").read_text()
@@ -68,7 +71,7 @@ def test_links_lead_somewhere(page):
     path = manual.PAGES[page]
     for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", path.read_text("utf-8")):
         target = path.parent / name if name else path
-        assert target.exists()
+        assert target.exists(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
