@@ -12,21 +12,29 @@ from manystream.runtime.devices import why_no_gpu
 from common import MANYSTREAM, gpu_parser
 
 HERE = Path(__file__).parent
-GPU_SECONDS = 580
+GPU_SECONDS = 580  # for all steps together
 # A script may need the models of those before it.
-ON_CPU = """lm_default lm_peers lm_rounds lm_threads lm_streams lm_scale lm_ngram transcription_whisper
+CPU_SCRIPTS = """lm_default lm_peers lm_rounds lm_threads lm_streams lm_scale lm_ngram transcription_whisper
 transcription_ctc main_job rescoring_errors rescoring_speed rescoring_pocketsphinx formats_peers crf_training
 crf_tagging crf_chinese dbn_accuracy dbn_compression dbn_rbm dbn_trainers dbn_chinese hmm_training vad_accuracy
-audio_formats svm_training itemsets_mining spark_training spark_failures spark_scale spark_traffic split_policies
-machine_shares machine_tuning"""
-ON_GPU = """split_gpu, lm_gpu --share 0.05, itemsets_mining --gpu,
-hmm_training --gpu, crf_gpu, svm_training --gpu, dbn_gpu"""
+audio_formats svm_training itemsets_mining whole_processes spark_training spark_failures spark_scale spark_traffic
+split_policies machine_shares machine_tuning"""
+GPU_SCRIPT_FLAGS = {
+    "split_gpu": [],
+    "lm_gpu": ["--share", "0.05"],
+    "itemsets_mining": ["--gpu"],
+    "hmm_training": ["--gpu"],
+    "crf_gpu": [],
+    "svm_training": ["--gpu"],
+    "dbn_gpu": [],
+}
 
 
-def outcome(command: list[str], seconds: float | None) -> str:
+def run_step(command: list[str], timeout_seconds: float | None) -> str:
+    """Run a command, and return its outcome in a word or three. One that is cut short is killed with its children."""
     with subprocess.Popen(command, cwd=HERE.parent, start_new_session=True) as process:
         try:
-            return "FAILED" if process.wait(seconds) else "ok"
+            return "FAILED" if process.wait(timeout_seconds) else "ok"
         except subprocess.TimeoutExpired:
             return "OUT OF TIME"
         finally:
@@ -34,27 +42,50 @@ def outcome(command: list[str], seconds: float | None) -> str:
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def script_command(script: str, data: Path, work: Path) -> list[str]:
+    """Return the command that runs one benchmark script."""
+    return [sys.executable, str(HERE / f"{script}.py"), str(data.resolve()), str(work.resolve())]
+
+
+def cpu_steps(data: Path, work: Path) -> dict[str, list[str]]:
+    """Return the command of each CPU benchmark, by name and in order."""
+    return {script: script_command(script, data, work) for script in CPU_SCRIPTS.split()}
+
+
+def gpu_steps(data: Path, work: Path) -> dict[str, list[str]]:
+    """Return the command of each GPU check and benchmark, by name and in order."""
+    steps = {
+        "doctor": [*MANYSTREAM, "doctor", "--device", "cuda"],
+        "tests": [sys.executable, "-m", "pytest", "-q", "-n", "4", "-k", "gpu and not sm90"],
+    }
+    for script, flags in GPU_SCRIPT_FLAGS.items():
+        steps[script] = script_command(script, data, work) + flags
+    return steps
+
+
 def main() -> None:
-    options, steps, lines = gpu_parser(__doc__).parse_args(), {}, []
+    options = gpu_parser(__doc__).parse_args()
     if not options.data.is_dir():
         sys.exit(f"{options.data} is not a folder; set DATA to one laid out as in docs/benchmarks.md")
-    if options.gpu and (reason := why_no_gpu()):
-        sys.exit(f"no GPU: {reason}")
-    options.work.mkdir(parents=True, exist_ok=True)
     if options.gpu:
-        steps["doctor"] = [*MANYSTREAM, "doctor", "--device", "cuda"]
-        steps["tests"] = [sys.executable, "-m", "pytest", "-q", "-n", "4", "-k", "gpu and not sm90"]
-    folders = [str(options.data.resolve()), str(options.work.resolve())]
-    for script, *flags in map(str.split, ON_GPU.split(",") if options.gpu else ON_CPU.split()):
-        steps[script] = [sys.executable, str(HERE / f"{script}.py"), *folders, *flags]
+        reason = why_no_gpu()
+        if reason:
+            sys.exit(f"no GPU: {reason}")
+    options.work.mkdir(parents=True, exist_ok=True)
+    steps = gpu_steps(options.data, options.work) if options.gpu else cpu_steps(options.data, options.work)
+
+    summary = []
     deadline = time.monotonic() + GPU_SECONDS
     for name, command in steps.items():
         started = time.monotonic()
-        result = outcome(command, max(0, deadline - started) if options.gpu else None)
-        lines.append(f"{result:11} {time.monotonic() - started:6.0f} s  {name}")
-    lines.append(f"{outcome([sys.executable, str(HERE / 'report.py')], None):21} report")
-    print(*lines, sep="\n")
-    sys.exit(not all(line.startswith("ok") for line in lines))
+        timeout_seconds = max(0, deadline - started) if options.gpu else None
+        outcome = run_step(command, timeout_seconds)
+        summary.append(f"{outcome:11} {time.monotonic() - started:6.0f} s  {name}")
+    outcome = run_step([sys.executable, str(HERE / "report.py")], None)
+    summary.append(f"{outcome:21} report")
+    print(*summary, sep="\n")
+    if not all(line.startswith("ok") for line in summary):
+        sys.exit(1)
 
 
 if __name__ == "__main__":
