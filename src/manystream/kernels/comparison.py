@@ -1,9 +1,11 @@
-"""How far a device's result is from the reference's."""
+"""The outcome of checking a device against the reference implementation."""
 
 from typing import NamedTuple
 
 
 class Comparison(NamedTuple):
+    """How far a device's result for one model is from the reference's, and how far it may be."""
+
     model: str
     precision: str
     error: float

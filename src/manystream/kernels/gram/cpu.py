@@ -15,7 +15,7 @@ from manystream.kernels.native.doubles import exp_double, filled, is_double, loa
 from manystream.kernels.native.lanes import transpose
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
-from manystream.kernels.native.tiles import FP32, INT16, TILE_PANELS, multiply_tile, tile_height
+from manystream.kernels.native.tiles import FP32, INT16, Destination, LeftOperand, RightOperand, multiply_rows
 from manystream.kernels.native.vector import (
     Vector,
     address_of,
@@ -234,22 +234,12 @@ def _double_products(block: Doubles, rows: int, panels: Doubles, columns: int, d
 
 @inlined
 def _float_products(
-    tile_format: int, block: Floats, rows: int, panels: Floats, columns: int, depth: int, scales: Floats, out: Floats
+    precision: int, block: Floats, rows: int, panels: Floats, columns: int, depth: int, scales: Floats, out: Floats
 ) -> None:
     """Multiply in float32 or int16."""
-    for column in range(0, columns, TILE_PANELS * LANES):
-        panel_count = min(TILE_PANELS, (columns - column) // LANES)
-        right = pointer_to(panels, column * depth)
-        right_scales = pointer_to(scales, _BLOCK_ROWS + column)
-        row = 0
-        while row < rows:
-            height = tile_height(tile_format, rows - row)
-            left = pointer_to(block, row * depth)
-            left_scales = pointer_to(scales, row)
-            target = pointer_to(out, row * columns + column)
-            operands = left, depth, 1, left_scales, right, depth, right_scales, depth, target, columns, 0
-            multiply_tile((tile_format, height, panel_count), operands)
-            row += height
+    left = LeftOperand(block, scales, depth, 1)
+    right = RightOperand(panels, pointer_to(scales, _BLOCK_ROWS), depth)
+    multiply_rows(precision, left, rows, right, 0, columns, Destination(out, columns, 0))
 
 
 @inlined
@@ -290,30 +280,28 @@ def _finish_row(
 
 
 @inlined
-def _load_chunk(
-    tile_format: int, points: _PointArrays, depth: int, columns: Ints, count: int, buffers: _Buffers
-) -> int:
+def _load_chunk(precision: int, points: _PointArrays, depth: int, columns: Ints, count: int, buffers: _Buffers) -> int:
     """Bring a chunk of columns into the buffers, and return the mask of its hash table."""
     _pack(points.dense, depth, columns, count, buffers.panels, buffers.block)
     mask = _hash_entries(points, columns, count, buffers.table)
     for column in range(count):
         buffers.norms[column] = points.norms[columns[column]]
         buffers.sparse_dots[column] = 0.0
-        buffers.scales[_BLOCK_ROWS + column] = points.scales[columns[column]] if tile_format == INT16 else 1.0
+        buffers.scales[_BLOCK_ROWS + column] = points.scales[columns[column]] if precision == INT16 else 1.0
     return mask
 
 
 @inlined
-def _load_block(tile_format: int, points: _PointArrays, depth: int, rows: Ints, count: int, buffers: _Buffers) -> None:
+def _load_block(precision: int, points: _PointArrays, depth: int, rows: Ints, count: int, buffers: _Buffers) -> None:
     """Bring a block of rows into the buffers. The last row is repeated up to a multiple of four."""
     for row in range((count + 3) & -4):
         point = rows[min(row, count - 1)]
         _copy_point(points.dense, depth, point, pointer_to(buffers.block, row * depth))
-        buffers.scales[row] = points.scales[point] if tile_format == INT16 else 1.0
+        buffers.scales[row] = points.scales[point] if precision == INT16 else 1.0
 
 
 @inlined
-def _dense_products(tile_format: int, rows: int, columns: int, depth: int, buffers: _Buffers) -> None:
+def _dense_products(precision: int, rows: int, columns: int, depth: int, buffers: _Buffers) -> None:
     """Multiply the block by the chunk. Both branches are compiled for each dtype, which is why they cast pointers."""
     block = address_of(buffers.block)
     panels = address_of(buffers.panels)
@@ -322,14 +310,14 @@ def _dense_products(tile_format: int, rows: int, columns: int, depth: int, buffe
         _double_products(doubles_at(block), rows, doubles_at(panels), columns, depth, doubles_at(out))
     else:
         scales = buffers.scales
-        _float_products(tile_format, floats_at(block), rows, floats_at(panels), columns, depth, scales, floats_at(out))
+        _float_products(precision, floats_at(block), rows, floats_at(panels), columns, depth, scales, floats_at(out))
 
 
 @Kernel
 def _fill(
     part: int,
     parts: int,
-    tile_format: int,
+    precision: int,
     shape: _Shape,
     left: _PointArrays,
     rows: Ints,
@@ -353,10 +341,10 @@ def _fill(
         row_count = min(_BLOCK_ROWS, shape.height - first_row)
         if job == first_job or first_row == 0:
             chunk_columns = pointer_to(columns, batch * shape.width + first_column)
-            mask = _load_chunk(tile_format, right, shape.depth, chunk_columns, column_count, buffers)
+            mask = _load_chunk(precision, right, shape.depth, chunk_columns, column_count, buffers)
         block_start = batch * shape.height + first_row
-        _load_block(tile_format, left, shape.depth, pointer_to(rows, block_start), row_count, buffers)
-        _dense_products(tile_format, row_count, column_count, shape.depth, buffers)
+        _load_block(precision, left, shape.depth, pointer_to(rows, block_start), row_count, buffers)
+        _dense_products(precision, row_count, column_count, shape.depth, buffers)
         for row in range(row_count):
             index = block_start + row
             point = rows[index]
@@ -423,11 +411,11 @@ def fill(
             return Cost(traffic, 4 * value_count * depth, "int16")
         return Cost(traffic, 2 * value_count * depth, f"fp{8 * out.itemsize}")
 
-    tile_format = INT16 if is_int16 else FP32
+    precision = INT16 if is_int16 else FP32
     scratch = Scratch(_scratch_floats(shape, out.itemsize))
     parameters = np.array(function, float)
     kernel = _fill.for_dtype_of(out).configured(pieces=batches * width // shape.chunk, cost=cost)
-    kernel(tile_format, shape, _arrays_of(left), rows, _arrays_of(right), columns, parameters, slots, out, scratch)
+    kernel(precision, shape, _arrays_of(left), rows, _arrays_of(right), columns, parameters, slots, out, scratch)
 
 
 def add_rows(rows: Array, sums: Sums, target: Array) -> None:

@@ -1,3 +1,5 @@
+"""Matrix products in plain NumPy, against which the other devices are checked."""
+
 from manystream.kernels import Array
 
 

@@ -1,8 +1,8 @@
 """A digest of everything that a kernel is compiled from.
 
-Numba's cache notices edits to a kernel's own file only, though it freezes the constants and inlines the helpers of
-other files. So this digest goes into the name under which a kernel is cached. It leaves out `runtime`, which only
-the Python around a kernel calls.
+Numba's cache notices edits only to the file that defines a kernel, although the compiled code also holds constants and
+helpers from other files. So this digest goes into the name under which a kernel is cached. It leaves out `runtime`,
+which only the Python around a kernel calls.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from manystream.kernels.native import isa
 from manystream.kernels.native.numba_internals import compiler_settings
 
 _ROOT = Path(__file__).parents[3]
+_DIGEST_LENGTH = 12  # hexadecimal digits
 # Parsing each file with `ast` would slow the start of every command.
 _IMPORT = re.compile(r"^[ \t]*(?:from (manystream[\w.]*) )?import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -25,8 +26,10 @@ _IMPORT = re.compile(r"^[ \t]*(?:from (manystream[\w.]*) )?import (\([^)]*\)|.*)
 def _source(module: str) -> str | None:
     """Return the text of one of the package's modules, or None if the name is something else."""
     path = _ROOT.joinpath(*module.split("."))
-    files = path / "__init__.py", path.with_suffix(".py")
-    return next((file.read_text("utf-8") for file in files if file.is_file()), None)
+    for file in (path / "__init__.py", path.with_suffix(".py")):
+        if file.is_file():
+            return file.read_text("utf-8")
+    return None
 
 
 @cache
@@ -35,25 +38,31 @@ def _imports(module: str) -> frozenset[str]:
     names: set[str] = set()
     for origin, listed in _IMPORT.findall(_source(module) or ""):
         members = re.findall(r"[\w.]+", listed)
-        names.update([origin, *(f"{origin}.{member}" for member in members)] if origin else members)
+        if origin:
+            # In `from origin import member`, the member may be a module too.
+            names.add(origin)
+            names.update(f"{origin}.{member}" for member in members)
+        else:
+            names.update(members)
     ours = {name for name in names if name.startswith("manystream.") and not name.startswith("manystream.runtime")}
     return frozenset(name for name in ours if _source(name) is not None)
 
 
 def sources_of(module: str) -> list[str]:
     """Return `module` and every module of the package that it imports, directly or not."""
-    found: set[str] = set()
+    reached: set[str] = set()
     waiting = {module}
     while waiting:
-        found |= waiting
-        waiting = {name for importer in waiting for name in _imports(importer)} - found
-    return sorted(found)
+        reached |= waiting
+        waiting = {name for importer in waiting for name in _imports(importer)} - reached
+    return sorted(reached)
 
 
 @cache
 def source_digest(module: str) -> str:
-    """Return a digest of those modules, the instructions in use and the compiler's settings."""
+    """Return a digest of `sources_of(module)`, the instruction sets in use and the compiler's settings."""
     compiler = llvmlite.__version__, np.__version__, compiler_settings()
     instructions = sorted(isa.FEATURES), isa.WIDE_TILES
     texts = [_source(name) or "" for name in sources_of(module)]
-    return hashlib.sha256("\0".join([repr((compiler, instructions)), *texts]).encode()).hexdigest()[:12]
+    content = "\0".join([repr((compiler, instructions)), *texts])
+    return hashlib.sha256(content.encode()).hexdigest()[:_DIGEST_LENGTH]

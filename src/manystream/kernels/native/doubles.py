@@ -1,4 +1,7 @@
-"""Vectors of doubles, and what lets one source serve floats and doubles. The compiler folds the choices away."""
+"""Vectors of doubles, and functions that let the same kernel source serve both floats and doubles.
+
+A choice that depends on a pointer's type is made by the compiler, and costs nothing when the kernel runs.
+"""
 
 import math
 from typing import Any
@@ -11,6 +14,8 @@ from manystream.kernels import DOUBLE_LANES
 from manystream.kernels.native.numba_internals import COMPILER_OPTIONS
 from manystream.kernels.native.vector import (
     DOUBLE_VECTOR,
+    Builder,
+    Values,
     Vector,
     emit_address,
     emit_splat,
@@ -18,90 +23,121 @@ from manystream.kernels.native.vector import (
     inlined,
     maximum,
     unary,
-    vector_at,
+    vector_type_of,
 )
 
-LOWEST_EXPONENT = -300.0  # a product of two such numbers is still no denormal
-_ROUNDER = 1.5 * 2.0**52  # adding it leaves a small number, rounded, in the low bits
+LOWEST_EXPONENT = -300.0  # the product of two numbers as small as e⁻³⁰⁰ is still not a denormal
+
+_ROUNDER = 1.5 * 2.0**52  # adding it rounds a small double to a whole number, which is left in the low bits
+_ROUNDER_BITS = 0x4338 << 48
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD  # √½
+_MANTISSA_BITS = 52
+_EXPONENT_BIAS = 1023
 _LN2 = math.log(2)
-_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_INT64_LANES = ir.VectorType(ir.IntType(64), DOUBLE_LANES)
 
 
 @intrinsic
-def lanes_of(typing: Any, pointer: Any) -> Any:
-    return types.intp(pointer), lambda context, b, s, v: context.get_constant(
-        types.intp, vector_at(pointer).lanes.count
-    )
+def lanes_of(typing: Any, pointer: types.CPointer) -> Any:
+    """Return the number of lanes in the vectors that a pointer loads."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        return context.get_constant(types.intp, vector_type_of(pointer).lane_count)
+
+    return types.intp(pointer), lower
 
 
 @intrinsic
-def filled(typing: Any, pointer: Any, value: Any) -> Any:
-    """`value` in each lane of the kind of vector that `pointer` loads."""
-    kind = vector_at(pointer)
-    return kind(pointer, kind.element), lambda context, builder, s, v: emit_splat(builder, v[1], kind.lanes.count)
+def filled(typing: Any, pointer: types.CPointer, value: types.Number) -> Any:
+    """Return a vector of the type that `pointer` loads, with `value` in every lane."""
+    vector_type = vector_type_of(pointer)
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        _, value = values
+        return emit_splat(builder, value, vector_type.lane_count)
+
+    return vector_type(pointer, vector_type.element), lower
 
 
 @inlined
 def is_double(pointer: Any) -> bool:
+    """Return whether a pointer points to doubles."""
     return lanes_of(pointer) == DOUBLE_LANES
 
 
 @inlined
 def width_of(pointer: Any, size: int) -> int:
+    """Return `size` rounded up to a whole number of the vectors that `pointer` loads."""
     return -(-size // lanes_of(pointer)) * lanes_of(pointer)
 
 
 @intrinsic
-def load_widened(typing: Any, pointer: Any, index: Any) -> Any:
-    """Eight floats or doubles, as doubles."""
+def load_widened(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+    """Return the eight floats or doubles that start at pointer[index], as doubles."""
+    element = pointer.dtype
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.VectorType(context.get_value_type(pointer.dtype), DOUBLE_LANES)
-        value = builder.load(emit_address(builder, values[0], values[1], kind), align=4)
-        return builder.fpext(value, DOUBLE_VECTOR.lanes)
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        pointer, index = values
+        stored_type = ir.VectorType(context.get_value_type(element), DOUBLE_LANES)
+        value = builder.load(emit_address(builder, pointer, index, stored_type), align=4)
+        return builder.fpext(value, DOUBLE_VECTOR.llvm_type)
 
     return DOUBLE_VECTOR(pointer, types.intp), lower
 
 
 @intrinsic
-def store_rounded(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
-    """Eight doubles, as floats or doubles."""
+def store_rounded(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+    """Store eight doubles, rounded to floats if that is what `pointer` points to."""
+    element = pointer.dtype
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.VectorType(context.get_value_type(pointer.dtype), DOUBLE_LANES)
-        builder.store(builder.fptrunc(values[2], kind), emit_address(builder, values[0], values[1], kind), align=4)
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        pointer, index, value = values
+        stored_type = ir.VectorType(context.get_value_type(element), DOUBLE_LANES)
+        rounded = builder.fptrunc(value, stored_type)
+        builder.store(rounded, emit_address(builder, pointer, index, stored_type), align=4)
 
     return types.void(pointer, types.intp, DOUBLE_VECTOR), lower
 
 
 @intrinsic
-def if_greater(typing: Any, left: Any, right: Any, value: Any, other: Any) -> Any:
-    return value(left, left, value, value), lambda c, b, s, v: b.select(b.fcmp_ordered(">", *v[:2]), *v[2:])
+def if_greater(typing: Any, left: types.Type, right: types.Type, value: types.Type, other: types.Type) -> Any:
+    """Return `value` in the lanes where left > right, and `other` in the rest."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        left, right, value, other = values
+        return builder.select(builder.fcmp_ordered(">", left, right), value, other)
+
+    return value(left, left, value, value), lower
 
 
-def _on_bits(emit: Any) -> Any:
-    def on_bits(builder: Any, value: Any) -> Any:
-        words = ir.VectorType(ir.IntType(64), DOUBLE_LANES)
-        bits = emit(builder, builder.bitcast(value, words), lambda number: words([number] * DOUBLE_LANES))
-        return builder.bitcast(bits, value.type)
-
-    return unary(on_bits)
+def _int64_lanes(value: int) -> ir.Constant:
+    return _INT64_LANES([value] * DOUBLE_LANES)
 
 
-_power_of_two = _on_bits(lambda builder, bits, each: builder.shl(bits, each(52)))
-_biased_exponent = _on_bits(  # _ROUNDER + n, for x = 2ⁿ · m with √½ ≤ m < √2
-    lambda builder, bits, each: builder.add(
-        builder.ashr(builder.sub(bits, each(_ROOT_HALF_BITS)), each(52)), each(0x4338 << 48)
-    )
-)
+def _emit_power_of_two(builder: Builder, biased: ir.Value) -> ir.Value:
+    """Return 2ⁿ, given doubles whose low bits hold n plus the exponent's bias."""
+    bits = builder.shl(builder.bitcast(biased, _INT64_LANES), _int64_lanes(_MANTISSA_BITS))
+    return builder.bitcast(bits, biased.type)
+
+
+def _emit_exponent_plus_rounder(builder: Builder, x: ir.Value) -> ir.Value:
+    """Return n + `_ROUNDER`, for x = 2ⁿ · m with √½ ≤ m < √2."""
+    above_root_half = builder.sub(builder.bitcast(x, _INT64_LANES), _int64_lanes(_ROOT_HALF_BITS))
+    n = builder.ashr(above_root_half, _int64_lanes(_MANTISSA_BITS))
+    return builder.bitcast(builder.add(n, _int64_lanes(_ROUNDER_BITS)), x.type)
+
+
+_power_of_two = unary(_emit_power_of_two)
+_exponent_plus_rounder = unary(_emit_exponent_plus_rounder)
 
 
 @inlined
 def exp_double(x: Vector) -> Vector:
-    """eˣ = 2ⁿ · eʳ for x ≤ 0, to 1e-13. The series is summed in pairs, so that its terms need not wait in line."""
+    """Return eˣ = 2ⁿ · eʳ for x ≤ 0, within 1e-13."""
     x = maximum(LOWEST_EXPONENT, x)
-    biased = x * (1 / _LN2) + (_ROUNDER + 1023)
-    r = x - (biased - (_ROUNDER + 1023)) * _LN2
+    biased = x * (1 / _LN2) + (_ROUNDER + _EXPONENT_BIAS)
+    r = x - (biased - (_ROUNDER + _EXPONENT_BIAS)) * _LN2
+    # The series is summed in pairs of terms, which the processor can work on at the same time.
     square = r * r
     fourth = square * square
     low = (1.0 + r) + square * (1 / 2 + r * (1 / 6))
@@ -111,21 +147,21 @@ def exp_double(x: Vector) -> Vector:
 
 
 def exp_of_either(x: Vector) -> Vector:
-    """`exp` or `exp_double`, as suits x."""
+    """Return `exp` of a vector of floats, or `exp_double` of a vector of doubles."""
     raise TypeError("this works only inside kernels")
 
 
 @overload(exp_of_either, jit_options={"forceinline": True, **COMPILER_OPTIONS}, strict=False)
-def _choose_exp(x: Any) -> Any:
+def _choose_exp(x: types.Type) -> Any:
     chosen = exp_double if x == DOUBLE_VECTOR else exp
     return lambda x: chosen(x)
 
 
 @inlined
 def log_double(x: Vector) -> Vector:
-    """ln x = n ln 2 + 2 artanh((m − 1) / (m + 1)), for x that is positive and no denormal."""
-    n = _biased_exponent(x) - _ROUNDER
-    m = x * _power_of_two((_ROUNDER + 1023) - n)
+    """Return ln x = n ln 2 + 2 artanh((m − 1) / (m + 1)), where x = 2ⁿ · m is positive and not a denormal."""
+    n = _exponent_plus_rounder(x) - _ROUNDER
+    m = x * _power_of_two((_ROUNDER + _EXPONENT_BIAS) - n)
     s = (m - 1.0) / (m + 1.0)
     z = s * s
     tail = 1 / 9 + z * (1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17))))

@@ -1,4 +1,7 @@
-"""Vector operations that treat lanes differently, and vectors kept in 8 or 16 bits."""
+"""Vector operations that treat lanes differently, and loads and stores of vectors that are kept in 8 or 16 bits.
+
+A "half" is a bfloat16 number, which is the upper 16 bits of a float.
+"""
 
 from typing import Any
 
@@ -12,6 +15,8 @@ from manystream.kernels.native.vector import (
     INT32,
     INT_LANES,
     VECTOR,
+    Builder,
+    Values,
     constant_lanes,
     emit_address,
     emit_call,
@@ -21,130 +26,164 @@ from manystream.kernels.native.vector import (
 )
 
 _HALF_LANES = ir.VectorType(ir.IntType(16), LANES)
+_BYTE_LANES = ir.VectorType(ir.IntType(8), LANES)
+_CACHE_LINE_BYTES = 64
 
 
-def _emit_first(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", INT_LANES(list(range(LANES))), emit_splat(builder, builder.trunc(count, INT32)))
+def _emit_first_lanes_mask(builder: Builder, count: ir.Value) -> ir.Value:
+    lane_numbers = INT_LANES(list(range(LANES)))
+    return builder.icmp_signed("<", lane_numbers, emit_splat(builder, builder.trunc(count, INT32)))
 
 
 @intrinsic
-def first_lanes(typing: Any, count: Any, value: Any, other: Any) -> Any:
-    """`value` in the first `count` lanes, and `other` in the rest."""
+def first_lanes(typing: Any, count: types.Integer, value: types.Type, other: types.Type) -> Any:
+    """Return `value` in the first `count` lanes, and `other` in the rest."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(_emit_first(builder, values[0]), values[1], values[2])
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        count, value, other = values
+        return builder.select(_emit_first_lanes_mask(builder, count), value, other)
 
     return VECTOR(types.intp, VECTOR, VECTOR), lower
 
 
 @intrinsic
-def store_first(typing: Any, pointer: Any, index: Any, count: Any, value: Any) -> Any:
-    """Store the first `count` lanes. The memory after them is not touched, so another thread may own it."""
+def store_first(typing: Any, pointer: types.CPointer, index: types.Integer, count: types.Integer, value: Any) -> Any:
+    """Store the first `count` lanes. The memory after them is not touched, so another thread may be writing it."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, mask = emit_address(builder, *values[:2]), _emit_first(builder, values[2])
-        emit_call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), values[3], address, INT32(4), mask)
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        pointer, index, count, value = values
+        address = emit_address(builder, pointer, index)
+        mask = _emit_first_lanes_mask(builder, count)
+        alignment = INT32(4)
+        emit_call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, alignment, mask)
 
     return types.void(pointer, types.intp, types.intp, VECTOR), lower
 
 
 @intrinsic
-def store_past_cache(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
+def store_past_cache(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
     """Write a whole cache line to memory without reading it first. Other threads see it after the next barrier."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        written = builder.store(values[2], emit_address(builder, *values[:2]), align=64)
-        written.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        pointer, index, value = values
+        instruction = builder.store(value, emit_address(builder, pointer, index), align=_CACHE_LINE_BYTES)
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
     return types.void(pointer, types.intp, VECTOR), lower
 
 
 @intrinsic
-def if_positive(typing: Any, test: Any, value: Any, other: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", values[0], FLOAT_LANES([0.0] * LANES)), values[1], values[2])
+def if_positive(typing: Any, test: types.Type, value: types.Type, other: types.Type) -> Any:
+    """Return `value` in the lanes where `test` is positive, and `other` in the rest."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        test, value, other = values
+        is_positive = builder.fcmp_ordered(">", test, FLOAT_LANES([0.0] * LANES))
+        return builder.select(is_positive, value, other)
 
     return VECTOR(VECTOR, VECTOR, VECTOR), lower
 
 
 @intrinsic
-def load_halves(typing: Any, pointer: Any, index: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        halves = builder.load(emit_address(builder, values[0], values[1], _HALF_LANES), align=2)
-        return builder.bitcast(builder.shl(builder.zext(halves, INT_LANES), constant_lanes(16)), FLOAT_LANES)
+def load_halves(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+    """Return the 16 halves that start at pointer[index], as floats."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        pointer, index = values
+        halves = builder.load(emit_address(builder, pointer, index, _HALF_LANES), align=2)
+        bits = builder.shl(builder.zext(halves, INT_LANES), constant_lanes(16))
+        return builder.bitcast(bits, FLOAT_LANES)
 
     return VECTOR(pointer, types.intp), lower
 
 
 @intrinsic
-def store_halves(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
-    """Drops the lower half of each lane. `to_half` rounds."""
+def store_halves(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+    """Store the upper 16 bits of each lane. This truncates, so call `to_half` first to round."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        halves = builder.trunc(builder.lshr(builder.bitcast(values[2], INT_LANES), constant_lanes(16)), _HALF_LANES)
-        builder.store(halves, emit_address(builder, values[0], values[1], _HALF_LANES), align=2)
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        pointer, index, value = values
+        upper_bits = builder.lshr(builder.bitcast(value, INT_LANES), constant_lanes(16))
+        halves = builder.trunc(upper_bits, _HALF_LANES)
+        builder.store(halves, emit_address(builder, pointer, index, _HALF_LANES), align=2)
 
     return types.void(pointer, types.intp, VECTOR), lower
 
 
 @intrinsic
-def load_bytes(typing: Any, pointer: Any, index: Any) -> Any:
-    """Sixteen 8-bit numbers, signed or not as the pointer says."""
+def load_bytes(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+    """Return the 16 bytes that start at pointer[index], as floats. The pointer's type says whether they are signed."""
+    is_signed = pointer.dtype.signed
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        narrow = builder.load(emit_address(builder, values[0], values[1], ir.VectorType(ir.IntType(8), LANES)), align=1)
-        return builder.sitofp((builder.sext if pointer.dtype.signed else builder.zext)(narrow, INT_LANES), FLOAT_LANES)
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        pointer, index = values
+        loaded = builder.load(emit_address(builder, pointer, index, _BYTE_LANES), align=1)
+        extend = builder.sext if is_signed else builder.zext
+        return builder.sitofp(extend(loaded, INT_LANES), FLOAT_LANES)
 
     return VECTOR(pointer, types.intp), lower
 
 
 @intrinsic
-def gather(typing: Any, pointer: Any, places: Any) -> Any:
-    """pointer[place] for each lane's place, which is a whole number."""
+def gather(typing: Any, pointer: types.CPointer, indices: types.Type) -> Any:
+    """Return pointer[index] for the index in each lane. The indices are whole numbers, held as floats."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        indices, result = builder.fptosi(values[1], INT_LANES), FLOAT_LANES(None)
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        pointer, float_indices = values
+        indices = builder.fptosi(float_indices, INT_LANES)
+        result = FLOAT_LANES(None)
         for lane in map(INT32, range(LANES)):
-            value = builder.load(builder.gep(values[0], [builder.extract_element(indices, lane)]))
+            value = builder.load(builder.gep(pointer, [builder.extract_element(indices, lane)]))
             result = builder.insert_element(result, value, lane)
         return result
 
     return VECTOR(pointer, VECTOR), lower
 
 
-def emit_transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """Each round swaps one bit of the row's number with the same bit of the lane's."""
+def _emit_transposed(builder: Builder, rows: list[ir.Value]) -> list[ir.Value]:
+    """Return the columns of 16 rows. Each round swaps one bit of the row's number with the same bit of the lane's."""
     for bit in (1, 2, 4, 8):
         lows = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
         highs = [lane + LANES if lane & bit else lane + bit for lane in range(LANES)]
-        rows = [emit_shuffle(builder, rows[i & ~bit], rows[i | bit], highs if i & bit else lows) for i in range(LANES)]
+        swapped = []
+        for row in range(LANES):
+            lanes = highs if row & bit else lows
+            swapped.append(emit_shuffle(builder, rows[row & ~bit], rows[row | bit], lanes))
+        rows = swapped
     return rows
 
 
 @intrinsic
-def transpose(typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
-    """Of a block of 16 by 16 floats."""
+def transpose(typing: Any, source: Any, source_stride: types.Integer, target: Any, target_stride: types.Integer) -> Any:
+    """Write the transpose of a block of 16 by 16 floats. A stride is the distance between rows, in floats."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def row(which: int, number: int) -> Any:
-            pointer, stride = values[2 * which : 2 * which + 2]
-            return emit_address(builder, pointer, builder.mul(stride, stride.type(number)))
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        def row_address(pointer: ir.Value, stride: ir.Value, row: int) -> ir.Value:
+            return emit_address(builder, pointer, builder.mul(stride, stride.type(row)))
 
-        rows = [builder.load(row(0, number), align=4) for number in range(LANES)]
-        for number, column in enumerate(emit_transposed(builder, rows)):
-            builder.store(column, row(1, number), align=4)
+        source, source_stride, target, target_stride = values
+        rows = [builder.load(row_address(source, source_stride, row), align=4) for row in range(LANES)]
+        for row, column in enumerate(_emit_transposed(builder, rows)):
+            builder.store(column, row_address(target, target_stride, row), align=4)
 
     return types.void(source, types.intp, target, types.intp), lower
 
 
 @intrinsic
-def trailing_zeros(typing: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda context, builder, s, v: builder.cttz(v[0], ir.IntType(1)(0))
+def trailing_zeros(typing: Any, bits: types.Integer) -> Any:
+    """Return the position of the lowest set bit of a 64-bit integer, or 64 if there is none."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        zero_is_undefined = ir.IntType(1)(0)
+        return builder.cttz(values[0], zero_is_undefined)
+
+    return types.int64(types.int64), lower
 
 
-def _emit_to_half(builder: Any, value: Any) -> Any:
+def _emit_to_half(builder: Builder, value: ir.Value) -> ir.Value:
+    """Round floats to the nearest half: add half of the last place that is kept, and clear the lower 16 bits."""
     bits = builder.add(builder.bitcast(value, INT_LANES), constant_lanes(0x8000))
-    return builder.bitcast(builder.and_(bits, constant_lanes(-0x10000)), FLOAT_LANES)
+    return builder.bitcast(builder.and_(bits, constant_lanes(~0xFFFF)), FLOAT_LANES)
 
 
 to_half = unary(_emit_to_half)

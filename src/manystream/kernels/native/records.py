@@ -1,48 +1,71 @@
-"""Named records for kernels. A record is a row of a structured NumPy array, which a kernel reaches by address."""
+"""Records that live in memory, so that kernels can change their fields.
+
+Such a record is a row of a structured NumPy array, and a kernel reaches it by the array's address. Arguments that a
+kernel only reads are simpler to pass as a NamedTuple, which `signature` describes.
+"""
 
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from manystream.kernels.native.numba_internals import raw_memcpy
+from manystream.kernels.native.vector import Builder, Values
 
 Record = Any
 
 
-def layout(*first_fields: tuple[str, str], **names_by_type: str) -> np.dtype:
-    """Return a record's type. Each keyword is a NumPy type, and its value lists the fields of that type."""
-    fields = [(name, kind) for kind, names in names_by_type.items() for name in names.split()]
-    return np.dtype([*first_fields, *fields], align=True)
+def layout(*first_fields: tuple[str, str], **names_by_dtype: str) -> np.dtype:
+    """Return a record's dtype. Each keyword is a NumPy type, and its value names the fields of that type.
+
+    For example, layout(int32="start stop", float32="score") has three fields. `first_fields` are pairs of a name and
+    a type, which come before the others.
+    """
+    fields = list(first_fields)
+    for dtype, names in names_by_dtype.items():
+        fields += [(name, dtype) for name in names.split()]
+    return np.dtype(fields, align=True)
 
 
 def reader_of(dtype: np.dtype) -> Any:
-    """Return a kernel function that takes an array's address and an index, and gives that record."""
-    record = numba.from_dtype(dtype)
+    """Return a kernel function that takes an array's address and an index, and returns that record without copying."""
+    record_type = numba.from_dtype(dtype)
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
         address, index = values
         offset = builder.mul(index, index.type(dtype.itemsize))
-        return builder.inttoptr(builder.add(address, offset), context.get_value_type(record))
+        return builder.inttoptr(builder.add(address, offset), context.get_value_type(record_type))
 
-    return intrinsic(lambda typing, address, index: (record(types.int64, types.int64), lower))
+    def read_record(typing: Any, address: types.Integer, index: types.Integer) -> Any:
+        return record_type(types.int64, types.int64), lower
+
+    return intrinsic(read_record)
 
 
 @intrinsic
-def copy_record(typing: Any, target: Any, source: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        raw_memcpy(builder, *values, context.get_constant(types.intp, target.size), 1)
+def copy_record(typing: Any, target: types.Record, source: types.Record) -> Any:
+    """Copy every field of `source` to `target`, inside a kernel."""
+    size = target.size
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        target, source = values
+        raw_memcpy(builder, target, source, context.get_constant(types.intp, size), 1)
 
     return types.void(target, target), lower
 
 
 @intrinsic
-def bytes_of(typing: Any, record: Any) -> Any:
-    """The address of a record's first field."""
-    pointer = types.CPointer(types.uint8)
-    return pointer(record), lambda c, builder, s, v: builder.bitcast(v[0], c.get_value_type(pointer))
+def bytes_of(typing: Any, record: types.Record) -> Any:
+    """Return a pointer to the first byte of a record, inside a kernel."""
+    pointer_type = types.CPointer(types.uint8)
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        return builder.bitcast(values[0], context.get_value_type(pointer_type))
+
+    return pointer_type(record), lower
 
 
 def fill(record: np.ndarray, **fields: Any) -> np.ndarray:

@@ -1,12 +1,16 @@
 """Numba types for 16 floats or 8 doubles in registers. LLVM maps each to one AVX-512, two AVX2 or four NEON vectors.
 
-A pointer to doubles loads doubles, and any other pointer floats. Vectors and numbers mix in `+ - * /`. The functions
-here work only inside kernels.
+A pointer to doubles loads doubles, and any other pointer loads floats. Vectors and numbers mix in `+ - * /`.
+
+The functions here work only inside kernels, apart from those named `emit_...`, which write LLVM instructions while a
+kernel is compiled. An `@intrinsic` is called without its first parameter. Its body sees the Numba types of the
+arguments, and returns a signature and a function `lower`, which emits the instructions.
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
@@ -16,19 +20,35 @@ from manystream.kernels import DOUBLE_LANES, LANES
 from manystream.kernels.native.numba_internals import COMPILER_OPTIONS, get_or_insert_function
 
 Vector = Any
+Builder: TypeAlias = ir.IRBuilder
+Values = Sequence[ir.Value]
 
 INT32 = ir.IntType(32)
 FLOAT_LANES = ir.VectorType(ir.FloatType(), LANES)
 INT_LANES = ir.VectorType(INT32, LANES)
 
+# Adding 1.5 · 2²³ rounds a small float to a whole number, which is left in the low bits.
+ROUNDER = 12582912.0
+
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
+_LOG2_E = 1.4426950408889634
+_LN2 = 0.6931471805599453
+_EXP_LIMIT = 40.0
+
+# Decorators for the functions that kernels call.
 inlined = register_jitable(forceinline=True, **COMPILER_OPTIONS)
 not_inlined = register_jitable(**COMPILER_OPTIONS)  # for long helpers, which LLVM may leave as calls
 
 
 class _VectorType(types.Type):
-    def __init__(self, element: Any, lanes: Any) -> None:
-        super().__init__(name=f"{element}x{lanes.count}")
-        self.element, self.lanes = element, lanes
+    """The Numba type of a vector. `element` is the Numba type of one lane."""
+
+    def __init__(self, element: types.Float, llvm_type: ir.VectorType) -> None:
+        super().__init__(name=f"{element}x{llvm_type.count}")
+        self.element = element
+        self.llvm_type = llvm_type
+        self.lane_count = llvm_type.count
 
 
 VECTOR = _VectorType(types.float32, FLOAT_LANES)
@@ -37,62 +57,78 @@ DOUBLE_VECTOR = _VectorType(types.float64, ir.VectorType(ir.DoubleType(), DOUBLE
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, numba_type.lanes)
+    """Tells Numba to keep a vector as one LLVM value."""
+
+    def __init__(self, manager: Any, numba_type: _VectorType) -> None:
+        super().__init__(manager, numba_type, numba_type.llvm_type)
 
 
-def vector_at(pointer: Any) -> Any:
+def vector_type_of(pointer: types.CPointer) -> _VectorType:
+    """Return the type of the vectors that a pointer loads."""
     return DOUBLE_VECTOR if pointer.dtype == types.float64 else VECTOR
 
 
-def _vector_among(*kinds: Any) -> Any:
-    return DOUBLE_VECTOR if DOUBLE_VECTOR in kinds else VECTOR
+def _common_vector_type(*operand_types: types.Type) -> _VectorType:
+    return DOUBLE_VECTOR if DOUBLE_VECTOR in operand_types else VECTOR
 
 
-def constant_lanes(value: int) -> Any:
-    """A constant with this integer in every lane."""
+def constant_lanes(value: int) -> ir.Constant:
+    """Return a constant with this 32-bit integer in every lane."""
     return INT_LANES([value] * LANES)
 
 
-def emit_call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+def emit_call(builder: Builder, name: str, result_type: ir.Type, *values: ir.Value) -> ir.Value:
     """Call the LLVM intrinsic `name`."""
-    signature = ir.FunctionType(result, [value.type for value in values])
+    signature = ir.FunctionType(result_type, [value.type for value in values])
     return builder.call(get_or_insert_function(builder.module, signature, name), values)
 
 
-def emit_shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    lanes = list(lanes)
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
+def emit_shuffle(builder: Builder, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
+    """Return a vector of the chosen lanes. Those of `second` are numbered after those of `first`."""
+    indices = list(lanes)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(indices)), indices))
 
 
-def emit_splat(builder: Any, scalar: Any, count: int = LANES) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, count)(ir.Undefined), scalar, INT32(0))
-    return emit_shuffle(builder, single, single, [0] * count)
+def emit_splat(builder: Builder, scalar: ir.Value, count: int = LANES) -> ir.Value:
+    """Return a vector with `scalar` in each of `count` lanes."""
+    undefined = ir.VectorType(scalar.type, count)(ir.Undefined)
+    in_first_lane = builder.insert_element(undefined, scalar, INT32(0))
+    return emit_shuffle(builder, in_first_lane, in_first_lane, [0] * count)
 
 
-def emit_address(builder: Any, pointer: Any, index: Any, element: Any = FLOAT_LANES) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), element.as_pointer())
+def emit_address(builder: Builder, pointer: ir.Value, index: ir.Value, pointee: ir.Type = FLOAT_LANES) -> ir.Value:
+    """Return the address of pointer[index], as a pointer to the type `pointee`."""
+    return builder.bitcast(builder.gep(pointer, [index]), pointee.as_pointer())
 
 
-def _as_vectors(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    own = _vector_among(*signature.args)
-    return [
-        value if kind == own else emit_splat(builder, context.cast(builder, value, kind, own.element), own.lanes.count)
-        for value, kind in zip(values, signature.args, strict=True)
-    ]
+def _as_vectors(context: Any, builder: Builder, signature: Any, values: Values) -> list[ir.Value]:
+    """Return the arguments of a call, with each number repeated to fill a vector."""
+    vector_type = _common_vector_type(*signature.args)
+    vectors = []
+    for value, value_type in zip(values, signature.args, strict=True):
+        if value_type == vector_type:
+            vectors.append(value)
+        else:
+            scalar = context.cast(builder, value, value_type, vector_type.element)
+            vectors.append(emit_splat(builder, scalar, vector_type.lane_count))
+    return vectors
 
 
 def _register_operator(functions: tuple[Callable[..., Any], ...], instruction: str) -> None:
-    def typer(context: Any) -> Any:
-        return lambda left, right: next((kind for kind in (left, right) if isinstance(kind, _VectorType)), None)
+    """Make Python operators compile to an LLVM instruction when either operand is a vector."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def result_type(left: types.Type, right: types.Type) -> _VectorType | None:
+        if isinstance(left, _VectorType):
+            return left
+        return right if isinstance(right, _VectorType) else None
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
         # "contract" lets LLVM fuse a product and a sum, and permits no other rewriting.
         operands = _as_vectors(context, builder, signature, values)
         return getattr(builder, instruction)(*operands, flags=("contract",))
 
     for function in functions:
-        type_callable(function)(typer)
+        type_callable(function)(lambda context: result_type)
         for operands in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
             lower_builtin(function, *operands)(lower)
 
@@ -103,134 +139,184 @@ _register_operator((operator.mul, operator.imul), "fmul")
 _register_operator((operator.truediv, operator.itruediv), "fdiv")
 
 
-def unary(emit: Callable[[Any, Any], Any], folds: bool = False) -> Any:
-    """A kernel function of one vector, from a function that emits its instructions. One that `folds` gives a number."""
+def _lower_on_vectors(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        return emit(builder, *_as_vectors(context, builder, signature, values))
 
-    def define(typing: Any, value: Any) -> Any:
-        result = _vector_among(value).element if folds else _vector_among(value)
-        return result(value), lambda c, builder, s, v: emit(builder, *_as_vectors(c, builder, s, v))
-
-    return intrinsic(define)
+    return lower
 
 
-def binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    """A kernel function of two vectors or numbers."""
+def unary(emit: Callable[[Builder, ir.Value], ir.Value], returns_scalar: bool = False) -> Any:
+    """Return a kernel function of one vector or number, given a function that emits its instructions."""
 
-    def define(typing: Any, left: Any, right: Any) -> Any:
-        result = _vector_among(left, right)
-        return result(left, right), lambda c, builder, s, v: emit(builder, *_as_vectors(c, builder, s, v))
+    def define(typing: Any, value: types.Type) -> Any:
+        vector_type = _common_vector_type(value)
+        result_type = vector_type.element if returns_scalar else vector_type
+        return result_type(value), _lower_on_vectors(emit)
 
     return intrinsic(define)
 
 
-@intrinsic
-def load(typing: Any, pointer: Any, index: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(emit_address(builder, values[0], values[1], vector_at(pointer).lanes), align=4)
+def binary(emit: Callable[[Builder, ir.Value, ir.Value], ir.Value]) -> Any:
+    """Return a kernel function of two vectors or numbers, given a function that emits its instructions."""
 
-    return vector_at(pointer)(pointer, types.intp), lower
+    def define(typing: Any, left: types.Type, right: types.Type) -> Any:
+        result_type = _common_vector_type(left, right)
+        return result_type(left, right), _lower_on_vectors(emit)
 
-
-@intrinsic
-def store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], emit_address(builder, values[0], values[1], values[2].type), align=4)
-
-    return types.void(pointer, types.intp, vector_at(pointer)), lower
+    return intrinsic(define)
 
 
 @intrinsic
-def pointer_to(typing: Any, pointer: Any, index: Any) -> Any:
-    """The address of `pointer[index]`."""
-    return pointer(pointer, types.intp), lambda context, builder, s, v: builder.gep(v[0], [v[1]])
+def load(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+    """Return the vector that starts at pointer[index]."""
+    vector_type = vector_type_of(pointer)
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        pointer, index = values
+        return builder.load(emit_address(builder, pointer, index, vector_type.llvm_type), align=4)
+
+    return vector_type(pointer, types.intp), lower
 
 
 @intrinsic
-def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
-    """Start loading a line into the second-level cache, which can await more than the first. Any address is safe."""
+def store(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+    """Write a vector to pointer[index] and the elements after it."""
 
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = emit_address(builder, values[0], values[1], ir.IntType(8))
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(2), INT32(1))
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        pointer, index, value = values
+        builder.store(value, emit_address(builder, pointer, index, value.type), align=4)
+
+    return types.void(pointer, types.intp, vector_type_of(pointer)), lower
+
+
+@intrinsic
+def pointer_to(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+    """Return a pointer to pointer[index]."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        pointer, index = values
+        return builder.gep(pointer, [index])
+
+    return pointer(pointer, types.intp), lower
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+    """Start loading the cache line of pointer[index]. Any address is safe.
+
+    The line goes to the second-level cache, which can wait for more lines at once than the first.
+    """
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        pointer, index = values
+        address = emit_address(builder, pointer, index, ir.IntType(8))
+        for_reading = INT32(0)
+        second_level = INT32(2)
+        data_cache = INT32(1)
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, second_level, data_cache)
 
     return types.void(pointer, types.intp), lower
 
 
-def _pointer_from_address(element: Any) -> Any:
-    pointer = types.CPointer(element)
+def _pointer_from_address(element: types.Number) -> Any:
+    """Return a kernel function that turns an integer address into a pointer to this type."""
+    pointer_type = types.CPointer(element)
 
-    def define(typing: Any, address: Any) -> Any:
-        return pointer(types.int64), lambda c, builder, s, v: builder.inttoptr(v[0], c.get_value_type(pointer))
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        return builder.inttoptr(values[0], context.get_value_type(pointer_type))
+
+    def define(typing: Any, address: types.Integer) -> Any:
+        return pointer_type(types.int64), lower
 
     return intrinsic(define)
 
 
-floats_at, doubles_at, ints_at, int64s_at, bytes_at, signed_bytes_at = map(
-    _pointer_from_address, (types.float32, types.float64, types.int32, types.int64, types.uint8, types.int8)
-)
+floats_at = _pointer_from_address(types.float32)
+doubles_at = _pointer_from_address(types.float64)
+ints_at = _pointer_from_address(types.int32)
+int64s_at = _pointer_from_address(types.int64)
+bytes_at = _pointer_from_address(types.uint8)
+signed_bytes_at = _pointer_from_address(types.int8)
 
 
 @intrinsic
-def address_of(typing: Any, pointer: Any) -> Any:
-    """0 for an argument that was None."""
-    return types.int64(pointer), lambda context, builder, s, v: builder.ptrtoint(v[0], ir.IntType(64))
+def address_of(typing: Any, pointer: types.CPointer) -> Any:
+    """Return a pointer's address as an integer, which is 0 if the kernel was given None for the array."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return types.int64(pointer), lower
 
 
-def _emit_larger(builder: Any, left: Any, right: Any) -> Any:
+@intrinsic
+def store_sums(typing: Any, pointer: types.CPointer, index: types.Integer, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Store the lane sums of four vectors as four floats. This takes far fewer shuffles than four `lane_sum`s."""
+
+    def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
+        def add_lanes(left: ir.Value, right: ir.Value, lanes: Sequence[int], distance: int) -> ir.Value:
+            partners = [lane + distance for lane in lanes]
+            return builder.fadd(emit_shuffle(builder, left, right, lanes), emit_shuffle(builder, left, right, partners))
+
+        pointer, index, *vectors = values
+        a, b, c, d = (add_lanes(vector, vector, range(8), 8) for vector in vectors)
+        pairs = [0, 2, 8, 10, 4, 6, 12, 14]  # the pattern of x86's horizontal add
+        halves = add_lanes(add_lanes(a, b, pairs, 1), add_lanes(c, d, pairs, 1), pairs, 1)
+        sums = add_lanes(halves, halves, range(4), 4)
+        builder.store(sums, emit_address(builder, pointer, index, sums.type), align=4)
+
+    return types.void(pointer, types.intp, VECTOR, VECTOR, VECTOR, VECTOR), lower
+
+
+def _emit_maximum(builder: Builder, left: ir.Value, right: ir.Value) -> ir.Value:
     # A NaN on the right comes through, so a clamp written maximum(limit, x) cannot hide divergence.
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def _emit_fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    while (half := value.type.count // 2) > 0:
-        low, high = (emit_shuffle(builder, value, value, range(at, at + half)) for at in (0, half))
+def _emit_minimum(builder: Builder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+def _emit_reduction(builder: Builder, value: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
+    """Combine the two halves of a vector again and again, and return the one number that is left."""
+    while value.type.count > 1:
+        half = value.type.count // 2
+        low = emit_shuffle(builder, value, value, range(half))
+        high = emit_shuffle(builder, value, value, range(half, 2 * half))
         value = combine(low, high)
     return builder.extract_element(value, INT32(0))
 
 
-@intrinsic
-def store_sums(typing: Any, pointer: Any, index: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Store the lane sums of four vectors, in far fewer shuffles than four `lane_sum`s."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def fold(left: Any, right: Any, lanes: list[int], distance: int) -> Any:
-            others = [lane + distance for lane in lanes]
-            return builder.fadd(emit_shuffle(builder, left, right, lanes), emit_shuffle(builder, left, right, others))
-
-        a, b, c, d = (fold(value, value, list(range(8)), 8) for value in values[2:])
-        pairs = [0, 2, 8, 10, 4, 6, 12, 14]  # the pattern of x86's horizontal add
-        halves = fold(fold(a, b, pairs, 1), fold(c, d, pairs, 1), pairs, 1)
-        sums = fold(halves, halves, list(range(4)), 4)
-        builder.store(sums, emit_address(builder, values[0], values[1], sums.type), align=4)
-
-    return types.void(pointer, types.intp, *[VECTOR] * 4), lower
+def _emit_lane_sum(builder: Builder, value: ir.Value) -> ir.Value:
+    return _emit_reduction(builder, value, builder.fadd)
 
 
-def _emit_power_of_two(builder: Any, biased: Any) -> Any:
-    bits = builder.shl(builder.bitcast(biased, INT_LANES), constant_lanes(23))
+def _emit_lane_max(builder: Builder, value: ir.Value) -> ir.Value:
+    return _emit_reduction(builder, value, partial(_emit_maximum, builder))
+
+
+def _emit_power_of_two(builder: Builder, biased: ir.Value) -> ir.Value:
+    """Return 2ⁿ, given floats whose low bits hold n plus the exponent's bias."""
+    bits = builder.shl(builder.bitcast(biased, INT_LANES), constant_lanes(_MANTISSA_BITS))
     return builder.bitcast(bits, FLOAT_LANES)
 
 
-splat = unary(lambda builder, value: value)
+splat = unary(lambda builder, value: value)  # `unary` itself repeats a number in every lane
 sqrt = unary(lambda builder, value: emit_call(builder, "llvm.sqrt.v16f32", FLOAT_LANES, value))
-lane_sum = unary(lambda builder, value: _emit_fold(builder, value, builder.fadd), folds=True)
-lane_max = unary(
-    lambda builder, value: _emit_fold(builder, value, lambda a, b: _emit_larger(builder, a, b)), folds=True
-)
-maximum = binary(_emit_larger)
-minimum = binary(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+lane_sum = unary(_emit_lane_sum, returns_scalar=True)
+lane_max = unary(_emit_lane_max, returns_scalar=True)
+maximum = binary(_emit_maximum)
+minimum = binary(_emit_minimum)
 _power_of_two = unary(_emit_power_of_two)
-
-# Adding 1.5 · 2²³ rounds a small float to a whole number, which is left in the low bits.
-ROUNDER = 12582912.0
 
 
 @inlined
 def exp(x: Vector) -> Vector:
-    """eˣ = 2ⁿ · eʳ with |r| ≤ ln 2 / 2, to 3e-6. x is held within ±40, which keeps denormals away."""
-    x = minimum(40.0, maximum(-40.0, x))
-    biased = x * 1.4426950408889634 + (ROUNDER + 127)
-    r = x - (biased - (ROUNDER + 127)) * 0.6931471805599453
+    """Return eˣ = 2ⁿ · eʳ with |r| ≤ ln 2 / 2, within 3e-6. x is clamped to ±40, which keeps denormals away."""
+    x = minimum(_EXP_LIMIT, maximum(-_EXP_LIMIT, x))
+    biased = x * _LOG2_E + (ROUNDER + _EXPONENT_BIAS)
+    r = x - (biased - (ROUNDER + _EXPONENT_BIAS)) * _LN2
     series = 1.0 + r * (1.0 + r * (0.5 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
     return series * _power_of_two(biased)
 
@@ -247,5 +333,5 @@ def tanh(x: Vector) -> Vector:
 
 @inlined
 def part_range(count: int, part: int, parts: int) -> tuple[int, int]:
-    """One part of range(count)."""
+    """Return the start and stop of one part, when range(count) is cut into nearly equal parts."""
     return count * part // parts, count * (part + 1) // parts

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import LANES, Array, Floats, Ints, padded
-from manystream.kernels.matmul.cpu import Packed, narrow_row, pack_into
+from manystream.kernels.matmul.cpu import Packed, as_left_operand, pack_into
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch, empty
-from manystream.kernels.native.tiles import FORMATS, FP32, TILE_PANELS, multiply_tile, tile_height
+from manystream.kernels.native.tiles import FP32, PRECISIONS, Destination, RightOperand, multiply_rows
 from manystream.kernels.native.vector import (
     exp,
     inlined,
@@ -49,7 +49,7 @@ class PackedCache(NamedTuple):
 class _CacheRecord(NamedTuple):
     """A `PackedCache` as a kernel takes it."""
 
-    number_format: int  # one of `FORMATS`
+    precision: int  # a value of `PRECISIONS`
     keys: Floats
     key_scales: Floats
     values: Floats
@@ -119,31 +119,13 @@ def _softmax(scores: Floats, length: int) -> None:
 
 
 @not_inlined
-def _multiply_rows(
-    form: int, left: Floats, rows: int, left_width: int, right: Floats, right_scales: Floats, depth: int, width: int,
-    out: Floats, out_stride: int, room: Floats,
+def _multiply_floats(
+    precision: int, left: Floats, rows: int, left_width: int, right: RightOperand, width: int, out: Floats,
+    out_stride: int, buffer: Floats,
 ) -> None:  # fmt: skip
-    """Compute out = left · right for a few rows. `room` is a buffer for their scales and their 16-bit copy."""
-    stride = left_width
-    if form != FP32:
-        narrowed = pointer_to(room, _QUERIES_AT_ONCE)
-        stride = left_width >> 1
-        for i in range(rows):
-            room[i] = narrow_row(form, pointer_to(left, i * left_width), left_width, pointer_to(narrowed, i * stride))
-        left = narrowed
-    for column in range(0, width, TILE_PANELS * LANES):
-        panels, done = min(TILE_PANELS, (width - column) // LANES), 0
-        while done < rows:
-            height = tile_height(form, rows - done)
-            multiply_tile(
-                (form, height, panels),
-                (
-                    pointer_to(left, done * stride), stride, 1, pointer_to(room, done),
-                    pointer_to(right, column * depth), depth, pointer_to(right_scales, column), depth,
-                    pointer_to(out, done * out_stride + column), out_stride, 0,
-                ),
-            )  # fmt: skip
-            done += height
+    """Compute out = left · right for a few rows. `buffer` holds their scales, and then their 16-bit copy."""
+    words = as_left_operand(precision, left, rows, left_width, buffer, pointer_to(buffer, _QUERIES_AT_ONCE))
+    multiply_rows(precision, words, rows, right, 0, width, Destination(out, out_stride, 0))
 
 
 @inlined
@@ -152,14 +134,12 @@ def _score_keys(
 ) -> None:
     """Compute scores = queries · keysᵀ for one head. `scores` is [rows, padded length]."""
     padded_length = _round_up_to_lanes(cache.length)
-    depth = cache.head_width if cache.number_format == FP32 else cache.head_width >> 1
+    depth = cache.head_width if cache.precision == FP32 else cache.head_width >> 1
     column = (sequence * cache.heads + head) * padded_length
-    keys = pointer_to(cache.keys, column * depth)
-    scales = pointer_to(cache.key_scales, column)
-    _multiply_rows(
-        cache.number_format, queries, rows, cache.head_width, keys, scales, depth, padded_length, scores,
-        padded_length, buffer,
-    )  # fmt: skip
+    keys = RightOperand(pointer_to(cache.keys, column * depth), pointer_to(cache.key_scales, column), depth)
+    _multiply_floats(
+        cache.precision, queries, rows, cache.head_width, keys, padded_length, scores, padded_length, buffer
+    )
 
 
 @inlined
@@ -168,14 +148,11 @@ def _mix_values(
 ) -> None:
     """Compute out = weights · values for one head. `out` points into a matrix that holds all the heads."""
     width = cache.heads * cache.head_width
-    depth = cache.length if cache.number_format == FP32 else (cache.length + 1) >> 1
+    depth = cache.length if cache.precision == FP32 else (cache.length + 1) >> 1
     column = sequence * width + head * cache.head_width
-    values = pointer_to(cache.values, column * depth)
-    scales = pointer_to(cache.value_scales, column)
-    _multiply_rows(
-        cache.number_format, weights, rows, _round_up_to_lanes(cache.length), values, scales, depth, cache.head_width,
-        out, width, buffer,
-    )  # fmt: skip
+    values = RightOperand(pointer_to(cache.values, column * depth), pointer_to(cache.value_scales, column), depth)
+    padded_length = _round_up_to_lanes(cache.length)
+    _multiply_floats(cache.precision, weights, rows, padded_length, values, cache.head_width, out, width, buffer)
 
 
 @Kernel
@@ -284,22 +261,22 @@ def gelu(values: Array, bias: Array) -> None:
     _gelu.configured(pieces=rows // _ROWS_PER_PIECE)(rows, width, values, bias)
 
 
-def _empty_packed(sequences: int, depth: int, width: int, number_format: int) -> Packed:
+def _empty_packed(sequences: int, depth: int, width: int, precision: int) -> Packed:
     """Return space for one packed matrix of [depth, width] for each sequence."""
-    words = depth if number_format == FP32 else (depth + 1) // 2
-    return Packed(empty((sequences, width // LANES, words, LANES)), empty((sequences, width)), number_format)
+    words = depth if precision == FP32 else (depth + 1) // 2
+    return Packed(empty((sequences, width // LANES, words, LANES)), empty((sequences, width)), precision)
 
 
 def new_kv_cache(sequences: int, length: int, width: int, heads: int, precision: str, like: Array) -> PackedCache:
     key_order = np.full((heads, padded(length)), -1, np.int32)
     key_order[:, :length] = np.arange(length * heads).reshape(length, heads).T
-    keys = _empty_packed(sequences, width // heads, key_order.size, FORMATS[precision])
-    values = _empty_packed(sequences, length, width, FORMATS[precision])
+    keys = _empty_packed(sequences, width // heads, key_order.size, PRECISIONS[precision])
+    values = _empty_packed(sequences, length, width, PRECISIONS[precision])
     return PackedCache(keys, values, key_order.ravel(), length, heads)
 
 
 def _of_sequence(packed: Packed, sequence: int) -> Packed:
-    return Packed(packed.panels[sequence], packed.scales[sequence], packed.form)
+    return Packed(packed.panels[sequence], packed.scales[sequence], packed.precision)
 
 
 def fill_kv_cache(cache: PackedCache, sequence: int, keys: Array, values: Array, buffer: Array) -> None:
@@ -313,7 +290,9 @@ def fill_kv_cache(cache: PackedCache, sequence: int, keys: Array, values: Array,
 def attend(queries: Array, bias: Array, cache: PackedCache, bounds: np.ndarray, out: Array) -> None:
     keys, values, _, length, heads = cache
     head_width = queries.shape[1] // heads
-    record = _CacheRecord(keys.form, keys.panels, keys.scales, values.panels, values.scales, length, heads, head_width)
+    record = _CacheRecord(
+        keys.precision, keys.panels, keys.scales, values.panels, values.scales, length, heads, head_width
+    )
     scratch = Scratch(2 * _QUERIES_AT_ONCE * (padded(length) + head_width))
     _attend.configured(pieces=heads)(queries, bias, record, bounds.astype(np.int32), len(bounds) - 1, out, scratch)
 

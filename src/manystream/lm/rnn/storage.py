@@ -13,39 +13,46 @@ from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
-MODEL, CHECKPOINT = "language-model", "language-model-checkpoint"
+# The kinds of file, and the version of each.
+MODEL = "language-model"
+CHECKPOINT = "language-model-checkpoint"
 VERSIONS = {MODEL: 2, CHECKPOINT: 2}
 
 
 class StoredModel(NamedTuple):
+    """Everything that a model file says about a recurrent language model."""
+
     config: ModelConfig
     vocabulary: Vocabulary
     weights: dict[str, np.ndarray]
-    summary: dict[str, float]  # how training went
+    summary: dict[str, float]  # figures from the training run
     tokenizer: Tokenizer
 
     def as_file(self, kind: str = MODEL) -> ModelFile:
+        """Return the model as the contents of a file of this kind."""
         header = {"config": asdict(self.config), "summary": self.summary}
-        return with_tokenizer(
-            ModelFile(kind, VERSIONS[kind], header, self.weights | self.vocabulary.to_arrays()), self.tokenizer
-        )
+        arrays = self.weights | self.vocabulary.to_arrays()
+        return with_tokenizer(ModelFile(kind, VERSIONS[kind], header, arrays), self.tokenizer)
 
     @classmethod
     def from_file(cls, file: ModelFile) -> "StoredModel":
+        """Return the model that a file holds, after checking that its weights fit its configuration."""
         config = ModelConfig(**file.header["config"])
         vocabulary = Vocabulary.from_arrays(file.arrays, closed=config.imported)
         if config.output != "class" and vocabulary.class_count > 1:
             raise ValueError("it has classes but no class softmax")
         weights = {}
         for name, shape in config.shapes(len(vocabulary), vocabulary.class_count).items():
-            weights[name] = array = file.arrays[name]
+            array = file.arrays[name]
             if array.shape != shape or array.dtype != np.float32 or not np.isfinite(array.sum(dtype=np.float64)):
                 raise ValueError(f"{name} should hold finite float32 numbers in the shape {shape}")
-        return cls(config, vocabulary, weights, dict(file.header["summary"]), tokenizer_in(file, config.unit))
+            weights[name] = array
+        summary = dict(file.header["summary"])
+        return cls(config, vocabulary, weights, summary, tokenizer_in(file, config.unit))
 
     @classmethod
     def load(cls, path: FilePath, encoding: str = "utf-8") -> "StoredModel":
-        """`encoding` is that of the words in a file of rnnlm's."""
+        """Read a model, a checkpoint, or a model of the rnnlm toolkit. Only the last needs an `encoding`."""
         if rnnlm_file.recognises(path):
             return cls(*rnnlm_file.read(path, encoding), Tokenizer("word"))
         with translate_read_errors(path):
