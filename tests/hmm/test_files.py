@@ -61,7 +61,7 @@ def test_a_model_finds_its_columns_and_symbols(tmp_path):
     ("text", "message"),
     [
         ("", "holds no observations"),
-        ("x,y\n1,2\n3\n", "line 3: has 1 values, not 2"),
+        ("x,y\n1,2\n3\n", "line 3: has 1 value, not 2"),
         ("x,y\n1,2\n3,four\n", "line 3, column 2: 'four' is not a number"),
         ("x,y\n1,2\n3,nan\n", "line 3, column 2: 'nan' is a missing value"),
         ("1,oops\n3,4\n", "line 1, column 2"),

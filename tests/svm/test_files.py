@@ -60,7 +60,7 @@ def test_files_as_users_have_them(text, tmp_path):
         ("1 1:1\n1:2\n", "line 2: starts with ''"),
         ("1 1:1\n2.5 1:2\n", "2.5 is no class"),
         ("x,label\n1,a\nnan,b\n", "line 3, column 1: 'nan' is a missing value"),
-        ("x,label\n1,a\n2\n", "line 3: has 1 values, not 2"),
+        ("x,label\n1,a\n2\n", "line 3: has 1 value, not 2"),
         ("x,label\n1,a\n2,\n", "line 3: has no label"),
         (
             "age,category,spend,churned\n"

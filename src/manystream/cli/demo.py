@@ -10,6 +10,7 @@ import typer
 
 from manystream import rescoring, transcription
 from manystream.cli.shared import Device, Json, Threads, report
+from manystream.runtime.wording import counted
 
 if TYPE_CHECKING:
     from manystream.transcription import Transcript
@@ -42,7 +43,7 @@ def _print_text(heading: str, text: str) -> None:
 
 def _describe_errors(error_rate: float, word_count: int) -> str:
     count = round(error_rate * word_count)
-    errors = "1 error" if count == 1 else f"{count} errors"
+    errors = counted(count, "error")
     return f"{errors} in {word_count} words, {error_rate:.1%}"
 
 

@@ -13,6 +13,7 @@ from manystream.runtime import settings
 from manystream.runtime.devices import pick_device, pick_threads, why_no_gpu
 from manystream.runtime.errors import DeviceError
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 
 _CHECKED_FAMILIES = ("lm", "crf", "dbn", "hmm", "svm", "itemsets")  # each has a module `selfcheck`
 
@@ -55,7 +56,7 @@ def _describe_cpu(threads: int) -> str:
         vectors = "AVX2"
     else:
         vectors = "portable vectors"
-    thread_count = "1 thread" if threads == 1 else f"{threads} threads"
+    thread_count = counted(threads, "thread")
     return f"{isa.CPU_NAME}, {vectors}, {thread_count}, {isa.fastest_precision()} products"
 
 

@@ -54,7 +54,8 @@ class Run:
         needed_bytes = optimiser_bytes(len(layout.scale), layout.sequences, recipe)
         if plan.placement != "gpu" and needed_bytes > host_memory():
             raise DeviceError(
-                f"{layout.features:,} weights need {needed_bytes / 1e9:.1f} GB, which is too much; {OUT_OF_MEMORY_REMEDY}"
+                f"{layout.features:,} weights need {needed_bytes / 1e9:.1f} GB, which is too much; "
+                f"{OUT_OF_MEMORY_REMEDY}"
             )
         self._layout = layout
         self._recipe = recipe

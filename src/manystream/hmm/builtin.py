@@ -23,6 +23,7 @@ from manystream.hmm.initialisation import Initialiser
 from manystream.kernels.devices import CpuDevice
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import FilePath
+from manystream.runtime.wording import counted
 
 _UNUSED_STATE_STEPS = 1e-6  # a state with a lower expected number of steps gets a warning
 
@@ -54,7 +55,7 @@ class BuiltInHMM(AbstractHMM):
 
     def _check_against_n_features(self, x: np.ndarray) -> None:
         if x.shape[1] != self.n_features:
-            features = "1 feature" if x.shape[1] == 1 else f"{x.shape[1]} features"
+            features = counted(x.shape[1], "feature")
             raise DataError(f"X has {features} but the model has {self.n_features}; give the same columns")
 
     def _initialise_emission(self, initialiser: Initialiser) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from manystream.runtime.errors import DataError, OptionError, require_range
+from manystream.runtime.wording import counted
 
 _LARGEST = 1e100  # sums of squares must not overflow
 _SUM_TOLERANCE = 1.001e-5  # the same as hmmlearn's
@@ -67,7 +68,7 @@ def _checked_lengths(lengths: Any, rows: int) -> np.ndarray:
     if (values < 1).any() or (values % 1).any():
         raise DataError("lengths must be whole numbers from 1 up; drop empty sequences")
     if values.sum() != rows:
-        row_count = "1 row" if rows == 1 else f"{rows:,} rows"
+        row_count = counted(rows, "row")
         raise DataError(f"lengths add up to {values.sum():,.0f} but X has {row_count}; give one for each sequence")
     return values.astype(np.int64)
 

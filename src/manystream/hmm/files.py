@@ -26,6 +26,7 @@ from manystream.hmm.tables import (
 from manystream.runtime.errors import DataError, InputError
 from manystream.runtime.files import FilePath, display_name
 from manystream.runtime.options import validate_options
+from manystream.runtime.wording import counted
 
 Paths = FilePath | Sequence[FilePath]
 
@@ -153,7 +154,7 @@ def _require_width(files: list[DataFile], width: int) -> None:
     for file in files:
         file_width = file.values.shape[1]
         if file_width != width:
-            features = "1 feature" if file_width == 1 else f"{file_width} features"
+            features = counted(file_width, "feature")
             raise InputError(f"{file.name}: has {features}, not {width}; choose with --columns")
 
 

@@ -19,6 +19,7 @@ from manystream.hmm.inference import Parameters, impossible_row_error
 from manystream.kernels.devices import CpuDevice
 from manystream.kernels.sparse import NEVER, starts_of
 from manystream.runtime.errors import DataError
+from manystream.runtime.wording import counted
 
 FORWARD, BACKWARD = range(2)
 _LARGEST_SCORE = 1e20  # a sequence's sum must stay far below the size of NEVER
@@ -34,7 +35,7 @@ def checked_scores(log_densities: Any, states: int, first_row: int) -> np.ndarra
     """Return a subclass's log densities [step, state] as the kernel takes them: contiguous, finite and float64."""
     scores = np.asarray(log_densities)
     if not is_real(scores) or scores.ndim != 2 or scores.shape[1] != states or not len(scores):
-        columns = "1 column" if states == 1 else f"{states} columns"
+        columns = counted(states, "column")
         raise DataError(
             f"the subclass's likelihoods are {scores.dtype} of shape {scores.shape}; "
             f"return numbers, with a row for each step and {columns}"

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from manystream.runtime.wording import counted
+
 _logger = logging.getLogger("hmmlearn.base")  # programs silence or capture these messages by this name
 _is_muted = ContextVar("is_muted", default=False)
 
@@ -31,7 +33,7 @@ def log_overwritten(name: str, letter: str) -> None:
 
 def log_too_little_data(parameters: int, numbers: int) -> None:
     """Say that the model has more free parameters than the data has numbers."""
-    amount = "1 number" if numbers == 1 else f"{numbers:,} numbers"
+    amount = counted(numbers, "number")
     _log(
         f"X holds {amount} for {parameters:,} free parameters, so expect a degenerate solution; "
         "give more data, or use fewer states"

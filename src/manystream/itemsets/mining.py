@@ -209,7 +209,7 @@ def find_itemsets(source: Baskets, min_count: int | None, options: Mapping[str, 
 
 
 def _itemsets_are(count: int) -> str:
-    return "1 itemset is" if count == 1 else f"{count:,} itemsets are"
+    return counted(count, "itemset is", "itemsets are")
 
 
 def mine(

@@ -18,6 +18,7 @@ import numpy as np
 from manystream.itemsets.baskets import Baskets, from_lists, from_pairs
 from manystream.runtime.errors import InputError
 from manystream.runtime.tables import Row, Table, column_index, is_missing, is_number, parse_number, plain_name
+from manystream.runtime.wording import counted
 
 # These patterns match headings, as `plain_name` gives them.
 _BASKET = re.compile(r"(transaction|trans|basket|order|invoice|receipt|cart|bill)(id|no|number)?|tid")
@@ -212,7 +213,7 @@ def _one_hot_baskets(table: Table, columns: list[int]) -> Iterator[list[str]]:
         has_right_width = len(cells) >= table.width and not any(cells[table.width :])
         values = list(map(_truth_value, compress(cells, is_item))) if has_right_width else None
         if values is None or None in values:
-            expected = "1 value" if len(columns) == 1 else f"{len(columns)} values"
+            expected = counted(len(columns), "value")
             raise InputError(f"{table.name}, line {line}: is not {expected} of 0 or 1; correct it")
         yield list(compress(items, values))
 

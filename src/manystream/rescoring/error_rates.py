@@ -11,6 +11,7 @@ import numpy as np
 from manystream.rescoring.sclite import Pair
 from manystream.rescoring.units import CountingOptions, Units
 from manystream.runtime.errors import InputError, require_range
+from manystream.runtime.wording import counted
 
 Transcripts = Mapping[str, str] | Sequence[str]  # by id, or in the same order as the other side
 Value = TypeVar("Value")
@@ -100,9 +101,8 @@ def _match_ids(references: Mapping[str, str], hypotheses: Transcripts) -> Mappin
     """Return the hypotheses under the references' ids."""
     by_id = _by_id(hypotheses)
     if not isinstance(hypotheses, Mapping) and len(by_id) != len(references):
-        given = "1 hypothesis was" if len(by_id) == 1 else f"{len(by_id)} hypotheses were"
-        noun = "reference" if len(references) == 1 else "references"
-        raise InputError(f"{given} given for {len(references)} {noun}; give one for each")
+        subject = counted(len(by_id), "hypothesis was", "hypotheses were")
+        raise InputError(f"{subject} given for {counted(len(references), 'reference')}; give one for each")
     by_id = match_id_case(references, by_id)
     require_overlap(references, by_id)
     return by_id

@@ -20,6 +20,7 @@ from manystream.rescoring.mismatch import MAX_UNKNOWN_IN_LISTS, refuse_mismatch
 from manystream.rescoring.nbest import FlatLists
 from manystream.rescoring.weights import ACOUSTIC, FIRST_LM, GRAPH, OLD_LM, OOV, UNIGRAM, WORDS
 from manystream.runtime.errors import OptionError
+from manystream.runtime.wording import counted
 
 _BLOCK_CHARACTERS = 1 << 20  # enough for each depth of the prefix tree to fill batches
 _SAMPLE_TEXTS = 500
@@ -161,9 +162,8 @@ class Scorers:
         if weights is None:
             weights = [model.default_weight for model in self._models]
         if len(weights) != len(self._models):
-            given = "1 mixture weight was" if len(weights) == 1 else f"{len(weights)} mixture weights were"
-            noun = "model" if len(self._models) == 1 else "models"
-            raise OptionError(f"{given} given for {len(self._models)} {noun}; give one each")
+            subject = counted(len(weights), "mixture weight was", "mixture weights were")
+            raise OptionError(f"{subject} given for {counted(len(self._models), 'model')}; give one each")
         for mixture in self._mixtures:
             mixture.predictor.set_weights(weights[index] for index in mixture.members)
 

@@ -13,6 +13,7 @@ from manystream.rescoring.nbest_lines import SAMPLE_LINES
 from manystream.rescoring.recognised import read_whole_text
 from manystream.runtime.errors import InputError, require_range
 from manystream.runtime.files import FilePath, display_name
+from manystream.runtime.wording import counted
 
 _BEAM_LINE = re.compile(r"[^\t]*\t *(-\d+|-?\d+\.\d+)([eE][-+]?\d+)?\s*")
 _POCKETSPHINX_LINE = re.compile(r"(?:(.*)\s)?(-\d{1,12}|0)")
@@ -61,8 +62,9 @@ def read_beams(
     size = beam_size or max(1, len(line_numbers) // len(ids))
     if size * len(ids) != len(line_numbers):
         raise InputError(
-            f"{file_name}: its {len(line_numbers):,} lines are not {beam_size or 'the same number'} for each of the "
-            f"{len(ids):,} entries of {display_name(manifest)}; "
+            f"{file_name}: its {counted(len(line_numbers), 'line is', 'lines are')} not "
+            f"{beam_size or 'the same number'} for each of the {counted(len(ids), 'entry', 'entries')} "
+            f"of {display_name(manifest)}; "
             "give the manifest that was decoded, and a file with whole beams"
         )
     collector = Collector()

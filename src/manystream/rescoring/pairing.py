@@ -6,6 +6,7 @@ import warnings
 from manystream.lm.text.scripts import UNSPACED
 from manystream.rescoring.transcripts import Transcript, looks_like_id, whole_text
 from manystream.runtime.errors import InputError
+from manystream.runtime.wording import counted
 
 Texts = dict[str, str]
 
@@ -108,7 +109,7 @@ def _pair_in_order(references: Transcript, hypotheses: Transcript) -> tuple[Text
     reference_lines, hypothesis_lines = sides
     if len(reference_lines) != len(hypothesis_lines):
         raise InputError(
-            f"{references.name} has {len(reference_lines):,} lines and {hypotheses.name} has "
+            f"{references.name} has {counted(len(reference_lines), 'line')} and {hypotheses.name} has "
             f"{len(hypothesis_lines):,}; "
             "give each utterance one line in both, or start the lines with ids and add --ids"
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from manystream.kernels.alignment import EMPTY, OPTIONAL, PLAIN, Network
 from manystream.runtime.errors import InputError
+from manystream.runtime.wording import counted
 
 Pair = tuple[str | None, str | None]  # a unit of the reference, and the unit of the hypothesis that is aligned with it
 Split = Callable[[str], list[str]]
@@ -135,8 +136,8 @@ def aligned(reference: str, hypothesis: str, split: Split) -> list[Pair]:
     actual = _NetworkBuilder(hypothesis, split)
     if len(expected.units) * len(actual.units) > _MAX_CELLS:
         raise InputError(
-            f"{reference:.40}...: {len(expected.units) - 1:,} units against {len(actual.units) - 1:,} are too many to "
-            "align as sclite does; cut the utterance, or add --no-sclite"
+            f"{reference:.40}...: {counted(len(expected.units) - 1, 'unit')} against {len(actual.units) - 1:,} "
+            "are too many to align as sclite does; cut the utterance, or add --no-sclite"
         )
     word_ids: dict[str, int] = {}
     pairs: list[Pair] = []

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 from manystream.svm.features import Matrix, variance
 from manystream.svm.gram import KERNEL_VALUE_WORK, Gram, KernelFunction, PrecomputedGram, devices_for
 from manystream.svm.model import Model, count_votes
@@ -250,6 +251,6 @@ class Task:
 def _warn_of_no_convergence(max_steps: int) -> None:
     from sklearn.exceptions import ConvergenceWarning
 
-    limit = "1 iteration" if max_steps == 1 else f"{max_steps:,} iterations"
+    limit = counted(max_steps, "iteration")
     message = f"training did not converge in {limit}; scale the features, lower C, or allow more iterations"
     warnings.warn(message, ConvergenceWarning, stacklevel=5)  # the caller of `SVC.fit`

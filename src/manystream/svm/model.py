@@ -13,6 +13,7 @@ from manystream.kernels.pool import DevicePool, LazyMap, Stages
 from manystream.runtime.errors import DataError, require_choice
 from manystream.runtime.files import FilePath
 from manystream.runtime.settings import setting
+from manystream.runtime.wording import counted
 from manystream.svm.features import Matrix, checked_samples, csr_from
 from manystream.svm.gram import KERNEL_VALUE_WORK, Gram, PrecomputedGram, devices_for
 from manystream.svm.parameters import Parameters
@@ -251,7 +252,7 @@ class Model:
             min_width = self._parameters.vectors.max(initial=0) + 1
         is_mismatched_array = not sparse.issparse(x) and self.features not in (None, width)
         if width < min_width or is_mismatched_array:
-            features = "1 feature" if width == 1 else f"{width} features"
+            features = counted(width, "feature")
             raise DataError(f"X has {features} but the model needs {self.features or min_width}; give the same")
 
     def _on_device(self, device: Device) -> _DeviceModel:

@@ -22,6 +22,7 @@ from manystream.runtime.files import FilePath, display_name
 from manystream.runtime.forking import ForkSafeLock
 from manystream.runtime.options import validate_options
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 from manystream.transcription import hub
 from manystream.transcription.journal import Journal, identity_of
 from manystream.transcription.meter import Meter
@@ -46,7 +47,7 @@ def _language_code(tag: str) -> str:
 def _describe_device(device: str, threads: int) -> str:
     if device == "cuda":
         return "the GPU"
-    return "1 CPU thread" if threads == 1 else f"{threads} CPU threads"
+    return counted(threads, "CPU thread")
 
 
 @dataclass

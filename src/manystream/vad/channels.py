@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from manystream.runtime.errors import DataError
+from manystream.runtime.wording import counted
 
 # The channels' powers are compared on a subset of the samples, called probes, in windows of about 64 ms.
 _PROBES_PER_SECOND = 2000
@@ -113,7 +114,7 @@ class Mixer:
         samples = _as_matrix(chunk)
         channels = samples.shape[1]
         if self._channel and self._channel > channels:
-            amount = "1 channel" if channels == 1 else f"{channels} channels"
+            amount = counted(channels, "channel")
             raise DataError(f"has {amount}; give a --channel from 1 to {channels}")
         with np.errstate(over="ignore", invalid="ignore"):  # the result is checked below
             if self._channel or channels == 1:

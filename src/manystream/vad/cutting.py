@@ -13,6 +13,7 @@ from manystream.runtime.audio import AudioFile, open_audio
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.files import FilePath
 from manystream.runtime.outputs import replacing, writing
+from manystream.runtime.wording import counted
 from manystream.vad.recordings import is_audio_name, segment_id
 from manystream.vad.smoothing import Segment
 
@@ -109,7 +110,7 @@ def _write(blocks: Iterable[np.ndarray], audio: AudioFile, path: FilePath) -> No
         except av.FFmpegError as error:
             if isinstance(error, OSError):
                 raise
-            channels = "1 channel" if audio.channels == 1 else f"{audio.channels} channels"
+            channels = counted(audio.channels, "channel")
             raise OutputError(
                 f"{os.fspath(path)}: cannot hold {channels} at {audio.rate} Hz; end the name in .wav"
             ) from None

@@ -17,6 +17,7 @@ from manystream.runtime.modelfile import ModelFile
 from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
+from manystream.runtime.wording import counted
 from manystream.vad.clips import NOT_SPEECH, SPEECH, Clips, feature_clips, features_of, held_out_mask, label_clips
 from manystream.vad.framing import FRAME_SECONDS
 from manystream.vad.labels.references import Reference, find_references, is_speech_at, validated_speech
@@ -103,7 +104,7 @@ def _fit(
     plan = learning.Plan(steps, options.get("learning_rate", default_rate), seed, device)
 
     amounts = f"{clips.labelled_seconds():,.0f} s of audio, {valid_clips.labelled_seconds():,.0f} s of it held out"
-    step_count = "1 step" if steps == 1 else f"{steps:,} steps"
+    step_count = counted(steps, "step")
     progress.say(f"{amounts}; {step_count} on {device}")
     with _torch_threads(pick_threads(options.get("threads"))):
         return learning.fit(weights, train_clips, valid_clips, plan, progress)

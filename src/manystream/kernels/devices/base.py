@@ -15,6 +15,7 @@ from manystream.kernels import Array
 from manystream.kernels.native import memory
 from manystream.kernels.nested import Nested
 from manystream.runtime.splitting import Curve, Worker
+from manystream.runtime.wording import counted
 
 if TYPE_CHECKING:
     from manystream.kernels.adam import AdamKernels
@@ -200,5 +201,5 @@ class Device(ABC):
         """Describe one of the device's threads to the splitter, or with None, all of them as a team."""
         if thread is not None:
             return Worker(f"CPU thread {thread}", f"a {self.kind} thread", _UNMEASURED_THREAD)
-        team = f"{self.threads} {self.kind} thread{'s' * (self.threads > 1)}"
+        team = counted(self.threads, f"{self.kind} thread")
         return Worker(team, team, _UNMEASURED_THREAD._replace(rate=_UNMEASURED_THREAD.rate / self.threads))

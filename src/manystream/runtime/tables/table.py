@@ -33,6 +33,7 @@ from manystream.runtime.tables.records import (
     read_records,
 )
 from manystream.runtime.tables.totals import RowFilter
+from manystream.runtime.wording import counted
 
 # The separator and the header are found from a sample of rows. Fewer rows are enough if they have many characters.
 _SAMPLE_ROWS = 200
@@ -236,11 +237,11 @@ class Table:
     def data_columns(self, excluding: Collection[str] = ()) -> list[int]:
         """Return the indices of the columns of data.
 
-        Those that name the rows (id, index, no heading) are left out, and so are those whose plain name is in `but`.
+        Those that name the rows (id, index, no heading) are left out, as are those whose plain name is in `excluding`.
         """
         if not self.header:
             return list(range(self.width))
-        excluded = {*_ROW_NAME_HEADINGS, *but}
+        excluded = {*_ROW_NAME_HEADINGS, *excluding}
         headings = enumerate(self.header[: self.width])
         return [index for index, heading in headings if heading and plain_name(heading) not in excluded]
 
@@ -299,7 +300,8 @@ class Table:
             trimmed, *extra_cells = record.rsplit(BOUNDARY, count - self.width)
             if not any(map(str.strip, extra_cells)):
                 return trimmed
-        raise InputError(f"{self.name}, line {line}: has {count} values, not {self.width}; correct or remove it")
+        values = counted(count, "value")
+        raise InputError(f"{self.name}, line {line}: has {values}, not {self.width}; correct or remove it")
 
     def _text_columns(self, records: Sequence[str], indices: Sequence[int]) -> Iterator[list[str]]:
         """Yield the normalised cells of each of these columns."""
