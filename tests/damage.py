@@ -88,8 +88,9 @@ def _change_array(array, rng):
         extremes = [np.nan, np.inf, -1, 1e30] if flat.dtype.kind == "f" else [0, 1, -1, 255, 10**6, 2**31 - 1, 2**40]
         flat[rng.randrange(len(flat))] = np.array(rng.choice(extremes)).astype(flat.dtype)
     other_type = rng.choice([np.float32, np.float64, np.int32, np.int64, np.uint8])
-    forms = [array[:-1], array[:0], array[:1], array[..., :-1], array[::-1], array[None], array.T, np.tile(array, 2)]
-    return np.ascontiguousarray(rng.choice([*forms, array.astype(other_type), *[flat.reshape(array.shape)] * 5]))
+    variants = [array[:-1], array[:0], array[:1], array[..., :-1], array[::-1]]
+    variants += [array[None], array.T, np.tile(array, 2)]
+    return np.ascontiguousarray(rng.choice([*variants, array.astype(other_type), *[flat.reshape(array.shape)] * 5]))
 
 
 def _change_json(node, rng):
@@ -120,7 +121,7 @@ def change_contents(path, rng):
 
 
 def assert_survives_damage(path, use, change=change_bytes, exact=False, rounds=ROUNDS):
-    """Call `use(path)` on many damaged forms of a scratch file.
+    """Call `use(path)` on many damaged versions of a scratch file.
 
     `use` should read the file, work with what it read, and assert what must hold of any answer.
     With `exact`, the only answer allowed is the one that the whole file gives.

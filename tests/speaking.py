@@ -21,11 +21,11 @@ def utterance(seconds, seed):
     return 0.1 * out
 
 
-def encode(path, samples, codec, form, rate=RATE, video_seconds=0, times=lambda seconds: seconds, **options):
+def encode(path, samples, codec, container, rate=RATE, video_seconds=0, times=lambda seconds: seconds, **options):
     """Write one channel with FFmpeg's encoders. `times` moves each packet, as a recorder's pauses do."""
     import av
 
-    with av.open(str(path), "w", form, container_options=options) as output:
+    with av.open(str(path), "w", container, container_options=options) as output:
         sound = output.add_stream(codec, rate, layout="mono")
         packets = []
         if video_seconds:
@@ -46,6 +46,6 @@ def encode(path, samples, codec, form, rate=RATE, video_seconds=0, times=lambda 
 def recording(spans=SPANS, seconds=6.0, noise=1e-3, seed=0):
     x = np.random.default_rng(seed).normal(0, noise, round(seconds * RATE))
     for number, (start, end) in enumerate(spans):
-        own = utterance(end - start, seed + number)
-        x[round(start * RATE) :][: len(own)] += own
+        speech = utterance(end - start, seed + number)
+        x[round(start * RATE) :][: len(speech)] += speech
     return x.astype(np.float32)

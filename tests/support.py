@@ -43,11 +43,11 @@ def zipf_sentences(count, seed=0):
 
 
 def random_model(
-    cell="lstm", output="class", layers=1, tied=False, context="carry", hidden=10, words=23, seed=0, **more
+    cell="lstm", output="class", layers=1, tied=False, context="carry", hidden=10, words=23, seed=0, **options
 ):
     """Large random weights, so that every one of them matters."""
     cell, activation = ("elman", cell) if cell in ("sigmoid", "tanh") else (cell, "tanh")
-    config = ModelConfig(cell, activation, hidden, layers, output, tied, "word", context, **more)
+    config = ModelConfig(cell, activation, hidden, layers, output, tied, "word", context, **options)
     counts = np.arange(words, 0, -1) ** 2
     bounds = class_bounds(counts, 5) if output == "class" else None
     vocabulary = Vocabulary(["</s>", "<unk>", *(f"w{i}" for i in range(2, words))], counts, bounds, config.imported)
@@ -68,14 +68,14 @@ def torch_losses(model, weights, ids):
         states = list(blank if previous == 0 and config.context == "independent" else states)
         x = weights["embedding"][previous][None]
         for layer, (h, c) in enumerate(states):
-            into = weights.get(f"layers.{layer}.input", torch.eye(config.hidden, dtype=torch.float64))
-            across, bias = weights[f"layers.{layer}.recurrent"], weights[f"layers.{layer}.bias"]
+            input_weights = weights.get(f"layers.{layer}.input", torch.eye(config.hidden, dtype=torch.float64))
+            recurrent, bias = weights[f"layers.{layer}.recurrent"], weights[f"layers.{layer}.bias"]
             if config.cell == "lstm":
-                x, c = torch.lstm_cell(x, (h, c), into.T, across.T, bias, 0 * bias)
+                x, c = torch.lstm_cell(x, (h, c), input_weights.T, recurrent.T, bias, 0 * bias)
             elif config.cell == "gru":
-                x = torch.gru_cell(x, h, into.T, across.T, bias, 0 * bias)
+                x = torch.gru_cell(x, h, input_weights.T, recurrent.T, bias, 0 * bias)
             else:
-                x = getattr(torch, config.activation)(x @ into + h @ across + bias)
+                x = getattr(torch, config.activation)(x @ input_weights + h @ recurrent + bias)
             states[layer] = x, c
         logits = weights.get("output.weights", weights["embedding"]) @ x[0] + weights["output.bias"]
         group = int(model.vocabulary.class_of[target])
@@ -98,12 +98,12 @@ def run(*arguments, **options):
 
 
 def results(*arguments, **options):
-    done = run(*arguments, "--json", **options)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    process = run(*arguments, "--json", **options)
+    assert process.returncode == 0, process.stderr
+    return json.loads(process.stdout)
 
 
-def assert_one_error(done, message, status=1):
-    assert (done.returncode, done.stdout) == (status, "")
-    assert len(done.stderr.splitlines()) == 1, done.stderr
-    assert message in done.stderr
+def assert_one_error(process, message, status=1):
+    assert (process.returncode, process.stdout) == (status, "")
+    assert len(process.stderr.splitlines()) == 1, process.stderr
+    assert message in process.stderr

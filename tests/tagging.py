@@ -34,16 +34,19 @@ def corpus(count, seed=0, noise=0.05):
     for _ in range(count):
         pairs = []
         for phrase in random.choice(["DN", "DJN", "N", "V", "VV", "."], random.integers(1, 5)):
-            kind = "NP" if "N" in phrase else "VP"
-            pairs += [(tag, "O" if tag == "." else f"{'I' if i else 'B'}-{kind}") for i, tag in enumerate(str(phrase))]
+            chunk = "NP" if "N" in phrase else "VP"
+            pairs += [(tag, "O" if tag == "." else f"{'I' if i else 'B'}-{chunk}") for i, tag in enumerate(str(phrase))]
         sequences.append([(str(random.choice(_WORDS[tag])), tag) for tag, _ in pairs])
         labels.append([label if random.random() > noise else "O" for _, label in pairs])
     return sequences, labels
 
 
 def columns_text(sequences, labels, separator=" "):
-    rows = (zip(sequence, own, strict=True) for sequence, own in zip(sequences, labels, strict=True))
-    return "".join("".join(separator.join([*token, label]) + "\n" for token, label in pairs) + "\n" for pairs in rows)
+    lines = []
+    for sequence, sequence_labels in zip(sequences, labels, strict=True):
+        lines += [separator.join([*token, label]) for token, label in zip(sequence, sequence_labels, strict=True)]
+        lines.append("")
+    return "".join(line + "\n" for line in lines)
 
 
 def as_dicts(sequences):
@@ -58,33 +61,34 @@ def attribute_text(sequences, labels):
         texts = [f"{k}:{v}".replace(":", "\\:") if isinstance(v, str) else f"{k}:{v:g}" for k, v in token.items()]
         return "\t".join([label, *texts]) + "\n"
 
-    return ["".join(map(line, sequence, own)) for sequence, own in zip(as_dicts(sequences), labels, strict=True)]
+    pairs = zip(as_dicts(sequences), labels, strict=True)
+    return ["".join(map(line, sequence, sequence_labels)) for sequence, sequence_labels in pairs]
 
 
-def expand(line, sequence, at):
+def expand(line, sequence, position):
+    """Return a template's line with its macros filled in for one token."""
+
     def cell(macro):
-        row = at + int(macro[1])
-        return (
-            f"_B{row}"
-            if row < 0
-            else f"_B+{row + 1 - len(sequence)}"
-            if row >= len(sequence)
-            else sequence[row][int(macro[2])]
-        )
+        row = position + int(macro[1])
+        if row < 0:
+            return f"_B{row}"
+        if row >= len(sequence):
+            return f"_B+{row + 1 - len(sequence)}"
+        return sequence[row][int(macro[2])]
 
     return re.sub(r"%x\[(-?\d+),(\d+)\]", cell, line)
 
 
 def weights_of(model):
-    found = model.strongest(10**9) + model.strongest(10**9, transitions=True)
-    return {(attribute, previous, label): weight for attribute, previous, label, weight in found}
+    features = model.strongest(10**9) + model.strongest(10**9, transitions=True)
+    return {(attribute, previous, label): weight for attribute, previous, label, weight in features}
 
 
 def path_features(template, sequence, path):
     return [
-        (expand(line, sequence, at), path[at - 1] if line[0] == "B" else None, path[at])
+        (expand(line, sequence, position), path[position - 1] if line[0] == "B" else None, path[position])
         for line in template
-        for at in range(line[0] == "B", len(sequence))
+        for position in range(line[0] == "B", len(sequence))
     ]
 
 
@@ -96,8 +100,8 @@ def all_paths(template, weights, labels, sequence, allowed=lambda path: True):
     return {path: math.exp(score - total) for path, score in scores.items()}
 
 
-def assert_same_output(found, wanted, tolerance=1e-5):
+def assert_same_output(actual, expected, tolerance=1e-5):
     """The same text, but for the last digits of probabilities."""
-    ours, theirs = (re.split(r"(\d\.\d{6})", text) for text in (found, wanted))
+    ours, theirs = (re.split(r"(\d\.\d{6})", text) for text in (actual, expected))
     assert ours[::2] == theirs[::2]
     np.testing.assert_allclose(np.array(ours[1::2], float), np.array(theirs[1::2], float), atol=tolerance)

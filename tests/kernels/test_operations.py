@@ -36,11 +36,12 @@ def outcome(device, operation, arrays):
 
 
 def compare(device, operation, checked, tolerance=2e-5, **arrays):
-    found, wanted = outcome(device, operation, arrays), outcome(ReferenceDevice(), operation, arrays)
+    actual = outcome(device, operation, arrays)
+    expected = outcome(ReferenceDevice(), operation, arrays)
     for name in checked.split():
-        assert np.isfinite(wanted[name]).all()
-        scale = max(1, np.abs(wanted[name]).max())
-        np.testing.assert_allclose(found[name], wanted[name], atol=tolerance * scale, rtol=0, err_msg=name)
+        assert np.isfinite(expected[name]).all()
+        scale = max(1, np.abs(expected[name]).max())
+        np.testing.assert_allclose(actual[name], expected[name], atol=tolerance * scale, rtol=0, err_msg=name)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -9,6 +9,9 @@ from manystream.kernels.pool import DevicePool, Stages
 def doubling(pool, x, fits=np.inf):
     lengths = []
 
+    def load(member, pieces):
+        return x[pieces.start : pieces.stop]
+
     def compute(member, pieces, rows):
         if len(pieces) > fits:
             raise torch.OutOfMemoryError
@@ -18,7 +21,7 @@ def doubling(pool, x, fits=np.inf):
         lengths.append(len(pieces))
         return rows.copy()
 
-    parts = pool.run([1] * len(x), [100] * len(x), Stages(lambda _, own: x[own.start : own.stop], compute, finish))
+    parts = pool.run([1] * len(x), [100] * len(x), Stages(load, compute, finish))
     return np.concatenate(parts), lengths
 
 
