@@ -61,8 +61,8 @@ EXCHANGES = {
     "every row, an array a message": Exchange(-1, True, "fp32"),
     "every row, one message": Exchange(-1, False, "fp32"),
     "rows that changed at all": Exchange(0, False, "fp32"),
-    "rows that moved enough (the default)": Exchange(merging._ENOUGH, False, "fp32"),
-    "the same, `--wire bf16`": Exchange(merging._ENOUGH, False, "bf16"),
+    "rows that moved enough (the default)": Exchange(merging.MIN_SUM_GROWTH, False, "fp32"),
+    "the same, `--wire bf16`": Exchange(merging.MIN_SUM_GROWTH, False, "bf16"),
 }
 
 
@@ -116,7 +116,7 @@ def measure_rounds(
 ) -> list[float]:
     """On a worker, take `count` rounds after one that warms up, and return the fields of a `RoundCost`."""
     vocabulary, corpus = synthetic_text(member.rank)
-    merging._ENOUGH = min_change
+    merging.MIN_SUM_GROWTH = min_change
     part = Part(CONFIG, vocabulary, index=0, count=1)
     division = Division(copies=member.size, parts=1, merge_every=STEPS, block_momentum=0.5, wire=wire)
     weights = PartWeights(open_device("cpu", 1, None), part, part.first_weights(0))
@@ -177,7 +177,7 @@ def message_bytes(max_workers: int) -> list[float]:
         earlier_sums = [sums.copy() for sums in adagrad_sums]
         take_round(learner, corpus, number)
         for sums, earlier in zip(adagrad_sums, earlier_sums, strict=True):
-            has_moved |= (sums > earlier * (1 + merging._ENOUGH))[:WIDE_WORDS]
+            has_moved |= (sums > earlier * (1 + merging.MIN_SUM_GROWTH))[:WIDE_WORDS]
         rows = has_moved.sum() + vocabulary.class_count
         sizes.append(float(WIDE_WORDS + weights.flat.nbytes + 4 * rows * (CONFIG.hidden + 6)))
     return sizes

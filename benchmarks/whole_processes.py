@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from crf_training import f1_percent, run_crfsuite, training_row, with_speed_ups
-from itemsets_mining import cases
 
 from manystream import hmm
 
 from common import Finished, find_peer, median_run, parser, run, save
 from crf_data import Conll, attribute_file, train
+from crf_training import f1_percent, run_crfsuite, training_row, with_speed_ups
+from itemsets_mining import cases
 
 ROUNDS = 3
 HMM_SEQUENCES = 2000

@@ -14,7 +14,7 @@ from manystream import DeviceError, InputError, OutputError
 from manystream.runtime import containers
 from manystream.runtime.devices import free_host_memory, host_memory, usable_cores, watching_memory
 from manystream.runtime.families import VAD
-from manystream.runtime.files import filled_lines, read_text
+from manystream.runtime.files import nonblank_lines, read_text
 from manystream.runtime.guard import guarding_inputs
 from manystream.runtime.numpy_files import read_npy
 from manystream.runtime.outputs import check_outputs, check_writable, replacing, write_lines
@@ -85,7 +85,7 @@ def test_text_does_not_replace_a_recording(tmp_path):
 def test_a_command_never_replaces_a_file_that_it_found_itself(tmp_path, is_read_first):
     (found := tmp_path / "text").write_text("u1 a\n")
     (other_name := tmp_path / "link").symlink_to(found)
-    steps = [lambda: list(filled_lines(found)), lambda: check_outputs([other_name], [])]
+    steps = [lambda: list(nonblank_lines(found)), lambda: check_outputs([other_name], [])]
     first, second = steps if is_read_first else steps[::-1]
     with guarding_inputs():
         first()
@@ -98,7 +98,7 @@ def test_a_command_never_replaces_a_file_that_it_found_itself(tmp_path, is_read_
 def test_a_model_does_not_replace_an_empty_input(tmp_path):
     (labels := tmp_path / "silence.txt").touch()
     with guarding_inputs():
-        assert list(filled_lines(labels)) == []
+        assert list(nonblank_lines(labels)) == []
         with pytest.raises(OutputError, match="already uses that file"):
             check_writable(labels, family=VAD)
 

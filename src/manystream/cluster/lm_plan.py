@@ -177,7 +177,7 @@ def _held_out_size(request: Request, tokens: int, vocabulary_size: int) -> int:
 
 def _choose_device(job: Job, options: Mapping[str, Any]) -> str:
     requested = options.get("device", "auto")
-    if requested == "auto" and job.setting("spark.task.resource.gpu.amount"):
+    if requested == "auto" and float(job.setting("spark.task.resource.gpu.amount") or 0) > 0:
         return "cuda"
     return "cuda" if requested == "cuda" else "cpu"
 

@@ -18,7 +18,7 @@ from manystream.cluster.group import Group
 from manystream.kernels import Array
 
 # A row is sent once its Adagrad sum has grown by this share; it has then moved by its rate times the root of this.
-_ENOUGH = 1e-2
+MIN_SUM_GROWTH = 1e-2
 _TINY = 1e-30  # keeps a divisor above 0
 
 
@@ -122,7 +122,7 @@ class Merger:
         The first message settles which rows to send, and the second has the changes. With `everything`, every row that
         has changed is sent and no momentum is added.
         """
-        min_growth = 0 if everything else _ENOUGH
+        min_growth = 0 if everything else MIN_SUM_GROWTH
         moved = torch.cat([table.moved(min_growth) for table in self._tables]).to(torch.uint8)
         wait = self._copies.start_reducing(moved, dist.ReduceOp.MAX)
         yield

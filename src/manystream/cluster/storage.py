@@ -11,7 +11,7 @@ from pathlib import Path
 import fsspec
 
 from manystream.runtime.errors import InputError, OptionError, OutputError
-from manystream.runtime.families import BYTES_TO_TELL, family_of
+from manystream.runtime.families import SIGNATURE_BYTES, family_of
 from manystream.runtime.files import FilePath, compression_of, first_bytes, reading
 from manystream.runtime.outputs import check_replaceable, check_writable, creating, is_stream, writing
 
@@ -90,7 +90,7 @@ def check_replaceable_by(family: str, uri: str) -> None:
         raise OutputError(f"{uri}: is a folder; give the name of a file to write")
     if file_system.exists(path):
         with translate_access_errors(uri), file_system.open(path) as raw_file, reading(uri, raw_file) as file:
-            check_replaceable(uri, file.read(BYTES_TO_TELL), family)
+            check_replaceable(uri, file.read(SIGNATURE_BYTES), family)
 
 
 def keep_as_private(folder: str, model: str) -> None:

@@ -21,7 +21,7 @@ from manystream.lm.text.numbered import Numbered, join_as_lines
 from manystream.lm.text.reading import Source
 from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, UNSEEN_CODE
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import display_name, filled_lines, read_text, whole_lines
+from manystream.runtime.files import display_name, nonblank_lines, read_text, whole_lines
 
 # The log10 scores of an unknown word. In running text it is scored only if the other model knows it.
 _UNKNOWN_IN_LIST = -5
@@ -37,7 +37,7 @@ class OtherModel:
     def __init__(self, path: str, network_weight: float) -> None:
         self.network_weight = network_weight
         self._name = display_name(path)
-        self._lines = filled_lines(path)
+        self._lines = nonblank_lines(path)
 
     def _parse(self, line_number: int, line: str) -> float:
         try:

@@ -17,7 +17,7 @@ from manystream.crf.recipe import Recipe
 from manystream.crf.templates import Templates, built_in
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.files import FilePath, display_name, filled_lines
+from manystream.runtime.files import FilePath, display_name, nonblank_lines
 from manystream.runtime.wording import counted
 
 _CHARACTER_SHARE = 0.95  # data is taken for characters if more than this share of its tokens have only one
@@ -43,7 +43,7 @@ class Prepared:
 def read_templates(template: FilePath | Sequence[str], encoding: str) -> Templates:
     """Parse a file of templates, or its lines."""
     if isinstance(template, str | os.PathLike):
-        return Templates.parse(filled_lines(template, encoding), display_name(template))
+        return Templates.parse(nonblank_lines(template, encoding), display_name(template))
     return Templates.parse(enumerate(template, 1), "template")
 
 
@@ -80,7 +80,7 @@ def _default_templates(block: Block, source: Source) -> Templates:
 def _read_weights(path: FilePath) -> list[float]:
     """Read a file that has the weight of a sequence on each line."""
     weights = []
-    for number, line in filled_lines(path):
+    for number, line in nonblank_lines(path):
         try:
             weight = float(line)
         except ValueError:

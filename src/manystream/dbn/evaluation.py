@@ -11,7 +11,7 @@ import numpy as np
 from manystream.dbn.storage import StoredModel
 from manystream.kernels.glyphs import GRID
 from manystream.runtime.files import FilePath
-from manystream.runtime.plots import check_plot, drawing, plain_lettering
+from manystream.runtime.plots import check_plot, drawing, literal_text_properties
 from manystream.runtime.wording import counted
 
 _CLASSES_DRAWN = 40
@@ -22,7 +22,7 @@ _FILTERS_PER_ROW = 10
 
 
 def _lettering() -> dict[str, Any]:
-    return plain_lettering() | {"fontsize": 8}
+    return literal_text_properties() | {"fontsize": 8}
 
 
 def _target_ranks(probabilities: np.ndarray, targets: np.ndarray, guesses: np.ndarray) -> np.ndarray:

@@ -43,11 +43,11 @@ def _labels_in_json(text: str, file_name: str) -> list[str]:
 
 def _labels_in_lines(text: str, file_name: str) -> list[str]:
     lines = [line for line in text.split("\n") if line]
-    filled_lines = [line for line in lines if line.strip()]
-    matches = list(filter(None, map(_LABEL_AND_ID.fullmatch, filled_lines)))
-    if matches and len(matches) == len(filled_lines):
+    nonblank_lines = [line for line in lines if line.strip()]
+    matches = list(filter(None, map(_LABEL_AND_ID.fullmatch, nonblank_lines)))
+    if matches and len(matches) == len(nonblank_lines):
         return _sorted_by_id([(match[1].strip() or " ", int(match[2])) for match in matches], file_name)
-    for line in filled_lines:
+    for line in nonblank_lines:
         if len(line.split()) > 1:
             raise InputError(f"{file_name}: {line[:40]!r} is no label; give one a line, alone or before its id")
     return [line.strip() or " " for line in lines]

@@ -15,7 +15,7 @@ import numpy as np
 from manystream.decoding.tries import ByteTrie, as_symbols, byte_trie
 from manystream.kernels.ctc import SPACE, Automaton
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, display_name, filled_lines
+from manystream.runtime.files import FilePath, display_name, nonblank_lines
 
 Phrases = FilePath | Iterable[str]  # a string names a file
 
@@ -32,7 +32,7 @@ _BOOST_SUFFIX = re.compile(r"\s+:\s*-?[\d.]+\s*$")  # such as " :2.5" in sherpa-
 
 
 def _phrases_in_file(path: FilePath, encoding: str) -> Iterator[str]:
-    for _, line in filled_lines(path, encoding):
+    for _, line in nonblank_lines(path, encoding):
         yield from _SEPARATOR.split(_BOOST_SUFFIX.sub("", line))
 
 

@@ -14,7 +14,7 @@ from manystream.lm.predictor import LN_10
 from manystream.lm.scoring.spelling import Speller
 from manystream.lm.text.numbered import join_as_lines
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, display_name, filled_lines
+from manystream.runtime.files import FilePath, display_name, nonblank_lines
 
 Questions = Mapping[str, Mapping[str, str]]  # for each question, the whole sentence that each of its choices makes
 
@@ -54,7 +54,7 @@ def _table_fields(line: str) -> list[str]:
 
 def _read_rows(path: FilePath, encoding: str) -> list[_Row]:
     rows = []
-    for line_number, line in filled_lines(path, encoding):
+    for line_number, line in nonblank_lines(path, encoding):
         labelled = _LABELLED.fullmatch(line)
         fields = list(labelled.groups()) if labelled else _table_fields(line)
         if any(fields):

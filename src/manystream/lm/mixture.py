@@ -277,7 +277,9 @@ class Mixture(Model):
         return f"<Mixture: {', '.join(terms)}>"
 
     def _as_file(self) -> ModelFile:
-        return ModelFile.holding(KIND, VERSION, {"weights": self.weights}, [part._as_file() for part in self._models])
+        return ModelFile.from_parts(
+            KIND, VERSION, {"weights": self.weights}, [part._as_file() for part in self._models]
+        )
 
     @property
     def models(self) -> tuple[Model, ...]:

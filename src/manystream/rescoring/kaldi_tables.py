@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, display_name, filled_lines
+from manystream.runtime.files import FilePath, display_name, nonblank_lines
 
 _OPTION = "(?:b|t|o|no|p|np|s|ns|cs|ncs|bg|f|nf)"
 _SPECIFIER = re.compile(rf"(?:{_OPTION},)*(?:ark|scp)(?:,(?:{_OPTION}|scp))*:(.*)", re.DOTALL)
@@ -59,7 +59,7 @@ def index_by_key(entries: list[KeyedLine], file_name: str) -> dict[str, KeyedLin
 
 def read_keyed(path: FilePath, encoding: str) -> dict[str, KeyedLine]:
     """Read a file of `key text` lines, in which no key may come twice."""
-    entries = [split_key(number, line) for number, line in filled_lines(path, encoding)]
+    entries = [split_key(number, line) for number, line in nonblank_lines(path, encoding)]
     return index_by_key(entries, display_name(path))
 
 
@@ -68,7 +68,7 @@ def job_count(folder: Path) -> int:
     path = folder / "num_jobs"
     if not path.is_file():
         return 0
-    text = next((line for _, line in filled_lines(path)), "")
+    text = next((line for _, line in nonblank_lines(path)), "")
     return int(text) if text.isdecimal() and len(text) <= _MAX_JOB_DIGITS else 0
 
 
@@ -94,7 +94,7 @@ class WordTable:
     def __init__(self, path: FilePath, encoding: str) -> None:
         self.name = display_name(path)
         self.words: dict[str, str] = {}  # by number
-        for line_number, line in filled_lines(path, encoding):
+        for line_number, line in nonblank_lines(path, encoding):
             _, word, number = split_key(line_number, line)
             if not number.isdecimal() or number in self.words:
                 raise InputError(

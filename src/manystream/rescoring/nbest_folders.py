@@ -13,7 +13,7 @@ from manystream.rescoring.nbest_beams import parse_pocketsphinx
 from manystream.rescoring.nbest_lines import add_ranked, look_up_scores
 from manystream.rescoring.recognised import find_files, read_json_records
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import check_readable, filled_lines
+from manystream.runtime.files import check_readable, nonblank_lines
 
 # The names that Kaldi's scripts give to the outputs of nbest-to-linear.
 _KALDI_WORDS = ("words_text", "text", "words")
@@ -118,7 +118,7 @@ def _add_pocketsphinx(collector: Collector, folder: Path, encoding: str) -> None
     # An id in pocketsphinx's control file may hold slashes, and then its list lies in a folder further down.
     paths = find_files(folder, ".nbest", at_any_depth=True) or find_files(folder, ".hyp", at_any_depth=True)
     for path in paths:
-        hypotheses = parse_pocketsphinx(filled_lines(path, encoding), str(path))
+        hypotheses = parse_pocketsphinx(nonblank_lines(path, encoding), str(path))
         collector.add(id_of_path(path.relative_to(folder).as_posix()), hypotheses, str(path))
 
 

@@ -12,7 +12,7 @@ SVM = "SVM model"
 VAD = "voice detector"
 ONNX = "ONNX model"
 
-BYTES_TO_TELL = 1 << 16  # so many first bytes are enough for `family_of`
+SIGNATURE_BYTES = 1 << 16  # so many first bytes are enough for `family_of`
 MODEL_START_BYTES = 9  # and so many for `is_model_file`
 
 # Our files name their kind at the start of the header, in JSON that is a string within JSON.

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from manystream.runtime import guard
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.families import BYTES_TO_TELL, MODEL_START_BYTES, is_model_file
+from manystream.runtime.families import MODEL_START_BYTES, SIGNATURE_BYTES, is_model_file
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -112,9 +112,9 @@ def first_bytes(path: FilePath) -> bytes:
     This does not make the file an input of the command.
     """
     with suppress(InputError), _decompressing(path) as file:
-        return file.read(BYTES_TO_TELL)
+        return file.read(SIGNATURE_BYTES)
     with open(path, "rb") as raw:
-        return raw.read(BYTES_TO_TELL)
+        return raw.read(SIGNATURE_BYTES)
 
 
 def _check_text(block: str, name: str, first_line: int, encoding: str, flag: str) -> None:
@@ -233,7 +233,7 @@ def numbered_lines(blocks: Iterable[str]) -> Iterator[tuple[int, str]]:
     return enumerate(lines, 1)
 
 
-def filled_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+def nonblank_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
     """Yield the number and the stripped text of each of a file's lines that is not blank."""
     for number, line in numbered_lines(read_text(path, encoding)):
         text = line.strip()

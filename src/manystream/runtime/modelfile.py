@@ -187,14 +187,14 @@ class ModelFile:
             raise OSError(code, os.strerror(code)) from None
 
     @classmethod
-    def holding(cls, kind: str, version: int, header: dict[str, Any], parts: Sequence["ModelFile"]) -> "ModelFile":
+    def from_parts(cls, kind: str, version: int, header: dict[str, Any], parts: Sequence["ModelFile"]) -> "ModelFile":
         """Return a file with other models inside it, each with its own checksum."""
         arrays = {f"{index}/{name}": array for index, part in enumerate(parts) for name, array in part.arrays.items()}
         part_headers = [part._whole_header() for part in parts]
         return cls(kind, version, header | {"parts": part_headers}, arrays)
 
     def parts(self, newest_versions: dict[str, int], verified_kinds: Container[str], name: str) -> list["ModelFile"]:
-        """Return the models inside a file that `holding` made. Those of `verified_kinds` must match their checksums."""
+        """Return the models inside a file that `from_parts` made. Those of `verified_kinds` must match their checksums."""
         parts = []
         for index, header in enumerate(self.header["parts"]):
             prefix = f"{index}/"

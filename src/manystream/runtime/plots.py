@@ -30,7 +30,7 @@ def check_plot(path: FilePath, flag: str = "--plot") -> None:
         raise OptionError(f'{flag} needs Matplotlib; run pip install matplotlib, or pip install ".[plots]" in a clone')
 
 
-def plain_lettering() -> dict[str, Any]:
+def literal_text_properties() -> dict[str, Any]:
     """Return the properties that draw a user's text as it is. Chinese needs a font that Matplotlib does not bring."""
     from matplotlib import font_manager
 

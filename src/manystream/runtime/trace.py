@@ -90,12 +90,12 @@ class Recording:
         self.gpu_profiler: Any = None  # PyTorch's, once a GPU is used
         self._lock = threading.Lock()
 
-    def span(self, track: str, name: str, start: float, end: float) -> None:
+    def add_span(self, track: str, name: str, start: float, end: float) -> None:
         """Add a bar to the timeline, unless it is full."""
         if len(self.spans) < _MAX_SPANS:
             self.spans.append(Span(track, name, start, end))
 
-    def kernel(self, name: str, calls: int, seconds: float, cost: Cost) -> None:
+    def add_kernel_calls(self, name: str, calls: int, seconds: float, cost: Cost) -> None:
         """Count calls of a kernel. `seconds` is their total over all threads, and `cost` is that of one call."""
         totals = {
             "calls": calls,
@@ -106,7 +106,7 @@ class Recording:
         with self._lock:
             self.kernels[f"{name}|{cost.form}"].update(totals)
 
-    def worker(self, job: str, name: str, busy: float, seconds: float) -> None:
+    def add_worker_time(self, job: str, name: str, busy: float, seconds: float) -> None:
         """Count a stretch of `seconds`, during `busy` of which a worker worked."""
         with self._lock:
             self.workers[f"{job}|{name}"].update({"busy": busy, "idle": max(0.0, seconds - busy)})
@@ -170,5 +170,5 @@ def counting(name: str, cost: Cost) -> Iterator[None]:
     yield
     if timing:
         end = time.perf_counter()
-        timing.kernel(name, 1, end - start, cost)
-        timing.span(f"thread {threading.get_ident()}", name, start, end)
+        timing.add_kernel_calls(name, 1, end - start, cost)
+        timing.add_span(f"thread {threading.get_ident()}", name, start, end)

@@ -10,7 +10,7 @@ import numpy as np
 from manystream.runtime.audio import open_audio
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath
-from manystream.runtime.plots import drawing, plain_lettering
+from manystream.runtime.plots import drawing, literal_text_properties
 from manystream.runtime.tables import csv_cell
 from manystream.vad.channels import Mixer
 from manystream.vad.detection import Detection
@@ -126,7 +126,7 @@ def draw(name: str, audio: FilePath, detection: Detection, channel: int | None, 
     with drawing(path, 12, 4) as figure:
         wave_axes, score_axes = figure.subplots(2, sharex=True, height_ratios=(2, 1))
         wave_axes.fill_between(times, lows, highs, color="0.3", linewidth=0.5)
-        wave_axes.set_title(name, **plain_lettering())
+        wave_axes.set_title(name, **literal_text_properties())
         score_axes.plot((frames + 0.5) * detection.frame_seconds, detection.scores[frames])
         score_axes.set(xlabel="seconds", ylabel="score", xlim=(0, detection.duration), ylim=(-0.05, 1.05))
         for axes in (wave_axes, score_axes):

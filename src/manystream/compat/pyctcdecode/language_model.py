@@ -16,7 +16,7 @@ from manystream.lm.ngram.table import NgramPredictor
 from manystream.lm.ngram_model import NgramModel
 from manystream.lm.text.reading import SPELLINGS
 from manystream.runtime.errors import DataError, OptionError
-from manystream.runtime.files import FilePath, filled_lines, read_text
+from manystream.runtime.files import FilePath, nonblank_lines, read_text
 from manystream.runtime.outputs import write_lines
 
 _ATTRIBUTES_FILE = "attrs.json"
@@ -116,5 +116,5 @@ class LanguageModel:
         attributes = json.loads("".join(read_text(paths["json_attrs"])))
         if attributes.keys() != _ATTRIBUTE_TYPES.keys():
             raise DataError(f"{paths['json_attrs']}: needs just the keys {', '.join(_ATTRIBUTE_TYPES)}; save it again")
-        unigrams = [line.strip() for _, line in filled_lines(paths["unigrams"], unigram_encoding or "utf-8")]
+        unigrams = [line.strip() for _, line in nonblank_lines(paths["unigrams"], unigram_encoding or "utf-8")]
         return cls(paths["kenlm"], unigrams, **attributes)

@@ -15,7 +15,7 @@ from manystream.runtime.files import (
     check_readable,
     decode,
     display_name,
-    filled_lines,
+    nonblank_lines,
     numbered_lines,
     reading,
 )
@@ -97,7 +97,7 @@ def emnist_characters(images: Path) -> dict[str, str]:
     mapping = images.with_name(f"{dataset_name}-mapping.txt")
     if not mapping.is_file():
         return {}
-    matches = (re.match(r"(\d+)\s+(\d{2,3})\b", line) for _, line in filled_lines(mapping))
+    matches = (re.match(r"(\d+)\s+(\d{2,3})\b", line) for _, line in nonblank_lines(mapping))
     return {match[1]: chr(int(match[2])) for match in matches if match}
 
 

@@ -6,7 +6,7 @@ from manystream.kernels import DOUBLE_LANES, LANES, Array, Doubles, Floats, Ints
 from manystream.kernels.chain import Chains
 from manystream.kernels.chain.scaled import PosteriorArrays, buffer_size, piece_posteriors
 from manystream.kernels.chain.transfer import span_transfer
-from manystream.kernels.native.doubles import filled, lanes_of, width_of
+from manystream.kernels.native.doubles import filled, lanes_of, padded_width
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.vector import (
@@ -33,7 +33,7 @@ def _viterbi_step(labels: int, previous: Floats, matrix: Floats, row: Floats) ->
     The offset is the maximum of `previous`. It keeps the sums small, and so exact enough, in a long sequence.
     """
     lanes = lanes_of(row)
-    width = width_of(row, labels)
+    width = padded_width(row, labels)
     tops = load(previous, 0)
     for i in range(lanes, width, lanes):
         tops = maximum(tops, load(previous, i))
@@ -60,7 +60,7 @@ def best_path(length: int, labels: int, slots: Ints, scores: Floats, transitions
 
     The way back works out each step's choice again, which costs less than storing all the choices.
     """
-    width = width_of(scores, labels)
+    width = padded_width(scores, labels)
     total = 0.0
     for t in range(1, length):
         matrix = pointer_to(transitions, slots[t] * labels * width)
@@ -89,7 +89,7 @@ def _viterbi(
         start = chains.starts[sequence]
         length = chains.starts[sequence + 1] - start
         slots = pointer_to(chains.slots, start)
-        sequence_scores = pointer_to(scores, start * width_of(scores, chains.labels))
+        sequence_scores = pointer_to(scores, start * padded_width(scores, chains.labels))
         total = best_path(length, chains.labels, slots, sequence_scores, transitions, pointer_to(path, start))
         if address_of(totals):
             totals[sequence] = total
@@ -112,7 +112,7 @@ def _transfers(
     first, last = part_range(count, part, parts)
     for span in range(first, last):
         length = starts[span + 1] - starts[span]
-        span_scores = pointer_to(scores, starts[span] * width_of(scores, labels))
+        span_scores = pointer_to(scores, starts[span] * padded_width(scores, labels))
         span_transfer(length, labels, span_scores, transitions, best, pointer_to(out, span * labels * labels), buffer)
 
 

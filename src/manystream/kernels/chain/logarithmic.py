@@ -3,7 +3,7 @@
 import math
 
 from manystream.kernels import Doubles, Floats, Ints
-from manystream.kernels.native.doubles import is_double, width_of
+from manystream.kernels.native.doubles import is_double, padded_width
 from manystream.kernels.native.vector import address_of, inlined, not_inlined, pointer_to
 
 # Logarithms of probabilities that are too small to matter, in a result of float32 and in one of float64.
@@ -28,7 +28,7 @@ def log_sum(terms: Doubles, matrix: Floats, stride: int, count: int) -> float:
 @inlined
 def _forward(length: int, labels: int, slots: Ints, scores: Floats, transitions: Floats, alpha: Doubles) -> float:
     """Fill in log α, and return log Z."""
-    width = width_of(scores, labels)
+    width = padded_width(scores, labels)
     for t in range(length):
         matrix = pointer_to(transitions, slots[t] * labels * width)
         for j in range(labels):
@@ -53,7 +53,7 @@ def exact_posteriors(
 
     `buffer` holds two padded rows for each token, for α and β.
     """
-    width = width_of(scores, labels)
+    width = padded_width(scores, labels)
     negligible = _DOUBLE_NEGLIGIBLE if is_double(scores) else _NEGLIGIBLE
     alpha = buffer
     beta = pointer_to(buffer, length * width)

@@ -18,7 +18,7 @@ from manystream.kernels import LANES, Doubles, Floats, Ints, padded
 from manystream.kernels.chain import Chains
 from manystream.kernels.chain.logarithmic import exact_posteriors
 from manystream.kernels.native import isa
-from manystream.kernels.native.doubles import LOWEST_EXPONENT, exp_of_either, filled, is_double, lanes_of, width_of
+from manystream.kernels.native.doubles import LOWEST_EXPONENT, exp_of_either, filled, is_double, lanes_of, padded_width
 from manystream.kernels.native.vector import (
     Vector,
     address_of,
@@ -255,7 +255,7 @@ def _forward_backward(group: _Group, labels: int, slots: Ints, workspace: _Works
         _forward(group, labels, lanes, slots, workspace)
         _backward(group, labels, lanes, slots, workspace)
     else:
-        width = width_of(workspace.rows, labels)
+        width = padded_width(workspace.rows, labels)
         _forward(group, labels, width, slots, workspace)
         _backward(group, labels, width, slots, workspace)
 
@@ -263,7 +263,7 @@ def _forward_backward(group: _Group, labels: int, slots: Ints, workspace: _Works
 @not_inlined
 def _add_outer_products(length: int, labels: int, slots: Ints, matrices: Floats, rows: Floats) -> None:
     """Add one sequence's Σ α_{t−1} ⊗ q_t to the sums of its slots, taking together runs of tokens that share a slot."""
-    width = width_of(rows, labels)
+    width = padded_width(rows, labels)
     stride = _ROWS_PER_TOKEN * width
     first = 1
     while first < length:
@@ -297,7 +297,7 @@ def _log_of_product(factors: Floats, count: int) -> float:
 @inlined
 def _start_slot(slot: int, labels: int, arrays: PosteriorArrays, matrices: Floats) -> float:
     """Compute a slot's M and Mᵀ, clear its sums and its `pairs`, and return the maximum of its transitions."""
-    width = width_of(matrices, labels)
+    width = padded_width(matrices, labels)
     size = labels * width
     zero = filled(matrices, 0.0)
     M = pointer_to(matrices, _MATRICES_PER_SLOT * size * slot)
@@ -318,7 +318,7 @@ def _start_slot(slot: int, labels: int, arrays: PosteriorArrays, matrices: Float
 @inlined
 def _finish_slot(slot: int, labels: int, matrices: Floats, pairs: Floats) -> None:
     """Add a slot's expected transitions, M ∘ its sums, to `pairs`."""
-    size = labels * width_of(matrices, labels)
+    size = labels * padded_width(matrices, labels)
     M = pointer_to(matrices, _MATRICES_PER_SLOT * size * slot)
     sums = pointer_to(M, 2 * size)
     for k in range(0, size, lanes_of(matrices)):
@@ -358,7 +358,7 @@ def _next_group(starts: Ints, order: Ints, count: int) -> _Group:
 def _start_sequence(group: _Group, member: int, chains: Chains, arrays: PosteriorArrays, workspace: _Workspace) -> None:
     """Compute a member's E, and set its first u and its last β to 1. Its loss holds the sum of the maxima for now."""
     lanes = lanes_of(workspace.rows)
-    width = width_of(workspace.rows, chains.labels)
+    width = padded_width(workspace.rows, chains.labels)
     stride = _ROWS_PER_TOKEN * width
     start = group.starts[member]
     length = group.lengths[member]
@@ -377,7 +377,7 @@ def _start_sequence(group: _Group, member: int, chains: Chains, arrays: Posterio
 @inlined
 def _score_gold(start: int, length: int, weight: float, chains: Chains, arrays: PosteriorArrays) -> float:
     """Return the score of a sequence's gold path, and subtract its weighted transitions from `pairs`."""
-    width = width_of(arrays.scores, chains.labels)
+    width = padded_width(arrays.scores, chains.labels)
     gold = arrays.gold
     total = 0.0
     for t in range(start, start + length):
@@ -412,7 +412,7 @@ def _finish_sequence(
 ) -> None:
     """Write a member's loss and residuals. If the scaled pass was not exact enough, do it again in logarithms."""
     labels = chains.labels
-    width = width_of(workspace.rows, labels)
+    width = padded_width(workspace.rows, labels)
     sequence = group.sequences[member]
     start = group.starts[member]
     length = group.lengths[member]
@@ -451,12 +451,12 @@ def piece_posteriors(chains: Chains, piece: int, arrays: PosteriorArrays, buffer
     first_slot = chains.piece_slots[piece]
     last_slot = chains.piece_slots[piece + 1]
     slot_count = last_slot - first_slot
-    slot_size = _MATRICES_PER_SLOT * labels * width_of(buffer, labels)
+    slot_size = _MATRICES_PER_SLOT * labels * padded_width(buffer, labels)
 
     # The first two pointers are shifted back, so that they take the batch's slot numbers as indices.
     matrices = pointer_to(buffer, -slot_size * first_slot)
     maxima = pointer_to(buffer, slot_size * slot_count - first_slot)
-    risks = pointer_to(buffer, slot_size * slot_count + width_of(buffer, slot_count))
+    risks = pointer_to(buffer, slot_size * slot_count + padded_width(buffer, slot_count))
     scales = pointer_to(risks, _GROUP_SIZE * lanes_of(buffer))
     for slot in range(first_slot, last_slot):
         maxima[slot] = _start_slot(slot, labels, arrays, matrices)
@@ -465,7 +465,7 @@ def piece_posteriors(chains: Chains, piece: int, arrays: PosteriorArrays, buffer
     end = chains.pieces[piece + 1]
     while position < end:
         group = _next_group(chains.starts, pointer_to(chains.order, position), end - position)
-        rows = pointer_to(scales, width_of(buffer, group.offsets[3] + group.lengths[3]))
+        rows = pointer_to(scales, padded_width(buffer, group.offsets[3] + group.lengths[3]))
         workspace = _Workspace(matrices, maxima, risks, scales, rows)
         for member in range(group.size):
             _start_sequence(group, member, chains, arrays, workspace)

@@ -5,7 +5,7 @@ Each step multiplies probabilities. The rare entry that their lower limit would 
 
 from manystream.kernels import DOUBLE_LANES, Doubles
 from manystream.kernels.chain.logarithmic import log_sum
-from manystream.kernels.native.doubles import exp_double, filled, log_double, width_of
+from manystream.kernels.native.doubles import exp_double, filled, log_double, padded_width
 from manystream.kernels.native.vector import inlined, lane_max, load, maximum, not_inlined, pointer_to, store
 from manystream.kernels.sparse import NEVER
 
@@ -17,7 +17,7 @@ def _sum_step(
     row: Doubles, labels: int, transitions: Doubles, probabilities: Doubles, terms: Doubles, out: Doubles
 ) -> None:
     """Set out[j] = log Σ exp(row[i] + transitions[i, j]). `probabilities` is exp(transitions); `terms` is a buffer."""
-    width = width_of(row, labels)
+    width = padded_width(row, labels)
     tops = load(row, 0)
     for i in range(DOUBLE_LANES, width, DOUBLE_LANES):
         tops = maximum(tops, load(row, i))
@@ -37,7 +37,7 @@ def _sum_step(
 @inlined
 def _best_step(row: Doubles, labels: int, transitions: Doubles, out: Doubles) -> None:
     """Set out[j] = max(row[i] + transitions[i, j]) over i."""
-    width = width_of(row, labels)
+    width = padded_width(row, labels)
     for j in range(0, width, DOUBLE_LANES):
         best = filled(row, NEVER)
         for i in range(labels):
@@ -53,7 +53,7 @@ def span_transfer(
 
     `buffer` holds three padded matrices and one padded row.
     """
-    width = width_of(scores, labels)
+    width = padded_width(scores, labels)
     size = labels * width
     alpha = buffer  # a row for each starting label
     incoming = pointer_to(buffer, size)  # the same, before a token's scores are added

@@ -66,7 +66,7 @@ def is_double(pointer: Any) -> bool:
 
 
 @inlined
-def width_of(pointer: Any, size: int) -> int:
+def padded_width(pointer: Any, size: int) -> int:
     """Return `size` rounded up to a whole number of the vectors that `pointer` loads."""
     return -(-size // lanes_of(pointer)) * lanes_of(pointer)
 

@@ -129,8 +129,8 @@ class Kernel(Generic[Arguments]):
         start = time.perf_counter()
         self.run(0, 1, *arguments)  # type: ignore[call-arg]
         end = time.perf_counter()
-        recording.kernel(self.name, 1, end - start, count_cost(cost))
-        recording.span(f"thread {threading.get_ident()}", self.name, start, end)
+        recording.add_kernel_calls(self.name, 1, end - start, count_cost(cost))
+        recording.add_span(f"thread {threading.get_ident()}", self.name, start, end)
 
 
 def count_cost(cost: Callable[[], Cost]) -> Cost:

@@ -231,13 +231,13 @@ class Team:
         busy_seconds = clocks[..., _TOTAL] * tick_seconds  # [threads, calls]
         spans = start.seconds + (clocks[..., [_LAST_START, _LAST_END]] - start.ticks) * tick_seconds
         for call, seconds in zip(calls, busy_seconds.sum(axis=0).tolist(), strict=False):
-            recording.kernel(call.name, repeats, seconds, count_cost(call.cost))
+            recording.add_kernel_calls(call.name, repeats, seconds, count_cost(call.cost))
         for thread in range(self._threads):
             track = f"team thread {thread}"
-            recording.worker("kernel teams", track, busy_seconds[thread].sum(), end.seconds - start.seconds)
-            recording.span(track, f"{repeats} x {len(calls)} kernels", start.seconds, end.seconds)
+            recording.add_worker_time("kernel teams", track, busy_seconds[thread].sum(), end.seconds - start.seconds)
+            recording.add_span(track, f"{repeats} x {len(calls)} kernels", start.seconds, end.seconds)
             for call, span in zip(calls, spans[thread].tolist(), strict=False):
-                recording.span(track, call.name, *span)
+                recording.add_span(track, call.name, *span)
 
 
 @contextmanager

@@ -145,7 +145,7 @@ class Splitter:
                 size_done = sum(batch.size(done.pieces) for done in slices)
                 share_seconds[worker] = busy_seconds * batch.size(plan[worker]) / size_done
             if trace.timing:
-                trace.timing.worker(self._job, self._workers[worker].name, busy_seconds, batch_seconds)
+                trace.timing.add_worker_time(self._job, self._workers[worker].name, busy_seconds, batch_seconds)
                 self._record_slices(trace.timing, slices)
         self._policy.learn(share_seconds)
         return results
@@ -153,7 +153,7 @@ class Splitter:
     def _record_slices(self, recording: trace.Recording, slices: Iterable[Slice]) -> None:
         for done in slices:
             name = f"{self._job}, {counted(len(done.pieces), 'piece')}"
-            recording.span(self._workers[done.worker].name, name, done.start, done.end)
+            recording.add_span(self._workers[done.worker].name, name, done.start, done.end)
 
 
 def _bounds_of(sizes: Iterable[float]) -> list[float]:

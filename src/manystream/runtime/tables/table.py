@@ -106,15 +106,15 @@ def _take_sample(lines: Iterator[Line]) -> list[Line]:
     """Take the first lines or records off the iterator."""
     sample: list[Line] = []
     characters = 0
-    filled_lines = 0
+    nonblank_lines = 0
     for number, text in lines:
         if text or len(sample) < _MAX_EMPTY_LINES:
             sample.append((number, text))
         characters += len(text)
         if text and not is_comment(text):
-            filled_lines += 1
+            nonblank_lines += 1
         enough = _WIDE_SAMPLE_ROWS if characters > _SAMPLE_CHARACTERS else _SAMPLE_ROWS
-        if filled_lines >= enough:
+        if nonblank_lines >= enough:
             break
     return sample
 

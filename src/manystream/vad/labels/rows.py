@@ -151,18 +151,18 @@ def _intervals_without_header(
 
 def _split_lines(lines: list[Line], file_name: str) -> _SplitLines:
     lines = [(number, text) for number, text in lines if not text.startswith(_IGNORED_PREFIXES)]
-    filled_lines = [(number, text.strip()) for number, text in lines if text.strip()]
-    if all(_PLAIN_ROW.fullmatch(text) and not text.startswith("# ") for _, text in filled_lines):
-        return _SplitLines(None, [(number, text.split()) for number, text in filled_lines], is_space_separated=True)
+    nonblank_lines = [(number, text.strip()) for number, text in lines if text.strip()]
+    if all(_PLAIN_ROW.fullmatch(text) and not text.startswith("# ") for _, text in nonblank_lines):
+        return _SplitLines(None, [(number, text.split()) for number, text in nonblank_lines], is_space_separated=True)
     table = Table(lines, file_name)
     rows = list(table.rows())
     if table.header is None and rows:
         _, first_cells = rows[0]
         if columns_by_role(first_cells):  # `Table` takes a header with nothing below it for data
             return _SplitLines(first_cells, rows[1:], is_space_separated=False)
-    elif table.header is None and not all(text.startswith("#") for _, text in filled_lines):
+    elif table.header is None and not all(text.startswith("#") for _, text in nonblank_lines):
         # `Table` took every line for a title. Passing the first one on as a row gets it the error for a bad row.
-        number, text = filled_lines[0]
+        number, text = nonblank_lines[0]
         rows = [(number, text.split())]
     return _SplitLines(table.header, rows, is_space_separated=table.separator in " \t")
 
