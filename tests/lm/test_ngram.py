@@ -147,9 +147,9 @@ def test_lines_match_the_reference(rows):
     ours, plain = (module.Lines([word.encode() for word in words]) for module in (cpu, reference))
     text = plain.format(cpu.Entries(ids, *(numbers + 0)))
     assert ours.format(cpu.Entries(ids, *numbers)) == text
-    (found, *stop), (wanted, *wanted_stop) = (lines.parse(text + b"\n \\end\n", 0, 2) for lines in (ours, plain))
-    assert stop == wanted_stop
-    for mine, theirs in zip(found, wanted, strict=True):
+    found, wanted = (lines.parse(text + b"\n \n", 2) for lines in (ours, plain))
+    assert found[1:] == wanted[1:]
+    for mine, theirs in zip(found.entries, wanted.entries, strict=True):
         np.testing.assert_allclose(mine, theirs, rtol=1e-6)
 
 

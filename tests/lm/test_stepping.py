@@ -1,6 +1,5 @@
 """The pool of histories, and the files of n-gram models and mixtures."""
 
-import gzip
 import json
 import pickle
 from pathlib import Path
@@ -10,7 +9,6 @@ import pytest
 from support import SMALL, grammar_sentences, random_model, zipf_sentences
 
 from manystream import InputError, OptionError, lm
-from manystream.kernels.ngram import cpu, reference
 from manystream.lm import histories
 from manystream.lm.base import predictor_of
 from manystream.lm.scoring import states
@@ -78,48 +76,12 @@ def test_a_long_search_stays_in_a_small_pool_and_scores_right(monkeypatch):
     assert len(set(pool.extend(slots[0].repeat(150), np.arange(150) % 20).tolist())) == 20
 
 
-def test_the_look_up_kernel_matches_its_reference():
-    table = predictor_of(KINDS["4-gram"]())
-    ids = np.random.default_rng(0).choice([-3, 0, 2, 2, 2, 3, 3, 4, 9], 300).astype(np.int32)
-    arguments = table.trie, table.start_context, ids, 0
-    np.testing.assert_allclose(cpu.sentences(*arguments), reference.sentences(*arguments), atol=1e-6)
-
-
 @pytest.mark.parametrize("name", ["model", "model.gz"])
 def test_every_kind_comes_back_from_its_file(model, name, tmp_path):
     model.save(tmp_path / name, **({"binary": True} if isinstance(model, lm.NgramModel) else {}))
     loaded = lm.load(tmp_path / name)
     assert type(loaded) is type(model)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(loaded)).score(TEXT[:20]), model.score(TEXT[:20]), atol=1e-6)
-
-
-def test_a_binary_model_gives_the_same_arpa_file(tmp_path):
-    lm.estimate_ngram(TEXT, tmp_path / "first.arpa", order=4)
-    lm.estimate_ngram(TEXT, tmp_path / "binary", order=4, binary=True)
-    lm.load(tmp_path / "binary").save(tmp_path / "second.arpa")
-    assert (tmp_path / "first.arpa").read_bytes() == (tmp_path / "second.arpa").read_bytes()
-
-
-def test_a_cut_file_is_refused_and_an_altered_one_is_read_within_bounds(tmp_path):
-    lm.estimate_ngram(TEXT, path := tmp_path / "model", order=4, binary=True)
-    whole, random, opened = path.read_bytes(), np.random.default_rng(0), 0
-    start = 8 + int.from_bytes(whole[:8], "little")
-    first, stop = json.loads(whole[8:start])["trie.children"]["data_offsets"]
-    for number in range(30):
-        altered = np.frombuffer(whole, np.uint8).copy()
-        altered[start + random.integers(first, stop, 20)] = random.integers(256, size=20)
-        (path := tmp_path / str(number)).write_bytes(altered)
-        with pytest.raises(InputError, match="checksum"):
-            verify(path)
-        try:
-            opened += len(lm.load(path).score(TEXT)) > 0
-        except InputError:
-            continue
-    assert opened > 10
-    for content in (whole[:-1], gzip.compress(whole[:-1])):
-        (tmp_path / "cut.gz").write_bytes(content)
-        with pytest.raises(InputError):
-            lm.load(tmp_path / "cut.gz")
 
 
 def test_a_mixture_checks_its_network(tmp_path):

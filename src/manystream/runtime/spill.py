@@ -102,5 +102,4 @@ def blocks_of(array: np.ndarray, length: int | None = None) -> Iterator[np.ndarr
     length = length or _BLOCK_BYTES // array.itemsize
     for start in range(0, len(flat), length):
         yield flat[start : start + length]
-        if len(flat) > length:
-            release_pages(array)
+        release_pages(array)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from manystream.kernels.ngram.cpu import MAX_ORDER
 from manystream.lm.ngram.counting import Resources
-from manystream.runtime.devices import host_memory, pick_threads
+from manystream.runtime.devices import free_host_memory, pick_threads
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.sizes import parse_size
 
@@ -23,7 +23,7 @@ def cutoffs_by_order(cutoffs: Sequence[int], order: int, flag: str = "--cutoffs"
 
 def choose_resources(threads: int | None, memory: int | str | None, folder: str | None = None) -> Resources:
     """Return the resources for the user's options. `memory` is a size, or a percentage of what is free."""
-    free = host_memory()
+    free = free_host_memory()
     limit = _DEFAULT_MEMORY_SHARE * free if memory is None else parse_size(memory, "--memory", whole=free)
     if limit < _LEAST_MEMORY:
         raise OptionError(f"--memory {memory} is too little; give 1M or more, such as 500M or 4G")

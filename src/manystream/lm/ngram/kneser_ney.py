@@ -6,6 +6,7 @@ n-gram's numbers are computed from whole counts alone, so they do not depend on 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ def _spans(counts: SpillFile, length: int, block: int) -> Iterator[_Span]:
         cuts = [0, len(sizes)]
         if total > 2 * block:
             cuts[1:1] = np.unique(np.searchsorted(sizes.cumsum(dtype=np.int64), range(block, total, block))).tolist()
-        for first, stop in zip(cuts, cuts[1:], strict=False):
+        for first, stop in pairwise(cuts):
             items = int(sizes[first:stop].sum(dtype=np.int64))
             yield _Span(slice(top + first, top + stop), sizes[first:stop], slice(first_item, first_item + items))
             first_item += items
@@ -218,7 +219,7 @@ class _Estimator:
         total = sum(len(level.words) for level in levels)
         probabilities = self._add_unigrams(levels[0])
         done = 0
-        for order, (below, level) in enumerate(zip(levels, levels[1:], strict=False), 2):
+        for order, (below, level) in enumerate(pairwise(levels), 2):
             progress.update(_COUNTING_SHARE + (1 - _COUNTING_SHARE) * done / total, f"smoothing the {order}-grams")
             lower = self._suffix_probabilities(below, probabilities, level)
             probabilities.close()

@@ -63,7 +63,7 @@ class Block(NamedTuple):
 
 
 def _sorting_order(keys: np.ndarray) -> np.ndarray:
-    """Return a stable argsort. Sorting values is several times faster, so the index rides in the low bits if it fits."""
+    """Return a stable argsort. Sorting values is several times faster, so the index rides in the low bits."""
     index_bits = len(keys).bit_length()
     spare_bits = 63 - index_bits
     order = None
@@ -122,7 +122,7 @@ class TrieBuilder:
         self.insert(len(self.levels), blocks, allow_repeats)
 
     def add_bare(self, ids: np.ndarray) -> np.ndarray:
-        """Add these n-grams with no scores, unless they are there. Return the new index of each old one of their order."""
+        """Add those of these n-grams that are missing, with no scores. Return what `insert` does."""
         scores = np.full(len(ids), np.nan, np.float32)
         block = self.locate(Entries(ids, scores, np.zeros(len(ids), np.float32)))
         return self.insert(ids.shape[1], [block], allow_repeats=True)

@@ -22,7 +22,7 @@ _TINY = 1e-300
 def _next_states(
     states: list[np.ndarray], levels: list[Level], links: list[Links], probabilities: list[np.ndarray]
 ) -> list[np.ndarray]:
-    """Draw one more word. A state is the longest listed history, and states[n] holds the chances of those of n words."""
+    """Draw one more word. A state is the longest listed history; states[n] holds the chances of those of n words."""
     following = [np.zeros(1) for _ in states]
     arriving = states[-1]  # at each history, by being there or by backing off
     passed_on: np.ndarray | float = 0.0  # from the highest order, whose n-grams are no states
