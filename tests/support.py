@@ -37,9 +37,9 @@ def grammar_sentences(count, seed=0):
     return sentences
 
 
-def zipf_sentences(count, seed=0):
+def zipf_sentences(count, seed=0, words=40):
     random = np.random.default_rng(seed)
-    return [[f"w{1 + word % 40}" for word in random.zipf(1.6, random.integers(1, 9))] for _ in range(count)]
+    return [[f"w{1 + word % words}" for word in random.zipf(1.6, random.integers(1, 9))] for _ in range(count)]
 
 
 def random_model(

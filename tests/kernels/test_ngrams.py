@@ -1,5 +1,7 @@
 """The kernels that number words, and that count, smooth and look up n-grams, against their references."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -40,10 +42,13 @@ def test_counts_do_not_depend_on_the_blocks(ids, order, block, first_banned):
     cutoffs = [0, 0, 1, 1, 2][:order]
     counter = counting_cpu.Counter(cutoffs, first_banned, 6)
     blocks = [*(rows[start : start + block] for start in range(0, len(rows), block)), rows[:0]]
-    news = [counter.add(some) for some in blocks]
+    news = [deepcopy(counter.add(some)) for some in blocks]
     for index, wanted in enumerate(counting_reference.count(rows, cutoffs, first_banned, 6)):
-        for field, values in enumerate(wanted):
-            np.testing.assert_array_equal(np.concatenate([counts[index][field] for counts in news]), values)
+        *found, extensions = map(np.concatenate, zip(*(counts[index] for counts in news), strict=True))
+        for values, plain in zip(found, wanted, strict=False):
+            np.testing.assert_array_equal(values, plain)
+        owners = np.repeat(np.arange(len(wanted.words)), np.abs(wanted.adjusted))[: len(extensions)]
+        np.testing.assert_array_equal(extensions[np.lexsort((extensions, owners))], wanted.extensions)
 
 
 def test_smoothing():

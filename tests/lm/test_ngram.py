@@ -130,6 +130,15 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
             load(tmp_path, ARPA[:size])
 
 
+def test_pruning_and_merging_supply_missing_prefixes_and_suffixes(tmp_path, pruned):
+    for result in (pruned.prune(threshold=0), lm.merge_ngrams([pruned])):
+        result.save(tmp_path / "whole.arpa")
+        text = (tmp_path / "whole.arpa").read_text("utf-8")
+        assert "-0.010000\t猫 猫 a </s>\n" in text
+        assert "-0.950000\t猫 a </s>" in text
+        assert "-0.725000\t猫 猫" in text
+
+
 def test_perplexity_under_a_closed_vocabulary(tmp_path):
     model = load(tmp_path, ARPA.replace("-1.0\t<unk>\n", "").replace("1=5", "1=4"))
     found = model.evaluate(["a z"])

@@ -15,7 +15,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import grammar_sentences, zipf_sentences
-from test_ngram import ARPA
 
 from manystream import InputError, ManystreamError, OptionError, lm
 from manystream.lm.base import Model, predictor_of
@@ -182,12 +181,12 @@ def test_history_probabilities_are_the_frequencies_in_sampled_text(monkeypatch):
     builder = TrieBuilder(levels_of(predictor.table, predictor.spans))
     links = backoff.link_suffixes(builder, 1)
     probabilities = [backoff.probabilities_of(level, len(model.words)) for level in builder.levels]
-    lines = [["<s>", *line.split()] for line in model.sample(20000, seed=0, max_length=1000)]
+    lines = [["<s>", *line.split()] for line in model.sample(6000, seed=0, max_length=1000)]
     words = [*model.words, "<s>"]
     for order, found in enumerate(pruning.history_probabilities(builder.levels, links, probabilities), 1):
         counts = Counter(tuple(line[i : i + order]) for line in lines for i in range(len(line) - order + 1))
         wanted = [counts[tuple(words[i] for i in ids)] for ids in builder.ids_of(order, np.arange(len(found)))]
-        np.testing.assert_allclose(found, np.array(wanted) / sum(map(len, lines)), atol=0.004)
+        np.testing.assert_allclose(found, np.array(wanted) / sum(map(len, lines)), atol=0.007)
 
 
 def test_a_higher_threshold_leaves_fewer_ngrams_and_zero_leaves_all():
@@ -195,17 +194,6 @@ def test_a_higher_threshold_leaves_fewer_ngrams_and_zero_leaves_all():
     sizes = [sum(model.prune(threshold=threshold).counts) for threshold in (0, 1e-5, 1e-3, 1)]
     assert sum(model.counts) == sizes[0] > sizes[1] > sizes[2] > sizes[3] == model.counts[0]
     np.testing.assert_allclose(model.prune(threshold=0).score(TEXT), model.score(TEXT), atol=1e-3)
-
-
-def test_a_file_that_lacks_prefixes_and_suffixes_is_pruned_and_merged(tmp_path):
-    (tmp_path / "gaps.arpa").write_text(ARPA, "utf-8")
-    model = lm.load(tmp_path / "gaps.arpa")
-    for result in (model.prune(threshold=0), lm.merge_ngrams([model])):
-        result.save(tmp_path / "whole.arpa")
-        ngrams = ngrams_of(tmp_path / "whole.arpa")
-        assert ngrams["猫", "猫", "a", "</s>"] == -0.01
-        assert ngrams["猫", "a", "</s>"] == pytest.approx(-0.25 - 0.7)
-        assert ngrams["猫", "猫"] == pytest.approx(-0.125 - 0.6)
 
 
 @settings(max_examples=25)

@@ -24,7 +24,7 @@ def count(rows: np.ndarray, cutoffs: Sequence[int], first_banned: int, start_id:
     """
     order = len(cutoffs)
     uses: Counter[tuple[int, ...]] = Counter()
-    before = defaultdict(set)
+    before: dict[tuple[int, ...], set[int]] = defaultdict(set)
     for *window, previous in rows.tolist():
         length = min(order, [*window, 0].index(0) + 1)
         for n in range(1, length + 1):

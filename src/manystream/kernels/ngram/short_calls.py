@@ -78,7 +78,7 @@ class ShortCalls:
         """
         out = (ctypes.c_double * (_RESULTS + 2 * count))()
         self._score_lines(0, 1, self._address, text + PADDING, len(text), start, out)
-        results = np.frombuffer(out)
+        results = np.frombuffer(out)  # type: ignore[call-overload]
         return results[_RESULTS::2].copy(), results[_RESULTS + 1 :: 2] if out[_CONTEXT_DOUBLES] else None
 
     def words(self, text: bytes, start: bytes, with_end: bool) -> float:

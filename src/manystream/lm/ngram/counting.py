@@ -46,7 +46,7 @@ class CountedOrder:
     """The `Counts` of one order in temporary files, with the statistics that smoothing needs."""
 
     counts_of_counts: np.ndarray  # how many n-grams have an adjusted count of 1, 2, 3 and 4
-    first_word_counts: np.ndarray  # how many begin with each word; not for the 1-grams
+    first_word_counts = np.zeros(1, np.int64)  # how many begin with each word; not counted for the 1-grams
 
     def __init__(self, folder: str | None) -> None:
         self.words = SpillFile(np.int32, folder)

@@ -83,7 +83,7 @@ class _PackedLevel(NamedTuple):
     """The n-grams of one order in KenLM's trie. A row has the first word, the numbers and the first child."""
 
     bits: np.ndarray
-    count: int
+    rows: int
     word_bits: int
     number_bits: int
     pointer_bits: int
@@ -113,7 +113,7 @@ class _PackedLevel(NamedTuple):
 
     def first_children(self) -> np.ndarray:
         """Return each row's first child, and then the end of the last row's children."""
-        rows = np.arange(self.count + 1)
+        rows = np.arange(self.rows + 1)
         pointers = self._field(rows, self.word_bits + self.number_bits, self.pointer_bits)
         return pointers | np.searchsorted(self.pointer_steps, rows, side="right") << self.pointer_bits
 
@@ -168,9 +168,9 @@ class _ReversedTrie:
         suffixes = our_ids[:, None]
         bounds = self._unigrams["first_child"][: self.word_count + 1].astype(np.int64)
         for level in self._levels:
-            if bounds[0] != 0 or bounds[-1] != level.count or (np.diff(bounds) < 0).any():
+            if bounds[0] != 0 or bounds[-1] != level.rows or (np.diff(bounds) < 0).any():
                 raise ValueError("its pointers are out of order")
-            ids = np.empty((level.count, suffixes.shape[1] + 1), np.int32)
+            ids = np.empty((level.rows, suffixes.shape[1] + 1), np.int32)
             ids[:, 1:] = np.repeat(suffixes, np.diff(bounds), axis=0)
             entries = self._entries(level, ids, our_ids)
             builder.add_level(list(map_in_order(builder.locate, entries, threads)))
@@ -182,7 +182,7 @@ class _ReversedTrie:
     @staticmethod
     def _entries(level: _PackedLevel, ids: np.ndarray, our_ids: np.ndarray) -> Iterator[Entries]:
         """Fill in the first column of `ids`, and yield the level's n-grams in one block or more."""
-        for start in range(0, max(level.count, 1), _ROWS_AT_ONCE):
+        for start in range(0, max(level.rows, 1), _ROWS_AT_ONCE):
             block = ids[start : start + _ROWS_AT_ONCE]
             rows = np.arange(start, start + len(block))
             block[:, 0] = our_ids[level.first_words(rows)]

@@ -128,7 +128,7 @@ class _Estimator:
         left_over_word = self._smoothing.left_over_word
         lower = np.zeros(width, np.float32)
         if left_over_word is None:
-            lower[:] = 1 / max(text.start_id, self._smoothing.least_vocabulary)
+            lower[:] = 1 / max(text.words, self._smoothing.least_vocabulary)
         else:
             lower[left_over_word] = 1
         probabilities = interpolate(np.array([width], np.int32), adjusted, lower, discounts).probabilities
@@ -151,7 +151,7 @@ class _Estimator:
 
         def links() -> Iterator[np.ndarray]:
             # The n-grams that begin with <s> come last, and have no left extensions.
-            extended = len(below.adjusted) - int(getattr(below, "first_word_counts", [0])[-1])
+            extended = len(below.adjusted) - int(below.first_word_counts[-1])
             for span in _spans(below.adjusted, extended, self._block):
                 first_words = _read(below.extensions, span.items)
                 yield link_extensions(_read(probabilities, span.ngrams), span.counts, first_words, next_index)
@@ -228,8 +228,9 @@ class _Estimator:
             for file in (lower, *below.files):
                 file.close()
             done += len(level.words)
-        arrays = (file.mapped() for file in (self._words, self._scores, self._backoffs, self._children))
-        return Trie(*arrays, reach=len(levels) - 1)  # type: ignore[misc]
+        files = self._words, self._scores, self._backoffs, self._children
+        words, scores, backoffs, children = (file.mapped() for file in files)
+        return Trie(words, scores, backoffs, children, len(levels) - 1)
 
 
 def disk_bytes(tokens: int, order: int) -> int:
