@@ -210,10 +210,12 @@ def test_estimates_follow_the_definition_and_sum_to_one(tmp_path, size, cutoffs)
         assert sum(10 ** pairs[len(sentence[:2])][1] for pairs in followed) == pytest.approx(1, abs=1e-5)
 
 
-def test_running_text_in_blocks_is_the_sum_of_its_sentences(monkeypatch):
-    monkeypatch.setattr("manystream.lm.ngram.table._BLOCK_TOKENS", 7)
+def test_running_text_in_blocks_is_the_sum_of_its_sentences(monkeypatch, tmp_path):
+    monkeypatch.setattr("manystream.runtime.files._BLOCK_CHARACTERS", 7)
     model, text = lm.estimate_ngram(zipf_sentences(200), order=4), zipf_sentences(30, seed=1)
-    assert model.evaluate(text).log10_probability == pytest.approx(model.score(text).sum())
+    path = tmp_path / "text"
+    path.write_text("\n".join(map(" ".join, text)))
+    assert model.evaluate(path).log10_probability == pytest.approx(model.score(text).sum())
 
 
 def test_a_character_model_says_so_in_its_file(tmp_path):

@@ -15,7 +15,7 @@ from manystream.lm.predictor import LN_10, Predictor
 from manystream.lm.scoring.sampling import draw_sentences
 from manystream.lm.scoring.spelling import TextSpeller
 from manystream.lm.scoring.steps import SharedPool, State
-from manystream.lm.text.corpus import Spelled
+from manystream.lm.text.corpus import Spelled, empty_text_error
 from manystream.lm.text.reading import END, LINE_END, UNKNOWN, Source, Text, split_words
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, LINE_CODE, START_CODE, UNSEEN_CODE, as_lines
@@ -101,19 +101,26 @@ class Model(ABC):
         """
         require_range("--dynamic-rate", dynamic, 0, 1000)
         started = time.perf_counter()
-        corpus, word_count = self._spellers[normalize].running_text(Source(text, encoding))
+        source = Source(text, encoding)
+        blocks, word_counter = self._spellers[normalize].running_codes(source)
         known_loss = 0.0
         oov_loss = 0.0
         oov = 0
-        for positions, losses in self._predictor.running(corpus, float(dynamic)):
-            is_oov = corpus.read(positions) == UNSEEN_CODE
+        tokens = 0
+        sentences = 0
+        for codes, losses in self._predictor.read_through(blocks, source.name, float(dynamic)):
+            tokens += len(codes)
+            sentences += int(np.count_nonzero(codes == END_ID))
+            is_oov = codes == UNSEEN_CODE
             unknown_losses = losses[is_oov]
             known_loss += float(losses.sum(dtype=np.float64) - unknown_losses.sum(dtype=np.float64))
             oov_loss += float(unknown_losses.sum(dtype=np.float64))
             oov += len(unknown_losses)
+        if tokens == 0:
+            raise empty_text_error(source.name)
 
         vocabulary = self._predictor.vocabulary
-        tokens = len(corpus)
+        word_count = tokens if word_counter is None else word_counter.words + sentences
         known_mean = known_loss / (tokens - oov)
         mean_as_unk = known_mean if vocabulary.closed else (known_loss + oov_loss) / tokens
         mean = vocabulary.charged_mean(mean_as_unk, oov / tokens)

@@ -298,7 +298,7 @@ class Mixture(Model):
 
     def fit(self, text: Text, *, encoding: str = "utf-8") -> "Mixture":
         """Set the weights to those that give held-out `text` the lowest perplexity. Returns this mixture."""
-        corpus, _ = self._spellers[True].running_text(Source(text, encoding))
+        corpus = self._spellers[True].running_text(Source(text, encoding))
         self._mixture.fit(corpus)
         return self
 

@@ -23,7 +23,6 @@ class Predictor(ABC):
     reverse = False
     unseen_loss = 5 * LN_10  # of a word outside a closed vocabulary; rnnlm's figure
     reach = 0  # how many words of history decide a score; 0 if there is no such limit
-    threads = 1  # on which its text may be read
     default_weight = 1.0  # in a mixture
 
     @abstractmethod
@@ -34,7 +33,7 @@ class Predictor(ABC):
         """
 
     @abstractmethod
-    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Read running text, and yield blocks of positions and their losses, in any order.
 
         With `adaptation`, a copy of each network learns from the text at this multiple of the usual rate.
@@ -62,6 +61,14 @@ class Predictor(ABC):
         if not self.vocabulary.closed:
             return losses
         return np.where(codes == UNSEEN_CODE, self.unseen_loss, losses)
+
+    def read_through(
+        self, blocks: Iterator[np.ndarray], name: str, adaptation: float = 0
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Do as `running` does for the codes of a text called `name`, and yield blocks of codes and their losses."""
+        corpus = Corpus(blocks, name)
+        for positions, losses in self.running(corpus, adaptation):
+            yield corpus.read(positions), losses
 
     def running_losses(self, corpus: Corpus, adaptation: float = 0) -> np.ndarray:
         """Return the losses that `running` yields, as one array in the order of the text."""

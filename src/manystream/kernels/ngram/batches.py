@@ -13,7 +13,7 @@ from manystream.kernels.native.records import Record
 from manystream.kernels.native.vector import floats_at, inlined, int64s_at, ints_at, not_inlined, prefetch
 from manystream.kernels.ngram.records import PACKED, backoff_of, candidates, score_of, word_of
 
-BATCH = 256  # searches, whose cache lines all fit into the second-level cache
+BATCH = 1024  # searches, whose cache lines all fit into the second-level cache
 _MASKS = BATCH // 64
 BUFFER_INTS = 5 * BATCH + 6 * _MASKS
 

@@ -19,8 +19,6 @@ from manystream.runtime.errors import InputError
 from manystream.runtime.spill import blocks_of
 from manystream.runtime.threads import map_in_order
 
-_BLOCK_TOKENS = 1 << 17
-
 
 class NgramPredictor(Predictor):
     """Looks words up in a `table`, in which `<s>` has the id after the vocabulary's last."""
@@ -107,13 +105,27 @@ class NgramPredictor(Predictor):
     def sentences(self, codes: np.ndarray, ends: np.ndarray, share: bool = False) -> np.ndarray:
         return self._losses(codes, self.threads)
 
-    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
-        def score_block(start: int) -> tuple[slice, np.ndarray]:
-            history = min(start, self.reach + 1)
-            stop = min(start + _BLOCK_TOKENS, len(corpus))
-            return slice(start, stop), self._losses(corpus.read(slice(start - history, stop)), 1)[history:]
+    def read_through(
+        self, blocks: Iterator[np.ndarray], name: str, adaptation: float = 0
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        def with_history() -> Iterator[tuple[np.ndarray, int]]:
+            history = np.empty(0, np.int32)
+            for block in blocks:
+                codes = np.concatenate([history, block])
+                yield codes, len(history)
+                history = codes[-self.reach - 1 :]
 
-        return map_in_order(score_block, range(0, len(corpus), _BLOCK_TOKENS), self.threads)
+        def score(item: tuple[np.ndarray, int]) -> tuple[np.ndarray, np.ndarray]:
+            codes, first = item
+            return codes[first:], self._losses(codes, 1)[first:]
+
+        return map_in_order(score, with_history(), self.threads)
+
+    def running(self, corpus: Corpus, adaptation: float = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        start = 0
+        for codes, losses in self.read_through(corpus.blocks(), corpus.name):
+            yield np.arange(start, start + len(codes)), losses
+            start += len(codes)
 
     def states(self) -> States:
         return _Contexts(self)

@@ -17,6 +17,7 @@ from manystream.lm.text.normalizer import Memo, Normalizer
 from manystream.lm.text.reading import CHARACTER, SPELLINGS
 from manystream.lm.text.scripts import UNSPACED, UNSPACED_LETTERS, without_gaps
 from manystream.lm.text.styles import case_of, is_plain, language_of, looks_raw
+from manystream.lm.text.units import code_points
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 
 _LONGEST_WORD = 12  # characters, when cutting unsegmented text
@@ -33,6 +34,19 @@ _SEPARATE_MARK = re.compile(f"([，。、！？；：“”‘《》（）…—
 _CLITIC = re.compile(r"(.+?)(n't|'s|'re|'ve|'ll|'d|'m)")
 _NUMBER = re.compile(r"\d(?:[\d.,]*\d)?")
 _DIGIT = re.compile(r"\d")
+_HAN = range(0x4E00, 0xA000)  # has no decimal digits
+_LONG_TEXT = 2000  # characters
+
+
+def _has_digit(text: str) -> bool:
+    """Return whether a text has a digit of any script. In a long one, NumPy is several times faster than a pattern."""
+    if len(text) < _LONG_TEXT:
+        return _DIGIT.search(text) is not None
+    points = code_points(text)
+    if ((points - ord("0")).view(np.uint32) < 10).any():
+        return True
+    is_candidate = (points > 0x7F) & ((points - _HAN.start).view(np.uint32) >= len(_HAN))
+    return _DIGIT.search(points[is_candidate].tobytes().decode("utf-32-le", "surrogatepass")) is not None
 
 
 def _is_punctuation(character: str) -> bool:
@@ -122,7 +136,7 @@ class Respeller:
 
     def across_words(self, text: str) -> str:
         """Apply the rules that span several words: for "$5 million", and for spaces between Chinese characters."""
-        if self._normalize is not False and self.spells_numerals and _DIGIT.search(text):
+        if self._normalize is not False and self.spells_numerals and _has_digit(text):
             text = self.normalizer.join_numerals(text)
             if self._tokenizer.unit == "char" and not self._tokenizer.normalizes:
                 text = self.normalizer.spell_out(text)

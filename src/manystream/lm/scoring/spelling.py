@@ -33,7 +33,7 @@ def is_filler(word: str) -> bool:
     return SPELLINGS.get(word) != UNKNOWN and _FILLER.fullmatch(word) is not None
 
 
-class _WordCounter:
+class WordCounter:
     """Counts the words of the text that passes through it. A Chinese character is a word, and `<s>` is none."""
 
     def __init__(self) -> None:
@@ -175,26 +175,23 @@ class TextSpeller:
             return source.rewritten(lambda text: "\n".join([*self.normalizer.split(text), ""]))
         return source
 
-    def _as_corpus(self, source: Source) -> Corpus:
-        codes = read_codes(source, self.predictor.tokenizer.splitting, self.spell, self.predictor.threads)
-        return Corpus(as_sentences(codes), source.name)
-
-    def running_text(self, source: Source) -> tuple[Corpus, int]:
-        """Return the text as sentences, and its number of words and end marks. A Chinese character is a word."""
+    def running_codes(self, source: Source) -> tuple[Iterator[np.ndarray], WordCounter | None]:
+        """Return the codes of a text's sentences in blocks. Unless each token is a word, a counter sees the text."""
         sample = source.sample(STYLE_CHARACTERS)[0]
         if self._normalize is not False:
             if self._respeller.is_spelt_alike(sample):  # read it literally, so that the figures match other toolkits'
-                return TextSpeller(self.predictor, normalize=False).running_text(source)
+                return TextSpeller(self.predictor, normalize=False).running_codes(source)
             source = self._cut_into_sentences(source, sample)
         source = self._rewrite_across_words(source)
+        counter = None
+        if self.predictor.tokenizer.unit != "word" or UNSPACED.search(sample):
+            counter = WordCounter()
+            source = source.rewritten(counter)
+        return as_sentences(read_codes(source, self.predictor.tokenizer.splitting, self.spell)), counter
 
-        tokens_are_words = self.predictor.tokenizer.unit == "word" and not UNSPACED.search(sample)
-        if tokens_are_words:
-            corpus = self._as_corpus(source)
-            return corpus, len(corpus)
-        counter = _WordCounter()
-        corpus = self._as_corpus(source.rewritten(counter))
-        return corpus, counter.words + corpus.count(END_ID)
+    def running_text(self, source: Source) -> Corpus:
+        """Return the text as sentences."""
+        return Corpus(self.running_codes(source)[0], source.name)
 
 
 class Speller(TextSpeller):

@@ -49,6 +49,10 @@ class Spelled(NamedTuple):
         return Spelled(self.codes[::-1], len(self.codes) - self.starts - self.lengths, self.lengths)
 
 
+def empty_text_error(name: str) -> InputError:
+    return InputError(f"{name}: holds no words; give text with one sentence a line")
+
+
 class Corpus:
     """A text as int32 word ids, with END_ID after each sentence.
 
@@ -65,7 +69,7 @@ class Corpus:
                 file.write(data)
             file.flush()
             if file.tell() == 0:
-                raise InputError(f"{name}: holds no words; give text with one sentence a line")
+                raise empty_text_error(name)
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._ids = np.frombuffer(self._map, np.int32)
 

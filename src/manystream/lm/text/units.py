@@ -6,11 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from manystream.kernels.vocabulary import Tokens
-from manystream.kernels.vocabulary.cpu import WordTable
 from manystream.lm.text.reading import CHARACTER, LINE_END, MARK, OTHER_SPACE, Source
 from manystream.runtime.threads import map_in_order
-
-_ASCII_SEPARATORS = "\x1c\x1d\x1e\x1f"  # white space to Python, but not to the kernel
 
 
 def code_points(text: str) -> np.ndarray:
@@ -24,8 +21,14 @@ class UnitNumbers:
         self.units = [LINE_END]  # by number. The list only grows
         self._unit = unit
         self._numbers = {b"\n": 0}  # by UTF-8 bytes
-        self._table = WordTable([], np.empty(0))  # of most of the words so far
-        self._misses = 0  # of that table, since it was built
+        self._has_other_spaces = False  # than ASCII's, which alone the kernel knows
+        self._build_table()
+
+    def _build_table(self) -> None:
+        from manystream.kernels.vocabulary.cpu import WordTable  # commands that read no text start without Numba
+
+        self._table = WordTable(list(self._numbers)[1:], np.arange(1, len(self.units)))
+        self._misses = 0
 
     def read(self, source: Source, threads: int = 1) -> Iterator[np.ndarray]:
         """Yield the numbers of a text's units, in blocks. `units` is extended before each block."""
@@ -33,13 +36,12 @@ class UnitNumbers:
         if self._unit == "char":
             return self._number_characters(blocks)
 
-        def look_up(block: str) -> tuple[bytes, Tokens]:
-            if not source.ascii_spaces and (not block.isascii() or any(map(block.__contains__, _ASCII_SEPARATORS))):
-                block = OTHER_SPACE.sub(" ", block)
-            text = block.encode()
-            return text, self._table.look_up(text, 0)
+        found = map_in_order(self._look_up, blocks, threads)
+        return (self._add_new_words(text, tokens, source.ascii_spaces) for text, tokens in found)
 
-        return (self._add_new_words(*found) for found in map_in_order(look_up, blocks, threads))
+    def _look_up(self, block: str) -> tuple[bytes, Tokens]:
+        text = (OTHER_SPACE.sub(" ", block) if self._has_other_spaces else block).encode()
+        return text, self._table.look_up(text, 0)
 
     def _number(self, spelling: bytes) -> int:
         number = self._numbers.setdefault(spelling, len(self.units))
@@ -47,13 +49,16 @@ class UnitNumbers:
             self.units.append(spelling.decode())
         return number
 
-    def _add_new_words(self, text: bytes, tokens: Tokens) -> np.ndarray:
+    def _add_new_words(self, text: bytes, tokens: Tokens, ascii_spaces: bool) -> np.ndarray:
         indices, starts, stops = tokens.unknown.T.tolist()
-        tokens.ids[indices] = [self._number(text[start:stop]) for start, stop in zip(starts, stops, strict=True)]
+        words = [text[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        if not ascii_spaces and OTHER_SPACE.search(b" ".join(words).decode()):
+            self._has_other_spaces = True
+            return self._add_new_words(*self._look_up(text.decode()), ascii_spaces)
+        tokens.ids[indices] = list(map(self._number, words))
         self._misses += len(indices)
         if self._misses > len(self.units) // 2:  # so building the table never costs more than its misses did
-            self._table = WordTable(list(self._numbers)[1:], np.arange(1, len(self.units)))
-            self._misses = 0
+            self._build_table()
         return tokens.ids
 
     def _number_characters(self, blocks: Iterator[str]) -> Iterator[np.ndarray]:
