@@ -24,6 +24,8 @@ class Trie(NamedTuple):
     backoffs: np.ndarray  # of the n-grams below the highest order
     children: np.ndarray  # entry p is the prefix of the entries from children[p] up to children[p + 1]
     reach: int  # the length of a context: the order less one
+    # Whether each n-gram is known to be there without its first word too. Then a miss spares the longer searches.
+    has_suffixes: bool = False
 
 
 class PackedArray(NamedTuple):
@@ -49,6 +51,7 @@ class PackedTrie(NamedTuple):
     unigram_backoffs: np.ndarray
     score_codebooks: np.ndarray  # [reach, 256], from the 2-grams up
     backoff_codebooks: np.ndarray  # likewise. The last is not used
+    has_suffixes: bool = False
 
 
 class ProbingTables(NamedTuple):

@@ -15,7 +15,7 @@ from manystream.kernels.ngram.records import PACKED, backoff_of, candidates, sco
 
 BATCH = 1024  # searches, whose cache lines all fit into the second-level cache
 _MASKS = BATCH // 64
-BUFFER_INTS = 5 * BATCH + 6 * _MASKS
+BUFFER_INTS = 5 * BATCH + 8 * _MASKS
 
 
 class Batch(NamedTuple):
@@ -27,8 +27,9 @@ class Batch(NamedTuple):
     firsts: Ints  # each row's range of candidates
     counts: Ints
     live: Int64s  # the rows that have a prefix
+    hopeful: Int64s  # those of them whose n-gram may be there
     searching: Int64s  # those whose range is still long
-    found: Int64s
+    found: Int64s  # before a search, the rows whose suffix was found
 
 
 @inlined
@@ -44,6 +45,7 @@ def batch_at(address: int) -> Batch:
         int64s_at(masks),
         int64s_at(masks + 8 * _MASKS),
         int64s_at(masks + 16 * _MASKS),
+        int64s_at(masks + 24 * _MASKS),
     )
 
 
@@ -56,9 +58,12 @@ def _mark_live(table: Record, is_packed: bool, batch: Batch, rows: int) -> None:
         for bit in range(min(64, rows - 64 * group)):
             prefix = batch.prefixes[64 * group + bit]
             live |= choose((prefix >= 0) & (prefix < prefix_count), 1, 0) << bit
-            if not is_packed:
-                prefetch(children, prefix)
+        hopeful = live & batch.found[group] if table.has_suffixes else live
         batch.live[group] = live
+        batch.hopeful[group] = hopeful
+        while hopeful and not is_packed:
+            prefetch(children, batch.prefixes[64 * group + trailing_zeros(hopeful)])
+            hopeful &= hopeful - 1
     for row in range(rows):
         batch.entries[row] = -1
 
@@ -67,7 +72,7 @@ def _mark_live(table: Record, is_packed: bool, batch: Batch, rows: int) -> None:
 def _open_ranges(table: Record, is_packed: bool, batch: Batch, ids: Ints, groups: int, short: int) -> None:
     words = ints_at(table.words)
     for group in range(groups):
-        rest = batch.live[group]
+        rest = batch.hopeful[group]
         searching = 0
         while rest:
             row = 64 * group + trailing_zeros(rest)
@@ -79,6 +84,10 @@ def _open_ranges(table: Record, is_packed: bool, batch: Batch, ids: Ints, groups
             searching |= choose(count > short, rest & -rest, 0)
             rest &= rest - 1
         batch.searching[group] = searching
+        hopeless = batch.live[group] & ~batch.hopeful[group]
+        while hopeless and not is_packed:
+            prefetch(floats_at(table.backoffs), batch.prefixes[64 * group + trailing_zeros(hopeless)])
+            hopeless &= hopeless - 1
 
 
 @inlined
@@ -113,7 +122,7 @@ def _compare_ranges(table: Record, is_packed: bool, batch: Batch, ids: Ints, gro
     scores = table.scores
     backoffs = table.backoffs
     for group in range(groups):
-        rest = batch.live[group]
+        rest = batch.hopeful[group]
         found = 0
         while rest:
             row = 64 * group + trailing_zeros(rest)

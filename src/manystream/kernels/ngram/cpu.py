@@ -78,6 +78,8 @@ def _begin(table: Record, batch: Batch, ids: Ints, rows: int, scores: Doubles) -
         scores[row] = unigram_score(table, is_packed, max(word, 0)) if word >= 0 else UNSEEN_SCORE
         batch.entries[row] = max(word, -1)
         batch.lengths[row] = 1
+    for group in range(BATCH // 64):
+        batch.found[group] = -1
 
 
 @Kernel
@@ -173,7 +175,7 @@ def _useful_threads(count: int, threads: int) -> int:
 
 def find_children(trie: Trie, prefixes: np.ndarray, ids: np.ndarray, threads: int = 1) -> np.ndarray:
     """Return the index of the entry that extends each prefix by its word, or −1."""
-    record = as_record(trie)
+    record = as_record(trie._replace(has_suffixes=False))
     entries = np.empty(len(ids), np.int32)
     with parallel(_useful_threads(len(ids), threads)):
         _find_children(record.ctypes.data, _int32s(prefixes), _int32s(ids), len(ids), entries, Scratch(BUFFER_INTS))

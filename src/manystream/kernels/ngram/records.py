@@ -15,7 +15,7 @@ _BLOCK_BITS = BLOCK.bit_length() - 1
 
 _TABLE = layout(
     int64=" ".join([
-        "format reach unigrams",
+        "format reach has_suffixes unigrams",
         "entries prefixes",  # how many n-grams a trie has in all, and below its highest order
         "words scores backoffs children",  # addresses, like the fields below
         "word_blocks child_blocks unigram_scores unigram_backoffs score_codebooks backoff_codebooks",

@@ -230,7 +230,7 @@ class _Estimator:
             done += len(level.words)
         files = self._words, self._scores, self._backoffs, self._children
         words, scores, backoffs, children = (file.mapped() for file in files)
-        return Trie(words, scores, backoffs, children, len(levels) - 1)
+        return Trie(words, scores, backoffs, children, len(levels) - 1, has_suffixes=True)
 
 
 def disk_bytes(tokens: int, order: int) -> int:

@@ -69,4 +69,4 @@ def merge(parts: Sequence[Part], threads: int) -> Trie:
         probabilities[level.words == len(parts[0].ids) - 1] = 0  # <s> is never predicted
         scores = np.log10(probabilities.clip(10**IMPOSSIBLE, 1)).astype(np.float32)
         levels.append(level._replace(scores=scores))
-    return TrieBuilder(list(normalised(levels, links))).trie()
+    return TrieBuilder(list(normalised(levels, links))).trie()._replace(has_suffixes=True)

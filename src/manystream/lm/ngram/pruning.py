@@ -112,4 +112,4 @@ def prune(model: NgramPredictor, threshold: float | None, size: int | None) -> N
         is_kept = [values > ranked[last_dropped] for values in importances]
     pruned = TrieBuilder(_kept_levels(builder.levels, links, is_kept))
     levels = list(normalised(pruned.levels, link_suffixes(pruned, model.threads)))
-    return model.with_table(TrieBuilder(levels).trie())
+    return model.with_table(TrieBuilder(levels).trie()._replace(has_suffixes=True))

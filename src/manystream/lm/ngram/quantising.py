@@ -107,6 +107,7 @@ def packed_trie(trie: Trie, spans: Sequence[range]) -> PackedTrie:
         unigram_backoffs=trie.backoffs[:unigrams].copy(),
         score_codebooks=score_codebooks,
         backoff_codebooks=backoff_codebooks,
+        has_suffixes=trie.has_suffixes,
     )
 
 
@@ -126,4 +127,5 @@ def plain_trie(trie: PackedTrie, spans: Sequence[range]) -> Trie:
         backoffs=_decode(trie.unigram_backoffs, trie.backoffs, trie.backoff_codebooks, spans[:-1]),
         children=unpacked(trie.children, 0, trie.children.length),
         reach=trie.reach,
+        has_suffixes=trie.has_suffixes,
     )

@@ -20,6 +20,7 @@ _PLAIN_VERSION = 1
 def as_file(model: NgramPredictor) -> ModelFile:
     table = model.listing_table()
     header = {"order": model.reach + 1, "unit": model.tokenizer.unit, "closed": model.vocabulary.closed}
+    header["has_suffixes"] = table.has_suffixes
     arrays = model.vocabulary.to_arrays()
     for name, field in table._asdict().items():
         if isinstance(field, PackedArray):
@@ -80,14 +81,13 @@ def from_file(file: ModelFile, threads: int) -> NgramPredictor:
     table: Trie | PackedTrie
     if file.version == _PLAIN_VERSION:
         table = _plain_trie(file, order - 1)
-        highest_order = range(len(table.backoffs), len(table.words))
+        highest_order = len(table.backoffs), len(table.words)
     else:
         table = _packed_trie(file, order - 1, len(vocabulary) + 1)
-        highest_order = range(table.children.length - 1, table.words.length)
+        highest_order = table.children.length - 1, table.words.length
+    table = table._replace(has_suffixes=file.header.get("has_suffixes") is True)
     model = NgramPredictor(vocabulary, tokenizer_in(file, file.header["unit"]), table, threads)
-    last = model.spans[-1]
-    if (last.start, last.stop) != (highest_order.start, highest_order.stop) or any(
-        span.stop < span.start for span in model.spans
-    ):
+    is_ascending = all(span.start <= span.stop for span in model.spans)
+    if not is_ascending or (model.spans[-1].start, model.spans[-1].stop) != highest_order:
         raise ValueError("its arrays do not fit together")
     return model
