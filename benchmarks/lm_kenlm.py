@@ -34,7 +34,7 @@ class Corpus(NamedTuple):
 
 
 CORPORA = [
-    Corpus("books", "books/books.txt.xz", "word", "en", 4, "0,1,1,2"),
+    Corpus("books", "books/books.txt.xz", "word", "en", 4, "0,1,2"),
     Corpus("news", "chinese-news/news.txt.xz", "char", "zh", 6, "0,1,2"),
 ]
 
@@ -217,9 +217,7 @@ def pruning(corpus: Corpus, work: Path) -> list[dict[str, Any]]:
     whole = sum(manystream("info", file("ngram"), "--json").json["ngrams"])
     size = sum(cut.json["ngrams"])
     results = [(f"`--cutoffs {corpus.cutoffs}`", cut, our_perplexity(file("cut"), file("test"))[1])]
-    pruned = manystream(
-        "lm", "prune", file("ngram"), "-o", file("pruned.arpa"), "--size", min(size, whole // 10), "--json"
-    )
+    pruned = manystream("lm", "prune", file("ngram"), "-o", file("pruned.arpa"), "--size", size, "--json")
     results.append(("`lm prune`", pruned, their_perplexity(file("pruned.arpa"), file("test"))[1]))
     return [
         {

@@ -18,7 +18,7 @@ from support import grammar_sentences, zipf_sentences
 
 from manystream import InputError, ManystreamError, OptionError, lm
 from manystream.lm.base import Model, predictor_of
-from manystream.lm.ngram import backoff, pruning
+from manystream.lm.ngram import backoff, frequencies
 from manystream.lm.ngram.levels import TrieBuilder, levels_of
 from manystream.runtime import modelfile
 
@@ -175,18 +175,24 @@ def test_a_pruned_model_sums_to_one_and_keeps_the_parts_of_its_ngrams(tmp_path_f
 
 
 def test_history_probabilities_are_the_frequencies_in_sampled_text(monkeypatch):
-    monkeypatch.setattr(pruning, "_EXTRA_ROUNDS", 60)
+    monkeypatch.setattr(frequencies, "_TOLERANCE", 1e-6)
     model = lm.estimate_ngram(zipf_sentences(40, words=5), order=4, cutoffs=[0, 0, 1])
     predictor = predictor_of(model)
     builder = TrieBuilder(levels_of(predictor.table, predictor.spans))
-    links = backoff.link_suffixes(builder, 1)
-    probabilities = [backoff.probabilities_of(level, len(model.words)) for level in builder.levels]
+    chain = frequencies.Chain(builder.levels, backoff.link_suffixes(builder, 1))
     lines = [["<s>", *line.split()] for line in model.sample(6000, seed=0, max_length=1000)]
     words = [*model.words, "<s>"]
-    for order, found in enumerate(pruning.history_probabilities(builder.levels, links, probabilities), 1):
+    for order, found in enumerate(chain.with_longer(chain.long_run_states()[1:]), 1):
         counts = Counter(tuple(line[i : i + order]) for line in lines for i in range(len(line) - order + 1))
         wanted = [counts[tuple(words[i] for i in ids)] for ids in builder.ids_of(order, np.arange(len(found)))]
         np.testing.assert_allclose(found, np.array(wanted) / sum(map(len, lines)), atol=0.007)
+
+
+def test_a_pruned_model_keeps_the_frequencies_of_the_words():
+    """Kneser-Ney's own 1-grams count contexts, and so would make "kong" as rare as any other word."""
+    model = lm.estimate_ngram([f"w{number % 50} hong kong" for number in range(500)], order=3)
+    unigrams = model.prune(threshold=1)
+    assert 10 ** unigrams.word_scores(unigrams.start(), "kong")[0] == pytest.approx(1 / 4, abs=0.05)
 
 
 def test_a_higher_threshold_leaves_fewer_ngrams_and_zero_leaves_all():

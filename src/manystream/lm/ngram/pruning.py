@@ -5,56 +5,24 @@ Dropping "h w" changes p(w | h) to α′ p(w | h′), and h's back-off weight fr
     D = P(h) · [p(w | h) · log(p(w | h) / (α′ p(w | h′))) + (1 − Σ p(v | h)) · log(α / α′)]
 
 where v runs over the words listed after h. P(h) is usually taken from the lower orders, but Kneser-Ney's are not
-frequencies. Here it is how often the model itself reaches h, in the long run.
+frequencies. Here it is how often the model itself reaches h.
+
+The n-grams that stay then also serve the histories that are gone. So their probabilities are fitted again, until each is
+used as often as the whole model would use it (Roark, Allauzen and Riley, 2013).
 """
 
 import numpy as np
 
-from manystream.lm.ngram.backoff import LeftOver, Links, fill_bare, link_suffixes, normalised, probabilities_of
+from manystream.kernels.arpa import IMPOSSIBLE
+from manystream.lm.ngram.backoff import LeftOver, Links, fill_bare, link_suffixes, normalised
+from manystream.lm.ngram.frequencies import Chain
 from manystream.lm.ngram.levels import Level, TrieBuilder, bounds_of, levels_of
 from manystream.lm.ngram.table import NgramPredictor
-from manystream.lm.text.vocabulary import END_ID
 
-_EXTRA_ROUNDS = 3  # of the power iteration, after those that the longest histories need to be reached
+_FITTING_ROUNDS = 8
+_LARGEST_FACTOR = 2  # by which one round changes a probability
+_NEGLIGIBLE = 1e-15  # as a frequency
 _TINY = 1e-300
-
-
-def _next_states(
-    states: list[np.ndarray], levels: list[Level], links: list[Links], probabilities: list[np.ndarray]
-) -> list[np.ndarray]:
-    """Draw one more word. A state is the longest listed history; states[n] holds the chances of those of n words."""
-    following = [np.zeros(1) for _ in states]
-    arriving = states[-1]  # at each history, by being there or by backing off
-    passed_on: np.ndarray | float = 0.0  # from the highest order, whose n-grams are no states
-    shadowed: np.ndarray | float = 0.0  # the part of what arrives that has found the word at a higher order
-    for index in reversed(range(len(levels))):
-        prefixes, suffixes = links[index]
-        drawn = np.maximum(arriving[prefixes] - shadowed, 0) * probabilities[index]
-        if index + 1 < len(states):
-            following[index + 1] = drawn + passed_on
-            passed_on = 0.0
-        else:
-            passed_on = np.bincount(suffixes, drawn, len(arriving))
-        if index:
-            backing_off = arriving * np.exp(levels[index - 1].backoffs * np.log(10), dtype=np.float64)
-            shadowed = np.bincount(suffixes, backing_off[prefixes], len(arriving))
-            arriving = states[index - 1] + np.bincount(links[index - 1].suffixes, backing_off, len(states[index - 1]))
-    for level, chances in zip(levels, following[1:], strict=False):  # after </s>, a new sentence starts
-        is_end = level.words == END_ID
-        following[1][-1] += chances[is_end].sum()
-        chances[is_end] = 0
-    total = max(sum(chances.sum() for chances in following), _TINY)
-    return [chances / total for chances in following]
-
-
-def history_probabilities(levels: list[Level], links: list[Links], probabilities: list[np.ndarray]) -> list[np.ndarray]:
-    """Return, for each n-gram below the highest order, how often a text drawn from the model has just had it."""
-    states = [np.ones(1), *(np.zeros(len(level.words)) for level in levels[:-1])]
-    for _ in range(len(levels) + _EXTRA_ROUNDS):
-        states = _next_states(states, levels, links, probabilities)
-    for length in range(len(states) - 1, 1, -1):
-        states[length - 1] += np.bincount(links[length - 1].suffixes, states[length], len(states[length - 1]))
-    return states[1:]
 
 
 def _divergences(links: Links, probabilities: np.ndarray, lower: np.ndarray, histories: np.ndarray) -> np.ndarray:
@@ -69,13 +37,11 @@ def _divergences(links: Links, probabilities: np.ndarray, lower: np.ndarray, his
     return histories[links.prefixes] * (of_word + of_others)
 
 
-def _importances(levels: list[Level], links: list[Links]) -> list[np.ndarray]:
+def _importances(chain: Chain, histories: list[np.ndarray]) -> list[np.ndarray]:
     """Return D for the n-grams above order 1, raised to that of any longer n-gram that needs them as a part."""
-    probabilities = [probabilities_of(level, len(levels[0].words) - 1) for level in levels]
-    histories = history_probabilities(levels, links, probabilities)
-    importances = list(map(_divergences, links[1:], probabilities[1:], probabilities, histories))
+    importances = list(map(_divergences, chain.links[1:], chain.probabilities[1:], chain.probabilities, histories))
     for index in range(len(importances) - 1, 0, -1):
-        for parts in links[index + 1]:
+        for parts in chain.links[index + 1]:
             np.maximum.at(importances[index - 1], parts, importances[index])
     return importances
 
@@ -92,6 +58,48 @@ def _kept_levels(levels: list[Level], links: list[Links], is_kept: list[np.ndarr
     return kept
 
 
+def _choose(importances: list[np.ndarray], threshold: float | None, most: int | None) -> list[np.ndarray]:
+    """Return a mask of the n-grams to keep, for each order above the first."""
+    if most is None:
+        return [np.maximum(values, 0) >= np.log1p(threshold or 0) for values in importances]
+    ranked = np.concatenate([[-np.inf], *importances])
+    last_dropped = max(0, len(ranked) - 1 - most)
+    ranked.partition(last_dropped)
+    return [values > ranked[last_dropped] for values in importances]
+
+
+def _factors(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
+    return ((wanted + _NEGLIGIBLE) / (found + _NEGLIGIBLE)).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
+
+
+def _fitted(chain: Chain, histories: list[np.ndarray], frequencies: list[np.ndarray]) -> list[Level]:
+    """Return the levels with probabilities that give the n-grams these frequencies, by iterative scaling."""
+    states = [np.zeros(1), *chain.without_longer(histories)]
+    wanted_uses = chain.without_longer(frequencies)
+    wanted_back_offs = chain.back_offs(states, wanted_uses)
+    for _ in range(_FITTING_ROUNDS):
+        uses = chain.uses(states)
+        back_offs = chain.back_offs(states, uses)
+        levels = []
+        for index, (level, old) in enumerate(zip(chain.levels, chain.probabilities, strict=True)):
+            prefixes = chain.links[index].prefixes
+            listed = np.bincount(prefixes, old, len(states[index]))
+            left_over = np.maximum(1 - listed, 0)
+            new = old * _factors(wanted_uses[index], uses[index])
+            new_left_over = left_over * _factors(wanted_back_offs[index], back_offs[index])
+            new *= ((listed + left_over) / (np.bincount(prefixes, new, len(listed)) + new_left_over))[prefixes]
+            levels.append(level._replace(scores=np.log10(new.clip(10**IMPOSSIBLE, 1)).astype(np.float32)))
+        chain = Chain(list(normalised(levels, chain.links)), chain.links)
+    return chain.levels
+
+
+def _normalised_chain(levels: list[Level], threads: int) -> Chain:
+    builder = TrieBuilder(levels, threads)
+    links = link_suffixes(builder, threads)
+    fill_bare(builder.levels, links)
+    return Chain(list(normalised(builder.levels, links)), links)
+
+
 def prune(model: NgramPredictor, threshold: float | None, size: int | None) -> NgramPredictor:
     """Drop the n-grams whose loss raises perplexity by a share below `threshold`, or keep at most `size` n-grams.
 
@@ -99,17 +107,16 @@ def prune(model: NgramPredictor, threshold: float | None, size: int | None) -> N
     """
     if model.reach == 0:
         return model
-    builder = TrieBuilder(levels_of(model.as_trie(), model.spans), model.threads)
-    links = link_suffixes(builder, model.threads)
-    fill_bare(builder.levels, links)
-    importances = _importances(builder.levels, links)
-    if size is None:
-        is_kept = [np.maximum(values, 0) >= np.log1p(threshold or 0) for values in importances]
-    else:
-        ranked = np.concatenate([[-np.inf], *importances])
-        last_dropped = max(0, len(ranked) - 1 - (size - len(model.spans[0])))
-        ranked.partition(last_dropped)
-        is_kept = [values > ranked[last_dropped] for values in importances]
-    pruned = TrieBuilder(_kept_levels(builder.levels, links, is_kept))
-    levels = list(normalised(pruned.levels, link_suffixes(pruned, model.threads)))
+    whole = _normalised_chain(levels_of(model.as_trie(), model.spans), model.threads)
+    states = whole.long_run_states()
+    histories = whole.with_longer(states[1:])
+    is_kept = _choose(_importances(whole, histories), threshold, None if size is None else size - len(model.spans[0]))
+    pruned = _normalised_chain(_kept_levels(whole.levels, whole.links, is_kept), model.threads)
+
+    def of_kept(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        return [arrays[0], *(array[chosen] for array, chosen in zip(arrays[1:], is_kept, strict=False))]
+
+    order = len(pruned.levels)
+    frequencies = whole.with_longer(whole.uses(states))
+    levels = _fitted(pruned, of_kept(histories[: order - 1]), of_kept(frequencies[:order]))
     return model.with_table(TrieBuilder(levels).trie()._replace(has_suffixes=True))
