@@ -191,7 +191,7 @@ def test_history_probabilities_are_the_frequencies_in_sampled_text(monkeypatch):
 def test_a_pruned_model_keeps_the_frequencies_of_the_words():
     """Kneser-Ney's own 1-grams count contexts, and so would make "kong" as rare as any other word."""
     model = lm.estimate_ngram([f"w{number % 50} hong kong" for number in range(500)], order=3)
-    unigrams = model.prune(threshold=1)
+    unigrams = model.prune(size=model.counts[0])
     assert 10 ** unigrams.word_scores(unigrams.start(), "kong")[0] == pytest.approx(1 / 4, abs=0.05)
 
 

@@ -18,7 +18,7 @@ _NEWLINE = ord("\n")
 _CONTEXT_DOUBLES = MAX_ORDER // 2  # a context lies at the start of each result buffer, so threads share nothing
 _RESULTS = _CONTEXT_DOUBLES + 1  # the index of the first result, after one more number
 
-_READER = layout(int64="table slots mask letters starts unknown_id end_id")
+_READER = layout(int64="table slots mask letters starts unknown_id end_id of_characters")
 _reader_at = reader_of(_READER)
 
 
@@ -34,6 +34,8 @@ def _score_lines(part: int, parts: int, address: int, text: Bytes, size: int, st
     position = 0
     while position < size:
         length = word_length(text, position)
+        if length and reader.of_characters:  # UTF-8's first byte gives a character's length
+            length = 1 + (text[position] >= 0xC0) + (text[position] >= 0xE0) + (text[position] >= 0xF0)
         if length:
             word = find_word(words, text, position, length)
             if word == NO_ID:
@@ -42,12 +44,11 @@ def _score_lines(part: int, parts: int, address: int, text: Bytes, size: int, st
                 out[result + 1] += 1
             out[result] += read_word(table, before, word, context)
             before = context
-        position += length
-        if text[position] == _NEWLINE:
+        elif text[position] == _NEWLINE:
             out[result] += read_word(table, before, reader.end_id, context)
             before = start
             result += 2
-        position += 1
+        position += max(length, 1)
 
 
 @Kernel
@@ -61,13 +62,19 @@ _OneResult = ctypes.c_double * (_RESULTS + 2)
 
 
 class ShortCalls:
-    """Short queries of one table. A context is given as the bytes of its integers. A word outside `ids` is unknown."""
+    """Short queries of one table. A context is given as the bytes of its integers. A word outside `ids` is unknown.
 
-    def __init__(self, look_up: LookUp, ids: Mapping[bytes, int], unknown_id: int, end_id: int) -> None:
+    With `of_characters`, each character is a word, and the text must be valid UTF-8.
+    """
+
+    def __init__(
+        self, look_up: LookUp, ids: Mapping[bytes, int], unknown_id: int, end_id: int, of_characters: bool = False
+    ) -> None:
         self._look_up = look_up
         self._words = WordTable(list(ids), np.fromiter(ids.values(), np.int32, len(ids))).words
         self._record = np.zeros(1, _READER)
         fill(self._record, **self._words._asdict(), table=look_up.address, unknown_id=unknown_id, end_id=end_id)
+        fill(self._record, of_characters=of_characters)
         self._address = self._record.ctypes.data
         self._score_lines = _score_lines.entry
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,16 @@ class ShortListScorer:
         self._must_prepare = self._of_characters and model.tokenizer.normalizes
         self._tokenizer = model.tokenizer
         self._unknown_share = 0 if model.vocabulary.closed else -UNKNOWN_SHARE_LOSS / LN_10
-        words = model.vocabulary.words
-        ids = {word.encode(): index for index, word in enumerate(words) if word not in SPELLINGS}
-        unknown_id = model.vocabulary.unknown_id
-        self._calls = ShortCalls(model.look_up, ids, unknown_id, END_ID)
-        # A numeral may change the words around it, unless the model keeps numerals as they are.
-        self._must_find_digits = spellers[True].spells_numerals and _HAS_DIGIT("".join(words)) is not None
+        ids = {word: index for index, word in enumerate(model.vocabulary.words) if word not in SPELLINGS}
+        self._calls = self._calls_for(model, ids)
+        # A first try takes the words as they are. It must miss any that may change, as a numeral may its neighbours.
+        self._first_try = self._calls
+        if spellers[True].spells_numerals and _HAS_DIGIT("".join(ids)):
+            self._first_try = self._calls_for(model, {word: ids[word] for word in filterfalse(_HAS_DIGIT, ids)})
+
+    def _calls_for(self, model: NgramPredictor, ids: Mapping[str, int]) -> ShortCalls:
+        encoded = {word.encode(): index for word, index in ids.items()}
+        return ShortCalls(model.look_up, encoded, model.vocabulary.unknown_id, END_ID, self._of_characters)
 
     def score(self, sentences: list[Any], normalize: bool) -> np.ndarray | None:
         """Return each sentence's score, or None if the list is long or needs anything unusual."""
@@ -50,11 +54,9 @@ class ShortListScorer:
             return None
         if len(text) > _MOST_CHARACTERS or encoded.count(b"\n") != len(sentences):
             return None
-        if not (normalize and (self._must_prepare or (self._must_find_digits and _HAS_DIGIT(text)))):
-            if self._of_characters and "<" not in text:
-                encoded = " ".join(text).encode()
-            scores, unknown = self._calls.lines(encoded, len(sentences), self._start)
-            if unknown is None and not (self._of_characters and "<" in text):
+        if not ((normalize and self._must_prepare) or (self._of_characters and "<" in text)):
+            scores, unknown = self._first_try.lines(encoded, len(sentences), self._start)
+            if unknown is None:
                 return scores
         return self._score_respelt(sentences, text, normalize)
 
