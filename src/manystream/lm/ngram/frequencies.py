@@ -1,7 +1,7 @@
 """How often a back-off model uses each of its n-grams, in text that is drawn from the model itself.
 
-The model is a Markov chain, whose state is the longest history that it lists. `states[n]` holds the probabilities of the
-states of n words, from the empty history up. Lists that have an array for each order start with the 1-grams.
+The model is a Markov chain, whose state is the longest history that it lists. `states[n]` holds the probabilities of
+the states of n words, from the empty history up. Lists that have an array for each order start with the 1-grams.
 """
 
 import numpy as np

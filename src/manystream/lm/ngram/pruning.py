@@ -7,8 +7,8 @@ Dropping "h w" changes p(w | h) to α′ p(w | h′), and h's back-off weight fr
 where v runs over the words listed after h. P(h) is usually taken from the lower orders, but Kneser-Ney's are not
 frequencies. Here it is how often the model itself reaches h.
 
-The n-grams that stay then also serve the histories that are gone. So their probabilities are fitted again, until each is
-used as often as the whole model would use it (Roark, Allauzen and Riley, 2013).
+The n-grams that stay then also serve the histories that are gone. So their probabilities are fitted again, until each
+is used as often as the whole model would use it (Roark, Allauzen and Riley, 2013).
 """
 
 import numpy as np
