@@ -5,6 +5,7 @@ It needs `lmplz`, `build_binary` and `query` on PATH, the `kenlm` package, and 4
 
 import multiprocessing
 import re
+import sys
 import timeit
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from common import Finished, manystream, median_run, parser, repeated, run, save, timed
+from common import Finished, find_peer, manystream, median_run, parser, repeated, run, save, timed
 
 ROUNDS = 3
 SCORED_TOKENS = 20_000_000
@@ -238,6 +239,8 @@ if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=PARTS, nargs="+", default=PARTS, help="the others need estimation's files")
     options = arguments.parse_args()
+    if not all(map(find_peer, ("lmplz", "build_binary", "query"))):
+        sys.exit()
     options.work.mkdir(parents=True, exist_ok=True)
     for chosen in CORPORA:
         if not chosen.file(options.work, "test").exists():

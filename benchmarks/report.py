@@ -45,6 +45,7 @@ HEADLINES = {
     "Elman training: faster-rnnlm": between_rows("lm_peers", "seconds", 1, 2),
     "Fast preset: faster-rnnlm": between_rows("lm_peers", "seconds", 1, 3),
     "Scoring 40,000 hypotheses: rnnlm": between_rows("rescoring_nbest", "seconds, 39,933", 2, 1),
+    "N-gram scoring, one thread: KenLM": between_rows("kenlm_scoring", "seconds", 2, 1),
     "CRF training: CRFsuite": between_rows("whole_crf", "seconds", 0, 1),
     "HMM training: hmmlearn": between_rows("whole_hmm", "seconds", 0, 1),
     "SVM training, words: LIBSVM": between_columns("svm_agreement", 0, "LIBSVM seconds", "`svm-train` seconds"),

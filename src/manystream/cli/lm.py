@@ -38,7 +38,7 @@ app = command_group("Train language models, and score or generate text with them
 Normalize = Annotated[
     bool, typer.Option(help="Normalise the text (case, punctuation, numbers) to match the model's training text.")
 ]
-_Ngrams = Annotated[list[str] | None, typer.Option(help="Mix in this n-gram model. May be repeated.", metavar="ARPA")]
+_Ngrams = Annotated[list[str] | None, typer.Option(help="Mix in this n-gram model. May be repeated.", metavar="MODEL")]
 _OtherModels = Annotated[
     list[str] | None, typer.Option(help="Mix in this language model, of any kind. May be repeated.", metavar="MODEL")
 ]

@@ -31,11 +31,9 @@ _SHARED_FLAGS = {
     "output": _flag(
         str, "FILE", "Where to write lines of 'id words...'. Default: standard output.", "--output", "-o", default="-"
     ),
-    "models": _flag(
-        list[str], "MODEL", "A language model of manystream or rnnlm, or an ARPA file. Repeat to mix models.", "--lm"
-    ),
-    "ngram": _flag(list[str], "ARPA", "An n-gram model to mix in. May be repeated."),
-    "old_lm": _flag(str, "ARPA", "The language model that the recogniser used. Its score is subtracted."),
+    "models": _flag(list[str], "MODEL", "A language model of any kind, or an ARPA file. Repeat to mix models.", "--lm"),
+    "ngram": _flag(list[str], "MODEL", "An n-gram model to mix in. May be repeated."),
+    "old_lm": _flag(str, "MODEL", "The language model that the recogniser used. Its score is subtracted."),
     "tune": _flag(
         tuple[str, str],
         "INPUT REF",
