@@ -31,9 +31,8 @@ def test_scores_follow_its_formula(arpa, boundary):
         assert logit_score == pytest.approx(acoustic[text], abs=1e-3)
         if boundary or len(words) == 1:
             unknown = sum(word not in model.words for word in words)
-            alone = (
-                model._ngrams.table.scores[model.words.index("<unk>" if unknown else text)] if len(words) == 1 else 0
-            )
+            unigram_scores = model._ngrams.table.scores
+            alone = unigram_scores[model.words.index("<unk>" if unknown else text)] if len(words) == 1 else 0
             log10 = (model.score([words])[0] + 4 * unknown if boundary else alone) - 3 * unknown
             hot = 1.5 * sum(word in ("b", "bb") for word in words)
             assert lm_score - logit_score == pytest.approx(0.4 * log10 * math.log(10) + len(words) + hot, abs=1e-4)
