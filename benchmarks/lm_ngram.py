@@ -42,9 +42,9 @@ def estimation(ptb: Treebank, work: Path) -> None:
 
         peer, lines = kenlm.Model(str(ours)), [*test.read_text().splitlines(), "an unheard-of word"]
         extras["largest log10 distance from kenlm, by word"] = max(
-            abs(score - wanted)
-            for line, pairs in zip(lines, lm.load(ours).score_words(lines), strict=True)
-            for (_, score), (wanted, _, _) in zip(pairs, peer.full_scores(line), strict=True)
+            abs(score + 4 * is_unknown - wanted)  # we give an unknown word a 10,000th of <unk>
+            for line, pairs in zip(lines, lm.load(ours).score_words(lines, normalize=False), strict=True)
+            for (_, score), (wanted, _, is_unknown) in zip(pairs, peer.full_scores(line), strict=True)
         )
     save("lm_ngram", rows, **extras)
 
