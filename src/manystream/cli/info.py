@@ -1,6 +1,5 @@
 """The command `manystream info`, which describes a model file of any family."""
 
-import os
 from typing import Annotated, Any
 
 import typer
@@ -51,12 +50,10 @@ def _language_model_facts(path: str, encoding: str) -> dict[str, Any]:
 
 def _ngram_or_mixture_facts(path: str, encoding: str) -> dict[str, Any]:
     from manystream.lm.loading import VERSIONS
-    from manystream.lm.ngram.kenlm_file import SIGNATURE
-    from manystream.runtime.files import first_bytes
+    from manystream.lm.ngram import kenlm_file
     from manystream.runtime.modelfile import ModelFile, kind_if_ours, verify
 
-    is_kenlm = os.path.isfile(path) and first_bytes(path).startswith(SIGNATURE)
-    facts: dict[str, Any] = {"kind": "kenlm" if is_kenlm else "arpa"}
+    facts: dict[str, Any] = {"kind": "kenlm" if kenlm_file.recognises(path) else "arpa"}
     if kind_if_ours(path):
         verify(path)  # loading only maps such a file into memory, and would not notice damage
         file = ModelFile.load(path, VERSIONS, arrays=False)

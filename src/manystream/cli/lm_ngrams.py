@@ -21,8 +21,6 @@ from manystream.cli.shared import (
 )
 from manystream.lm.options import DECLARED
 from manystream.runtime.errors import InputError, OptionError
-from manystream.runtime.families import NGRAM
-from manystream.runtime.outputs import check_outputs
 
 _OUTPUT_HELP = "Where to save the model. A name that ends in .gz, .bz2 or .xz compresses it."
 _Input = Annotated[str, typer.Argument(help="An ARPA file, or a binary n-gram model.", metavar="MODEL")]
@@ -57,10 +55,9 @@ def _report(model: "lm.NgramModel", path: str, started: float, as_json: bool, **
 
 
 def _check_output(output: str, inputs: list[str | None], binary: bool, bits: int | None) -> None:
-    from manystream.lm.ngram_model import check_bits
+    from manystream.lm.ngram_model import check_output  # it imports NumPy, which --help does without
 
-    check_bits(bits)
-    check_outputs([None if output == "-" and not (binary or bits) else output], inputs, NGRAM)
+    check_output(output, inputs, binary, bits)
 
 
 def _load(path: str, threads: int | None, encoding: str) -> "lm.NgramModel":

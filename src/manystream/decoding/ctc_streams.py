@@ -12,7 +12,7 @@ from manystream.decoding.results import Hypothesis
 from manystream.kernels.ctc import cpu as kernels
 from manystream.kernels.ctc.records import HYPOTHESIS, KEPT_LETTERS, STREAM, TRACE, UNREAD, WORD
 from manystream.kernels.native.records import fill
-from manystream.lm.histories import with_capacity
+from manystream.runtime.buffers import with_capacity
 
 _FRAMES_PER_TURN = 12  # between two turns of the outer models
 _SPARE_CAPACITY = 1 << 13  # words; traces get twice as many

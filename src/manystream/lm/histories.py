@@ -11,19 +11,11 @@ import numpy as np
 
 from manystream.lm.text.corpus import Spelled
 from manystream.lm.text.vocabulary import UNSEEN_CODE
+from manystream.runtime.buffers import with_capacity
 
 START = 0  # the slot of the start of a sentence
 POOL_SLOTS = 1 << 15  # in a new pool
 Charge = Callable[[np.ndarray, np.ndarray], np.ndarray]  # takes codes and their losses, and returns adjusted losses
-
-
-def with_capacity(array: np.ndarray, rows: int) -> np.ndarray:
-    """Return the array if it has this many rows, or else a longer copy. Doubling keeps the total copying linear."""
-    if len(array) >= rows:
-        return array
-    longer = np.empty((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
-    return longer
 
 
 class States(ABC):

@@ -1,6 +1,5 @@
 """N-gram models as users see them."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -27,7 +26,7 @@ from manystream.lm.text.vocabulary import Vocabulary
 from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.errors import OptionError, require_range
 from manystream.runtime.families import NGRAM
-from manystream.runtime.files import FilePath, check_readable, first_bytes
+from manystream.runtime.files import FilePath, check_readable
 from manystream.runtime.modelfile import ModelFile, kind_if_ours, translate_read_errors
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
@@ -37,6 +36,13 @@ from manystream.runtime.sizes import parse_size
 def check_bits(bits: int | None) -> None:
     if bits not in (None, 8, 32):
         raise OptionError(f"--bits cannot be {bits}; give 8 or 32")
+
+
+def check_output(path: FilePath | None, inputs: Sequence[FilePath | None], binary: bool, bits: int | None) -> None:
+    """Refuse at once what `NgramModel.save` could not write. Only ARPA text may go to standard output."""
+    check_bits(bits)
+    is_printed = path == "-" and not (binary or bits)
+    check_outputs([None if is_printed else path], inputs, NGRAM)
 
 
 class NgramModel(Model):
@@ -56,7 +62,7 @@ class NgramModel(Model):
                 with translate_read_errors(path):
                     file = ModelFile.load(path, {storage.KIND: storage.VERSION}, mapped=True)
                     return cls(storage.from_file(file, threads))
-            if os.path.isfile(path) and first_bytes(path).startswith(kenlm_file.SIGNATURE):
+            if kenlm_file.recognises(path):
                 return cls(kenlm_file.read_kenlm(path, encoding, threads))
             return cls(read_arpa(path, encoding, threads))
 
@@ -155,15 +161,13 @@ def estimate_ngram(
     depend. The other options are those of `train`.
     """
     smoothing = Smoothing(cutoffs_by_order(cutoffs, order))
-    check_bits(bits)
     resources = choose_resources(threads, memory)
     options = validate_train_options(
         {"normalize": normalize, "language": language, "unit": unit, "tokenizer": tokenizer, "encoding": encoding}
         | {"min_count": min_count, "max_vocab": max_vocab, "vocab": vocab}
     )
     source = Source.for_training(text, encoding)
-    is_printed = path == "-" and not (binary or bits)
-    check_outputs([None if is_printed else path], [*source.paths, vocab, tokenizer], NGRAM)
+    check_output(path, [*source.paths, vocab, tokenizer], binary, bits)
     with Progress(verbose) as progress, watching_memory("lower --memory or --max-vocab"):
         chosen = new_tokenizer(source.sample, options, source.name)
         progress.say(f"text: {chosen.describe()}")

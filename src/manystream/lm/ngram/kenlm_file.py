@@ -4,6 +4,7 @@ A file has a header, a table of word hashes, the n-grams, and the words. Probing
 is turned into ours, because KenLM's runs from an n-gram's last word to its first.
 """
 
+import os
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,10 +20,18 @@ from manystream.lm.ngram.table import NgramPredictor
 from manystream.lm.ngram.words import arrange_words
 from manystream.lm.text.reading import UNKNOWN
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, check_encoding, codec_of, compression_of, display_name, reading
+from manystream.runtime.files import (
+    FilePath,
+    check_encoding,
+    codec_of,
+    compression_of,
+    display_name,
+    first_bytes,
+    reading,
+)
 from manystream.runtime.threads import map_in_order
 
-SIGNATURE = b"mmap lm "
+_SIGNATURE = b"mmap lm "
 
 # The signature is followed by numbers that show the writer's byte order and its sizes of types.
 _MAGIC = b"mmap lm http://kheafield.com/code format version 5\n".ljust(56, b"\0")
@@ -222,6 +231,11 @@ def _parse(data: np.ndarray, name: str, encoding: str, threads: int) -> NgramPre
     spellings, vocabulary = arrange_words(list(reversed(ids)))
     table = ngrams.table(np.array([ids[word] for word in spellings], np.int32), threads)
     return NgramPredictor(vocabulary, tokenizer_of([], vocabulary.words), table, threads)
+
+
+def recognises(path: FilePath) -> bool:
+    """Return whether this is a regular file that starts like one of KenLM's."""
+    return os.path.isfile(path) and first_bytes(path).startswith(_SIGNATURE)
 
 
 def read_kenlm(path: FilePath, encoding: str, threads: int) -> NgramPredictor:

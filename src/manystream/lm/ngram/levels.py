@@ -1,6 +1,6 @@
 """Build a trie in memory from n-grams that arrive in any order, one order after another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -177,13 +177,6 @@ class TrieBuilder:
             ids[:, column] = level.words[indices]
             indices = np.searchsorted(level.bounds, indices.astype(np.int32), side="right") - 1
         return ids
-
-    def id_blocks(self, order: int, size: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield the n-grams of one order, `size` at a time: their indices, and their words."""
-        count = len(self.levels[order - 1].words)
-        for start in range(0, count, size):
-            stop = min(start + size, count)
-            yield slice(start, stop), self.ids_of(order, np.arange(start, stop))
 
     def trie(self) -> Trie:
         levels = self.levels

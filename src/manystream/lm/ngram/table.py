@@ -9,12 +9,13 @@ import numpy as np
 from manystream.kernels.ngram import UNSEEN_SCORE, PackedTrie, ProbingTables, Steps, Table, Trie
 from manystream.kernels.ngram.cpu import LookUp
 from manystream.kernels.ngram.packing import unpacked
-from manystream.lm.histories import States, with_capacity
+from manystream.lm.histories import States
 from manystream.lm.ngram.quantising import NAN_CODE, plain_trie
 from manystream.lm.predictor import LN_10, Predictor
 from manystream.lm.text.corpus import Corpus, with_unknown_id
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.vocabulary import END_ID, Vocabulary
+from manystream.runtime.buffers import with_capacity
 from manystream.runtime.errors import InputError
 from manystream.runtime.spill import blocks_of
 from manystream.runtime.threads import map_in_order

@@ -14,12 +14,13 @@ import numpy as np
 from manystream.kernels import Array, padded
 from manystream.kernels.feed import Feed
 from manystream.kernels.prefixes.cpu import tree
-from manystream.lm.histories import POOL_SLOTS, START, States, pair_keys, with_capacity
+from manystream.lm.histories import POOL_SLOTS, START, States, pair_keys
 from manystream.lm.rnn.network import Network, carried_states
 from manystream.lm.rnn.outputs import ExactOutput
 from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.text.corpus import with_unknown_id
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
+from manystream.runtime.buffers import with_capacity
 
 # A step is recorded for each of these batch sizes. Work takes the largest that it can fill `_MIN_BATCHES` times.
 _BATCHES = {"cpu": (4, 16, 32, 64), "gpu": (128, 1024, 4096)}

@@ -14,6 +14,7 @@ from manystream.lm.text.reading import END, UNKNOWN, Source
 from manystream.lm.text.tokenizer import Tokenizer
 from manystream.lm.text.units import UnitNumbers
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE, Vocabulary, as_sentences, mark_codes
+from manystream.runtime.buffers import with_capacity
 from manystream.runtime.errors import InputError
 from manystream.runtime.outputs import writing
 
@@ -143,8 +144,7 @@ class Corpus:
 
 def _extended(buffer: np.ndarray, used: int, values: np.ndarray) -> np.ndarray:
     """Write values after the used part of a buffer, and return it, or a larger one if they did not fit."""
-    if used + len(values) > len(buffer):
-        buffer = np.resize(buffer, 2 * (used + len(values)))
+    buffer = with_capacity(buffer, used + len(values))
     buffer[used : used + len(values)] = values
     return buffer
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels.graph.cpu import levels
-from manystream.lm.histories import Histories, with_capacity
+from manystream.lm.histories import Histories
 from manystream.lm.scoring.spelling import Speller
 from manystream.lm.text.corpus import spans
 from manystream.lm.text.reading import LINE_END
 from manystream.rescoring.lattices.arcs import SENTENCE_END, Arcs
+from manystream.runtime.buffers import with_capacity
 
 _EMPTY_HISTORY = 0
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
