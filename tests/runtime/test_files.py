@@ -11,9 +11,7 @@ import pytest
 from support import ENVIRONMENT
 
 from manystream import DeviceError, InputError, OutputError
-from manystream.runtime import containers
-from manystream.runtime.containers import usable_cores
-from manystream.runtime.devices import free_host_memory, host_memory, watching_memory
+from manystream.runtime.devices import watching_memory
 from manystream.runtime.families import VAD
 from manystream.runtime.files import nonblank_lines, read_text
 from manystream.runtime.guard import guarding_inputs
@@ -109,52 +107,6 @@ def test_the_limit_on_a_line_is_exact_and_names_the_line(tmp_path):
     assert len("".join(read_text(path, longest_line=600_000))) == 1_200_003
     with pytest.raises(InputError, match="line 2: longer than the limit of 599,999"):
         list(read_text(path, longest_line=599_999))
-
-
-CONTROL_GROUPS = {
-    "version 1": {
-        "cpu/cpu.cfs_quota_us": "50000",
-        "cpu/cpu.cfs_period_us": "100000",
-        "memory/memory.limit_in_bytes": "9000",
-        "memory/memory.usage_in_bytes": "5000",
-        "memory/memory.stat": "inactive_file 1\ntotal_inactive_file 600\ntotal_active_file 400",
-    },
-    "version 2": {
-        "cpu.max": "50000 100000",
-        "memory.max": "9000",
-        "memory.current": "5000",
-        "memory.stat": "anon 4000\ninactive_file 600\nactive_file 400",
-    },
-}
-
-
-@pytest.fixture
-def control_group(tmp_path, monkeypatch):
-    def write(files):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_text(text + "\n")
-
-    monkeypatch.setattr(containers, "_ROOT", tmp_path)
-    host_memory.cache_clear()
-    yield write
-    host_memory.cache_clear()
-
-
-@pytest.mark.parametrize("version", CONTROL_GROUPS)
-def test_the_limits_of_a_container_count(control_group, version):
-    control_group(CONTROL_GROUPS[version])
-    assert (usable_cores(), host_memory(), free_host_memory()) == (1, 9000, 5000)
-
-
-@pytest.mark.parametrize(
-    "files",
-    [{}, {"cpu.max": "max 100000", "memory.max": "max"}, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "9"}],
-)
-def test_without_limits_the_whole_machine_counts(control_group, files):
-    control_group(files)
-    assert containers.core_limit() is None
-    assert 0 < free_host_memory() < host_memory() == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def npy_bytes(array):

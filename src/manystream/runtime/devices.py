@@ -123,8 +123,7 @@ def free_host_memory() -> float:
     """Return the bytes of main memory that can be taken at this moment, within the container's limit."""
     import psutil
 
-    free_in_container = max(0, containers.memory_limit() - containers.memory_in_use())
-    return min(psutil.virtual_memory().available, free_in_container)
+    return min(psutil.virtual_memory().available, containers.memory_left())
 
 
 def is_out_of_memory(error: Exception) -> bool:
