@@ -79,4 +79,4 @@ def test_the_package_runs_from_a_zip_and_keeps_its_kernels(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", FROM_A_ZIP], env=environment, text=True).splitlines()
     module = "manystream.kernels.native.team"
     assert printed == [str(archive / "manystream/__init__.py"), "[]", source_digest(module)]
-    assert list((tmp_path / "kernels" / module).glob("*.nbc"))
+    assert list((tmp_path / "kernels").glob(f"{module}.*.kernel"))

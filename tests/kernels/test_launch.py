@@ -1,5 +1,7 @@
 """How arguments reach a CPU kernel, directly and through a recorded call."""
 
+import _thread
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +9,11 @@ import pytest
 
 from manystream.kernels import Floats, Ints
 from manystream.kernels.devices import CpuDevice
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.graph import MAX_ARGUMENTS
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
-from manystream.kernels.native.vector import address_of, inlined, part_range
+from manystream.kernels.native.vector import address_of, part_range
 
 
 class Terms(NamedTuple):
@@ -98,6 +101,45 @@ def test_a_recorded_call_holds_a_stated_number_of_arguments():
     assert out[0] == many[-1]
     with pytest.raises(TypeError, match=f"takes {MAX_ARGUMENTS + 1} arguments.*at most {MAX_ARGUMENTS}"):
         CpuDevice().record(lambda: one_more(out, many, 1))
+
+
+@Kernel
+def _add_neighbours(part: int, parts: int, source: Ints, target: Ints, size: int) -> None:
+    first, last = part_range(size, part, parts)
+    for index in range(first, last):
+        target[index] = (target[index] + source[index] + source[(index + size // 2) % size]) % 1009
+
+
+@pytest.mark.parametrize("helpers", ["prompt", "late", "after the end", "refused"])
+def test_a_team_gives_one_threads_result_whenever_its_helpers_get_a_core(helpers, monkeypatch):
+    def outcome(threads):
+        a, b = np.arange(200, dtype=np.int32).reshape(2, 100)
+
+        def step():
+            _add_neighbours(a, b, 100)
+            _add_neighbours.configured(pieces=100)(b, a, 100)
+
+        replay = CpuDevice(threads).record(step)
+        replay(2000)
+        for helper in held_back:
+            helper()
+        replay(3)
+        return [a.tolist(), b.tolist()]
+
+    def start(function, arguments):
+        if helpers == "refused":
+            raise RuntimeError("can't start new thread")
+        if helpers == "late":
+            real_start(lambda: (threading.Event().wait(arguments[0] / 1000), function(*arguments)), ())
+        else:
+            held_back.append(lambda: function(*arguments))
+
+    held_back = []
+    real_start = _thread.start_new_thread
+    expected = outcome(1)
+    if helpers != "prompt":
+        monkeypatch.setattr(_thread, "start_new_thread", start)
+    assert outcome(5) == expected
 
 
 @pytest.mark.parametrize("size", [1, 16, 37])

@@ -48,7 +48,7 @@ def test_avx512_tile_shapes_and_portable_instructions_give_the_same_products(tmp
 def test_avx512_products_compile_to_their_dot_product_instructions(tmp_path, cpu, precision):
     script = (
         "from manystream.kernels.matmul import cpu; from manystream.kernels.native import isa; "
-        "print(isa.fastest_precision(), cpu._multiply.compiled()._library.get_asm_str())"
+        "print(isa.fastest_precision(), cpu._multiply.assembly())"
     )
     features = "+avx2,+fma,+avx512f,+avx512bw,+avx512vl,+avx512dq,+avx512vnni,+avx512bf16"
     listing = python("-c", script, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path))

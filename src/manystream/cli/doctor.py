@@ -1,7 +1,9 @@
 """The command `manystream doctor`, which describes this machine, and checks or times the kernels on it."""
 
+import os
 import platform
 import sys
+import time
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -11,7 +13,7 @@ from manystream import __version__
 from manystream.cli.shared import Device, Json, Threads, report
 from manystream.runtime import settings
 from manystream.runtime.devices import pick_device, pick_threads, why_no_gpu
-from manystream.runtime.errors import DeviceError
+from manystream.runtime.errors import DeviceError, OptionError
 from manystream.runtime.progress import Progress
 from manystream.runtime.wording import counted
 
@@ -22,13 +24,21 @@ def doctor(
     calibrate: Annotated[
         bool, typer.Option("--calibrate", help="Measure the machine's speed, in place of checking the kernels.")
     ] = False,
+    compile_all: Annotated[
+        bool, typer.Option("--compile", help="Compile every CPU kernel into the cache, as for a container's image.")
+    ] = False,
     device: Device = "auto",
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
     """Describe this machine, and check that the kernels give correct results on it."""
-    picked_device = pick_device(device)
     threads = pick_threads(threads)
+    if compile_all:
+        if calibrate:
+            raise OptionError("--compile cannot go with --calibrate; run one after the other")
+        _compile(threads, as_json)
+        return
+    picked_device = pick_device(device)
     facts = _machine_facts(threads)
     if calibrate:
         _calibrate(facts, device, threads, as_json)
@@ -97,6 +107,17 @@ def _check_kernels(facts: dict[str, Any], devices: list[str], threads: int, as_j
             print(f"{verdict:6} {device:4} {check.precision:5} error {check.error:.0e}  {check.model}")
     if not have_passed:
         raise DeviceError("some kernels disagree with the reference; train with a --device and --precision that passed")
+
+
+def _compile(threads: int, as_json: bool) -> None:
+    from manystream.kernels.catalogue import fill_cache
+
+    started = time.monotonic()
+    with Progress(True) as progress:
+        kernel_count, folders = fill_cache(threads, progress)
+    cache = os.pathsep.join(map(str, folders))
+    seconds = time.monotonic() - started
+    report({"cpu": _describe_cpu(threads), "kernels": kernel_count, "cache": cache, "seconds": seconds}, as_json)
 
 
 def _calibrate(facts: dict[str, Any], device: str, threads: int, as_json: bool) -> None:

@@ -56,7 +56,7 @@ def _activity(frame: FrameType | None) -> str:
     while frame:
         module = frame.f_globals.get("__name__", "")
         function = frame.f_code.co_qualname
-        if module.endswith("native.numba_internals"):
+        if module.endswith(("native.building", "native.machine_code")):
             return COMPILING
         if module.startswith(("importlib._bootstrap", "_frozen_importlib")):
             return IMPORTING

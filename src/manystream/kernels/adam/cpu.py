@@ -4,10 +4,11 @@ import math
 
 from manystream.kernels import LANES, Floats
 from manystream.kernels.adam import EPSILON, LIMIT, MOMENTUM, RATE, SHRINK, SMOOTHING
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.lanes import if_positive, magnitude
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import empty
-from manystream.kernels.native.vector import Vector, address_of, inlined, lane_sum, load, part_range, splat, sqrt, store
+from manystream.kernels.native.vector import Vector, address_of, lane_sum, load, part_range, splat, sqrt, store
 from manystream.runtime.trace import Cost
 
 # The squared norm is summed in a fixed number of sections, so that it does not depend on the number of threads.

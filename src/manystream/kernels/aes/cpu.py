@@ -5,24 +5,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from manystream.kernels import Array, Ints
 from manystream.kernels.aes import BLOCK_WORDS, ROUNDS, Cipher, substitution_box, times_two
 from manystream.kernels.native import isa
+from manystream.kernels.native.compiler import inlined, intrinsic, types
 from manystream.kernels.native.integer_lanes import REGISTER_LANES, emit_load, emit_store, emit_swap_bytes, lanes_of
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import (
-    INT32,
-    Builder,
-    Values,
-    emit_call,
-    emit_shuffle,
-    inlined,
-    part_range,
-    pointer_to,
-)
+from manystream.kernels.native.vector import INT32, Builder, Values, emit_call, emit_shuffle, part_range, pointer_to
 
 HAS_AES_INSTRUCTIONS = {"aes", "sse2"} <= isa.FEATURES  # ARM has a feature "aes" too, with other instructions
 _LANES = REGISTER_LANES if "vaes" in isa.FEATURES else BLOCK_WORDS

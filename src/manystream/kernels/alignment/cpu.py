@@ -11,8 +11,8 @@ import numpy as np
 
 from manystream.kernels import Floats, Int64s
 from manystream.kernels.alignment import SUBSTITUTION, Network
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined
 
 
 class _Grid(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 
 from manystream.kernels import Bytes, Floats, Int64s, Ints
 from manystream.kernels.arpa import BAD_FIELDS, BAD_NUMBER, IMPOSSIBLE, NO_FAULT, UNLISTED_WORD, Entries, Parsed
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined
 from manystream.kernels.vocabulary.cpu import PADDING, Words, WordTable, find_word, word_length
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _E, _I, _N, _F = b"\t\n\r +-.0einf"

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from manystream.kernels import Array, Doubles, Int64s, Ints
 from manystream.kernels.bitsets import ROW_WORDS, Bitmaps, Candidates
+from manystream.kernels.native.compiler import inlined, intrinsic, types, vector_types
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
-from manystream.kernels.native.vector import DOUBLE_VECTOR, binary, emit_call, inlined, load, pointer_to, store, unary
+from manystream.kernels.native.vector import binary, emit_call, load, pointer_to, store, unary
 from manystream.kernels.sparse import starts_of
 from manystream.runtime.trace import Cost
 
@@ -54,7 +53,7 @@ def _sum_words(typing: Any, vector: Any) -> Any:
         words = builder.bitcast(values[0], _WORD_VECTOR)
         return emit_call(builder, "llvm.vector.reduce.add.v8i64", ir.IntType(64), words)
 
-    return types.int64(DOUBLE_VECTOR), lower
+    return types.int64(vector_types.DOUBLES), lower
 
 
 @inlined

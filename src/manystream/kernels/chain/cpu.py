@@ -6,20 +6,11 @@ from manystream.kernels import DOUBLE_LANES, LANES, Array, Doubles, Floats, Ints
 from manystream.kernels.chain import Chains
 from manystream.kernels.chain.scaled import PosteriorArrays, buffer_size, piece_posteriors
 from manystream.kernels.chain.transfer import span_transfer
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.doubles import filled, lanes_of, padded_width
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
-from manystream.kernels.native.vector import (
-    address_of,
-    inlined,
-    lane_max,
-    load,
-    maximum,
-    not_inlined,
-    part_range,
-    pointer_to,
-    store,
-)
+from manystream.kernels.native.vector import address_of, lane_max, load, maximum, part_range, pointer_to, store
 from manystream.kernels.sparse import NEVER
 from manystream.runtime.trace import Cost
 
@@ -114,6 +105,9 @@ def _transfers(
         length = starts[span + 1] - starts[span]
         span_scores = pointer_to(scores, starts[span] * padded_width(scores, labels))
         span_transfer(length, labels, span_scores, transitions, best, pointer_to(out, span * labels * labels), buffer)
+
+
+IN_DOUBLES_TOO = (_posteriors, _viterbi)
 
 
 def _cost(chains: Chains, scores: Array, products: int) -> Cost:

@@ -3,8 +3,9 @@
 import math
 
 from manystream.kernels import Doubles, Floats, Ints
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.doubles import is_double, padded_width
-from manystream.kernels.native.vector import address_of, inlined, not_inlined, pointer_to
+from manystream.kernels.native.vector import address_of, pointer_to
 
 # Logarithms of probabilities that are too small to matter, in a result of float32 and in one of float64.
 _NEGLIGIBLE = -40.0

@@ -18,17 +18,16 @@ from manystream.kernels import LANES, Doubles, Floats, Ints, padded
 from manystream.kernels.chain import Chains
 from manystream.kernels.chain.logarithmic import exact_posteriors
 from manystream.kernels.native import isa
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.doubles import LOWEST_EXPONENT, exp_of_either, filled, is_double, lanes_of, padded_width
 from manystream.kernels.native.vector import (
     Vector,
     address_of,
     doubles_at,
-    inlined,
     lane_max,
     lane_sum,
     load,
     maximum,
-    not_inlined,
     pointer_to,
     store,
 )

@@ -5,8 +5,9 @@ Each step multiplies probabilities. The rare entry that their lower limit would 
 
 from manystream.kernels import DOUBLE_LANES, Doubles
 from manystream.kernels.chain.logarithmic import log_sum
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.doubles import exp_double, filled, log_double, padded_width
-from manystream.kernels.native.vector import inlined, lane_max, load, maximum, not_inlined, pointer_to, store
+from manystream.kernels.native.vector import lane_max, load, maximum, pointer_to, store
 from manystream.kernels.sparse import NEVER
 
 _LOWEST_TRUSTED = -260.0  # a smaller logarithm is too near the lower limit of `exp_double`

@@ -6,6 +6,7 @@ import numpy as np
 
 from manystream.kernels import LANES, Floats, Ints, padded
 from manystream.kernels.class_softmax import Classes, Learning, Tokens
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.isa import WIDE_TILES
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
@@ -13,7 +14,6 @@ from manystream.kernels.native.rowwise import softmax_row
 from manystream.kernels.native.vector import (
     Vector,
     address_of,
-    inlined,
     lane_sum,
     load,
     pointer_to,
@@ -98,6 +98,8 @@ def _compute_logits(hidden: Floats, rows: Floats, group: _Class) -> None:
         w0, w1, w2, w3 = _four_rows(rows, row, size, width)
         _prefetch_four_rows(pointer_to(w0, 8 * width), width)
         for i in range(0, paired, 2):
+            if not WIDE_TILES:  # the compiler then skips the rest, which it would otherwise take long over
+                break
             g = pointer_to(hidden, tokens[i] * width)
             h = pointer_to(hidden, tokens[i + 1] * width)
             s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = splat(0.0)
@@ -161,6 +163,8 @@ def _pass_back_eight_rows(d_hidden: Floats, group: _Class, rows: Floats, size: i
     w4, w5, w6, w7 = _four_rows(rows, min(4, size - 1), size, width)
     paired = count - count % 2 if WIDE_TILES else 0
     for i in range(0, paired, 2):
+        if not WIDE_TILES:
+            break
         d_g = pointer_to(d_hidden, tokens[i] * width)
         d_h = pointer_to(d_hidden, tokens[i + 1] * width)
         c = _splat_eight(pointer_to(d_logits, i * stride))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Doubles, Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined, pointer_to
+from manystream.kernels.native.vector import pointer_to
 
 
 class _Text(NamedTuple):

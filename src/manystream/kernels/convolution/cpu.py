@@ -9,21 +9,12 @@ from typing import NamedTuple
 from manystream.kernels import LANES, Floats
 from manystream.kernels.convolution import Gradients, Layer
 from manystream.kernels.matmul import cpu as matmul
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.lanes import if_positive
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch, empty
 from manystream.kernels.native.tiles import FP32, Destination, LeftOperand, RightOperand, multiply_rows
-from manystream.kernels.native.vector import (
-    address_of,
-    inlined,
-    load,
-    maximum,
-    not_inlined,
-    part_range,
-    pointer_to,
-    splat,
-    store,
-)
+from manystream.kernels.native.vector import address_of, load, maximum, part_range, pointer_to, splat, store
 from manystream.runtime.trace import Cost
 
 _BLOCK_FRAMES = 48  # a multiple of every tile's height

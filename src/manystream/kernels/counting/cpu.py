@@ -7,8 +7,9 @@ import numpy as np
 
 from manystream.kernels import Int64s, Ints
 from manystream.kernels.counting import Counts
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined, pointer_to, prefetch
+from manystream.kernels.native.vector import pointer_to, prefetch
 
 _MOST_COUNTED = 2**31 - 1
 _ROWS_AHEAD = 8

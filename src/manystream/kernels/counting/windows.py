@@ -4,8 +4,9 @@ import numpy as np
 
 from manystream.kernels import Int64s, Ints
 from manystream.kernels.native.bits import shift_right
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined, pointer_to, prefetch
+from manystream.kernels.native.vector import pointer_to, prefetch
 
 _MULTIPLIER = 0x5851F42D4C957F2D
 _ROWS_AHEAD = 16  # that are prefetched

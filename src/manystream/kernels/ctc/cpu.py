@@ -18,19 +18,11 @@ from manystream.kernels.ctc.records import (
     word_at,
 )
 from manystream.kernels.ctc.spelling import bonus_of, end_word, hash_after, mix_hash, ngram_loss, spell
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.records import Record, bytes_of, copy_record
-from manystream.kernels.native.vector import (
-    address_of,
-    doubles_at,
-    floats_at,
-    inlined,
-    ints_at,
-    not_inlined,
-    part_range,
-    pointer_to,
-)
+from manystream.kernels.native.vector import address_of, doubles_at, floats_at, ints_at, part_range, pointer_to
 
 IMPOSSIBLE = -1e30  # stands for log 0
 _NEGLIGIBLE = -20.0  # nats below the other term of a sum

@@ -4,9 +4,10 @@ import math
 
 from manystream.kernels.ctc import HOT_WORD_ONLY, NO_WORD, SPACE
 from manystream.kernels.ctc.records import KEPT_LETTERS, UNREAD, word_at
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.records import Record, bytes_of
 from manystream.kernels.native.tries import find_symbol
-from manystream.kernels.native.vector import bytes_at, doubles_at, inlined, ints_at, not_inlined, pointer_to
+from manystream.kernels.native.vector import bytes_at, doubles_at, ints_at, pointer_to
 from manystream.kernels.ngram.cpu import read_word
 from manystream.kernels.ngram.records import table_at
 

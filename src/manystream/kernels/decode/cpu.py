@@ -11,6 +11,7 @@ import numpy as np
 
 from manystream.kernels import LANES, Floats, Int64s, Ints, padded
 from manystream.kernels.decode import SOFTMAX, PackedLayer
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.lanes import load_bytes
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch, empty
@@ -19,7 +20,6 @@ from manystream.kernels.native.vector import (
     address_of,
     exp,
     floats_at,
-    inlined,
     ints_at,
     lane_max,
     lane_sum,

@@ -19,13 +19,13 @@ from manystream.kernels.descent import (
     Penalty,
     Vectors,
 )
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.lanes import if_positive, load_halves, magnitude, store_halves, store_past_cache, to_half
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch, float_array
 from manystream.kernels.native.team import parallel
 from manystream.kernels.native.vector import (
     Vector,
-    inlined,
     lane_sum,
     load,
     maximum,

@@ -4,9 +4,10 @@ import math
 
 from manystream.kernels import LANES, Floats
 from manystream.kernels.direct import STRETCH, Runs
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.rowwise import squared_norm
-from manystream.kernels.native.vector import inlined, load, part_range, pointer_to, prefetch, splat, store
+from manystream.kernels.native.vector import load, part_range, pointer_to, prefetch, splat, store
 
 _TOKENS_AHEAD = 2
 _REGION_BITS = 16  # regions of the table are dealt out to the parts, so that overlapping runs cannot race

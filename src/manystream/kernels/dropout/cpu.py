@@ -2,22 +2,18 @@
 
 from typing import Any
 
-from numba import types
-from numba.extending import intrinsic
-
 from manystream.kernels import LANES, Floats, Ints
 from manystream.kernels.dropout import MIX_1, MIX_2, RESOLUTION, site_key
+from manystream.kernels.native.compiler import inlined, intrinsic, types, vector_types
 from manystream.kernels.native.lanes import if_positive
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.vector import (
     FLOAT_LANES,
     INT_LANES,
-    VECTOR,
     Vector,
     constant_lanes,
     emit_splat,
-    inlined,
     load,
     part_range,
     splat,
@@ -33,7 +29,7 @@ def _mix(typing: Any, start: Any) -> Any:
             keys = builder.mul(builder.xor(keys, builder.lshr(keys, constant_lanes(shift))), constant_lanes(multiplier))
         return builder.sitofp(builder.lshr(keys, constant_lanes(16)), FLOAT_LANES)
 
-    return VECTOR(types.int32), lower
+    return vector_types.FLOATS(types.int32), lower
 
 
 @inlined

@@ -6,9 +6,10 @@ one before it. Names that end in 0 to 3 belong to those four. Where fewer than f
 
 from manystream.kernels import DOUBLE_LANES, Array, Doubles, Ints
 from manystream.kernels.emission import DIAGONAL, LINEAR, TRIANGULAR, Densities
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.doubles import exp_double, filled, log_double
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Vector, inlined, load, maximum, part_range, pointer_to, store
+from manystream.kernels.native.vector import Vector, load, maximum, part_range, pointer_to, store
 from manystream.kernels.sparse import NEVER
 from manystream.runtime.trace import Cost
 

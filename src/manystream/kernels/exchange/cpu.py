@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import LANES, Floats, Int64s, Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.rowwise import squared_norm
 from manystream.kernels.native.vector import (
     address_of,
     exp,
-    inlined,
     lane_max,
     lane_sum,
     load,

@@ -11,13 +11,13 @@ import numpy as np
 from manystream.kernels import LANES, Array, Bytes, Floats, Ints, padded
 from manystream.kernels.dropout.cpu import uniform
 from manystream.kernels.glyphs import DIRECTIONS, FEATURES, GRID, TERMS, Shape
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.lanes import floor, gather, load_bytes, magnitude, store_first
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.vector import (
     Vector,
     address_of,
-    inlined,
     load,
     maximum,
     minimum,

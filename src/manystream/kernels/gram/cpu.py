@@ -11,6 +11,7 @@ import numpy as np
 
 from manystream.kernels import DOUBLE_LANES, LANES, Array, Doubles, Floats, Int64s, Ints
 from manystream.kernels.gram import POLYNOMIAL, RBF, SIGMOID, Function, Points, Sums, float_points
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.doubles import exp_double, filled, is_double, load_widened, store_rounded
 from manystream.kernels.native.lanes import transpose
 from manystream.kernels.native.launch import Kernel
@@ -21,12 +22,10 @@ from manystream.kernels.native.vector import (
     address_of,
     doubles_at,
     floats_at,
-    inlined,
     int64s_at,
     load,
     maximum,
     minimum,
-    not_inlined,
     part_range,
     pointer_to,
     store,
@@ -383,6 +382,9 @@ def _add_rows(part: int, parts: int, rows: Floats, width: int, count: int, sums:
             for column in range(0, min(_SUM_CHUNK_COLUMNS, width - first_column), DOUBLE_LANES):
                 total = load(out, column) + weight0 * load_widened(row0, column) + weight1 * load_widened(row1, column)
                 store(out, column, total + weight2 * load_widened(row2, column) + weight3 * load_widened(row3, column))
+
+
+IN_DOUBLES_TOO = (_fill, _add_rows)
 
 
 def _arrays_of(points: Points) -> _PointArrays:

@@ -2,28 +2,27 @@
 
 from typing import Any
 
-from numba import types
-from numba.extending import intrinsic
-
 from manystream.kernels import Array, Ints
 from manystream.kernels.integer_peak import ROUNDS
+from manystream.kernels.native.compiler import NumbaType, internals, intrinsic, types
 from manystream.kernels.native.integer_lanes import REGISTER_LANES, emit_load, emit_store
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.numba_internals import alloca_once_value, for_range
 from manystream.kernels.native.vector import Builder, Values, emit_splat, part_range, pointer_to
 
 _BATCH = 12 * REGISTER_LANES
 
 
 @intrinsic
-def _mix_batch(typing: Any, batch: types.CPointer, addend: Any, mask: Any, rounds: Any) -> Any:
+def _mix_batch(typing: Any, batch: NumbaType, addend: Any, mask: Any, rounds: Any) -> Any:
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
         batch, addend, mask, rounds = values
         addends = emit_splat(builder, addend, REGISTER_LANES)
         masks = emit_splat(builder, mask, REGISTER_LANES)
         starts = range(0, _BATCH, REGISTER_LANES)
-        registers = [alloca_once_value(builder, emit_load(builder, batch, start, REGISTER_LANES)) for start in starts]
-        with for_range(builder, rounds):
+        registers = [
+            internals.alloca_once_value(builder, emit_load(builder, batch, start, REGISTER_LANES)) for start in starts
+        ]
+        with internals.for_range(builder, rounds):
             for register in registers:
                 builder.store(builder.xor(builder.add(builder.load(register), addends), masks), register)
         for start, register in zip(starts, registers, strict=True):

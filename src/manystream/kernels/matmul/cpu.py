@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from manystream.kernels import LANES, Array, Floats
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.lanes import transpose as transpose_block
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch, empty
@@ -29,7 +30,7 @@ from manystream.kernels.native.tiles import (
     store_narrow,
     tile_height,
 )
-from manystream.kernels.native.vector import inlined, lane_sum, load, part_range, pointer_to, splat, sqrt, store
+from manystream.kernels.native.vector import lane_sum, load, part_range, pointer_to, splat, sqrt, store
 from manystream.runtime.settings import setting
 from manystream.runtime.trace import Cost
 

@@ -4,11 +4,10 @@ from functools import reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from manystream.kernels import Array, Ints
 from manystream.kernels.md5 import INITIAL_STATE, ROTATIONS, STEPS, WORDS, Searches
+from manystream.kernels.native.compiler import NumbaType, intrinsic, types
 from manystream.kernels.native.integer_lanes import REGISTER_LANES, emit_broadcast, emit_rotate_left, lanes_of
 from manystream.kernels.native.lanes import trailing_zeros
 from manystream.kernels.native.launch import Kernel
@@ -50,7 +49,7 @@ def _emit_equal_lanes(builder: Builder, state: Values, wanted: ir.Value) -> ir.V
 
 
 @intrinsic
-def _matches(typing: Any, addends: types.CPointer, final_state: types.CPointer, first_number: Any) -> Any:
+def _matches(typing: Any, addends: NumbaType, final_state: NumbaType, first_number: Any) -> Any:
     """Hash the `_LANES` numbers from `first_number` on, and return a bit for each that ends in `final_state`."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:

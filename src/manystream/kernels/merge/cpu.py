@@ -4,18 +4,11 @@ import numpy as np
 
 from manystream.kernels import LANES, Floats, Ints
 from manystream.kernels.merge import AGREEMENT_GAIN, TINY, Changes, Versions
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import float_array
 from manystream.kernels.native.rowwise import squared_norm
-from manystream.kernels.native.vector import (
-    address_of,
-    inlined,
-    load,
-    part_range,
-    pointer_to,
-    prefetch,
-    store,
-)
+from manystream.kernels.native.vector import address_of, load, part_range, pointer_to, prefetch, store
 from manystream.runtime.trace import Cost
 
 _ROWS_AHEAD = 2  # that are prefetched

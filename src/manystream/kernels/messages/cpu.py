@@ -2,14 +2,12 @@
 
 from typing import Any
 
-from numba import types
-from numba.extending import intrinsic
-
 from manystream.kernels import Floats, Int64s, Ints
 from manystream.kernels.messages import LINE_WORDS, PARTNER_GONE, TIMED_OUT, Barrier, Transfer, Waiting
+from manystream.kernels.native.compiler import inlined, intrinsic, types
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
-from manystream.kernels.native.vector import address_of, inlined, int64s_at, ints_at, pointer_to
+from manystream.kernels.native.vector import address_of, emit_call, int64s_at, ints_at, pointer_to
 from manystream.runtime.trace import Cost
 
 _SPIN_NANOSECONDS = 20_000
@@ -27,11 +25,39 @@ _HAPPENED_SHIFT = 16
 _MSG_DONTWAIT = 0x40
 _MSG_NOSIGNAL = 0x4000
 
-_clock_gettime = types.ExternalFunction("clock_gettime", types.int32(types.int32, types.int64))
-_poll = types.ExternalFunction("poll", types.int32(types.int64, types.int64, types.int32))
-_recv = types.ExternalFunction("recv", types.int64(types.int32, types.int64, types.int64, types.int32))
-_send = types.ExternalFunction("send", types.int64(types.int32, types.int64, types.int64, types.int32))
-_sched_yield = types.ExternalFunction("sched_yield", types.int32())
+
+def _c_call(name: str, signature: Any) -> Any:
+    """Return what an intrinsic does, for a call of the C library's function of this name."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_call(builder, name, context.get_value_type(signature.return_type), *values)
+
+    return signature, lower
+
+
+@intrinsic
+def _clock_gettime(typing: Any, clock: Any, time: Any) -> Any:
+    return _c_call("clock_gettime", types.int32(types.int32, types.int64))
+
+
+@intrinsic
+def _poll(typing: Any, polls: Any, count: Any, timeout: Any) -> Any:
+    return _c_call("poll", types.int32(types.int64, types.int64, types.int32))
+
+
+@intrinsic
+def _recv(typing: Any, socket: Any, buffer: Any, length: Any, flags: Any) -> Any:
+    return _c_call("recv", types.int64(types.int32, types.int64, types.int64, types.int32))
+
+
+@intrinsic
+def _send(typing: Any, socket: Any, buffer: Any, length: Any, flags: Any) -> Any:
+    return _c_call("send", types.int64(types.int32, types.int64, types.int64, types.int32))
+
+
+@intrinsic
+def _sched_yield(typing: Any) -> Any:
+    return _c_call("sched_yield", types.int32())
 
 
 @intrinsic

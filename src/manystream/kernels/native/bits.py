@@ -3,10 +3,9 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from manystream.kernels import LANES
+from manystream.kernels.native.compiler import intrinsic, types
 from manystream.kernels.native.vector import INT32, INT_LANES, emit_address, emit_call, emit_splat
 
 _INT64 = ir.IntType(64)

@@ -1,13 +1,14 @@
 """A digest of everything that a kernel is compiled from.
 
-Numba's cache notices edits only to the file that defines a kernel, although the compiled code also holds constants and
-helpers from other files. So this digest goes into the name under which a kernel is cached. It leaves out `runtime`,
-which only the Python around a kernel calls.
+It goes into the name under which a kernel is cached. Compiled code holds constants and helpers from other files, so the
+digest follows imports. It leaves out `runtime`, which only the Python around a kernel calls.
 """
 
 import hashlib
+import os
 import pkgutil
 import re
+import sys
 from contextlib import suppress
 from functools import cache
 
@@ -15,9 +16,9 @@ import llvmlite
 import numpy as np
 
 from manystream.kernels.native import isa
-from manystream.kernels.native.numba_internals import compiler_settings
 
 _DIGEST_LENGTH = 12  # hexadecimal digits
+_COMPILER_SETTINGS = ("NUMBA_OPT", "NUMBA_BOUNDSCHECK", "NUMBA_LOOP_VECTORIZE")  # those that change the machine code
 # Parsing each file with `ast` would slow the start of every command.
 _IMPORT = re.compile(r"^[ \t]*(?:from (manystream[\w.]*) )?import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -64,8 +65,8 @@ def sources_of(module: str) -> list[str]:
 @cache
 def source_digest(module: str) -> str:
     """Return a digest of `sources_of(module)`, the instruction sets in use and the compiler's settings."""
-    compiler = llvmlite.__version__, np.__version__, compiler_settings()
-    instructions = sorted(isa.FEATURES), isa.WIDE_TILES
+    compiler = llvmlite.__version__, np.__version__, list(map(os.environ.get, _COMPILER_SETTINGS))
+    instructions = sys.platform, isa.CPU_NAME, sorted(isa.FEATURES), isa.WIDE_TILES
     texts = [_source(name) or "" for name in sources_of(module)]
     content = "\0".join([repr((compiler, instructions)), *texts])
     return hashlib.sha256(content.encode()).hexdigest()[:_DIGEST_LENGTH]

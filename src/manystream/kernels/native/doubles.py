@@ -7,24 +7,19 @@ import math
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, overload
 
 from manystream.kernels import DOUBLE_LANES
-from manystream.kernels.native.numba_internals import COMPILER_OPTIONS
-from manystream.kernels.native.vector import (
-    DOUBLE_VECTOR,
-    Builder,
-    Values,
-    Vector,
-    emit_address,
-    emit_splat,
-    exp,
+from manystream.kernels.native.compiler import (
+    OPTIONS,
+    NumbaType,
+    before_compiling,
+    extending,
     inlined,
-    maximum,
-    unary,
-    vector_type_of,
+    intrinsic,
+    types,
+    vector_types,
 )
+from manystream.kernels.native.vector import Builder, Values, Vector, emit_address, emit_splat, exp, maximum, unary
 
 LOWEST_EXPONENT = -300.0  # the product of two numbers as small as e⁻³⁰⁰ is still not a denormal
 
@@ -38,19 +33,19 @@ _INT64_LANES = ir.VectorType(ir.IntType(64), DOUBLE_LANES)
 
 
 @intrinsic
-def lanes_of(typing: Any, pointer: types.CPointer) -> Any:
+def lanes_of(typing: Any, pointer: NumbaType) -> Any:
     """Return the number of lanes in the vectors that a pointer loads."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
-        return context.get_constant(types.intp, vector_type_of(pointer).lane_count)
+        return context.get_constant(types.intp, vector_types.loaded_by(pointer).lane_count)
 
     return types.intp(pointer), lower
 
 
 @intrinsic
-def filled(typing: Any, pointer: types.CPointer, value: types.Number) -> Any:
+def filled(typing: Any, pointer: NumbaType, value: NumbaType) -> Any:
     """Return a vector of the type that `pointer` loads, with `value` in every lane."""
-    vector_type = vector_type_of(pointer)
+    vector_type = vector_types.loaded_by(pointer)
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
         _, value = values
@@ -72,7 +67,7 @@ def padded_width(pointer: Any, size: int) -> int:
 
 
 @intrinsic
-def load_widened(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+def load_widened(typing: Any, pointer: NumbaType, index: NumbaType) -> Any:
     """Return the eight floats or doubles that start at pointer[index], as doubles."""
     element = pointer.dtype
 
@@ -80,13 +75,13 @@ def load_widened(typing: Any, pointer: types.CPointer, index: types.Integer) -> 
         pointer, index = values
         stored_type = ir.VectorType(context.get_value_type(element), DOUBLE_LANES)
         value = builder.load(emit_address(builder, pointer, index, stored_type), align=4)
-        return builder.fpext(value, DOUBLE_VECTOR.llvm_type)
+        return builder.fpext(value, vector_types.DOUBLES.llvm_type)
 
-    return DOUBLE_VECTOR(pointer, types.intp), lower
+    return vector_types.DOUBLES(pointer, types.intp), lower
 
 
 @intrinsic
-def store_rounded(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+def store_rounded(typing: Any, pointer: NumbaType, index: NumbaType, value: NumbaType) -> Any:
     """Store eight doubles, rounded to floats if that is what `pointer` points to."""
     element = pointer.dtype
 
@@ -96,11 +91,11 @@ def store_rounded(typing: Any, pointer: types.CPointer, index: types.Integer, va
         rounded = builder.fptrunc(value, stored_type)
         builder.store(rounded, emit_address(builder, pointer, index, stored_type), align=4)
 
-    return types.void(pointer, types.intp, DOUBLE_VECTOR), lower
+    return types.void(pointer, types.intp, vector_types.DOUBLES), lower
 
 
 @intrinsic
-def if_greater(typing: Any, left: types.Type, right: types.Type, value: types.Type, other: types.Type) -> Any:
+def if_greater(typing: Any, left: NumbaType, right: NumbaType, value: NumbaType, other: NumbaType) -> Any:
     """Return `value` in the lanes where left > right, and `other` in the rest."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
@@ -151,10 +146,14 @@ def exp_of_either(x: Vector) -> Vector:
     raise TypeError("this works only inside kernels")
 
 
-@overload(exp_of_either, jit_options={"forceinline": True, **COMPILER_OPTIONS}, strict=False)
-def _choose_exp(x: types.Type) -> Any:
-    chosen = exp_double if x == DOUBLE_VECTOR else exp
+def _choose_exp(x: NumbaType) -> Any:
+    chosen = exp_double if x == vector_types.DOUBLES else exp
     return lambda x: chosen(x)
+
+
+@before_compiling
+def _register_exp_of_either() -> None:
+    extending.overload(exp_of_either, jit_options={"forceinline": True, **OPTIONS}, strict=False)(_choose_exp)
 
 
 @inlined

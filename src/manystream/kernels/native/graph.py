@@ -36,7 +36,7 @@ class Call(NamedTuple):
     """One recorded call of a kernel."""
 
     name: str
-    address: int  # of the compiled function
+    kernel: Any  # the `Kernel`, which is compiled only when the graph is about to be replayed
     arguments: Sequence[Any]  # kept so that the arrays stay alive
     encoded: Encoded
     pieces: int  # into which the job can be cut at no cost
@@ -68,7 +68,7 @@ class CallGraph:
         table = np.zeros((len(self.calls), CALL_WORDS), np.int64)
         for row, call in zip(table, self.calls, strict=True):
             parts_per_thread = min(most_parts, max(1, call.pieces // threads))
-            words = parts_per_thread, call.address, *call.encoded.with_scratch(scratch)
+            words = parts_per_thread, call.kernel.address, *call.encoded.with_scratch(scratch)
             row[: len(words)] = words
         return table, scratch
 

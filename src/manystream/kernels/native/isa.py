@@ -1,13 +1,29 @@
 """The vector instructions that Numba compiles for, and the choices that follow from them."""
 
+import os
+
 from llvmlite import binding
 
-from manystream.kernels.native.numba_internals import target_cpu
 from manystream.runtime.settings import setting
 
-_name, _features = target_cpu()
-FEATURES = frozenset(feature[1:] for feature in _features.split(",") if feature.startswith("+"))
-CPU_NAME: str = _name or binding.get_host_cpu_name()
+CPU_NAME: str = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+
+
+def _target_features() -> frozenset[str]:
+    """Return the features that Numba compiles for, by its own rules, without importing it."""
+    chosen = os.environ.get("NUMBA_CPU_FEATURES", "" if os.environ.get("NUMBA_CPU_NAME") == "generic" else None)
+    if chosen is not None:
+        return frozenset(feature[1:] for feature in chosen.split(",") if feature.startswith("+"))
+    try:
+        present = {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
+    except RuntimeError:  # LLVM cannot tell on this system
+        return frozenset()
+    # Numba distrusts AVX on a virtual machine that calls itself "nocona".
+    has_avx = os.environ.get("NUMBA_ENABLE_AVX", "0" if CPU_NAME == "nocona" else "1") != "0"
+    return frozenset(name for name in present if has_avx or not name.startswith("avx"))
+
+
+FEATURES = _target_features()
 
 AVX2 = "avx2" in FEATURES
 AVX512 = "avx512bw" in FEATURES

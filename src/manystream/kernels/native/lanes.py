@@ -6,15 +6,13 @@ A "half" is a bfloat16 number, which is the upper 16 bits of a float.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from manystream.kernels import LANES
+from manystream.kernels.native.compiler import NumbaType, intrinsic, types, vector_types
 from manystream.kernels.native.vector import (
     FLOAT_LANES,
     INT32,
     INT_LANES,
-    VECTOR,
     Builder,
     Values,
     constant_lanes,
@@ -36,18 +34,18 @@ def _emit_first_lanes_mask(builder: Builder, count: ir.Value) -> ir.Value:
 
 
 @intrinsic
-def first_lanes(typing: Any, count: types.Integer, value: types.Type, other: types.Type) -> Any:
+def first_lanes(typing: Any, count: NumbaType, value: NumbaType, other: NumbaType) -> Any:
     """Return `value` in the first `count` lanes, and `other` in the rest."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
         count, value, other = values
         return builder.select(_emit_first_lanes_mask(builder, count), value, other)
 
-    return VECTOR(types.intp, VECTOR, VECTOR), lower
+    return vector_types.FLOATS(types.intp, vector_types.FLOATS, vector_types.FLOATS), lower
 
 
 @intrinsic
-def store_first(typing: Any, pointer: types.CPointer, index: types.Integer, count: types.Integer, value: Any) -> Any:
+def store_first(typing: Any, pointer: NumbaType, index: NumbaType, count: NumbaType, value: Any) -> Any:
     """Store the first `count` lanes. The memory after them is not touched, so another thread may be writing it."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
@@ -57,11 +55,11 @@ def store_first(typing: Any, pointer: types.CPointer, index: types.Integer, coun
         alignment = INT32(4)
         emit_call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, alignment, mask)
 
-    return types.void(pointer, types.intp, types.intp, VECTOR), lower
+    return types.void(pointer, types.intp, types.intp, vector_types.FLOATS), lower
 
 
 @intrinsic
-def store_past_cache(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+def store_past_cache(typing: Any, pointer: NumbaType, index: NumbaType, value: NumbaType) -> Any:
     """Write a whole cache line to memory without reading it first. Other threads see it after the next barrier."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
@@ -69,11 +67,11 @@ def store_past_cache(typing: Any, pointer: types.CPointer, index: types.Integer,
         instruction = builder.store(value, emit_address(builder, pointer, index), align=_CACHE_LINE_BYTES)
         instruction.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
 
-    return types.void(pointer, types.intp, VECTOR), lower
+    return types.void(pointer, types.intp, vector_types.FLOATS), lower
 
 
 @intrinsic
-def if_positive(typing: Any, test: types.Type, value: types.Type, other: types.Type) -> Any:
+def if_positive(typing: Any, test: NumbaType, value: NumbaType, other: NumbaType) -> Any:
     """Return `value` in the lanes where `test` is positive, and `other` in the rest."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
@@ -81,11 +79,11 @@ def if_positive(typing: Any, test: types.Type, value: types.Type, other: types.T
         is_positive = builder.fcmp_ordered(">", test, FLOAT_LANES([0.0] * LANES))
         return builder.select(is_positive, value, other)
 
-    return VECTOR(VECTOR, VECTOR, VECTOR), lower
+    return vector_types.FLOATS(vector_types.FLOATS, vector_types.FLOATS, vector_types.FLOATS), lower
 
 
 @intrinsic
-def load_halves(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+def load_halves(typing: Any, pointer: NumbaType, index: NumbaType) -> Any:
     """Return the 16 halves that start at pointer[index], as floats."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
@@ -94,11 +92,11 @@ def load_halves(typing: Any, pointer: types.CPointer, index: types.Integer) -> A
         bits = builder.shl(builder.zext(halves, INT_LANES), constant_lanes(16))
         return builder.bitcast(bits, FLOAT_LANES)
 
-    return VECTOR(pointer, types.intp), lower
+    return vector_types.FLOATS(pointer, types.intp), lower
 
 
 @intrinsic
-def store_halves(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+def store_halves(typing: Any, pointer: NumbaType, index: NumbaType, value: NumbaType) -> Any:
     """Store the upper 16 bits of each lane. This truncates, so call `to_half` first to round."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
@@ -107,11 +105,11 @@ def store_halves(typing: Any, pointer: types.CPointer, index: types.Integer, val
         halves = builder.trunc(upper_bits, _HALF_LANES)
         builder.store(halves, emit_address(builder, pointer, index, _HALF_LANES), align=2)
 
-    return types.void(pointer, types.intp, VECTOR), lower
+    return types.void(pointer, types.intp, vector_types.FLOATS), lower
 
 
 @intrinsic
-def load_bytes(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+def load_bytes(typing: Any, pointer: NumbaType, index: NumbaType) -> Any:
     """Return the 16 bytes that start at pointer[index], as floats. The pointer's type says whether they are signed."""
     is_signed = pointer.dtype.signed
 
@@ -121,11 +119,11 @@ def load_bytes(typing: Any, pointer: types.CPointer, index: types.Integer) -> An
         extend = builder.sext if is_signed else builder.zext
         return builder.sitofp(extend(loaded, INT_LANES), FLOAT_LANES)
 
-    return VECTOR(pointer, types.intp), lower
+    return vector_types.FLOATS(pointer, types.intp), lower
 
 
 @intrinsic
-def gather(typing: Any, pointer: types.CPointer, indices: types.Type) -> Any:
+def gather(typing: Any, pointer: NumbaType, indices: NumbaType) -> Any:
     """Return pointer[index] for the index in each lane. The indices are whole numbers, held as floats."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
@@ -137,7 +135,7 @@ def gather(typing: Any, pointer: types.CPointer, indices: types.Type) -> Any:
             result = builder.insert_element(result, value, lane)
         return result
 
-    return VECTOR(pointer, VECTOR), lower
+    return vector_types.FLOATS(pointer, vector_types.FLOATS), lower
 
 
 def _emit_transposed(builder: Builder, rows: list[ir.Value]) -> list[ir.Value]:
@@ -154,7 +152,7 @@ def _emit_transposed(builder: Builder, rows: list[ir.Value]) -> list[ir.Value]:
 
 
 @intrinsic
-def transpose(typing: Any, source: Any, source_stride: types.Integer, target: Any, target_stride: types.Integer) -> Any:
+def transpose(typing: Any, source: Any, source_stride: NumbaType, target: Any, target_stride: NumbaType) -> Any:
     """Write the transpose of a block of 16 by 16 floats. A stride is the distance between rows, in floats."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
@@ -170,7 +168,7 @@ def transpose(typing: Any, source: Any, source_stride: types.Integer, target: An
 
 
 @intrinsic
-def trailing_zeros(typing: Any, bits: types.Integer) -> Any:
+def trailing_zeros(typing: Any, bits: NumbaType) -> Any:
     """Return the position of the lowest set bit of a 64-bit integer, or 64 if there is none."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:

@@ -5,19 +5,21 @@ the job one call does. The result never depends on how the job is cut.
 """
 
 import ctypes
+import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from types import FunctionType
+from types import ModuleType
 from typing import Any, Concatenate, Generic, ParamSpec
 
 import numpy as np
 
+from manystream.kernels.native import building, compiler
 from manystream.kernels.native.digest import source_digest
 from manystream.kernels.native.graph import MAX_ARGUMENTS, Call, active_graph
+from manystream.kernels.native.machine_code import Linker, MachineCode
 from manystream.kernels.native.memory import thread_scratch
-from manystream.kernels.native.numba_internals import compile_cached
 from manystream.kernels.native.signature import Signature
 from manystream.runtime import trace
 from manystream.runtime.forking import ForkSafeLock
@@ -26,6 +28,9 @@ from manystream.runtime.trace import Cost
 Arguments = ParamSpec("Arguments")
 
 _compiling = ForkSafeLock(is_inner=True)  # the compiler's own lock is held only inside it
+# In Numba's calling convention, the first two arguments are where a function puts its result and its exception.
+_unused_result = ctypes.c_void_p()
+_unused_exception = ctypes.c_void_p()
 
 
 class Kernel(Generic[Arguments]):
@@ -37,9 +42,11 @@ class Kernel(Generic[Arguments]):
     def __init__(self, function: Callable[Concatenate[int, int, Arguments], None], in_doubles: bool = False) -> None:
         self._function: Any = function
         self._in_doubles = in_doubles
-        self._compiled: Any = None
-        # Numba names its cache files after this.
-        function.__qualname__ += "_doubles" if in_doubles else f"_{source_digest(function.__module__)}"
+        self._address = 0
+        self.identity: building.Identity | None = None
+        module = function.__module__
+        if module.startswith("manystream."):
+            self.identity = building.Identity(module, function.__qualname__, in_doubles, source_digest(module))
 
     @cached_property
     def name(self) -> str:
@@ -53,27 +60,42 @@ class Kernel(Generic[Arguments]):
 
     def for_dtype_of(self, array: np.ndarray) -> "Kernel[Arguments]":
         """Return this kernel, or for a float64 array, the same source with `Doubles` in place of `Floats`."""
-        return self._doubles_version if array.dtype == np.float64 else self
+        return self.doubles_version if array.dtype == np.float64 else self
 
     @cached_property
-    def _doubles_version(self) -> "Kernel[Arguments]":
-        copy = FunctionType(self._function.__code__, self._function.__globals__)
-        copy.__qualname__ = self._function.__qualname__
-        copy.__annotations__ = self._function.__annotations__
-        return Kernel(copy, in_doubles=True)
+    def doubles_version(self) -> "Kernel[Arguments]":
+        """The same source, with `Doubles` in place of `Floats`. Its module must list the kernel in `IN_DOUBLES_TOO`."""
+        if self not in vars(sys.modules[self._function.__module__]).get("IN_DOUBLES_TOO", ()):
+            raise TypeError(f"{self.name}: list it in its module's IN_DOUBLES_TOO, so that `doctor --compile` finds it")
+        return Kernel(self._function, in_doubles=True)
 
-    def compiled(self) -> Any:
-        """Return Numba's compiled function, which is built or read from the cache on the first call."""
-        with _compiling:
-            if self._compiled is None:
-                self._compiled = compile_cached(self._function, self._signature.numba_types)
-        return self._compiled
+    def compile(self) -> MachineCode:
+        """Compile the kernel in this process, whatever the cache holds."""
+        return compiler.compile_function(self._function, self._signature.numba_types()).machine_code()
+
+    def assembly(self) -> str:
+        """Compile the kernel, and return a listing of its instructions."""
+        return compiler.compile_function(self._function, self._signature.numba_types()).assembly()
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether the kernel's code is in this process."""
+        return self._address != 0
+
+    @property
+    def address(self) -> int:
+        """The address of the machine code, which is compiled or read from the cache on first use."""
+        if not self._address:
+            with _compiling:
+                self._address = self._address or _link(building.machine_code_of(self))
+        return self._address
 
     @cached_property
     def entry(self) -> Callable[..., None]:
         """The C function. It takes integers, addresses and `bytes` unchecked, and releases the interpreter's lock."""
-        word_types = [ctypes.c_void_p] * (2 + self._signature.word_count)
-        return ctypes.CFUNCTYPE(None, *word_types)(self.compiled().address)
+        word_types = [ctypes.c_void_p] * (4 + self._signature.word_count)
+        function = ctypes.CFUNCTYPE(None, *word_types)(self.address)
+        return partial(function, ctypes.addressof(_unused_result), ctypes.addressof(_unused_exception))
 
     def encode(self, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> list[int]:
         """Return the words that `entry` takes after `part` and `parts`. The caller must keep the arrays alive."""
@@ -122,15 +144,34 @@ class Kernel(Generic[Arguments]):
                 f"recorded call holds at most {MAX_ARGUMENTS}; pass fewer, or put its integers in one array"
             )
         encoded = self._signature.encode(arguments)
-        return Call(self.name, self.compiled().address, arguments, encoded, pieces, cost)
+        return Call(self.name, self, arguments, encoded, pieces, cost)
 
     def _run_timed(self, recording: trace.Recording, arguments: Sequence[Any], cost: Callable[[], Cost]) -> None:
-        self.compiled()
+        _ = self.address  # so that compiling is not timed
         start = time.perf_counter()
         self.run(0, 1, *arguments)  # type: ignore[call-arg]
         end = time.perf_counter()
         recording.add_kernel_calls(self.name, 1, end - start, count_cost(cost))
         recording.add_span(f"thread {threading.get_ident()}", self.name, start, end)
+
+
+def _link(code: MachineCode) -> int:
+    linker = Linker(code)
+    # On Windows, LLVM also calls functions of Numba's that the code does not list.
+    if sys.platform == "win32" or not linker.has_all_imports:
+        compiler.internals.install_symbols()
+    return linker.link()
+
+
+def kernels_of(module: ModuleType) -> list[Kernel]:
+    """Return all the kernels that a module holds."""
+    kernels = [value for value in vars(module).values() if isinstance(value, Kernel)]
+    return kernels + [kernel.doubles_version for kernel in vars(module).get("IN_DOUBLES_TOO", ())]
+
+
+def compile_ahead(kernels: Iterable[Kernel], cores: int | None = None) -> None:
+    """Say that these kernels will be needed, so that other cores can compile those that are not cached."""
+    building.compile_ahead((kernel for kernel in kernels if not kernel.is_loaded), cores)
 
 
 def count_cost(cost: Callable[[], Cost]) -> Cost:

@@ -6,13 +6,10 @@ kernel only reads are simpler to pass as a NamedTuple, which `signature` describ
 
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from manystream.kernels.native.numba_internals import raw_memcpy
+from manystream.kernels.native.compiler import NumbaType, internals, intrinsic, numba, types
 from manystream.kernels.native.vector import Builder, Values
 
 Record = Any
@@ -32,33 +29,32 @@ def layout(*first_fields: tuple[str, str], **names_by_dtype: str) -> np.dtype:
 
 def reader_of(dtype: np.dtype) -> Any:
     """Return a kernel function that takes an array's address and an index, and returns that record without copying."""
-    record_type = numba.from_dtype(dtype)
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
         address, index = values
         offset = builder.mul(index, index.type(dtype.itemsize))
-        return builder.inttoptr(builder.add(address, offset), context.get_value_type(record_type))
+        return builder.inttoptr(builder.add(address, offset), context.get_value_type(signature.return_type))
 
-    def read_record(typing: Any, address: types.Integer, index: types.Integer) -> Any:
-        return record_type(types.int64, types.int64), lower
+    def read_record(typing: Any, address: NumbaType, index: NumbaType) -> Any:
+        return numba.from_dtype(dtype)(types.int64, types.int64), lower
 
     return intrinsic(read_record)
 
 
 @intrinsic
-def copy_record(typing: Any, target: types.Record, source: types.Record) -> Any:
+def copy_record(typing: Any, target: NumbaType, source: NumbaType) -> Any:
     """Copy every field of `source` to `target`, inside a kernel."""
     size = target.size
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
         target, source = values
-        raw_memcpy(builder, target, source, context.get_constant(types.intp, size), 1)
+        internals.raw_memcpy(builder, target, source, context.get_constant(types.intp, size), 1)
 
     return types.void(target, target), lower
 
 
 @intrinsic
-def bytes_of(typing: Any, record: types.Record) -> Any:
+def bytes_of(typing: Any, record: NumbaType) -> Any:
     """Return a pointer to the first byte of a record, inside a kernel."""
     pointer_type = types.CPointer(types.uint8)
 

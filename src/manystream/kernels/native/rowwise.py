@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from manystream.kernels import LANES, Floats
-from manystream.kernels.native.vector import exp, inlined, lane_max, lane_sum, load, maximum, splat, store
+from manystream.kernels.native.compiler import inlined
+from manystream.kernels.native.vector import exp, lane_max, lane_sum, load, maximum, splat, store
 
 
 @inlined

@@ -1,17 +1,16 @@
 """A CPU kernel's parameters: their Numba types, and how Python arguments become machine words.
 
-A parameter is an `int`, an array such as `Floats`, or a record: a NamedTuple whose fields are such parameters. LLVM
-passes a structure's fields one by one, like separate arguments, so to the caller every kernel takes plain words.
+A parameter is an `int`, an array such as `Floats`, or a record: a NamedTuple whose fields are such parameters. Numba
+passes a record's fields one by one, like separate arguments, so to the caller every kernel takes plain words.
 """
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
-import numba
 import numpy as np
-from numba import types
 
+from manystream.kernels.native.compiler import NumbaType, numba, types
 from manystream.kernels.native.graph import Encoded
 from manystream.kernels.native.memory import Scratch
 
@@ -20,9 +19,14 @@ _REAL_NUMBERS = (float, np.floating)
 
 class _Parameter(NamedTuple):
     name: str
-    numba_type: Any
     dtype: np.dtype | None = None  # of an array's elements
+    record: Any = None  # the class of a record
     fields: tuple["_Parameter", ...] = ()  # of a record
+
+    def numba_type(self) -> NumbaType:
+        if self.record:
+            return types.NamedTuple([field.numba_type() for field in self.fields], self.record)
+        return types.int64 if self.dtype is None else types.CPointer(numba.from_dtype(self.dtype))
 
     def leaves(self) -> Iterator["_Parameter"]:
         """Yield the integers and arrays that this parameter consists of."""
@@ -35,16 +39,16 @@ class _Parameter(NamedTuple):
 def _parameter(name: str, annotation: Any, in_doubles: bool) -> _Parameter:
     """Return the parameter that an annotation declares. With `in_doubles`, float32 arrays become float64."""
     if annotation in (int, bool):
-        return _Parameter(name, types.int64)
+        return _Parameter(name)
     if get_origin(annotation) is Annotated:
         dtype = np.dtype(get_args(annotation)[1])
         if in_doubles and dtype == np.float32:
             dtype = np.dtype(np.float64)
-        return _Parameter(name, types.CPointer(numba.from_dtype(dtype)), dtype)
+        return _Parameter(name, dtype)
     if hasattr(annotation, "_fields"):
         hints = get_type_hints(annotation, include_extras=True)
         fields = tuple(_parameter(f"{name}.{field}", hints[field], in_doubles) for field in annotation._fields)
-        return _Parameter(name, types.NamedTuple([field.numba_type for field in fields], annotation), fields=fields)
+        return _Parameter(name, record=annotation, fields=fields)
     if annotation is float:
         raise TypeError(f"{name} is a float, which a kernel cannot take; pass it in an array, as `float_array(x)`")
     raise TypeError(f"{name} is annotated {annotation}; use `int`, an array type such as `Floats`, or a record of them")
@@ -57,10 +61,10 @@ def _flatten(parameters: Sequence[_Parameter], arguments: Sequence[Any], flat: l
             flat.append(argument)
         elif argument is None:
             flat.extend(None for _ in parameter.leaves())
-        elif isinstance(argument, parameter.numba_type.instance_class):
+        elif isinstance(argument, parameter.record):
             _flatten(parameter.fields, argument, flat)
         else:
-            raise TypeError(f"{parameter.name} takes a {parameter.numba_type.instance_class.__name__} record")
+            raise TypeError(f"{parameter.name} takes a {parameter.record.__name__} record")
 
 
 class Signature:
@@ -73,7 +77,10 @@ class Signature:
         self._leaves = [leaf for parameter in self._parameters for leaf in parameter.leaves()]
         self._has_records = any(parameter.fields for parameter in self._parameters)
         self.word_count = len(self._leaves)
-        self.numba_types = [types.int64, types.int64, *(parameter.numba_type for parameter in self._parameters)]
+
+    def numba_types(self) -> list[NumbaType]:
+        """Return the types of all the parameters, the first two included."""
+        return [types.int64, types.int64, *(parameter.numba_type() for parameter in self._parameters)]
 
     def flatten(self, arguments: Sequence[Any]) -> Sequence[Any]:
         """Return the arguments with each record replaced by its fields."""
@@ -90,7 +97,7 @@ class Signature:
         words: list[int] = []
         scratch_indices = []
         scratch_size = 0
-        for (name, _, dtype, _), argument in zip(self._leaves, self.flatten(arguments), strict=True):
+        for (name, dtype, _, _), argument in zip(self._leaves, self.flatten(arguments), strict=True):
             if argument is None:
                 words.append(0)
             elif dtype is None:

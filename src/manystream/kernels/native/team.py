@@ -1,35 +1,41 @@
-"""Replay a call graph on a team of threads, with a barrier after each call. The threads never return to Python."""
+"""Replay a call graph on a team of threads, which never return to Python.
 
+A call is cut into parts, and is over when all of them are done, by whichever thread. Nobody waits for a thread that
+holds no part, so one that starts late, or loses its core to another program, only leaves its parts to the others.
+"""
+
+import _thread
 import ctypes
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import types
-from numba.extending import intrinsic
 
 from manystream.kernels import Int64s
 from manystream.kernels.native import isa
+from manystream.kernels.native.compiler import inlined, internals, intrinsic, types
 from manystream.kernels.native.graph import CALL_WORDS, MAX_ARGUMENTS, CallGraph
-from manystream.kernels.native.launch import Kernel, count_cost
-from manystream.kernels.native.memory import empty
-from manystream.kernels.native.vector import address_of, emit_call, inlined, pointer_to
+from manystream.kernels.native.launch import Kernel, compile_ahead, count_cost
+from manystream.kernels.native.memory import zeros
+from manystream.kernels.native.vector import address_of, emit_call, pointer_to
 from manystream.runtime import trace
 
 MOST_PARTS_PER_THREAD = 8  # their claims fill one cache line
 
 _INT64 = ir.IntType(64)
+_SPINS_BEFORE_STEALING = 100  # a call of one part for each thread
 _SPINS_BEFORE_YIELD = 2000
 _PROFILE_SAMPLES = 8
 
-# Indices into the counters that the threads share. Each starts a cache line; the barrier's count is at 0.
-_ABORTED = 8
-_CLAIMS = 16  # from here on, a line for each thread holds the last turn at which each of its parts was taken
+# The threads share some counters. The first cache line has the number of parts that are done. From `_CLAIMS` on, a line
+# for each thread holds the last turn at which each of its parts was taken.
+_CLAIMS = 8
 
 # A profile keeps these counts of ticks for each call.
 _TOTAL, _LAST_START, _LAST_END = range(3)
@@ -45,8 +51,9 @@ def _call_kernel(typing: Any, call: Any, part: Any, parts: Any) -> Any:
         call, part, parts = values
         # The caller owns the stack in every 64-bit C convention, so a kernel ignores surplus arguments.
         address, *arguments = (builder.load(builder.gep(call, [_INT64(i)])) for i in range(1 + MAX_ARGUMENTS))
-        function_type = ir.FunctionType(ir.VoidType(), [_INT64] * (2 + MAX_ARGUMENTS))
-        builder.call(builder.inttoptr(address, function_type.as_pointer()), [part, parts, *arguments])
+        unused_results = [builder.ptrtoint(internals.alloca_once_value(builder, _INT64(0)), _INT64) for _ in range(2)]
+        function_type = ir.FunctionType(ir.VoidType(), [_INT64] * (4 + MAX_ARGUMENTS))
+        builder.call(builder.inttoptr(address, function_type.as_pointer()), [*unused_results, part, parts, *arguments])
 
     return types.void(call, types.int64, types.int64), lower
 
@@ -60,17 +67,19 @@ def _call_without_arguments(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _atomic_increment(typing: Any, counter: Any) -> Any:
+def _atomic_add(typing: Any, counter: Any, amount: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", values[0], _INT64(1), "acq_rel")
+        return builder.atomic_rmw("add", *values, "acq_rel")
 
-    return types.int64(counter), lower
+    return types.int64(counter, types.int64), lower
 
 
 @intrinsic
-def _atomic_exchange(typing: Any, word: Any, value: Any) -> Any:
+def _atomic_raise(typing: Any, word: Any, value: Any) -> Any:
+    """Set a word to `value` if it is lower, and return what it held."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("xchg", *values, "monotonic")
+        return builder.atomic_rmw("max", *values, "monotonic")
 
     return types.int64(word, types.int64), lower
 
@@ -102,55 +111,57 @@ def _ticks(typing: Any) -> Any:
 
 
 @inlined
-def _barrier(counters: Int64s, arrivals: int, yield_address: int) -> bool:
-    """Spin until the barrier has counted `arrivals` in all. Return False if the replay was aborted."""
-    _atomic_increment(counters)
-    spins = 0
-    while _poll(counters) < arrivals:
-        spins += 1
-        if spins > _SPINS_BEFORE_YIELD:  # the thread that we wait for may need this core
-            if _poll(pointer_to(counters, _ABORTED)):
-                return False
-            _call_without_arguments(yield_address)
-    return True
+def _take_parts(call: Int64s, parts_each: int, thread: int, threads: int, reach: int, shared: Int64s, turn: int) -> int:
+    """Do this thread's parts of a call from the front, and then what is left of some others' parts from the back.
 
-
-@inlined
-def _call_with_stealing(call: Int64s, parts_each: int, thread: int, threads: int, claims: Int64s, turn: int) -> None:
-    """Do this thread's parts of a call from the front, and then what is left of the others' parts from the back."""
-    for distance in range(threads):
+    `reach` counts the threads whose parts are tried, with this one. Return how many parts were done.
+    """
+    done = 0
+    for distance in range(reach):
         owner = (thread + distance) % threads
         for step in range(parts_each):
             part = parts_each - 1 - step if distance else step
-            if _atomic_exchange(pointer_to(claims, owner * MOST_PARTS_PER_THREAD + part), turn) == turn:
+            if _atomic_raise(pointer_to(shared, _CLAIMS + owner * MOST_PARTS_PER_THREAD + part), turn) >= turn:
                 break  # whoever took it goes on in this direction, or has come from there
             _call_kernel(call, owner * parts_each + part, threads * parts_each)
+            done += 1
+    return done
 
 
 @Kernel
 def _replay(
-    thread: int, threads: int, table: Int64s, calls: int, repeats: int, counters: Int64s, yield_address: int,
+    thread: int, threads: int, table: Int64s, calls: int, repeats: int, shared: Int64s, yield_address: int,
     clocks: Int64s,
 ) -> None:  # fmt: skip
-    """Run one thread's share of every call in `table`, `repeats` times. `clocks` is None unless a profile runs."""
+    """Help with every call in `table`, `repeats` times over. `clocks` is None unless a profile runs."""
     is_timed = address_of(clocks) != 0
+    parts_due = 0  # in all calls up to this one
+    parts_done = 0  # as far as this thread knows
     for turn in range(1, repeats * calls + 1):
         index = (turn - 1) % calls
         parts_each = table[index * CALL_WORDS]
         call = pointer_to(table, index * CALL_WORDS + 1)
-        start = _ticks() if is_timed else 0
-        if parts_each == 1:
-            _call_kernel(call, thread, threads)
-        else:
-            _call_with_stealing(call, parts_each, thread, threads, pointer_to(counters, _CLAIMS), turn)
-        if is_timed:
-            end = _ticks()
-            clock = pointer_to(clocks, index * _CLOCK_WORDS)
-            clock[_TOTAL] += end - start
-            clock[_LAST_START] = start
-            clock[_LAST_END] = end
-        if threads > 1 and not _barrier(counters, turn * threads, yield_address):
-            return
+        parts_due += parts_each * threads
+        spins = 0
+        while parts_done < parts_due:
+            if spins in (0, _SPINS_BEFORE_STEALING):
+                # Looking at another's claims costs it a cache miss, which a call of few parts does not repay.
+                reach = threads if spins or parts_each > 1 else 1
+                start = _ticks() if is_timed else 0
+                taken = _take_parts(call, parts_each, thread, threads, reach, shared, turn)
+                if taken:
+                    parts_done = _atomic_add(shared, taken) + taken
+                if taken and is_timed:
+                    end = _ticks()
+                    clock = pointer_to(clocks, index * _CLOCK_WORDS)
+                    clock[_TOTAL] += end - start
+                    clock[_LAST_START] = start
+                    clock[_LAST_END] = end
+            else:
+                parts_done = _poll(shared)
+                if spins > _SPINS_BEFORE_YIELD:  # the thread that holds a part may need this core
+                    _call_without_arguments(yield_address)
+            spins += 1
 
 
 @Kernel
@@ -171,6 +182,7 @@ class _Moment(NamedTuple):
         return cls(int(ticks[0]), time.perf_counter())
 
 
+@cache
 def _yield_address() -> int:
     """Return the address of the system's function that gives the core to another thread."""
     if sys.platform == "win32":
@@ -181,19 +193,27 @@ def _yield_address() -> int:
 
 
 class Team:
-    """Threads that replay one call graph. They exist only during `replay`, so the process stays safe to fork."""
+    """Threads that replay one call graph. They work only during `replay`, so the process stays safe to fork."""
 
     def __init__(self, graph: CallGraph, threads: int) -> None:
         self._graph = graph
         self._threads = threads
+        compile_ahead([*(call.kernel for call in graph.calls), _replay])
         self._tables = [graph.table(threads) for _ in range(threads)]
         self._yield_address = _yield_address()
-        _replay.compiled()
+        # A small step on one thread takes microseconds, so its arguments are prepared once.
+        self._own_counters = self._new_counters()
+        table, _ = self._tables[0]
+        self._replay_alone = partial(_replay.entry, 0, 1, table.ctypes.data, len(table))
+        self._own_counters_address = self._own_counters.ctypes.data
+
+    def _new_counters(self) -> np.ndarray:
+        return zeros(_CLAIMS + self._threads * MOST_PARTS_PER_THREAD, np.int64)
 
     def replay(self, repeats: int = 1) -> None:
         """Run all the calls in order, `repeats` times."""
         if not trace.timing:
-            self._replay(repeats, [None] * self._threads)
+            self._replay(repeats, None)
             return
         # A call's cost may depend on the step's data, so a profile stops now and then to count it.
         samples = min(repeats, _PROFILE_SAMPLES)
@@ -205,27 +225,31 @@ class Team:
             self._report(trace.timing, clocks, sample_repeats, start)
 
     def _replay(self, repeats: int, clocks: Any) -> None:
-        counters = empty(_CLAIMS + self._threads * MOST_PARTS_PER_THREAD, np.int64)
-        counters[:] = 0
+        if self._threads == 1 and clocks is None:
+            self._own_counters.fill(0)
+            self._replay_alone(repeats, self._own_counters_address, self._yield_address, None)
+            return
+        counters = self._new_counters()  # a helper of the last replay may not have seen yet that it is over
+        helpers_left = threading.Semaphore(0)
 
         def run_thread(thread: int) -> None:
             table, _ = self._tables[thread]
-            address = self._yield_address
-            _replay.run(thread, self._threads, table, len(table), repeats, counters, address, clocks[thread])
+            own_clocks = None if clocks is None else clocks[thread]
+            _replay.run(thread, self._threads, table, len(table), repeats, counters, self._yield_address, own_clocks)
+            if thread and clocks is not None:
+                helpers_left.release()
 
-        helpers = []
+        helper_count = 0
         try:
-            for thread in range(1, self._threads):
-                helper = threading.Thread(target=run_thread, args=[thread])
-                helper.start()
-                helpers.append(helper)
+            with suppress(RuntimeError):  # the system allows no more threads
+                for thread in range(1, self._threads):
+                    _thread.start_new_thread(run_thread, (thread,))  # `Thread.start` would wait until it has a core
+                    helper_count += 1
+        finally:  # after Ctrl-C too, or the helpers would go on writing to the caller's arrays
             run_thread(0)
-        except BaseException:  # Ctrl-C before this thread joined in would leave the others waiting for ever
-            counters[_ABORTED] = 1
-            raise
-        finally:
-            for helper in helpers:
-                helper.join()
+        if clocks is not None:
+            for _ in range(helper_count):
+                helpers_left.acquire()
 
     def _report(self, recording: trace.Recording, clocks: np.ndarray, repeats: int, start: _Moment) -> None:
         """Add the calls' times to a profile. Its timeline shows only the kernels of the last repeat."""
@@ -240,8 +264,9 @@ class Team:
             track = f"team thread {thread}"
             recording.add_worker_time("kernel teams", track, busy_seconds[thread].sum(), end.seconds - start.seconds)
             recording.add_span(track, f"{repeats} x {len(calls)} kernels", start.seconds, end.seconds)
-            for call, span in zip(calls, spans[thread].tolist(), strict=False):
-                recording.add_span(track, call.name, *span)
+            for call, span, seconds in zip(calls, spans[thread].tolist(), busy_seconds[thread], strict=False):
+                if seconds:
+                    recording.add_span(track, call.name, *span)
 
 
 @contextmanager

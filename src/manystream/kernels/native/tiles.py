@@ -11,18 +11,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
-from numba import types
-from numba.extending import intrinsic
 
 from manystream.kernels import LANES, Floats
 from manystream.kernels.native import isa
-from manystream.kernels.native.numba_internals import alloca_once_value, for_range, unpack_tuple
+from manystream.kernels.native.compiler import NumbaType, inlined, internals, intrinsic, types, vector_types
 from manystream.kernels.native.vector import (
     FLOAT_LANES,
     INT32,
     INT_LANES,
     ROUNDER,
-    VECTOR,
     Builder,
     Values,
     Vector,
@@ -32,7 +29,6 @@ from manystream.kernels.native.vector import (
     emit_call,
     emit_shuffle,
     emit_splat,
-    inlined,
     pointer_to,
     unary,
 )
@@ -169,8 +165,8 @@ def _emit_sums(
     """Emit the loop along the summed axis, and return the variables that hold its sums, as [row][panel]."""
     add_product = _ADD_PRODUCT[shape.precision]
     zero = INT_LANES(None) if shape.precision == INT16 else FLOAT_LANES(None)
-    totals = [[alloca_once_value(builder, zero) for _ in range(shape.panels)] for _ in range(shape.rows)]
-    with for_range(builder, depth) as loop:
+    totals = [[internals.alloca_once_value(builder, zero) for _ in range(shape.panels)] for _ in range(shape.rows)]
+    with internals.for_range(builder, depth) as loop:
         right_vectors = []
         for panel in range(shape.panels):
             start = builder.mul(_emit_offset(builder, panel, right.panel_stride, loop.index), _INDEX(LANES))
@@ -222,7 +218,7 @@ def _tile_shapes() -> list[TileShape]:
 
 
 @intrinsic
-def multiply_tile(typing: Any, shape: Any, depth: types.Integer, left: Any, right: Any, out: Any) -> Any:
+def multiply_tile(typing: Any, shape: Any, depth: NumbaType, left: Any, right: Any, out: Any) -> Any:
     """Compute one tile of out (+)= left · right, summing over `depth` words.
 
     The records are a `TileShape`, a `LeftOperand`, a `RightOperand` and a `Destination`, which all start at the tile.
@@ -230,10 +226,10 @@ def multiply_tile(typing: Any, shape: Any, depth: types.Integer, left: Any, righ
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
         shape_fields, depth, left_fields, right_fields, out_fields = values
-        precision, rows, panels = unpack_tuple(builder, shape_fields)
-        left = LeftOperand(*unpack_tuple(builder, left_fields))
-        right = RightOperand(*unpack_tuple(builder, right_fields))
-        out = Destination(*unpack_tuple(builder, out_fields))
+        precision, rows, panels = internals.unpack_tuple(builder, shape_fields)
+        left = LeftOperand(*internals.unpack_tuple(builder, left_fields))
+        right = RightOperand(*internals.unpack_tuple(builder, right_fields))
+        out = Destination(*internals.unpack_tuple(builder, out_fields))
 
         precision_key = builder.mul(precision, _INDEX(_KEYS_PER_PRECISION))
         size_key = builder.add(builder.mul(rows, _INDEX(_KEYS_PER_ROW)), panels)
@@ -319,7 +315,7 @@ def narrow(precision: int, value: Vector, inverse_scale: Vector) -> Vector:
 
 
 @intrinsic
-def store_narrow(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+def store_narrow(typing: Any, pointer: NumbaType, index: NumbaType, value: NumbaType) -> Any:
     """Store the low 16 bits of each of 16 lanes, as 8 words."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
@@ -327,4 +323,4 @@ def store_narrow(typing: Any, pointer: types.CPointer, index: types.Integer, val
         shorts = builder.trunc(builder.bitcast(value, INT_LANES), ir.VectorType(_SHORT, LANES))
         builder.store(shorts, emit_address(builder, pointer, index, shorts.type), align=4)
 
-    return types.void(pointer, types.intp, VECTOR), lower
+    return types.void(pointer, types.intp, vector_types.FLOATS), lower

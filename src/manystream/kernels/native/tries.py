@@ -4,7 +4,7 @@ The children of node p are the nodes from children[p] up to children[p + 1], sor
 """
 
 from manystream.kernels import Ints
-from manystream.kernels.native.vector import inlined
+from manystream.kernels.native.compiler import inlined
 
 
 @inlined

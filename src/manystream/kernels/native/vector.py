@@ -1,10 +1,9 @@
-"""Numba types for 16 floats or 8 doubles in registers. LLVM maps each to one AVX-512, two AVX2 or four NEON vectors.
+"""Operations on vectors of 16 floats or 8 doubles in registers.
 
 A pointer to doubles loads doubles, and any other pointer loads floats. Vectors and numbers mix in `+ - * /`.
 
 The functions here work only inside kernels, apart from those named `emit_...`, which write LLVM instructions while a
-kernel is compiled. An `@intrinsic` is called without its first parameter. Its body sees the Numba types of the
-arguments, and returns a signature and a function `lower`, which emits the instructions.
+kernel is compiled.
 """
 
 import operator
@@ -13,11 +12,18 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
-from manystream.kernels import DOUBLE_LANES, LANES
-from manystream.kernels.native.numba_internals import COMPILER_OPTIONS, get_or_insert_function
+from manystream.kernels import LANES
+from manystream.kernels.native.compiler import (
+    NumbaType,
+    before_compiling,
+    extending,
+    inlined,
+    internals,
+    intrinsic,
+    types,
+    vector_types,
+)
 
 Vector = Any
 Builder: TypeAlias = ir.IRBuilder
@@ -36,41 +42,6 @@ _LOG2_E = 1.4426950408889634
 _LN2 = 0.6931471805599453
 _EXP_LIMIT = 40.0
 
-# Decorators for the functions that kernels call.
-inlined = register_jitable(forceinline=True, **COMPILER_OPTIONS)
-not_inlined = register_jitable(**COMPILER_OPTIONS)  # for long helpers, which LLVM may leave as calls
-
-
-class _VectorType(types.Type):
-    """The Numba type of a vector. `element` is the Numba type of one lane."""
-
-    def __init__(self, element: types.Float, llvm_type: ir.VectorType) -> None:
-        super().__init__(name=f"{element}x{llvm_type.count}")
-        self.element = element
-        self.llvm_type = llvm_type
-        self.lane_count = llvm_type.count
-
-
-VECTOR = _VectorType(types.float32, FLOAT_LANES)
-DOUBLE_VECTOR = _VectorType(types.float64, ir.VectorType(ir.DoubleType(), DOUBLE_LANES))
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    """Tells Numba to keep a vector as one LLVM value."""
-
-    def __init__(self, manager: Any, numba_type: _VectorType) -> None:
-        super().__init__(manager, numba_type, numba_type.llvm_type)
-
-
-def vector_type_of(pointer: types.CPointer) -> _VectorType:
-    """Return the type of the vectors that a pointer loads."""
-    return DOUBLE_VECTOR if pointer.dtype == types.float64 else VECTOR
-
-
-def _common_vector_type(*operand_types: types.Type) -> _VectorType:
-    return DOUBLE_VECTOR if DOUBLE_VECTOR in operand_types else VECTOR
-
 
 def constant_lanes(value: int) -> ir.Constant:
     """Return a constant with this 32-bit integer in every lane."""
@@ -80,7 +51,7 @@ def constant_lanes(value: int) -> ir.Constant:
 def emit_call(builder: Builder, name: str, result_type: ir.Type, *values: ir.Value) -> ir.Value:
     """Call the LLVM intrinsic `name`."""
     signature = ir.FunctionType(result_type, [value.type for value in values])
-    return builder.call(get_or_insert_function(builder.module, signature, name), values)
+    return builder.call(internals.get_or_insert_function(builder.module, signature, name), values)
 
 
 def emit_shuffle(builder: Builder, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
@@ -103,7 +74,7 @@ def emit_address(builder: Builder, pointer: ir.Value, index: ir.Value, pointee: 
 
 def _as_vectors(context: Any, builder: Builder, signature: Any, values: Values) -> list[ir.Value]:
     """Return the arguments of a call, with each number repeated to fill a vector."""
-    vector_type = _common_vector_type(*signature.args)
+    vector_type = vector_types.common_to(*signature.args)
     vectors = []
     for value, value_type in zip(values, signature.args, strict=True):
         if value_type == vector_type:
@@ -117,10 +88,12 @@ def _as_vectors(context: Any, builder: Builder, signature: Any, values: Values) 
 def _register_operator(functions: tuple[Callable[..., Any], ...], instruction: str) -> None:
     """Make Python operators compile to an LLVM instruction when either operand is a vector."""
 
-    def result_type(left: types.Type, right: types.Type) -> _VectorType | None:
-        if isinstance(left, _VectorType):
+    vector = vector_types.VectorType
+
+    def result_type(left: NumbaType, right: NumbaType) -> NumbaType | None:
+        if isinstance(left, vector):
             return left
-        return right if isinstance(right, _VectorType) else None
+        return right if isinstance(right, vector) else None
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
         # "contract" lets LLVM fuse a product and a sum, and permits no other rewriting.
@@ -128,15 +101,17 @@ def _register_operator(functions: tuple[Callable[..., Any], ...], instruction: s
         return getattr(builder, instruction)(*operands, flags=("contract",))
 
     for function in functions:
-        type_callable(function)(lambda context: result_type)
-        for operands in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
-            lower_builtin(function, *operands)(lower)
+        extending.type_callable(function)(lambda context: result_type)
+        for operands in ((vector, vector), (vector, types.Number), (types.Number, vector)):
+            extending.lower_builtin(function, *operands)(lower)
 
 
-_register_operator((operator.add, operator.iadd), "fadd")
-_register_operator((operator.sub, operator.isub), "fsub")
-_register_operator((operator.mul, operator.imul), "fmul")
-_register_operator((operator.truediv, operator.itruediv), "fdiv")
+@before_compiling
+def _register_operators() -> None:
+    _register_operator((operator.add, operator.iadd), "fadd")
+    _register_operator((operator.sub, operator.isub), "fsub")
+    _register_operator((operator.mul, operator.imul), "fmul")
+    _register_operator((operator.truediv, operator.itruediv), "fdiv")
 
 
 def _lower_on_vectors(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
@@ -149,8 +124,8 @@ def _lower_on_vectors(emit: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
 def unary(emit: Callable[[Builder, ir.Value], ir.Value], returns_scalar: bool = False) -> Any:
     """Return a kernel function of one vector or number, given a function that emits its instructions."""
 
-    def define(typing: Any, value: types.Type) -> Any:
-        vector_type = _common_vector_type(value)
+    def define(typing: Any, value: NumbaType) -> Any:
+        vector_type = vector_types.common_to(value)
         result_type = vector_type.element if returns_scalar else vector_type
         return result_type(value), _lower_on_vectors(emit)
 
@@ -160,17 +135,17 @@ def unary(emit: Callable[[Builder, ir.Value], ir.Value], returns_scalar: bool = 
 def binary(emit: Callable[[Builder, ir.Value, ir.Value], ir.Value]) -> Any:
     """Return a kernel function of two vectors or numbers, given a function that emits its instructions."""
 
-    def define(typing: Any, left: types.Type, right: types.Type) -> Any:
-        result_type = _common_vector_type(left, right)
+    def define(typing: Any, left: NumbaType, right: NumbaType) -> Any:
+        result_type = vector_types.common_to(left, right)
         return result_type(left, right), _lower_on_vectors(emit)
 
     return intrinsic(define)
 
 
 @intrinsic
-def load(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+def load(typing: Any, pointer: NumbaType, index: NumbaType) -> Any:
     """Return the vector that starts at pointer[index]."""
-    vector_type = vector_type_of(pointer)
+    vector_type = vector_types.loaded_by(pointer)
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
         pointer, index = values
@@ -180,18 +155,18 @@ def load(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
 
 
 @intrinsic
-def store(typing: Any, pointer: types.CPointer, index: types.Integer, value: types.Type) -> Any:
+def store(typing: Any, pointer: NumbaType, index: NumbaType, value: NumbaType) -> Any:
     """Write a vector to pointer[index] and the elements after it."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
         pointer, index, value = values
         builder.store(value, emit_address(builder, pointer, index, value.type), align=4)
 
-    return types.void(pointer, types.intp, vector_type_of(pointer)), lower
+    return types.void(pointer, types.intp, vector_types.loaded_by(pointer)), lower
 
 
 @intrinsic
-def pointer_to(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+def pointer_to(typing: Any, pointer: NumbaType, index: NumbaType) -> Any:
     """Return a pointer to pointer[index]."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
@@ -202,7 +177,7 @@ def pointer_to(typing: Any, pointer: types.CPointer, index: types.Integer) -> An
 
 
 @intrinsic
-def prefetch(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
+def prefetch(typing: Any, pointer: NumbaType, index: NumbaType) -> Any:
     """Start loading the cache line of pointer[index]. Any address is safe.
 
     The line goes to the second-level cache, which can wait for more lines at once than the first.
@@ -219,29 +194,28 @@ def prefetch(typing: Any, pointer: types.CPointer, index: types.Integer) -> Any:
     return types.void(pointer, types.intp), lower
 
 
-def _pointer_from_address(element: types.Number) -> Any:
-    """Return a kernel function that turns an integer address into a pointer to this type."""
-    pointer_type = types.CPointer(element)
+def _pointer_from_address(element: str) -> Any:
+    """Return a kernel function that turns an integer address into a pointer to the Numba type of this name."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
-        return builder.inttoptr(values[0], context.get_value_type(pointer_type))
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
-    def define(typing: Any, address: types.Integer) -> Any:
-        return pointer_type(types.int64), lower
+    def define(typing: Any, address: NumbaType) -> Any:
+        return types.CPointer(getattr(types, element))(types.int64), lower
 
     return intrinsic(define)
 
 
-floats_at = _pointer_from_address(types.float32)
-doubles_at = _pointer_from_address(types.float64)
-ints_at = _pointer_from_address(types.int32)
-int64s_at = _pointer_from_address(types.int64)
-bytes_at = _pointer_from_address(types.uint8)
-signed_bytes_at = _pointer_from_address(types.int8)
+floats_at = _pointer_from_address("float32")
+doubles_at = _pointer_from_address("float64")
+ints_at = _pointer_from_address("int32")
+int64s_at = _pointer_from_address("int64")
+bytes_at = _pointer_from_address("uint8")
+signed_bytes_at = _pointer_from_address("int8")
 
 
 @intrinsic
-def address_of(typing: Any, pointer: types.CPointer) -> Any:
+def address_of(typing: Any, pointer: NumbaType) -> Any:
     """Return a pointer's address as an integer, which is 0 if the kernel was given None for the array."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> ir.Value:
@@ -251,7 +225,7 @@ def address_of(typing: Any, pointer: types.CPointer) -> Any:
 
 
 @intrinsic
-def store_sums(typing: Any, pointer: types.CPointer, index: types.Integer, a: Any, b: Any, c: Any, d: Any) -> Any:
+def store_sums(typing: Any, pointer: NumbaType, index: NumbaType, a: Any, b: Any, c: Any, d: Any) -> Any:
     """Store the lane sums of four vectors as four floats. This takes far fewer shuffles than four `lane_sum`s."""
 
     def lower(context: Any, builder: Builder, signature: Any, values: Values) -> None:
@@ -266,7 +240,9 @@ def store_sums(typing: Any, pointer: types.CPointer, index: types.Integer, a: An
         sums = add_lanes(halves, halves, range(4), 4)
         builder.store(sums, emit_address(builder, pointer, index, sums.type), align=4)
 
-    return types.void(pointer, types.intp, VECTOR, VECTOR, VECTOR, VECTOR), lower
+    return types.void(
+        pointer, types.intp, vector_types.FLOATS, vector_types.FLOATS, vector_types.FLOATS, vector_types.FLOATS
+    ), lower
 
 
 def _emit_maximum(builder: Builder, left: ir.Value, right: ir.Value) -> ir.Value:

@@ -5,7 +5,7 @@ free. The number of slots is a power of two, and `mask` is one less.
 """
 
 from manystream.kernels import Bytes, Int64s, Ints
-from manystream.kernels.native.vector import inlined
+from manystream.kernels.native.compiler import inlined
 
 _TAB = ord("\t")
 _NEWLINE = ord("\n")

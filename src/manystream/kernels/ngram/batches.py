@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from manystream.kernels import LANES, Doubles, Int64s, Ints
 from manystream.kernels.native.bits import choose, first_equal
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.lanes import trailing_zeros
 from manystream.kernels.native.records import Record
-from manystream.kernels.native.vector import floats_at, inlined, int64s_at, ints_at, not_inlined, prefetch
+from manystream.kernels.native.vector import floats_at, int64s_at, ints_at, prefetch
 from manystream.kernels.ngram.records import PACKED, backoff_of, candidates, score_of, word_of
 
 BATCH = 1024  # searches, whose cache lines all fit into the second-level cache

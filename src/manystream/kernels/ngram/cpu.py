@@ -4,11 +4,12 @@ import numpy as np
 
 from manystream.kernels import Doubles, Floats, Ints
 from manystream.kernels.native.bits import choose
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.records import Record
 from manystream.kernels.native.team import parallel
-from manystream.kernels.native.vector import address_of, inlined, not_inlined, part_range, pointer_to
+from manystream.kernels.native.vector import address_of, part_range, pointer_to
 from manystream.kernels.ngram import UNSEEN_SCORE, Steps, Table, Trie
 from manystream.kernels.ngram.batches import BATCH, BUFFER_INTS, Batch, apply_order, batch_at, find_entries
 from manystream.kernels.ngram.probing import read_probing

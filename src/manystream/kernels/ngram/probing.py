@@ -4,8 +4,9 @@ import numpy as np
 
 from manystream.kernels import Ints
 from manystream.kernels.native.bits import load_int64, unsigned_remainder
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.records import Record
-from manystream.kernels.native.vector import bytes_at, floats_at, inlined, int64s_at, ints_at, not_inlined
+from manystream.kernels.native.vector import bytes_at, floats_at, int64s_at, ints_at
 from manystream.kernels.ngram import UNSEEN_SCORE
 
 # KenLM's two multipliers, as signed numbers.

@@ -6,8 +6,9 @@ Every index is checked against the arrays' sizes, so an altered file gives wrong
 import numpy as np
 
 from manystream.kernels.native.bits import choose, load_int64, shift_right
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.records import Record, fill, layout, reader_of
-from manystream.kernels.native.vector import bytes_at, floats_at, inlined, int64s_at, ints_at
+from manystream.kernels.native.vector import bytes_at, floats_at, int64s_at, ints_at
 from manystream.kernels.ngram import BLOCK, CODES, PackedTrie, Table, Trie
 
 PLAIN, PACKED, PROBING = range(3)

@@ -7,10 +7,11 @@ import numpy as np
 from manystream.kernels import LANES, Doubles, Floats, Halves, Int64s, Ints, padded
 from manystream.kernels.chain.cpu import best_path
 from manystream.kernels.chain.scaled import PosteriorArrays, buffer_size, piece_posteriors
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.lanes import load_halves, store_first
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import empty
-from manystream.kernels.native.vector import address_of, inlined, load, pointer_to, store
+from manystream.kernels.native.vector import address_of, load, pointer_to, store
 from manystream.kernels.online import AROW, MIRA, PERCEPTRON, Examples, Mistakes, Rule, RuleState
 from manystream.kernels.sparse import Table
 from manystream.kernels.sparse.cpu import gather_rows, padded_width, value_at

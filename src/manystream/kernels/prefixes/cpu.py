@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined
 from manystream.kernels.prefixes import Tree
 
 # Odd multipliers that spread nodes and words over the hash table.

@@ -6,8 +6,9 @@
 from typing import NamedTuple
 
 from manystream.kernels import LANES, Floats
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import Vector, inlined, load, part_range, sigmoid, store, tanh
+from manystream.kernels.native.vector import Vector, load, part_range, sigmoid, store, tanh
 from manystream.kernels.recurrent import Gradients, Step
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import LANES, Floats, Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.rowwise import adagrad_number, adagrad_row
-from manystream.kernels.native.vector import address_of, inlined, load, part_range, pointer_to, prefetch, splat, store
+from manystream.kernels.native.vector import address_of, load, part_range, pointer_to, prefetch, splat, store
 from manystream.kernels.rows import Table
 from manystream.runtime.trace import Cost
 

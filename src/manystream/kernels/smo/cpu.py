@@ -4,20 +4,11 @@ The passes have no branches. A variable that cannot rise, or cannot fall, gets a
 """
 
 from manystream.kernels import DOUBLE_LANES, Array, Doubles, Floats, Int64s
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.doubles import filled, if_greater, load_widened
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
-from manystream.kernels.native.vector import (
-    Vector,
-    inlined,
-    lane_max,
-    load,
-    maximum,
-    not_inlined,
-    part_range,
-    pointer_to,
-    store,
-)
+from manystream.kernels.native.vector import Vector, lane_max, load, maximum, part_range, pointer_to, store
 from manystream.kernels.smo import GRADIENT, HIGH, HUGE, LOW, MIN_CURVATURE
 
 
@@ -113,6 +104,9 @@ def _solve(
         matrix = pointer_to(matrices, problem * q * q)
         state = pointer_to(states, problem * 4 * q)
         steps[problem] = _solve_one(q, matrix, state, tolerances[problem], steps[problem], scratch)
+
+
+IN_DOUBLES_TOO = (_solve,)
 
 
 def solve(matrices: Array, states: Array, tolerances: Array, steps: Array) -> None:

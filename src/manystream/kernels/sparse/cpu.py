@@ -9,15 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import LANES, Array, Doubles, Floats, Int64s, Ints, padded
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.lanes import first_lanes, store_first, trailing_zeros
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.vector import (
     Vector,
     address_of,
     floats_at,
-    inlined,
     load,
-    not_inlined,
     part_range,
     pointer_to,
     prefetch,

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Bytes, Floats, Int64s, Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch
 from manystream.kernels.native.team import parallel
-from manystream.kernels.native.vector import address_of, bytes_at, inlined, int64s_at, ints_at, part_range, pointer_to
+from manystream.kernels.native.vector import address_of, bytes_at, int64s_at, ints_at, part_range, pointer_to
 from manystream.kernels.sparse import Rows
 from manystream.kernels.strings.lexicon import Lexicon, copy_word, find
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Bytes, Doubles, Int64s
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined
 
 _NEWLINE = ord("\n")
 _SPACE = ord(" ")

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Bytes, Int64s, Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined, pointer_to
+from manystream.kernels.native.vector import pointer_to
 from manystream.kernels.strings.lexicon import Lexicon, copy_word, find
 
 _TAB = ord("\t")

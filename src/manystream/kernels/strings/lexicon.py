@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from manystream.kernels import Bytes, Int64s, Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import bytes_at, inlined, int64s_at, ints_at, pointer_to
+from manystream.kernels.native.vector import bytes_at, int64s_at, ints_at, pointer_to
 from manystream.kernels.native.word_table import find_slot
 from manystream.kernels.sparse import runs, starts_of
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels import Bytes, Int64s, Ints
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import address_of, inlined
+from manystream.kernels.native.vector import address_of
 from manystream.kernels.sparse import starts_of
 from manystream.kernels.strings.lexicon import Lexicon
 

@@ -10,18 +10,17 @@ import numpy as np
 
 from manystream.kernels import LANES, Array, Floats, Ints, padded
 from manystream.kernels.matmul.cpu import Packed, as_left_operand, pack_into
+from manystream.kernels.native.compiler import inlined, not_inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import Scratch, empty
 from manystream.kernels.native.tiles import FP32, PRECISIONS, Destination, RightOperand, multiply_rows
 from manystream.kernels.native.vector import (
     exp,
-    inlined,
     lane_max,
     lane_sum,
     load,
     maximum,
     minimum,
-    not_inlined,
     part_range,
     pointer_to,
     sigmoid,

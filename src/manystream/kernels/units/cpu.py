@@ -3,21 +3,11 @@
 from manystream.kernels import LANES, Array, Floats, Ints
 from manystream.kernels.dropout import RESOLUTION, site_key
 from manystream.kernels.dropout.cpu import kept, uniform
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.lanes import first_lanes, if_positive
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import float_array
-from manystream.kernels.native.vector import (
-    Vector,
-    address_of,
-    inlined,
-    load,
-    maximum,
-    part_range,
-    sigmoid,
-    splat,
-    sqrt,
-    store,
-)
+from manystream.kernels.native.vector import Vector, address_of, load, maximum, part_range, sigmoid, splat, sqrt, store
 from manystream.kernels.units import LINEAR, NORMAL_SCALE, NORMAL_STRIDE, RELU, SIGMOID, Noise, Units
 
 

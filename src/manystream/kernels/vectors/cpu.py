@@ -3,10 +3,11 @@
 import numpy as np
 
 from manystream.kernels import LANES, Array, Doubles, Floats
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
 from manystream.kernels.native.memory import float_array
 from manystream.kernels.native.team import parallel
-from manystream.kernels.native.vector import Vector, address_of, inlined, lane_sum, load, part_range, splat, sqrt, store
+from manystream.kernels.native.vector import Vector, address_of, lane_sum, load, part_range, splat, sqrt, store
 
 _SLICES = 64  # fixed, so that a sum does not depend on the number of threads
 _MIN_ENTRIES_PER_THREAD = 1 << 19

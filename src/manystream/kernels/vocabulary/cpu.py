@@ -7,8 +7,8 @@ import numpy as np
 
 from manystream.kernels import LANES, Bytes, Int64s, Ints
 from manystream.kernels.native.bits import first_blank, load_int64, shift_right
+from manystream.kernels.native.compiler import inlined
 from manystream.kernels.native.launch import Kernel
-from manystream.kernels.native.vector import inlined
 from manystream.kernels.vocabulary import NO_ID, Tokens
 
 PADDING = b"\n" * LANES  # follows every text, because kernels read 16 bytes at a time
