@@ -5,9 +5,9 @@ import re
 import pytest
 import typer.main
 
-from manystream.cli.main import app
+from manystream.cli.main import build_app
 
-PROGRAM = typer.main.get_command(app)
+PROGRAM = typer.main.get_command(build_app())
 LONGEST_LIST_OF_FLAGS = 14
 
 

@@ -7,7 +7,7 @@ import pytest
 import typer.main
 from support import ENVIRONMENT, ROOT
 
-from manystream.cli.main import app
+from manystream.cli.main import build_app
 from manystream.runtime.devices import why_no_gpu
 
 
@@ -43,7 +43,7 @@ def test_commands_that_are_not_run_name_real_targets_files_and_flags(page):
             assert all(f'"{word}"' in source for word in words if word.startswith("--"))
         elif words[0] == "spark-submit":
             group, name, *arguments = words[words.index("lm") :]
-            typer.main.get_command(app).commands[group].commands[name].make_context(name, arguments)
+            typer.main.get_command(build_app()).commands[group].commands[name].make_context(name, arguments)
 
 
 @pytest.mark.parametrize("page", manual.PAGES)

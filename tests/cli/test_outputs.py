@@ -12,10 +12,10 @@ import typer.main
 from support import COMMAND, ENVIRONMENT, ROOT, assert_one_error, run
 
 from manystream import InputError, OutputError
-from manystream.cli.main import app
+from manystream.cli.main import build_app
 from manystream.runtime.files import LONGEST_LINE
 
-COMMANDS = typer.main.get_command(app)
+COMMANDS = typer.main.get_command(build_app())
 STORED = {
     "lm": "lm/stored/version-1.model",
     "arpa": "lm/stored/pieces.arpa.xz",

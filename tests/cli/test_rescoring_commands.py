@@ -8,7 +8,7 @@ from support import assert_one_error, results, run
 from typer.testing import CliRunner
 
 from manystream import ManystreamError
-from manystream.cli.main import app
+from manystream.cli.main import build_app
 
 LISTS = {
     "u1": [("The cat near home run.", -1.0), ("The cat near home runs.", -1.5)],
@@ -98,7 +98,7 @@ def in_process(tmp_path, monkeypatch):
         for name, text in dict(files).items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text, encoding="utf-8")
-        done = CliRunner().invoke(app, line.split())
+        done = CliRunner().invoke(build_app(), line.split())
         assert isinstance(done.exception, ManystreamError | None), done.output
         return done
 

@@ -6,7 +6,7 @@ from support import ENVIRONMENT, grammar_sentences
 from typer.testing import CliRunner
 
 from manystream import lm
-from manystream.cli.main import app
+from manystream.cli.main import build_app
 from manystream.cluster import session
 
 
@@ -18,7 +18,7 @@ def test_the_examples_run_on_this_machine(spark, quick_start, tmp_path, monkeypa
         if "spark://" not in command:
             run_as_process(command)
             return
-        result = CliRunner().invoke(app, shlex.split(command)[1:], catch_exceptions=False)
+        result = CliRunner().invoke(build_app(), shlex.split(command)[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
         assert "near" in lm.load("my.model").words
 

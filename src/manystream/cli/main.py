@@ -5,29 +5,15 @@ import io
 import os
 import signal
 import sys
-from typing import Annotated, ClassVar
+from collections.abc import Sequence
+from copy import copy
+from importlib import import_module
+from typing import Annotated, Any, ClassVar
 
 import typer
 
 from manystream import __version__
-from manystream.cli import (
-    crf,
-    dbn,
-    decode,
-    demo,
-    doctor,
-    hmm,
-    info,
-    itemsets,
-    lm,
-    profile,
-    rescore,
-    stand_ins,
-    svm,
-    transcribe,
-    vad,
-    wer,
-)
+from manystream.cli import stand_ins
 from manystream.cli.help_pages import Group, Headings, command_group, with_headings
 from manystream.cli.shared import printing_warnings
 from manystream.runtime.devices import watching_memory
@@ -63,25 +49,53 @@ _SEARCH_HEADINGS = {
 _TRANSCRIBE_HEADINGS = {"Audio and output": ["--output", "--format", "--asr", "--language", "--channel"]}
 _DECODE_HEADINGS = {"Input and output": ["--labels", "--blank", "--output", "--nbest"]}
 
-app = command_group("Train the models of speech and text recognition many streams at a time.", cls=_Program)
-app.command(cls=with_headings(_TRANSCRIBE_HEADINGS | _SEARCH_HEADINGS))(transcribe.transcribe)
-app.add_typer(lm.app, name="lm")
-app.command(cls=with_headings(_DECODE_HEADINGS | _SEARCH_HEADINGS))(decode.decode)
-app.add_typer(rescore.app, name="rescore")
-app.command()(wer.wer)
-app.add_typer(vad.app, name="vad")
-app.command()(demo.demo)
-app.add_typer(crf.app, name="crf")
-app.add_typer(dbn.app, name="dbn")
-app.add_typer(hmm.app, name="hmm")
-app.add_typer(svm.app, name="svm")
-app.command(cls=with_headings(itemsets.HEADINGS))(itemsets.itemsets)
-app.command()(info.info)
-app.command()(doctor.doctor)
-app.command(context_settings={"allow_interspersed_args": False})(profile.profile)
-for name, stand_in in stand_ins.COMMANDS.items():
-    pass_flags_on = {"ignore_unknown_options": True, "allow_extra_args": True}
-    app.command(name, add_help_option=False, context_settings=pass_flags_on)(stand_in)
+# Each command and each group is in the module of its name.
+_GROUPS = ("lm", "rescore", "vad", "crf", "dbn", "hmm", "svm")
+_COMMANDS = ("transcribe", "decode", "wer", "demo", "itemsets", "info", "doctor", "profile")
+
+
+def _command_settings(name: str) -> dict[str, Any]:
+    """Return what Typer needs to know about a command of the top level, beside its function."""
+    match name:
+        case "transcribe":
+            return {"cls": with_headings(_TRANSCRIBE_HEADINGS | _SEARCH_HEADINGS)}
+        case "decode":
+            return {"cls": with_headings(_DECODE_HEADINGS | _SEARCH_HEADINGS)}
+        case "itemsets":
+            return {"cls": with_headings(import_module("manystream.cli.itemsets").HEADINGS)}
+        case "profile":
+            return {"context_settings": {"allow_interspersed_args": False}}
+    return {}
+
+
+def _narrowed(group: typer.Typer, arguments: Sequence[str]) -> typer.Typer:
+    """Return a group with only the command that the first argument names, or the whole group if it names none."""
+    named = [
+        command
+        for command in group.registered_commands
+        if command.callback and (command.name or command.callback.__name__) in arguments[:1]
+    ]
+    narrowed = copy(group)
+    narrowed.registered_commands = named or group.registered_commands
+    return narrowed
+
+
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """Return the program. If the arguments name a command, the others are left out, since building them takes time."""
+    app = command_group("Train the models of speech and text recognition many streams at a time.", cls=_Program)
+    app.callback()(_before_command)
+    all_names = [*_GROUPS, *_COMMANDS, *stand_ins.COMMANDS]
+    for name in [name for name in all_names if name in arguments[:1]] or all_names:
+        if name in stand_ins.COMMANDS:
+            pass_flags_on = {"ignore_unknown_options": True, "allow_extra_args": True}
+            app.command(name, add_help_option=False, context_settings=pass_flags_on)(stand_ins.COMMANDS[name])
+            continue
+        module = import_module(f"manystream.cli.{name}")
+        if name in _GROUPS:
+            app.add_typer(_narrowed(module.app, arguments[1:]), name=name)
+        else:
+            app.command(**_command_settings(name))(getattr(module, name))
+    return app
 
 
 def _show_version(is_requested: bool) -> None:
@@ -90,7 +104,6 @@ def _show_version(is_requested: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _before_command(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
@@ -113,7 +126,7 @@ def _prepare_standard_streams() -> None:
 def _run_command() -> None:
     with writing_standard_output(), watching_memory("give a smaller input or model"):
         try:
-            app(prog_name="manystream")
+            build_app(sys.argv[1:])(prog_name="manystream")
         finally:
             sys.stdout.flush()
 

@@ -22,6 +22,7 @@ LONGEST_LINE = 32_000_000  # characters
 _BLOCK_CHARACTERS = 1 << 18
 _BUFFER_BYTES = 1 << 16
 _GZIP_LEVEL = 4  # far quicker than the default of 9
+_PLAIN_SUFFIXES = ("", ".txt", ".model")  # the usual ones, which are not worth the time that fsspec takes to import
 _BYTE_ORDER_MARK = "\ufeff"
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"')
 
@@ -33,6 +34,8 @@ def display_name(path: FilePath) -> str:
 
 def compression_of(path: FilePath) -> str | None:
     """Return the compression that a file's name asks for, such as "gzip", or None."""
+    if Path(path).suffix in _PLAIN_SUFFIXES:
+        return None
     from fsspec.utils import infer_compression
 
     compression = infer_compression(os.fspath(path))
@@ -43,6 +46,8 @@ def compression_of(path: FilePath) -> str | None:
 
 def through_codec(raw: IO[bytes], compression: str | None, mode: str) -> IO[bytes]:
     """Return a stream that decompresses from `raw` in the mode "rb", or compresses into it in the mode "wb"."""
+    if compression is None:
+        return raw
     from fsspec.compression import compr
 
     if compression == "gzip" and mode == "wb":

@@ -4,7 +4,6 @@ A model that normalised its text applies the same rules again. For any other mod
 punctuation and numerals were written.
 """
 
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -19,6 +18,7 @@ from manystream.lm.text.scripts import UNSPACED, UNSPACED_LETTERS, without_gaps
 from manystream.lm.text.styles import case_of, is_plain, language_of, looks_raw
 from manystream.lm.text.units import code_points
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
+from manystream.runtime.patterns import lazy_pattern
 
 _LONGEST_WORD = 12  # characters, when cutting unsegmented text
 _UNMATCHED_LOSS = 50 * LN_10  # of a character that fits no word
@@ -27,13 +27,13 @@ _LANGUAGE_WORDS = 50
 _STYLE_WORDS = 2000
 _FOLDED_WORDS = 50_000
 _MIN_KNOWN_SHARE = 0.8  # of a text's words, if it was segmented as the model's text was
-_RUNS = re.compile(f"[{UNSPACED_LETTERS}]+|[^{UNSPACED_LETTERS}]+")
+_RUNS = lazy_pattern(f"[{UNSPACED_LETTERS}]+|[^{UNSPACED_LETTERS}]+")
 _EDGE_MARKS = ".,;:!?\"'’()[]{}«»*_-–"
 # Punctuation that separates words even with no space beside it.
-_SEPARATE_MARK = re.compile(f"([，。、！？；：“”‘《》（）…—]|--|(?<=[{UNSPACED_LETTERS}])[,;:!?])")
-_CLITIC = re.compile(r"(.+?)(n't|'s|'re|'ve|'ll|'d|'m)")
-_NUMBER = re.compile(r"\d(?:[\d.,]*\d)?")
-_DIGIT = re.compile(r"\d")
+_SEPARATE_MARK = lazy_pattern(f"([，。、！？；：“”‘《》（）…—]|--|(?<=[{UNSPACED_LETTERS}])[,;:!?])")
+_CLITIC = lazy_pattern(r"(.+?)(n't|'s|'re|'ve|'ll|'d|'m)")
+_NUMBER = lazy_pattern(r"\d(?:[\d.,]*\d)?")
+_DIGIT = lazy_pattern(r"\d")
 _HAN = range(0x4E00, 0xA000)  # has no decimal digits
 _LONG_TEXT = 2000  # characters
 

@@ -5,11 +5,12 @@ from functools import cache, lru_cache
 from typing import Any
 
 from manystream.lm.text.scripts import HAN_LETTERS
+from manystream.runtime.patterns import lazy_pattern
 
 _UNITS = {"km": "公里", "kg": "公斤", "cm": "厘米", "mm": "毫米", "°C": "摄氏度", "°": "度"}
 # Before these measure words, 2 is read 两 (liang) instead of 二.
 _COUNTED_WITH_LIANG = "个個位名人次家种種条條件只张張辆輛台天周岁歲年倍项項场場万萬亿億千百元块塊米"
-_NUMERAL = re.compile(
+_NUMERAL = lazy_pattern(
     rf"""(?=[-−~0-9])(?:(?P<hour>[01]?[0-9]|2[0-4]):(?P<minute>[0-5][0-9])(?![0-9])
     | (?<![0-9/])(?P<numerator>[1-9])[/⁄](?P<denominator>[1-9][0-9]?)(?![0-9/])
     | (?:(?<=[0-9%])(?P<range>[-~])|(?<![0-9A-Za-z-])(?P<minus>[-−]))?
@@ -18,8 +19,8 @@ _NUMERAL = re.compile(
     re.VERBOSE,
 )
 # A numeral's reading depends on the character after it, even across a space.
-JOINED = re.compile(f"([0-9]) +(?=[%{_COUNTED_WITH_LIANG}])")
-_PENDING_REVERSED = re.compile(f"[^{HAN_LETTERS}]*第?")  # is matched against the reversed text
+JOINED = lazy_pattern(f"([0-9]) +(?=[%{_COUNTED_WITH_LIANG}])")
+_PENDING_REVERSED = lazy_pattern(f"[^{HAN_LETTERS}]*第?")  # is matched against the reversed text
 _AFTER_YEAR = "年-~至到款"  # these show that the four digits before them are a year
 _DIGITS = str.maketrans("0123456789.", "零一二三四五六七八九点")
 # A number with more digits is read digit by digit, as a telephone number is.

@@ -8,9 +8,11 @@ import unicodedata
 from functools import cache, lru_cache
 from typing import Any
 
+from manystream.runtime.patterns import lazy_pattern
+
 _SCALES = "thousand|million|billion|trillion"
 _WHOLE = r"[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+"
-_NUMERAL = re.compile(
+_NUMERAL = lazy_pattern(
     rf"""(?P<hour>[01]?[0-9]|2[0-4]):(?P<minute>[0-5][0-9])(?![0-9])
     | (?<![0-9/])(?P<numerator>[1-9])[/⁄](?P<denominator>[2-9]|10)(?![0-9/])
     | (?P<minus>(?<![^\s(])[-−])? (?P<currency>[$£€])? (?P<whole>{_WHOLE}|(?<![\w.])(?=\.[0-9]))
@@ -18,9 +20,9 @@ _NUMERAL = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 # "$5 million" is spoken "five million dollars", so its two words are read as one.
-JOINED = re.compile(rf"([$£€][0-9.,]*[0-9]) +(?=(?i:{_SCALES})(?![^\W_]))")
+JOINED = lazy_pattern(rf"([$£€][0-9.,]*[0-9]) +(?=(?i:{_SCALES})(?![^\W_]))")
 # This is matched against the reversed text.
-_PENDING_REVERSED = re.compile(r"\S*(?: +[0-9][0-9.,]*[$£€]\S*)*")
+_PENDING_REVERSED = lazy_pattern(r"\S*(?: +[0-9][0-9.,]*[$£€]\S*)*")
 _CURRENCIES = {"$": ("dollar", "cent"), "£": ("pound", "pence"), "€": ("euro", "cent")}
 _SYMBOLS = str.maketrans({"&": " and ", "%": " percent ", "+": " plus ", "@": " at ", "°": " degrees "})
 _FRACTION_NAMES = {2: "half", 4: "quarter"}  # the other denominators are named by their ordinals
@@ -43,8 +45,8 @@ _FOLDED_ABBREVIATIONS = {
     "capt": "captain", "lt": "lieutenant", "lieut": "lieutenant", "sgt": "sergeant", "esq": "esquire",
     "ltd": "limited", "etc": "et cetera", "vs": "versus", "approx": "approximately", "dept": "department",
 }  # fmt: skip
-_EXACT_PATTERN = re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, _EXACT_ABBREVIATIONS))})(?![^\W_])")
-_FOLDED_PATTERN = re.compile(rf"(?<!\S)(?:{'|'.join(_FOLDED_ABBREVIATIONS)})(?!\S)")
+_EXACT_PATTERN = lazy_pattern(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, _EXACT_ABBREVIATIONS))})(?![^\W_])")
+_FOLDED_PATTERN = lazy_pattern(rf"(?<!\S)(?:{'|'.join(_FOLDED_ABBREVIATIONS)})(?!\S)")
 
 
 @cache

@@ -11,14 +11,15 @@ from manystream.lm.text.reading import SPELLINGS
 from manystream.lm.text.scripts import UNSPACED_LETTERS, looks_unsegmented
 from manystream.lm.text.styles import unwrapped
 from manystream.runtime.errors import OptionError
+from manystream.runtime.patterns import lazy_pattern
 
 # Each of these modules has JOINED, spell_out, fold_letter, finish and pending_length.
 _RULES: dict[str, ModuleType] = {"en": english, "zh": chinese}
 _LANGUAGE_NAMES = {"english": "en", "chinese": "zh", "mandarin": "zh"}
-_TAG = re.compile(r"(<[!-;=?-~]{1,30}>|\[[!-Z^-~]{1,30}\])")  # <unk>, [noise], and most markup
+_TAG = lazy_pattern(r"(<[!-;=?-~]{1,30}>|\[[!-Z^-~]{1,30}\])")  # <unk>, [noise], and most markup
 _OUTSIDE_WORDS = f"\\s'.,{UNSPACED_LETTERS}"
 # An apostrophe that is not inside a word, or a point or comma that is not inside a number.
-_LOOSE_MARK = re.compile(f"'(?:(?<![^{_OUTSIDE_WORDS}]')|(?![^{_OUTSIDE_WORDS}]))|[.,](?:(?<!\\d.)|(?!\\d))")
+_LOOSE_MARK = lazy_pattern(f"'(?:(?<![^{_OUTSIDE_WORDS}]')|(?![^{_OUTSIDE_WORDS}]))|[.,](?:(?<!\\d.)|(?!\\d))")
 _SPECIAL_LETTERS = {"’": "'", "ʼ": "'", "İ": "i", "\u200b": " "} | {mark: mark for mark in "'.,\n"}
 _MAX_MEMO_SIZE = 1 << 19
 _SCRIPT_SAMPLE_CHARACTERS = 2000

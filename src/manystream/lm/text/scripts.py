@@ -1,6 +1,6 @@
 """Scripts that are written without spaces, and the units in which such text is counted."""
 
-import re
+from manystream.runtime.patterns import lazy_pattern
 
 HAN_LETTERS = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 KANA_LETTERS = "\u3040-\u30ff\u31f0-\u31ff\uff66-\uff9f"
@@ -13,13 +13,13 @@ _OTHER_UNSPACED = "\u0f00-\u0fff\u1b00-\u1b7f\u3105-\u312f\ua000-\ua48f\ua980-\u
 UNSPACED_LETTERS = f"{_SOUTHEAST_ASIAN}{_OTHER_UNSPACED}{KANA_LETTERS}{HAN_LETTERS}"
 _WIDE_MARKS = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff20"  # Chinese punctuation
 
-UNSPACED = re.compile(f"[{UNSPACED_LETTERS}]")
+UNSPACED = lazy_pattern(f"[{UNSPACED_LETTERS}]")
 # A character of those scripts, or a word of any other.
-MIXED_UNIT = re.compile(f"[{UNSPACED_LETTERS}{_WIDE_MARKS}]|[^\\s{UNSPACED_LETTERS}{_WIDE_MARKS}]+")
+MIXED_UNIT = lazy_pattern(f"[{UNSPACED_LETTERS}{_WIDE_MARKS}]|[^\\s{UNSPACED_LETTERS}{_WIDE_MARKS}]+")
 # Spaces between two characters of those scripts.
-_GAP = re.compile(f" (?<=[{UNSPACED_LETTERS}] ) *(?=[{UNSPACED_LETTERS}])")
-_PAIR = re.compile(f"[{UNSPACED_LETTERS}]{{2}}")
-_RUN = re.compile(f"[{UNSPACED_LETTERS}]+")
+_GAP = lazy_pattern(f" (?<=[{UNSPACED_LETTERS}] ) *(?=[{UNSPACED_LETTERS}])")
+_PAIR = lazy_pattern(f"[{UNSPACED_LETTERS}]{{2}}")
+_RUN = lazy_pattern(f"[{UNSPACED_LETTERS}]+")
 # A long text is judged from about `_SAMPLE_COUNT` samples, spread evenly over it.
 _SAMPLE_COUNT = 20
 _SAMPLE_CHARACTERS = 1000

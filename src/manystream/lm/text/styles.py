@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from manystream.lm.text.scripts import HAN_LETTERS, KANA_LETTERS, MIXED_UNIT, UNSPACED_LETTERS
+from manystream.runtime.patterns import lazy_pattern
 
 Case = Literal["lower", "upper", "mixed"]
 
-_TAG = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]|\+\+\S+\+\+|(?<!\S)![A-Z_]+")
-_HAN = re.compile(f"[{HAN_LETTERS}]")
-_KANA = re.compile(f"[{KANA_LETTERS}]")
-_WORD = re.compile(f"[{UNSPACED_LETTERS}]|[^\\W\\d_{UNSPACED_LETTERS}]+")
+_TAG = lazy_pattern(r"<[^<>\s]+>|\[[^\[\]\s]+\]|\+\+\S+\+\+|(?<!\S)![A-Z_]+")
+_HAN = lazy_pattern(f"[{HAN_LETTERS}]")
+_KANA = lazy_pattern(f"[{KANA_LETTERS}]")
+_WORD = lazy_pattern(f"[{UNSPACED_LETTERS}]|[^\\W\\d_{UNSPACED_LETTERS}]+")
 # Frequent in English, and rare in the other languages of the Latin script.
 _ENGLISH_WORDS = frozenset(
     """the of and to is that with you this for it not be are have from which they his her she but were been would there
@@ -21,15 +22,15 @@ _ENGLISH_SHARE = 0.1  # in English, more of the words than this are among those 
 _CHINESE_SHARE = 0.3  # in Chinese, more of the words than this are Chinese characters
 _PAUSES = ",;:!?，。、！？；：،؟।"
 # Punctuation that touches a word. A point counts only where it ends a sentence: prepared text has "mr." and "u.s.".
-_ATTACHED = re.compile(
+_ATTACHED = lazy_pattern(
     f"""[^\\s\\d.{_PAUSES}](?:[{_PAUSES}]["'”’)]*(?!\\S)|\\.["'”’)]*(?:[ \\t]*$| +["“]?[A-Z][a-z]))"""
     f"|[{UNSPACED_LETTERS}][{_PAUSES}]",
     re.MULTILINE,
 )
 _ATTACHED_SHARE = 0.02  # raw prose has more such marks per word; novels have 0.15, the prepared Penn Treebank 0.003
-_PUNCTUATION = re.compile(f"""[{_PAUSES}"“”«»](?<!\\d.)|[{_PAUSES}](?!\\d)|\\.(?!\\w)""")
+_PUNCTUATION = lazy_pattern(f"""[{_PAUSES}"“”«»](?<!\\d.)|[{_PAUSES}](?!\\d)|\\.(?!\\w)""")
 _STRAY_SHARE = 0.1  # a smaller share of words in another case does not make a text or a vocabulary mixed
-_SENTENCE_END = re.compile(r"""[.!?]["'”’)]* +["“]?[^\W\da-z]|[。！？].""")
+_SENTENCE_END = lazy_pattern(r"""[.!?]["'”’)]* +["“]?[^\W\da-z]|[。！？].""")
 _LINE_ENDINGS = tuple('.!?:"”’)。！？：')
 _WIDEST_WRAP = 120  # characters
 _FULL_LINE_SHARE = 0.75  # a line that fills this share of the width is taken to go on in the next line
