@@ -5,11 +5,13 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from manystream.kernels.ngram_keys.reference import keys_of
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.rnn.storage import StoredModel
@@ -55,6 +57,16 @@ def random_model(
     shapes = config.shapes(words, vocabulary.class_count)
     weights = {name: random.normal(0, 1.2 / hidden**0.5, shape).astype(np.float32) for name, shape in shapes.items()}
     return StoredModel(config, vocabulary, weights, {}, Tokenizer("word"))
+
+
+def with_ngram_vectors(model, sentences):
+    """The model with a large random vector for each n-gram of the sentences."""
+    ids = np.concatenate([[*(int(word[1:]) for word in sentence), 0] for sentence in sentences])
+    keys = np.unique(keys_of(np.stack([np.roll(ids, back) for back in range(4)], axis=1)))
+    config = replace(model.config, ngram_vectors=len(keys))
+    vectors = np.random.default_rng(0).normal(0, 0.5, (len(keys), config.ngram_width)).astype(np.float32)
+    weights = model.weights | {"ngrams.vectors": vectors}
+    return model._replace(config=config, vocabulary=model.vocabulary.with_ngrams(keys), weights=weights)
 
 
 def torch_losses(model, weights, ids):

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SMALL, grammar_sentences, random_model, zipf_sentences
+from support import SMALL, grammar_sentences, random_model, with_ngram_vectors, zipf_sentences
 
 from manystream import InputError, OptionError, lm
+from manystream.kernels.distribution import Logits, Runs, cpu, reference
+from manystream.kernels.native import isa
 from manystream.lm import histories
 from manystream.lm.base import predictor_of
-from manystream.lm.scoring import states
+from manystream.lm.rnn import input_gates
+from manystream.lm.scoring import scorer, states
 from manystream.runtime.modelfile import verify
 
 STORED = Path(__file__).with_name("stored")
@@ -26,6 +29,7 @@ KINDS = {
     "classes": lambda: network(layers=2),
     "full softmax": lambda: network(cell="gru", output="full"),
     "direct": lambda: network(cell="sigmoid", direct=0.001),
+    "n-gram vectors": lambda: lm.LanguageModel(with_ngram_vectors(random_model(hidden=70), TEXT[:40]), "cpu"),
     "1-gram": lambda: lm.estimate_ngram(TEXT, order=1),
     "4-gram": lambda: lm.estimate_ngram(TEXT, order=4, cutoffs=[0, 0, 1]),
     "characters": lambda: lm.estimate_ngram(TEXT, unit="char"),
@@ -56,6 +60,65 @@ def test_all_next_scores_are_those_of_single_words_and_sum_to_one(model):
     assert len(model.sample(3, seed=0)) == 3
     with pytest.raises(OptionError, match="no state of this model"):
         model.advance(network(seed=5).start(), "w2")
+
+
+@pytest.mark.parametrize("context", ["carry", "independent"])
+@pytest.mark.parametrize("cell", ["lstm", "gru", "sigmoid"])
+def test_a_few_histories_step_as_they_do_in_the_pool(cell, context):
+    stored = with_ngram_vectors(random_model(cell, layers=2, hidden=64, context=context), TEXT)
+    model, random = lm.LanguageModel(stored, "cpu"), np.random.default_rng(0)
+    state = model.start()
+    for count in [1, 3, 7, 128, 5, 129, 2, 2]:
+        state, ids = state[random.integers(len(state), size=count)], random.integers(5, size=count)
+        np.testing.assert_allclose(model.word_scores(state, ids), lm.Model.word_scores(model, state, ids), atol=1e-5)
+        np.testing.assert_allclose(model.next_scores(state), lm.Model.next_scores(model, state), atol=1e-5)
+        expected, state = lm.Model.advance(model, state, ids), model.advance(state, ids)
+        for actual_array, expected_array in zip(state._arrays, expected._arrays, strict=True):
+            np.testing.assert_allclose(actual_array, expected_array, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_the_distribution_kernel_equals_its_reference(has_classes):
+    random = np.random.default_rng(0)
+    bounds = np.array([0, 1, 1, 18, 50, 1131] if has_classes else [0, 1131], np.int32)
+    words, classes = (
+        Logits(*(random.normal(0, 30, shape).astype(np.float32) for shape in [(3, width), width]), width)
+        for width in (1136, 16)
+    )
+    results = np.full((2, 3, 1131), np.nan)
+    for module, out in zip((cpu, reference), results, strict=True):
+        module.losses(words, classes if has_classes else None, Runs(bounds, len(bounds) - 1), -0.5, out)
+    np.testing.assert_allclose(*results, atol=1e-4, equal_nan=False)
+
+
+def test_a_full_table_of_input_products_starts_afresh(monkeypatch):
+    stored = random_model(words=300)
+    text = [[f"w{word}" for word in row] for row in np.random.default_rng(0).integers(2, 300, (3, 150))]
+    monkeypatch.setattr(input_gates.InputGates, "suiting", lambda weights: None)
+    expected = lm.LanguageModel(stored, "cpu").score(text)
+    monkeypatch.undo()
+    for module in (input_gates, scorer):
+        monkeypatch.setattr(module, "CAPACITY", 40)
+    model = lm.LanguageModel(stored, "cpu")
+    np.testing.assert_allclose(model.score(text), expected, rtol=1e-6)
+    codes = np.concatenate([[*model._vocabulary.codes(sentence), 0] for sentence in text]).astype(np.int32)
+    shared = predictor_of(model).sentences(codes, np.array([151, 302, 453]), share=True)
+    np.testing.assert_allclose(shared.reshape(3, -1).sum(axis=1) / -np.log(10), expected, rtol=1e-5)
+
+
+def test_16_bits_are_the_default_only_inside_a_search(tmp_path):
+    network(hidden=48).save(path := tmp_path / "model")
+
+    def losses(precision, for_search):
+        pool = predictor_of(lm.load(path, device="cpu", precision=precision)).histories(for_search)
+        return pool.all_losses(pool.extend(np.zeros(3, int), np.array([2, 3, 4], np.int32)))
+
+    exact, rounded = losses("fp32", True), losses("int16", False)
+    assert 0 < np.abs(exact - rounded).max() < 2e-3
+    np.testing.assert_array_equal(losses(None, False), exact)
+    np.testing.assert_array_equal(losses(None, True), rounded if isa.AVX2 else exact)
+    with pytest.raises(OptionError, match="--precision"):
+        lm.load(path, precision="int4")
 
 
 def test_a_long_search_stays_in_a_small_pool_and_scores_right(monkeypatch):

@@ -19,6 +19,7 @@ from manystream.cli.shared import (
     Model,
     ModelEncoding,
     Quiet,
+    ScoringPrecision,
     Threads,
     attributes_of,
     declared_flags,
@@ -56,6 +57,7 @@ _LOADING_FLAGS: Flags = {
     "model_encoding": (ModelEncoding, "utf-8"),
     "device": (Device, "auto"),
     "threads": (Threads, None),
+    "precision": (ScoringPrecision, None),
 }
 _MIXING_FLAGS: Flags = {
     "ngram": (_Ngrams, None),
@@ -70,7 +72,15 @@ _TRAIN_HEADINGS = {
     "Main options": ["--model", "--valid", "--preset", "--max-time", "--epochs", "--with-ngram", "--plot"],
     **TEXT_HEADING,
     "Network": ["--cell", "--activation", "--hidden", "--layers", "--tied", "--context", "--reverse"],
-    "Output layer": ["--output", "--classes", "--clustering", "--samples", "--direct", "--direct-order"],
+    "Output layer": [
+        "--output",
+        "--classes",
+        "--clustering",
+        "--samples",
+        "--ngram-vectors",
+        "--direct",
+        "--direct-order",
+    ],
     "Optimisation": ["--streams", "--bptt", "--learning-rate", "--clip", "--dropout", "--weight-decay", "--seed"],
     "Checkpoints and further training": ["--resume", "--checkpoint-every", "--init"],
     "Hardware": ["--device", "--threads", "--precision"],
@@ -80,7 +90,13 @@ _MIXING_HEADING = {"Mixing models": ["--ngram", "--mix", "--mixture", "--tune"]}
 
 
 def _load_model(path: str, flags: dict[str, Any]) -> "lm.Model":
-    return lm.load(path, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])
+    return lm.load(
+        path,
+        device=flags["device"],
+        threads=flags["threads"],
+        encoding=flags["model_encoding"],
+        precision=flags["precision"],
+    )
 
 
 def _load_mixture(path: str, flags: dict[str, Any]) -> "lm.Model":
@@ -251,6 +267,16 @@ def complete(
         print(f"accuracy  {completion.accuracy:.2%}")
 
 
+def _network_in(path: str, flags: dict[str, Any], lack: str) -> "lm.LanguageModel":
+    """Return a model file's network, or the first of a mixture's. `lack` says why an n-gram model will not do."""
+    from manystream.lm.mixture import single_models
+
+    networks = [part for part in single_models(_load_model(path, flags)) if isinstance(part, lm.LanguageModel)]
+    if not networks:
+        raise InputError(f"{path}: an n-gram model {lack}; give a model from lm train")
+    return networks[0]
+
+
 @app.command()
 @with_options(_LOADING_FLAGS)
 def vectors(
@@ -261,13 +287,28 @@ def vectors(
     **flags: Any,
 ) -> None:
     """Write a model's word vectors in word2vec's text format."""
-    from manystream.lm.mixture import single_models
-
     check_outputs([None if output == "-" else output], [model])
-    networks = [part for part in single_models(_load_model(model, flags)) if isinstance(part, lm.LanguageModel)]
-    if not networks:
-        raise InputError(f"{model}: an n-gram model has no word vectors; give a model from lm train")
-    networks[0].save_vectors(output)
+    _network_in(model, flags, "has no word vectors").save_vectors(output)
+
+
+@app.command()
+def export(
+    model: Model,
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="A folder, or NAME.onnx for files beside that one.", metavar="OUT")
+    ],
+    tokens: Annotated[
+        str | None,
+        file_option("The recogniser's tokens.txt, whose ids the graphs will take. Default: the model's own tokens."),
+    ] = None,
+    model_encoding: ModelEncoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Write a network as ONNX graphs for sherpa-onnx. One scores sentences and one takes a step."""
+    flags = {"device": "cpu", "threads": None, "precision": None, "model_encoding": model_encoding}
+    network = _network_in(model, flags, "cannot be exported to ONNX")
+    paths = list(map(str, network.export_onnx(output, tokens=tokens)))
+    report({"network": network._config.describe(), "files": paths if as_json else " ".join(paths)}, as_json)
 
 
 app.command()(lm_ngrams.convert)

@@ -11,7 +11,17 @@ import typer
 from manystream import rescoring
 from manystream.cli.help_pages import command_group, with_headings
 from manystream.cli.rescoring_job import RescoringJob
-from manystream.cli.shared import Device, Encoding, Json, ModelEncoding, Threads, Unit, file_option, with_options
+from manystream.cli.shared import (
+    Device,
+    Encoding,
+    Json,
+    ModelEncoding,
+    ScoringPrecision,
+    Threads,
+    Unit,
+    file_option,
+    with_options,
+)
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath
 from manystream.runtime.outputs import check_writable
@@ -70,6 +80,7 @@ _SHARED_FLAGS = {
     "model_encoding": (ModelEncoding, "utf-8"),
     "device": (Device, "auto"),
     "threads": (Threads, None),
+    "precision": (ScoringPrecision, None),
     "as_json": (Json, False),
 }
 _Scores = Annotated[

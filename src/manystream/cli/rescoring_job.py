@@ -54,7 +54,13 @@ class RescoringJob:
 
     def _load_model(self, path: str) -> "lm.Model":
         flags = self._flags
-        return lm.load(path, device=flags["device"], threads=flags["threads"], encoding=flags["model_encoding"])
+        return lm.load(
+            path,
+            device=flags["device"],
+            threads=flags["threads"],
+            encoding=flags["model_encoding"],
+            precision=flags["precision"],
+        )
 
     @cached_property
     def rescorer(self) -> "Rescorer":

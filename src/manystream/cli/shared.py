@@ -48,6 +48,14 @@ def file_option(help_text: str, *names: str) -> Any:
 _THREADS = declaration_of(common.Threads)
 
 Device = Annotated[DeviceName, option_for(declaration_of(common.DeviceForAnyJob))]
+ScoringPrecision = Annotated[
+    str | None,
+    typer.Option(
+        help="Number format of a network's products on a CPU. int16 is faster, and right to about four digits. "
+        "Default: fp32, but int16 inside a search.",
+        metavar="fp32|int16",
+    ),
+]
 Threads = Annotated[int | None, option_for(_THREADS, min=_THREADS.low)]
 Encoding = Annotated[str, option_for(declaration_of(common.Encoding))]
 ModelEncoding = Annotated[

@@ -132,7 +132,7 @@ def make_plan(
 
     device = gpus.choose_device(job.setting, options)
     threads = int(job.setting("spark.task.cpus", "1"))
-    planner = partial(Planner, options, device, threads, tokens, len(vocabulary))
+    planner = partial(Planner, options | {"ngram_vectors": 0}, device, threads, tokens, len(vocabulary))
     config = base.config if base else planner(copies=job.workers).model(tokenizer)
     with_classes = vocabulary
     if config.output == "class" and not base:  # worker 0 makes the real classes; dividing needs only their number

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -145,6 +146,11 @@ def _base_model(request: Request) -> StoredModel | None:
         base = trainer.base_model(options | {"init": local_path})
     if options.get("direct") or (base and (base.config.direct or base.config.imported)):
         raise OptionError("--spark trains neither direct weights nor rnnlm's models; train those on one machine")
+    if options.get("ngram_vectors"):
+        raise OptionError("--spark trains no n-gram vectors; leave out --ngram-vectors, or train on one machine")
+    if base and base.config.ngram_vectors:
+        warnings.warn("--spark trains no n-gram vectors, so the new model will lack those of --init's", stacklevel=3)
+        return base.without_ngram_vectors()
     return base
 
 

@@ -84,7 +84,7 @@ class Reader:
         self.predictor = predictor
         self._speller = TextSpeller(predictor, normalize=True, any_case=True)
         self.normalizer = self._speller.normalizer
-        self._histories = predictor.histories()
+        self._histories = predictor.histories(for_search=True)
         self._codes = lru_cache(CACHE_SIZE)(self._speller.codes_of)
         self._completions = cache(self._find_completions)
         self._transition = lru_cache(CACHE_SIZE)(self._find_transition)
@@ -92,7 +92,7 @@ class Reader:
     def forked(self) -> "Reader":
         """Return a copy that shares the caches, and has a pool of histories of its own."""
         fork = copy(self)
-        fork._histories = self.predictor.histories()
+        fork._histories = self.predictor.histories(for_search=True)
         return fork
 
     @cached_property

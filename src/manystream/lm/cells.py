@@ -50,12 +50,18 @@ class Cell(NamedTuple):
     has_product_gradient: bool = False  # whether its backward kernel writes `Gradients.product`
     initialise: Callable[[Any, Any, int], None] = _leave_random  # adjusts a new layer's recurrent matrix and bias
     ties_by_default: bool = True  # whether input and output share their word vectors
+    has_ngram_vectors: bool = True  # by default
     default_clustering: str = "context"
     fewest_streams: int = 1  # in a default recipe
 
 
 # Elman networks default to what rnnlm does. Their step is so light that it takes more streams to pay for the output.
-_ELMAN_DEFAULTS: dict[str, Any] = {"ties_by_default": False, "default_clustering": "frequency", "fewest_streams": 64}
+_ELMAN_DEFAULTS: dict[str, Any] = {
+    "ties_by_default": False,
+    "has_ngram_vectors": False,
+    "default_clustering": "frequency",
+    "fewest_streams": 64,
+}
 
 CELLS = (
     Cell(

@@ -215,8 +215,8 @@ class MixturePredictor(Predictor):
         any_known_codes = np.zeros(losses.shape[1], int)
         return float(self.mix(any_known_codes, losses).mean())
 
-    def states(self) -> States:
-        return _MixtureStates(self)
+    def states(self, for_search: bool = False) -> States:
+        return _MixtureStates(self, for_search)
 
     @property
     def fingerprint(self) -> int:
@@ -229,9 +229,9 @@ class MixturePredictor(Predictor):
 class _MixtureStates(States):
     """The states of all the parts of a mixture. A history has the same slot in every part."""
 
-    def __init__(self, mixture: MixturePredictor) -> None:
+    def __init__(self, mixture: MixturePredictor, for_search: bool) -> None:
         self._mixture = mixture
-        self._parts = [part.states() for part in mixture.parts]
+        self._parts = [part.states(for_search) for part in mixture.parts]
 
     def reserve(self, slots: int) -> None:
         for part in self._parts:

@@ -9,6 +9,7 @@ from manystream.runtime.files import FilePath
 from manystream.runtime.options import declarations, validate_options
 
 MAX_VOCABULARY = 5_000_000
+SCORING_PRECISIONS = ("fp32", "int16")
 
 if TYPE_CHECKING:
     CellName = str
@@ -77,6 +78,13 @@ class TrainOptions(TypedDict, total=False):
         "Default: context, but frequency with Elman cells.",
     ]
     samples: Annotated[int, "Words drawn at random for --output sampled, in addition to a batch's words.", 1, 10**6]
+    ngram_vectors: Annotated[
+        int,
+        "Give up to this many frequent n-grams a vector of their own, which makes a better and a larger model. "
+        "0 turns them off. Default: as many as suit the text, for a GRU or LSTM of 64 units or more.",
+        0,
+        10**8,
+    ]
     direct: Annotated[
         float,
         "Add this many million hashed n-gram weights, which form a maximum-entropy model that is trained with the "

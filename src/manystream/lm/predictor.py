@@ -40,8 +40,8 @@ class Predictor(ABC):
         """
 
     @abstractmethod
-    def states(self) -> States:
-        """Return new storage for this model's states."""
+    def states(self, for_search: bool = False) -> States:
+        """Return new storage for this model's states. `for_search` allows scores that are rounded to 16 bits."""
 
     @property
     @abstractmethod
@@ -52,9 +52,9 @@ class Predictor(ABC):
     def word_losses(self) -> np.ndarray:
         """Return an estimate of each word's loss without any context."""
 
-    def histories(self) -> Histories:
+    def histories(self, for_search: bool = False) -> Histories:
         """Return a new pool, with which this model is stepped a token at a time."""
-        return Histories(self.states())
+        return Histories(self.states(for_search))
 
     def with_unseen(self, codes: np.ndarray, losses: np.ndarray) -> np.ndarray:
         """Return the losses with `unseen_loss` for each word that is outside a closed vocabulary."""

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from manystream.kernels import ngram_keys
 from manystream.kernels.comparison import Comparison
 from manystream.kernels.devices import Device, ReferenceDevice, open_device
+from manystream.kernels.ngram_keys.reference import keys_of
 from manystream.lm.cells import CELLS, Cell
 from manystream.lm.rnn.classes import class_bounds
 from manystream.lm.rnn.config import ModelConfig
@@ -22,7 +24,7 @@ _SHAPES = (
     {"hidden": 20, "layers": 1, "output": "class", "tied": False, "context": "carry", "direct": 0.0002},
     {"hidden": 16, "layers": 2, "output": "full", "tied": True, "context": "independent"},
     {"hidden": 20, "layers": 1, "output": "sampled", "tied": False, "context": "independent"},
-    {"hidden": 36, "layers": 2, "output": "class", "tied": True, "context": "carry"},
+    {"hidden": 68, "layers": 2, "output": "class", "tied": True, "context": "carry", "ngram_vectors": 100},
 )
 # Errors are relative to the norm of the reference's result.
 TOLERANCES = {"fp32": 1e-3, "int16": 1e-2, "fp16": 5e-2, "bf16": 1e-1}
@@ -40,6 +42,12 @@ def _config(cell: Cell, shape: dict) -> ModelConfig:
 CONFIGS = tuple(_config(cell, _SHAPES[index % len(_SHAPES)]) for index, cell in enumerate(CELLS))
 
 
+def _ngrams_of(corpus: Corpus) -> np.ndarray:
+    """Return the keys of a text's n-grams, in order."""
+    histories = corpus.read(np.arange(len(corpus))[:, None] - np.arange(ngram_keys.HISTORY))
+    return np.unique(keys_of(histories))
+
+
 def _outcome(device: Device, config: ModelConfig) -> list[np.ndarray]:
     """Take a few steps. Return the losses of some tokens afterwards, and how each array of weights moved."""
     random = np.random.default_rng(0)
@@ -47,7 +55,8 @@ def _outcome(device: Device, config: ModelConfig) -> list[np.ndarray]:
     corpus = Corpus([np.append(ids, END_ID)], "a random text")
     counts = corpus.counts(_WORDS)
     bounds = class_bounds(counts, 4) if config.output == "class" else None
-    vocabulary = Vocabulary([END, UNKNOWN, *map(str, range(_WORDS - 2))], counts, bounds)
+    ngrams = _ngrams_of(corpus)[: config.ngram_vectors]
+    vocabulary = Vocabulary([END, UNKNOWN, *map(str, range(_WORDS - 2))], counts, bounds, ngrams=ngrams)
     before = initial_weights(config, vocabulary, seed=0)
     weights = DeviceWeights(device, config, vocabulary, before)
     windows = Streams(corpus, _RECIPE.streams, _RECIPE.bptt).windows(0, _STEPS, config.history)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
+from manystream.kernels import catalogue
 from manystream.kernels.devices import Device, open_device
 from manystream.lm import ngram_model
 from manystream.lm.mixture import Mixture
@@ -39,10 +40,11 @@ from manystream.runtime.plots import check_plot
 from manystream.runtime.progress import Progress
 from manystream.runtime.wording import counted
 
-_HOW_TO_SHRINK = "lower --hidden, --max-vocab, --streams or --bptt"
+_HOW_TO_SHRINK = "lower --hidden, --max-vocab, --ngram-vectors, --streams or --bptt"
 _WARM_UP_STEPS = 30  # even in the shortest run: a first step at the full rate overshoots
 _MIN_TOKENS_PER_THREAD = 16  # in a training step
 _FLOAT_BYTES = 4
+_SLOWEST_TO_COMPILE = ("class_softmax", "matmul", "softmax")  # on a first run, other cores begin while text is read
 
 # These decide how text is read and numbered.
 _TEXT_OPTIONS = ("normalize", "language", "tokenizer", "min_count", "max_vocab", "vocab", "clustering")
@@ -95,6 +97,8 @@ def train(
     device_name = pick_device(run_options.get("device", "auto"))
     threads = pick_threads(run_options.get("threads"))
     device = open_device(device_name, threads, run_options.get("precision"))
+    if device.kind == "cpu":
+        catalogue.prepare(_SLOWEST_TO_COMPILE, threads)
 
     with Progress(verbose) as progress, watching_memory(_HOW_TO_SHRINK):
         checkpoint_file = checkpoint_to_resume(path, NETWORK, run_options.get("resume"), progress)
@@ -291,6 +295,7 @@ def _begin(
     corpora = corpora.arranged(config.reverse, planning.shuffles(config, tokenizer))
     if not base:
         corpora = vocabularies.with_classes(corpora, config, options)
+        corpora, config = vocabularies.with_ngrams(corpora, config, threads)
     vocabulary = corpora.vocabulary
     recipe = planner.recipe(config)
     _check_capacity(config, vocabulary, recipe, device_name, path)

@@ -128,7 +128,7 @@ class NgramPredictor(Predictor):
             yield np.arange(start, start + len(codes)), losses
             start += len(codes)
 
-    def states(self) -> States:
+    def states(self, for_search: bool = False) -> States:
         return _Contexts(self)
 
 

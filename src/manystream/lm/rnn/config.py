@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from manystream.kernels import padded
+from manystream.kernels import LANES, ngram_keys, padded
 from manystream.lm.cells import Cell, find_cell
 from manystream.lm.options import validate_train_options
 from manystream.runtime.errors import OptionError
+from manystream.runtime.wording import counted
 
+NARROWEST_FOR_NGRAMS = LANES * ngram_keys.SLICES  # hidden units; each slice is whole vectors
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # by the name of an array
 
 
@@ -30,12 +32,15 @@ class ModelConfig:
     # A model imported from rnnlm has a closed vocabulary, and one more word vector for the start of the text.
     # If it carries its state, its direct features also reach across sentences.
     imported: bool = False
+    ngram_vectors: int = 0
 
     def __post_init__(self) -> None:
         if len(validate_train_options(self.options)) < len(self.options):
             raise ValueError("its configuration is incomplete")
         if self.direct and (self.output != "class" or self.direct_size < 2):
             raise OptionError("--direct needs --output class, and at least 0.000002 million weights; change one")
+        if self.ngram_vectors and self.hidden < NARROWEST_FOR_NGRAMS:
+            raise OptionError(f"--ngram-vectors needs --hidden {NARROWEST_FOR_NGRAMS} or more; change one")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -49,8 +54,13 @@ class ModelConfig:
 
     @property
     def history(self) -> int:
-        """The number of latest words that the direct features read."""
-        return self.direct_order - 1 if self.direct else 0
+        """The number of latest words that the direct features and the n-gram vectors read."""
+        return max(self.direct_order - 1 if self.direct else 0, ngram_keys.HISTORY if self.ngram_vectors else 0)
+
+    @property
+    def ngram_width(self) -> int:
+        """The length of an n-gram's vector."""
+        return self.hidden // NARROWEST_FOR_NGRAMS * LANES
 
     @property
     def cell_type(self) -> Cell:
@@ -80,7 +90,7 @@ class ModelConfig:
         return shapes
 
     def table_shapes(self, words: int, classes: int) -> Shapes:
-        """Return the shapes of the arrays that have a row for each word or class, and of the direct weights."""
+        """Return the shapes of the arrays that have a row for each word, class or n-gram, and of the direct weights."""
         input_words = words + 1 if self.imported else words
         shapes: Shapes = {"embedding": (input_words, self.hidden), "output.bias": (words,)}
         if not self.tied:
@@ -90,6 +100,8 @@ class ModelConfig:
             shapes["classes.bias"] = (classes,)
         if self.direct:
             shapes["direct.weights"] = (self.direct_size,)
+        if self.ngram_vectors:
+            shapes["ngrams.vectors"] = (self.ngram_vectors, self.ngram_width)
         return shapes
 
     def shapes(self, words: int, classes: int) -> Shapes:
@@ -101,6 +113,8 @@ class ModelConfig:
         facts = [f"{self.cell_type.title} {self.layers}x{self.hidden}"]
         if self.tied:
             facts.append("tied embeddings")
+        if self.ngram_vectors:
+            facts.append(counted(self.ngram_vectors, "n-gram vector"))
         if self.direct:
             facts.append(f"{self.direct:g} million {self.direct_order}-gram weights")
         facts.append(f"{self.output} softmax")

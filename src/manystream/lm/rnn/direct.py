@@ -40,7 +40,7 @@ class Direct:
 
     def _keys(self, history: np.ndarray) -> np.ndarray:
         """Return a key for each order, or −1 where the history has a word outside the vocabulary."""
-        history = history.astype(np.int64)
+        history = history[..., : self._orders - 1].astype(np.int64)
         if not self._crosses_sentences:
             history[np.logical_or.accumulate(history == END_ID, axis=-1)] = END_ID
         keys = np.zeros((*history.shape[:-1], self._orders), np.int64)

@@ -19,6 +19,7 @@ from manystream.kernels.rows import Table
 from manystream.lm.cells import REFERENCE_WIDTH
 from manystream.lm.rnn.direct import Direct
 from manystream.lm.rnn.network import Dropout, Network
+from manystream.lm.rnn.ngram_vectors import NgramVectors
 from manystream.lm.rnn.outputs import LearningOutput, SampledOutput
 from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.text.corpus import Corpus
@@ -30,7 +31,9 @@ _WIDEST_SCALED_WINDOW = 2048  # Adam's rate grows no further beyond this many to
 _MOMENTUM = 0.8
 _SMOOTHING = 0.999
 _BIAS_RATE = 0.1
+# These two rates do not fall with the schedule, so that the end of the text is learnt as well as its beginning.
 _DIRECT_RATE = 1.0
+_NGRAM_RATE = 0.4
 # Adagrad's sums start here, which keeps a rare word's first steps in proportion to its gradient.
 FIRST_SQUARES = {
     "embedding": 3,
@@ -39,11 +42,12 @@ FIRST_SQUARES = {
     "output.bias": 10,
     "classes.bias": 10,
     "direct.weights": 10,
+    "ngrams.vectors": 1,
 }
 _FORGETTING = 0.5  # each epoch multiplies the distance of Adagrad's sums from their start by exp(−this)
-# Direct weights would learn the text by heart and leave the network nothing to do. So each epoch starts with this
-# share of them. Unlike steady decay, that leaves every part of the text fully learnt when the epoch ends.
-_DIRECT_KEPT = 0.3
+# These tables would learn the text by heart and leave the network nothing to do. So each epoch starts with this share
+# of them. Unlike steady decay, that leaves every part of the text fully learnt when the epoch ends.
+KEPT_EACH_EPOCH = {"direct.weights": 0.3, "ngrams.vectors": 0.15}
 # A model that carries its state still meets a fresh one now and then, because `score` starts sentences from there.
 _RESET_CHANCE = 0.02
 _PLAIN_DROPOUT = 0.25  # beyond this rate, recurrent weights and whole words are dropped too
@@ -105,7 +109,9 @@ class Learner:
         integers = {"inputs": window, "targets": window, "columns": window, "candidates": candidates, "seed": 1}
         if weights.config.direct:
             integers |= Direct(weights).fields(window)
-        rates = {"adam": adam.CONTROLS, "input_rates": 1, "output_rates": 2, "direct_rate": 1}
+        if weights.config.ngram_vectors:
+            integers |= NgramVectors(weights).fields(window)
+        rates = {"adam": adam.CONTROLS, "input_rates": 1, "output_rates": 2, "direct_rate": 1, "ngram_rate": 1}
         return Feed(self._device, integers, {"keep": window, "offsets": candidates} | rates)
 
     def _make_squares(self) -> dict[str, Array]:
@@ -210,6 +216,7 @@ class Learner:
         rows["input_rates"] = scales[:, None] * rates.inputs
         rows["output_rates"] = scales[:, None] * [rates.outputs, _BIAS_RATE]
         rows["direct_rate"] = recipe.learning_rate * _DIRECT_RATE
+        rows["ngram_rate"] = recipe.learning_rate * _NGRAM_RATE
 
     def _epochs(self, factors: np.ndarray) -> np.ndarray:
         """Return each step's share of an epoch, weighted by the schedule."""
@@ -222,7 +229,7 @@ class Learner:
         if not sweeps:
             return
         epochs = period * sweeps * float(self._epochs(factors).mean())
-        for name in self._squares.keys() - {"direct.weights"}:
+        for name in self._squares.keys() - KEPT_EACH_EPOCH.keys():
             weights_kept = 1 if name.endswith("bias") else math.exp(-self._recipe.weight_decay * epochs)
             self._shrink(name, weights_kept, math.exp(-_FORGETTING * epochs))
 
@@ -234,10 +241,19 @@ class Learner:
         self._squares[name] += (1 - squares_kept) * FIRST_SQUARES[name]
 
     def begin_epoch(self) -> None:
-        """Reset the streams, and let the direct weights forget."""
+        """Reset the streams."""
         self._network.reset()
-        if self._weights.config.direct and self._recipe.weight_decay:
-            self._shrink("direct.weights", _DIRECT_KEPT, _DIRECT_KEPT)
+
+    @property
+    def forgets(self) -> bool:
+        """Whether `forget` does anything."""
+        return bool(self._recipe.weight_decay and self._squares.keys() & KEPT_EACH_EPOCH.keys())
+
+    def forget(self) -> None:
+        """Shrink the tables that would learn the text by heart, before it is read again."""
+        for name, kept in KEPT_EACH_EPOCH.items():
+            if self.forgets and name in self._squares:
+                self._shrink(name, kept, kept)
 
     # Checkpoints
 

@@ -19,6 +19,10 @@ class Linear:
         self._matrix = self._device.rounded(self.weights if matrix is None else matrix, reuse=self._matrix)
         self.packed = self._device.pack(self._matrix)
 
+    def use_packing_of(self, other: "Linear") -> None:
+        """Prepare for `forward` at no cost, from another `Linear` of the same weights that is packed."""
+        self.packed = other.packed
+
     def forward(self, inputs: Array, outputs: Array) -> None:
         self._device.matmul.multiply(inputs, self.packed, outputs)
 

@@ -11,6 +11,7 @@ import numpy as np
 from manystream.kernels import Array
 from manystream.kernels.recurrent import Gradients, Step, Window
 from manystream.lm.rnn.config import ModelConfig
+from manystream.lm.rnn.input_gates import InputGates
 from manystream.lm.rnn.linear import Linear
 from manystream.lm.rnn.weights import DeviceWeights
 
@@ -144,9 +145,15 @@ class _Layer:
 
 
 class Network:
-    """The word vectors and the recurrent layers. It holds the streams' state from one window to the next."""
+    """The word vectors and the recurrent layers. It holds the streams' state from one window to the next.
 
-    def __init__(self, weights: DeviceWeights, steps: int, streams: int, dropout: Dropout | None = None) -> None:
+    With `input_gates` it cannot learn, and it takes that table's rows in place of word ids.
+    """
+
+    def __init__(
+        self, weights: DeviceWeights, steps: int, streams: int, dropout: Dropout | None = None,
+        input_gates: InputGates | None = None,
+    ) -> None:  # fmt: skip
         self._weights = weights
         self._device = weights.device
         self._dropout = dropout or Dropout()
@@ -154,6 +161,10 @@ class Network:
         layer_class = weights.layer_class or _Layer
         self._layers = [layer_class(weights, index, steps, streams) for index in range(weights.config.layers)]
         first = self._layers[0]
+        self._look_up = weights.look_up
+        if input_gates:
+            first.input = None
+            self._look_up = partial(self._device.rows.take, input_gates.table)
         self._vectors = first.gates if first.input is None else self._device.empty(*first.output.shape)
 
     def _drop_units(self, matrix: Array, rate: float, site: int) -> None:
@@ -175,6 +186,13 @@ class Network:
                 layer.input.pack()
             layer.recurrent.pack(matrix)
 
+    def use_packing_of(self, other: "Network") -> None:
+        """Prepare for `forward` at no cost, from another network of the same weights that is packed."""
+        for layer, other_layer in zip(self._layers, other._layers, strict=True):
+            if layer.input and other_layer.input:
+                layer.input.use_packing_of(other_layer.input)
+            layer.recurrent.use_packing_of(other_layer.recurrent)
+
     def forward(self, inputs: Array, keep: Array, out: Array = None) -> Array:
         """Return the top layer's output for these word ids, in `out` if that is given.
 
@@ -182,7 +200,7 @@ class Network:
         """
         if out is not None:
             self._layers[-1].output = out
-        self._weights.look_up(inputs, self._vectors)
+        self._look_up(inputs, self._vectors)
         self._drop_units(self._vectors, self._dropout.inputs, _INPUT_SITE)
         below = self._vectors
         for index, layer in enumerate(self._layers):

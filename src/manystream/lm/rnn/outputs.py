@@ -11,6 +11,7 @@ from manystream.kernels.class_softmax import Classes, Learning, Tokens
 from manystream.kernels.feed import Feed
 from manystream.kernels.rows import Table
 from manystream.kernels.softmax import ABSENT
+from manystream.lm.rnn import ngram_vectors
 from manystream.lm.rnn.direct import Direct
 from manystream.lm.rnn.weights import DeviceWeights
 
@@ -38,19 +39,26 @@ class ExactOutput:
             self._columns = Table(weights.arrays["classes.weights"], bias=weights.arrays["classes.bias"])
             self._classes = Classes(self._device.array(weights.class_bounds), self._vocabulary.largest_class)
         self.direct = Direct(weights) if weights.config.direct else None
+        self.ngrams = ngram_vectors.NgramVectors(weights) if weights.config.ngram_vectors else None
         self._matrix: Array = None
 
     def fields(self, tokens: int) -> dict[str, int]:
         """Return the integer fields that `fill` needs in a feed, and their sizes."""
         fields = {"targets": tokens, "columns": tokens}
-        return fields | self.direct.fields(tokens) if self.direct else fields
+        if self.direct:
+            fields |= self.direct.fields(tokens)
+        if self.ngrams:
+            fields |= self.ngrams.fields(tokens)
+        return fields
 
     def fill(self, rows: Any, targets: np.ndarray, history: np.ndarray | None = None) -> None:
         """Fill a feed's rows with each target and its column. A negative target is skipped.
 
-        Direct features need each target's `history`, with the latest word first.
+        Direct features and n-gram vectors need each target's `history`, with the latest word first.
         """
         rows["targets"] = targets
+        if self.ngrams and history is not None:
+            self.ngrams.fill(rows, history)
         if self._classes is None:
             rows["columns"] = targets
             return
@@ -97,8 +105,14 @@ class ExactOutput:
             self._weights.softmax_loss(logits, bias, feed["columns"][rows], losses[rows], gradient)
             yield rows, logits
 
+    def add_ngram_vectors(self, hidden: Array, feed: Fields) -> None:
+        """Turn the top layer's output into what the output rows are multiplied by."""
+        if self.ngrams:
+            self.ngrams.add(hidden, feed[ngram_vectors.FIELD])
+
     def score(self, hidden: Array, feed: Fields, losses: Array) -> None:
-        """Set `losses` to each target's loss, in nats, given the top layer's output `hidden`."""
+        """Set `losses` to each target's loss, in nats, given the top layer's output `hidden`, which is overwritten."""
+        self.add_ngram_vectors(hidden, feed)
         for _ in self._column_losses(hidden, feed, losses, gradient=False):
             pass
         if self._classes is not None:
@@ -118,6 +132,7 @@ class LearningOutput(ExactOutput):
             )
         self._column_ids = self._device.array(np.arange(len(self._columns.bias)))
         self._direct_squares = squares.get("direct.weights")
+        self._ngram_squares = squares.get("ngrams.vectors")
         self._unscaled = self._device.full(1, value=1)
 
     def learn(self, hidden: Array, feed: Feed, losses: Array) -> Array:
@@ -127,6 +142,7 @@ class LearningOutput(ExactOutput):
         """
         d_hidden = self._device.empty(*hidden.shape)
         self.pack()
+        self.add_ngram_vectors(hidden, feed)
         tokens = self._class_tokens(hidden, feed)  # before any direct weight moves
         d_matrix, d_bias = self._differentiate_columns(hidden, feed, losses, d_hidden)
         self._device.defer(partial(self._update_columns, self._column_ids, d_matrix, d_bias, feed["output_rates"]))
@@ -137,6 +153,9 @@ class LearningOutput(ExactOutput):
                 runs = self.direct.word_runs(feed)
                 rate = feed["direct_rate"]
                 self._device.direct.update(self.direct.weights, self._direct_squares, runs, d_extra_logits, rate)
+        if self.ngrams:
+            table_rows = feed[ngram_vectors.FIELD]
+            self.ngrams.update(self._ngram_squares, table_rows, d_hidden, feed["ngram_rate"], self._unscaled)
         return d_hidden
 
     def _differentiate_columns(self, hidden: Array, feed: Feed, losses: Array, d_hidden: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """Language models in model files. A checkpoint is a model file with more arrays, so it loads as a model too."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from manystream.runtime.modelfile import ModelFile, translate_read_errors
 # The kinds of file, and the version of each.
 MODEL = "language-model"
 CHECKPOINT = "language-model-checkpoint"
-VERSIONS = {MODEL: 2, CHECKPOINT: 2}
+VERSIONS = {MODEL: 3, CHECKPOINT: 3}
 
 
 class StoredModel(NamedTuple):
@@ -27,6 +27,12 @@ class StoredModel(NamedTuple):
     weights: dict[str, np.ndarray]
     summary: dict[str, float]  # figures from the training run
     tokenizer: Tokenizer
+
+    def without_ngram_vectors(self) -> "StoredModel":
+        """Return the model's recurrent network alone."""
+        weights = {name: array for name, array in self.weights.items() if name != "ngrams.vectors"}
+        config = replace(self.config, ngram_vectors=0)
+        return self._replace(config=config, vocabulary=self.vocabulary.with_ngrams(None), weights=weights)
 
     def as_file(self, kind: str = MODEL) -> ModelFile:
         """Return the model as the contents of a file of this kind."""
@@ -41,6 +47,8 @@ class StoredModel(NamedTuple):
         vocabulary = Vocabulary.from_arrays(file.arrays, closed=config.imported)
         if config.output != "class" and vocabulary.class_count > 1:
             raise ValueError("it has classes but no class softmax")
+        if config.ngram_vectors != len(vocabulary.ngrams):
+            raise ValueError("its n-grams and their vectors differ in number")
         weights = {}
         for name, shape in config.shapes(len(vocabulary), vocabulary.class_count).items():
             array = file.arrays[name]

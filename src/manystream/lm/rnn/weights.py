@@ -1,5 +1,6 @@
 """A network's weights: their first values, and their padded copy on a device."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -41,7 +42,7 @@ def initial_weights(
     random = np.random.default_rng(seed)
     weights = {}
     for name, shape in config.shapes(len(vocabulary), vocabulary.class_count).items():
-        if len(shape) == 1:
+        if len(shape) == 1 or name == "ngrams.vectors":
             weights[name] = np.zeros(shape, np.float32)
         else:
             limit = 1 / math.sqrt(config.hidden) if name.startswith("layers") else _WORD_VECTOR_LIMIT
@@ -85,6 +86,12 @@ class DeviceWeights:
             view = self._unpadded(name)
             device.copy(array.reshape(tuple(view.shape)), view)
         self.output_table = self.arrays["embedding" if config.tied else "output.weights"]
+
+    def on(self, device: Device) -> "DeviceWeights":
+        """Return the same arrays for another device that can read them: a CPU with other threads or precision."""
+        view = copy.copy(self)
+        view.device = device
+        return view
 
     def _shapes(self) -> tuple[Shapes, Shapes]:
         """Return the shapes of the layers' arrays, padded, and those of the tables, unpadded."""

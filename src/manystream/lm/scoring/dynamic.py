@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from manystream.kernels import adam
-from manystream.lm.rnn.learner import Learner, Recipe
+from manystream.lm.rnn.learner import KEPT_EACH_EPOCH, Learner, Recipe
 from manystream.lm.rnn.weights import DeviceWeights
 from manystream.lm.scoring.scorer import scoring_batch
 from manystream.lm.text.corpus import Corpus
@@ -32,7 +32,7 @@ class _Adapter(Learner):
         vocabulary = weights.vocabulary
         class_counts = np.bincount(vocabulary.class_of, vocabulary.counts, vocabulary.class_count)
         for name, squares in self._squares.items():
-            if name == "direct.weights":
+            if name in KEPT_EACH_EPOCH:  # their rows are not those of words or classes
                 continue
             counts = class_counts if name.startswith("classes") else vocabulary.counts
             counted_rows = squares[: len(counts)]

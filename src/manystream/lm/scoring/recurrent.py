@@ -7,7 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from manystream.kernels.devices import Device, devices_for_job
+from manystream.kernels.devices import CpuDevice, Device, devices_for_job
+from manystream.kernels.native.isa import AVX2
+from manystream.lm.options import SCORING_PRECISIONS
 from manystream.lm.predictor import Predictor
 from manystream.lm.rnn.config import ModelConfig, scoring_cost
 from manystream.lm.rnn.storage import StoredModel
@@ -17,6 +19,7 @@ from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.scoring.states import NetworkStates
 from manystream.lm.text.corpus import Corpus, with_unknown_id
 from manystream.runtime.devices import pick_device, pick_threads, watching_memory
+from manystream.runtime.errors import require_choice
 from manystream.runtime.forking import ForkSafeLock
 from manystream.runtime.splitting import Splitter
 
@@ -54,17 +57,24 @@ class RecurrentPredictor(Predictor):
     """Scores with a network. Separate sentences are shared among all devices, and running text goes to the fastest.
 
     Steps run where `weights` are. Under "auto" that is the CPU, and GPUs join once enough work has come.
+    `precision` is that of a CPU's products. With None, they are in fp32, except inside a search.
     """
 
     default_weight = 3.0
 
-    def __init__(self, stored: StoredModel, device: str, threads: int | None) -> None:
+    def __init__(self, stored: StoredModel, device: str, threads: int | None, precision: str | None = None) -> None:
+        if precision is not None:
+            require_choice("--precision", precision, SCORING_PRECISIONS)
+        self.precision = precision
         self.vocabulary = stored.vocabulary
         self.tokenizer = stored.tokenizer
         self.reverse = stored.config.reverse
         self.device_name = device
         self.threads = pick_threads(threads)
         self._use_devices(devices_for_job(device, self.threads, is_small=True))
+        for cpu in self._devices:
+            if cpu.kind == "cpu":
+                cpu.precision = precision or "fp32"
         self._home = self._new_replica(self._devices[0], stored.config, stored.weights)
         self._replicas = {self._devices[0]: self._home}
         self._large_work = 0.0  # operations in large batches, until GPUs join
@@ -112,15 +122,26 @@ class RecurrentPredictor(Predictor):
         shape = repr((self.weights.config, len(self.vocabulary))).encode()
         return zlib.crc32(self.weights.device.get(self.weights.flat).data, zlib.crc32(shape))
 
-    def states(self) -> NetworkStates:
+    @cached_property
+    def _searching(self) -> _Replica:
+        """The network as a search steps it."""
+        if self.precision or self.weights.device.kind != "cpu":
+            return self._home
+        device = CpuDevice(
+            self.weights.device.threads, "int16" if AVX2 else "fp32"
+        )  # only AVX2 multiplies int16 faster
+        return _Replica(self.weights.on(device), self.unseen_loss)
+
+    def states(self, for_search: bool = False) -> NetworkStates:
         with self.lock:
-            return NetworkStates(self.weights, self.scorer.output, self.unseen_loss)
+            replica = self._searching if for_search else self._home
+            return NetworkStates(replica.weights, replica.scorer.output, self.unseen_loss)
 
     def _score_on_all_devices(self, ids: np.ndarray, ends: np.ndarray, share_prefixes: bool) -> np.ndarray:
         self._choose_devices(len(ids))
         starts = np.concatenate([[0], ends])
         # Piece p holds the sentences from piece_bounds[p] up to piece_bounds[p + 1].
-        piece_bounds = np.unique(np.searchsorted(starts, [*range(0, len(ids), _PIECE_TOKENS), len(ids)]))
+        piece_bounds = sorted(set(np.searchsorted(starts, [*range(0, len(ids), _PIECE_TOKENS), len(ids)]).tolist()))
 
         def score_pieces(worker: int, pieces: range) -> np.ndarray:
             first = piece_bounds[pieces.start]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from manystream.kernels.feed import Feed
+from manystream.lm.rnn.input_gates import CAPACITY, InputGates
 from manystream.lm.rnn.network import Network
 from manystream.lm.rnn.outputs import ExactOutput
 from manystream.lm.rnn.weights import DeviceWeights
@@ -65,12 +66,15 @@ def _earlier_words(ids: np.ndarray, is_first: np.ndarray, count: int) -> np.ndar
 class _ForwardPass:
     """A recorded forward pass over one window of `streams` × `steps` tokens."""
 
-    def __init__(self, weights: DeviceWeights, output: ExactOutput, streams: int, steps: int) -> None:
+    def __init__(
+        self, weights: DeviceWeights, output: ExactOutput, input_gates: InputGates | None, streams: int, steps: int
+    ) -> None:
         device = weights.device
         tokens = steps * streams
+        self._input_gates = input_gates if tokens <= CAPACITY else None
         chunk_steps = setting("lm.cached-steps") if steps == _LONG_STEPS and device.kind == "cpu" else steps
         chunk_tokens = chunk_steps * streams
-        self.network = network = Network(weights, chunk_steps, streams)
+        self.network = network = Network(weights, chunk_steps, streams, input_gates=self._input_gates)
         self._output = output
         feed = Feed(device, {"inputs": tokens} | output.fields(tokens), {"keep": tokens})
         self._feed = feed
@@ -93,7 +97,7 @@ class _ForwardPass:
         rows["inputs"] = batch.inputs
         rows["keep"] = batch.keep
         self._output.fill(rows, batch.targets, batch.history)
-        return self._loop(Feed.as_matrix(rows))
+        return self._input_gates.run(self._loop, rows) if self._input_gates else self._loop(Feed.as_matrix(rows))
 
 
 class Scorer:
@@ -106,6 +110,7 @@ class Scorer:
         self._weights = weights
         self.output = ExactOutput(weights)
         self.output.pack()
+        self._input_gates = InputGates.suiting(weights)
         self._passes: dict[tuple[int, int], _ForwardPass] = {}
         device = weights.device
         self._max_streams = _MANY_STREAMS if device.kind == "gpu" else max(64, 16 * device.threads)
@@ -114,6 +119,7 @@ class Scorer:
         """Take up the current weights. A GPU keeps its graphs, because it packs into the same memory."""
         self.output.pack()
         if self._weights.device.kind != "gpu":
+            self._input_gates = InputGates.suiting(self._weights)
             self._passes.clear()
         for forward in self._passes.values():
             forward.network.pack()
@@ -125,7 +131,7 @@ class Scorer:
     def _fresh_pass(self, streams: int, steps: int) -> _ForwardPass:
         """Return the forward pass of this shape, with its state reset. Each shape is recorded once."""
         if (streams, steps) not in self._passes:
-            self._passes[streams, steps] = _ForwardPass(self._weights, self.output, streams, steps)
+            self._passes[streams, steps] = _ForwardPass(self._weights, self.output, self._input_gates, streams, steps)
         forward = self._passes[streams, steps]
         forward.network.reset()
         return forward

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +14,11 @@ from manystream.kernels import Array, padded
 from manystream.kernels.feed import Feed
 from manystream.kernels.prefixes.cpu import tree
 from manystream.lm.histories import POOL_SLOTS, START, States, pair_keys
+from manystream.lm.rnn.input_gates import InputGates
 from manystream.lm.rnn.network import Network, carried_states
 from manystream.lm.rnn.outputs import ExactOutput
 from manystream.lm.rnn.weights import DeviceWeights
+from manystream.lm.scoring.distributions import Distributions
 from manystream.lm.text.corpus import with_unknown_id
 from manystream.lm.text.vocabulary import END_ID, UNSEEN_CODE
 from manystream.runtime.buffers import with_capacity
@@ -28,15 +29,6 @@ _MIN_BATCHES = 4
 _SCORING_BATCH_FACTOR = 4  # a step that scores has a batch this many times that of a step that advances
 _DISTRIBUTIONS_AT_ONCE = 128
 _NO_SLOT = -1  # as a parent it gives a reset state, and it pads a batch
-
-
-class _Softmax(NamedTuple):
-    """One factor of a word's probability: the softmax over the words of each class, or that over the classes."""
-
-    packed_weights: Any
-    bias: np.ndarray
-    bounds: np.ndarray  # of the runs of columns that are normalised separately
-    is_over_classes: bool
 
 
 def _in_batches(values: np.ndarray, batch_size: int) -> np.ndarray:
@@ -53,21 +45,15 @@ def _stable_order(ids: np.ndarray) -> np.ndarray:
     return np.sort(keys) & 0xFFFFFFFF
 
 
-def _log_softmax(scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """Return log probabilities that are normalised within each run of columns between two `bounds`."""
-    bounds = np.unique(bounds)  # a class of rnnlm's may be empty
-    sizes = np.diff(bounds)
-    scores = scores - np.repeat(np.maximum.reduceat(scores, bounds[:-1], axis=1), sizes, axis=1)
-    totals = np.add.reduceat(np.exp(scores), bounds[:-1], axis=1, dtype=np.float64)
-    return scores - np.repeat(np.log(totals), sizes, axis=1)
-
-
 class _AdvanceStep:
     """A recorded step that takes a batch of states from the pools, reads a word in each, and stores the results."""
 
-    def __init__(self, weights: DeviceWeights, pools: dict[int, Array], batch_size: int) -> None:
+    def __init__(
+        self, weights: DeviceWeights, input_gates: InputGates | None, pools: dict[int, Array], batch_size: int
+    ) -> None:
         device = weights.device
-        network = Network(weights, 1, batch_size)
+        self._input_gates = input_gates
+        network = Network(weights, 1, batch_size, input_gates=input_gates)
         feed = Feed(device, dict.fromkeys(("parents", "inputs", "slots"), batch_size), {})
         self._feed = feed
         keep = device.full(batch_size, value=1)
@@ -89,7 +75,10 @@ class _AdvanceStep:
         rows["parents"] = parents
         rows["inputs"] = inputs
         rows["slots"] = slots
-        self._loop(Feed.as_matrix(rows))
+        if self._input_gates:
+            self._input_gates.run(self._loop, rows)
+        else:
+            self._loop(Feed.as_matrix(rows))
 
 
 class _ScoreStep:
@@ -126,6 +115,7 @@ class NetworkStates(States):
         self._device = weights.device
         self._output = output
         self._unseen_loss = unseen_loss
+        self._input_gates = InputGates.suiting(weights)
         self._batch_sizes = np.array(_BATCHES[weights.device.kind])
         self._advance_steps: dict[int, _AdvanceStep] = {}
         self._score_steps: dict[int, _ScoreStep] = {}
@@ -133,7 +123,7 @@ class NetworkStates(States):
         # The pools are keyed by their index in `Network.state`.
         parts = carried_states(config)
         self._pools = {part: weights.device.empty(POOL_SLOTS, weights.width) for part in parts}
-        # Each state's latest words, last first, for the direct n-gram features.
+        # Each state's latest words, last first, for the n-gram vectors and the direct features.
         self._recent_words = np.full((1, config.history), END_ID, np.int32)
         self._fill_start()
 
@@ -158,7 +148,7 @@ class NetworkStates(States):
 
     def _advance_step(self, batch_size: int) -> _AdvanceStep:
         if batch_size not in self._advance_steps:
-            self._advance_steps[batch_size] = _AdvanceStep(self._weights, self._pools, batch_size)
+            self._advance_steps[batch_size] = _AdvanceStep(self._weights, self._input_gates, self._pools, batch_size)
         return self._advance_steps[batch_size]
 
     def reserve(self, slots: int) -> None:
@@ -230,12 +220,19 @@ class NetworkStates(States):
         losses[ids == UNSEEN_CODE] = self._unseen_loss
         return losses
 
+    def _output_inputs(self, slots: np.ndarray) -> Array:
+        """Return the vectors that the output rows are multiplied by, in these states."""
+        hidden = self._top_hidden[self._device.array(slots)]
+        if ngrams := self._output.ngrams:
+            ngrams.add(hidden, self._device.array(ngrams.rows_of(self._recent_words[slots]).ravel()))
+        return hidden
+
     def _logit_gaps(self, slots: np.ndarray, ids: np.ndarray, other_ids: np.ndarray) -> np.ndarray:
         """Return, in each state, the logit of one word minus that of another."""
         table = self._weights.output_table
         bias = self._weights.arrays["output.bias"]
-        slots, ids, other_ids = map(self._device.array, (slots, ids, other_ids))
-        products = (self._top_hidden[slots] * (table[ids] - table[other_ids])).sum(1)
+        ids, other_ids = map(self._device.array, (ids, other_ids))
+        products = (self._output_inputs(slots) * (table[ids] - table[other_ids])).sum(1)
         return self._device.get(products + bias[ids] - bias[other_ids])
 
     def losses(self, slots: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -256,40 +253,15 @@ class NetworkStates(States):
         return losses
 
     @cached_property
-    def _softmaxes(self) -> list[_Softmax]:
-        """The softmax over words, and then that over classes if the network has them."""
-        device = self._device
-        arrays = self._weights.arrays
-        vocabulary = self._weights.vocabulary
-        word_weights = device.pack(self._weights.output_table, transpose=True)
-        word_bias = device.get(arrays["output.bias"])
-        softmaxes = [_Softmax(word_weights, word_bias, vocabulary.class_bounds, is_over_classes=False)]
-        if self._weights.config.output == "class":
-            class_weights = device.pack(arrays["classes.weights"], transpose=True)
-            class_bias = device.get(arrays["classes.bias"])
-            bounds = np.array([0, vocabulary.class_count])
-            softmaxes.append(_Softmax(class_weights, class_bias, bounds, is_over_classes=True))
-        return softmaxes
-
-    def _log_probabilities(self, softmax: _Softmax, hidden: Array, slots: np.ndarray) -> np.ndarray:
-        """Return one softmax's factor of every word's probability, as logarithms in an array of [slots, words]."""
-        products = self._device.empty(len(hidden), len(softmax.bias))
-        self._device.matmul.multiply(hidden, softmax.packed_weights, products)
-        logits = (self._device.get(products) + softmax.bias)[:, : softmax.bounds[-1]]
-        if self._output.direct:
-            logits += self._output.direct.all_logits(self._recent_words[slots], of_classes=softmax.is_over_classes)
-        log_probabilities = _log_softmax(logits, softmax.bounds)
-        if softmax.is_over_classes:
-            return log_probabilities[:, self._weights.vocabulary.class_of]
-        return log_probabilities
+    def _distributions(self) -> Distributions:
+        return Distributions(self._weights, self._output.direct)
 
     def all_losses(self, slots: np.ndarray) -> np.ndarray:
-        losses = np.zeros((len(slots), len(self._weights.vocabulary)))
+        losses = np.empty((len(slots), len(self._weights.vocabulary)))
         for first in range(0, len(slots), _DISTRIBUTIONS_AT_ONCE):
             rows = slice(first, first + _DISTRIBUTIONS_AT_ONCE)
-            hidden = self._top_hidden[self._device.array(slots[rows])]
-            for softmax in self._softmaxes:
-                losses[rows] -= self._log_probabilities(softmax, hidden, slots[rows])
+            hidden = self._output_inputs(slots[rows])
+            self._distributions.compute(hidden, self._recent_words[slots[rows]], 1, losses[rows])
         return losses
 
     def export(self, slots: np.ndarray) -> list[np.ndarray]:

@@ -30,6 +30,7 @@ class Pieces(ABC):
     """A tokenizer of word pieces. `ids` maps each piece to its id in the tokenizer's file."""
 
     kind: ClassVar[str]  # the format's name in a model file
+    id_count: int  # one more than the highest id in the file, with those of its control tokens
 
     def __init__(self, data: bytes) -> None:
         """Parse a tokenizer's file. Raises ValueError if `data` is not a tokenizer of this kind."""
@@ -54,7 +55,7 @@ class Pieces(ABC):
 
     @abstractmethod
     def _parse(self) -> dict[str, int]:
-        """Read `data`, and return the id of each piece that spells text."""
+        """Read `data`, set `id_count`, and return the id of each piece that spells text."""
 
     @abstractmethod
     def _encode(self, words: list[str]) -> list[list[int]]:
@@ -119,6 +120,7 @@ class JsonPieces(Pieces):
         self._needs_space = two_words != one_word + one_word
         controls = {token.content for token in tokenizer.get_added_tokens_decoder().values() if token.special}
         controls.add(getattr(tokenizer.model, "unk_token", ""))
+        self.id_count = 1 + max(tokenizer.get_vocab().values(), default=0)
         ids = tokenizer.get_vocab(with_added_tokens=False)
         return {piece: ids[piece] for piece in sorted(ids, key=ids.__getitem__) if piece not in controls}
 
@@ -145,6 +147,7 @@ class SentencePieces(Pieces):
         except RuntimeError:
             raise ValueError("it is not a whole SentencePiece model") from None
         self._processor = processor
+        self.id_count = processor.get_piece_size()
         return {
             processor.id_to_piece(piece_id): piece_id
             for piece_id in range(processor.get_piece_size())
@@ -173,6 +176,7 @@ class ListedPieces(Pieces):
         ids = json.loads(self.data)
         if not isinstance(ids, dict) or not all(isinstance(token_id, int) for token_id in ids.values()):
             raise ValueError("it does not give each token a whole number")
+        self.id_count = 1 + max(ids.values(), default=0)
         tokens = [token for token in ids if token == "<space>" or not _TAG.fullmatch(token)]
         tokens.sort(key=ids.__getitem__)
         spellings = _marked_spellings(tokens)

@@ -10,6 +10,7 @@ from itertools import repeat
 
 import numpy as np
 
+from manystream.kernels import ngram_keys
 from manystream.lm.text.reading import END, LINE_END, OTHER_SPACE, SPELLINGS, START, UNKNOWN
 
 END_ID = 0
@@ -68,14 +69,21 @@ class Vocabulary:
     """A model's words, with their counts in the training text and their classes. Word 0 is `</s>`.
 
     Class c is the run of ids from class_bounds[c] up to class_bounds[c + 1]. Other words count as `<unk>`, unless the
-    vocabulary is `closed`: then they have no id and no probability.
+    vocabulary is `closed`: then they have no id and no probability. `ngrams` has the sorted keys of the n-grams for
+    which a network has vectors.
     """
 
     def __init__(
-        self, words: Sequence[str], counts: np.ndarray, class_bounds: np.ndarray | None = None, closed: bool = False
+        self,
+        words: Sequence[str],
+        counts: np.ndarray,
+        class_bounds: np.ndarray | None = None,
+        closed: bool = False,
+        ngrams: np.ndarray | None = None,
     ) -> None:
         self.words = tuple(words)
         self.closed = closed
+        self.ngrams = np.empty(0, np.int64) if ngrams is None else ngrams
         self.counts = counts.astype(np.int64)
         self.class_bounds = np.array([0, len(words)] if class_bounds is None else class_bounds, np.int32)
         self.unknown_id = UNSEEN_CODE if closed else self.words.index(UNKNOWN)
@@ -83,7 +91,8 @@ class Vocabulary:
         class_sizes = np.diff(self.class_bounds)
         classes_fit = self.class_bounds[0] == 0 and self.class_bounds[-1] == len(words) and class_sizes.min() >= 0
         marks_fit = self.words[END_ID] == END and self.words.count(END) == 1 and LINE_END not in self.words
-        if not (classes_fit and marks_fit and self.counts.shape == (len(words),)):
+        ngrams_fit = ngrams is None or ngram_keys.are_sorted_keys(ngrams)
+        if not (classes_fit and marks_fit and ngrams_fit and self.counts.shape == (len(words),)):
             raise ValueError("its vocabulary is inconsistent")
 
         self.class_count = len(class_sizes)
@@ -96,6 +105,14 @@ class Vocabulary:
     @cached_property
     def _codes(self) -> dict[str, int]:
         return mark_codes(self.unknown_id) | dict(zip(self.words, range(len(self)), strict=True))
+
+    @cached_property
+    def ngram_index(self) -> ngram_keys.Index:
+        return ngram_keys.index_of(self.ngrams)
+
+    def with_ngrams(self, ngrams: np.ndarray | None) -> "Vocabulary":
+        """Return the same words, with these keys of n-grams."""
+        return Vocabulary(self.words, self.counts, self.class_bounds, self.closed, ngrams)
 
     @cached_property
     def has_spaced_words(self) -> bool:
@@ -131,14 +148,17 @@ class Vocabulary:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays that a model file stores."""
         words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
-        return {
+        arrays: dict[str, np.ndarray] = {
             "vocabulary.words": words,
             "vocabulary.counts": self.counts,
             "vocabulary.classes": self.class_bounds,
         }
+        return arrays | {"vocabulary.ngrams": self.ngrams} if len(self.ngrams) else arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], closed: bool) -> "Vocabulary":
         """Return the vocabulary among a model file's arrays."""
         words = arrays["vocabulary.words"].tobytes().decode().split("\n")
-        return cls(words, arrays["vocabulary.counts"], arrays["vocabulary.classes"], closed)
+        return cls(
+            words, arrays["vocabulary.counts"], arrays["vocabulary.classes"], closed, arrays.get("vocabulary.ngrams")
+        )

@@ -102,7 +102,7 @@ def with_new_words(model: StoredModel, words: list[str], counts: np.ndarray, opt
     is_old = codes >= 0
     old_counts = old.counts + np.bincount(codes[is_old], weights=counts[is_old], minlength=len(old))
     bounds = _grown_bounds(old, added_counts, model.config.output == "class")
-    grown = Vocabulary([*old.words, *added_words], np.append(old_counts, added_counts), bounds, old.closed)
+    grown = Vocabulary([*old.words, *added_words], np.append(old_counts, added_counts), bounds, old.closed, old.ngrams)
     new_shares = (added_counts + 0.5) / counts.sum()
     weights = _grown_weights(model, grown, new_shares, options.get("seed", 0))
     return model._replace(vocabulary=grown, weights=weights)

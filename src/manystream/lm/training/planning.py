@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from manystream.lm.cells import find_cell
 from manystream.lm.rnn.classes import class_count
-from manystream.lm.rnn.config import ModelConfig, scoring_cost
+from manystream.lm.rnn.config import NARROWEST_FOR_NGRAMS, ModelConfig, scoring_cost
 from manystream.lm.rnn.learner import Recipe
 from manystream.lm.text.tokenizer import Tokenizer
+from manystream.runtime.devices import host_memory
 from manystream.runtime.errors import OptionError
 from manystream.runtime.options import flag
 
@@ -23,19 +24,38 @@ class _Preset(NamedTuple):
     epochs: float
     streams: int
     bptt: int
+    ngram_epochs: float  # in place of `epochs`, for a network with n-gram vectors
+    ngram_bytes: int  # of those vectors, for each token of the text
 
 
 _PRESETS = {
-    ("cpu", "fast"): _Preset(hidden=128, widest=256, layers=1, epochs=1, streams=32, bptt=16),
-    ("cpu", "balanced"): _Preset(hidden=256, widest=512, layers=1, epochs=12, streams=64, bptt=16),
-    ("cpu", "best"): _Preset(hidden=512, widest=1024, layers=1, epochs=30, streams=32, bptt=32),
-    ("cuda", "fast"): _Preset(hidden=256, widest=512, layers=1, epochs=4, streams=128, bptt=32),
-    ("cuda", "balanced"): _Preset(hidden=768, widest=1024, layers=1, epochs=30, streams=128, bptt=32),
-    ("cuda", "best"): _Preset(hidden=1024, widest=2048, layers=2, epochs=150, streams=64, bptt=64),
+    ("cpu", "fast"): _Preset(
+        hidden=128, widest=256, layers=1, epochs=1, streams=32, bptt=16, ngram_epochs=1, ngram_bytes=16
+    ),
+    ("cpu", "balanced"): _Preset(
+        hidden=256, widest=512, layers=1, epochs=12, streams=64, bptt=16, ngram_epochs=4, ngram_bytes=32
+    ),
+    ("cpu", "best"): _Preset(
+        hidden=512, widest=1024, layers=1, epochs=30, streams=32, bptt=32, ngram_epochs=16, ngram_bytes=128
+    ),
+    ("cuda", "fast"): _Preset(
+        hidden=256, widest=512, layers=1, epochs=4, streams=128, bptt=32, ngram_epochs=3, ngram_bytes=32
+    ),
+    ("cuda", "balanced"): _Preset(
+        hidden=768, widest=1024, layers=1, epochs=30, streams=128, bptt=32, ngram_epochs=20, ngram_bytes=64
+    ),
+    ("cuda", "best"): _Preset(
+        hidden=1024, widest=2048, layers=2, epochs=150, streams=64, bptt=64, ngram_epochs=100, ngram_bytes=128
+    ),
 }
 # Rough operations a second, for sizing a model to --max-time. The schedule itself follows the clock.
 _NOMINAL_SPEED = {"cpu": 6e10, "cuda": 3e13}
-_TOKENS_PER_SQUARED_WIDTH = 45  # a model is worth its width if it can train on this many
+# A model is worth its width if it can train on this many tokens for each squared unit. N-gram vectors need more text.
+_TOKENS_PER_SQUARED_WIDTH = 45
+_NGRAM_TOKENS_PER_SQUARED_WIDTH = 80
+_MOST_NGRAM_BYTES = 800e6
+_NGRAM_MEMORY_SHARE = 1 / 12  # of main memory, at most. Training holds about three copies
+_FLOAT_BYTES = 4
 _NARROWEST = 64
 _WIDTH_STEP = 32
 _WIDEST_FULL_SOFTMAX = {"cpu": 256, "cuda": 50_000}
@@ -102,12 +122,22 @@ class Planner:
         self._words = words
         self._million_tokens = tokens / 1e6
         self._preset = _PRESETS[device, options.get("preset", "balanced")]
-        default_epochs = max(1, round(self._preset.epochs * min(2, self._million_tokens**-0.4)))
-        self._epochs = options.get("epochs", default_epochs)
+        self._cell = find_cell(options.get("cell", "lstm"), options.get("activation"))
+        is_wide_enough = options.get("hidden", _NARROWEST) >= NARROWEST_FOR_NGRAMS
+        suits_ngrams = self._cell.has_ngram_vectors and is_wide_enough and not options.get("direct")
+        self._wants_ngrams = bool(options.get("ngram_vectors", suits_ngrams))
+        self._width_step = NARROWEST_FOR_NGRAMS if self._wants_ngrams else _WIDTH_STEP
         self.classes = class_count(words, options)
 
+    def _epochs(self, config: ModelConfig) -> float:
+        if config.ngram_vectors:
+            epochs = self._preset.ngram_epochs * min(2, self._million_tokens**-0.5)
+        else:
+            epochs = self._preset.epochs * min(2, self._million_tokens**-0.4)
+        return self._options.get("epochs", max(1, round(epochs)))
+
     def _default_hidden(self) -> int:
-        hidden = _WIDTH_STEP * round(self._preset.hidden * self._million_tokens**0.3 / _WIDTH_STEP)
+        hidden = self._width_step * round(self._preset.hidden * self._million_tokens**0.3 / self._width_step)
         return min(self._preset.widest, max(_NARROWEST, hidden))
 
     def _default_output(self) -> str:
@@ -118,9 +148,9 @@ class Planner:
         return "class"
 
     def model(self, tokenizer: Tokenizer) -> ModelConfig:
-        """Return the model's configuration."""
+        """Return the model's configuration. Its number of n-gram vectors is the most, and the text may have fewer."""
         options = self._options
-        cell = find_cell(options.get("cell", "lstm"), options.get("activation"))
+        cell = self._cell
         config = ModelConfig(
             cell=cell.name,
             activation=cell.activation or "tanh",
@@ -133,16 +163,29 @@ class Planner:
             reverse=options.get("reverse", False),
             direct=options.get("direct", 0),
             direct_order=options.get("direct_order", 3),
+            ngram_vectors=options.get("ngram_vectors", int(self._wants_ngrams)),
         )
-        return config if "hidden" in options else self._narrowed_to_time(config)
+        if "hidden" not in options:
+            config = self._narrowed_to_time(config)
+        if config.ngram_vectors and "ngram_vectors" not in options:
+            config = replace(config, ngram_vectors=self._default_ngram_vectors(config))
+        return config
+
+    def _default_ngram_vectors(self, config: ModelConfig) -> int:
+        """Return a number in proportion to the text that will be read, within a limit on their memory."""
+        recipe = self._unregularised_recipe(config)
+        read_tokens = self._tokens * min(1, recipe.epochs, 2 * self._affordable_epochs(config, recipe))
+        size = min(self._preset.ngram_bytes * read_tokens, _MOST_NGRAM_BYTES, _NGRAM_MEMORY_SHARE * host_memory())
+        return max(1, int(size / (_FLOAT_BYTES * config.ngram_width)))
 
     def _narrowed_to_time(self, config: ModelConfig) -> ModelConfig:
         """Narrow the model until, within --max-time, it can see enough tokens to make use of its width."""
+        useful_tokens = _NGRAM_TOKENS_PER_SQUARED_WIDTH if config.ngram_vectors else _TOKENS_PER_SQUARED_WIDTH
         while config.hidden > _NARROWEST:
-            useful_epochs = min(self._epochs, _TOKENS_PER_SQUARED_WIDTH * config.hidden**2 / self._tokens)
+            useful_epochs = min(self._epochs(config), useful_tokens * config.hidden**2 / self._tokens)
             if self._affordable_epochs(config, self._unregularised_recipe(config)) >= useful_epochs:
                 break
-            config = replace(config, hidden=config.hidden - _WIDTH_STEP)
+            config = replace(config, hidden=config.hidden - self._width_step)
         return config
 
     def _affordable_epochs(self, config: ModelConfig, recipe: Recipe) -> float:
@@ -164,7 +207,7 @@ class Planner:
         return Recipe(
             streams=streams,
             bptt=bptt,
-            epochs=options.get("epochs", max(fewest_epochs, self._epochs)),
+            epochs=options.get("epochs", max(fewest_epochs, self._epochs(config))),
             learning_rate=options.get("learning_rate", 0.3 if "init" in options else 1.0),
             clip=options.get("clip", 20.0),
             dropout=0.0,

@@ -31,6 +31,9 @@ _BLOCK_OPERATIONS = {"cpu": 4e10, "gpu": 5e12}
 _BLOCK_TOKENS = {"cpu": 1 << 16, "gpu": 1 << 18}
 _VALIDATION_SHARE = 1 / 20  # of the run's work, at most
 _FEWEST_VALIDATIONS = 8  # where they are cheap enough
+_SHORTEST_PASS = 0.5  # epochs. A shorter rest of the run is added to the pass before it
+_LONG_RUN_SECONDS = 120
+_BLOCKS_BEFORE_FORECAST = 3
 _CHECKPOINT_SECONDS = 10
 _GUESSED_WRITE_SPEED = 5e8  # bytes a second
 _COMPILING = "compiling kernels for this machine; later runs reuse them"
@@ -80,6 +83,7 @@ class Run:
         self._is_compiling = device.kind == "gpu"  # a GPU compiles its kernels in the first block
         self._queued: _Block | None = None
         self._block_ended = 0.0
+        self._timed_blocks = 0
         self._counted_tokens = self.schedule.tokens  # without those of a block that is still queued
         self._scorer: Scorer | None = None
 
@@ -87,8 +91,9 @@ class Run:
         words = len(start.model.vocabulary)
         classes = start.model.vocabulary.class_count
         self._timer = self.timer_class(checkpoint, options.get("checkpoint_every"), _CHECKPOINT_SECONDS)
-        if checkpoint is not None:  # until the first save, guess its time from two float32 vectors for each word
-            self._timer.save_seconds = 8 * words * self._weights.width / _GUESSED_WRITE_SPEED
+        if checkpoint is not None:  # until the first save, guess its time from two copies of the weights
+            weight_bytes = sum(array.nbytes for array in self._weights.arrays.values())
+            self._timer.save_seconds = 2 * weight_bytes / _GUESSED_WRITE_SPEED
         token_cost = training_cost(config, words, classes, recipe)
         block_tokens = min(_BLOCK_TOKENS[device.kind], _BLOCK_OPERATIONS[device.kind] / token_cost)
         step_tokens = recipe.streams * max(recipe.bptt, 16 // recipe.streams)  # a tiny step costs as much as 16 tokens
@@ -136,15 +141,24 @@ class Run:
         schedule = self.schedule
         position = self.position
         streams = self._streams()
+        passes_left = self._passes_left()
         if position.window == 0:
             self._learner.begin_epoch()
+            if position.epoch and passes_left > _SHORTEST_PASS:
+                self._learner.forget()
         while position.window < streams.window_count and not schedule.finished:
             self._learn_block(streams)
-            if schedule.finished or self._validation_is_due():
+            # What was forgotten takes a whole pass to learn again, so a fraction of a pass must not come last.
+            if self._learner.forgets and math.ceil(self._passes_left()) < math.ceil(passes_left):
+                position.window = streams.window_count
+            if schedule.finished or self._validation_is_due(is_epoch_over=position.window == streams.window_count):
                 self._validate()
             self._timer.after_step(self._save, is_due=not schedule.finished and self._checkpoint_is_due())
         position.epoch += 1
         position.window = 0
+
+    def _passes_left(self) -> float:
+        return self.schedule.tokens_left(self._affordable_tokens()) / len(self._data.train)
 
     def _stored(self, weights: dict[str, np.ndarray]) -> StoredModel:
         """Return the model with these weights, and a summary of the run so far."""
@@ -229,6 +243,12 @@ class Run:
         weight = _SPEED_SMOOTHING if self._tokens_per_second else 1
         self._tokens_per_second += (tokens_per_second - self._tokens_per_second) * weight
         seconds_left = self.schedule.tokens_left(self._affordable_tokens()) / self._tokens_per_second
+        self._timed_blocks += 1
+        is_open_ended = "max_time" not in self._options
+        if self._timed_blocks == _BLOCKS_BEFORE_FORECAST and is_open_ended and seconds_left > _LONG_RUN_SECONDS:
+            self._progress.say(
+                f"time:     about {format_duration(seconds_left)}; --max-time SECONDS fits the training into less"
+            )
         self._progress.update(
             self.schedule.progress,
             f"{self._tokens_per_second:,.0f} words/s, perplexity {self._train_perplexity():.1f}, "
@@ -245,11 +265,15 @@ class Run:
         """Return the perplexity of the training tokens since the last validation."""
         return math.exp(self.position.train_loss / (self._counted_tokens - self.position.validated_at))
 
-    def _validation_is_due(self) -> bool:
+    def _validation_is_due(self, is_epoch_over: bool) -> bool:
         schedule = self.schedule
         epoch_tokens = len(self._data.train)
         wanted_interval = min(epoch_tokens, schedule.planned_tokens / _FEWEST_VALIDATIONS)
         interval = max(wanted_interval, self._validation_tokens / _VALIDATION_SHARE)
+        if self._learner.forgets and schedule.tokens / epoch_tokens + self._passes_left() > 1 + _SHORTEST_PASS:
+            # In the middle of an epoch the model is worse than at its end, which would look like overfitting.
+            is_worthwhile = schedule.tokens - self.position.validated_at >= max(interval, epoch_tokens) / 2
+            return is_epoch_over and is_worthwhile and self._passes_left() > _SHORTEST_PASS
         if interval > epoch_tokens / 2:  # then validate at the ends of epochs
             interval = math.ceil(interval / epoch_tokens) * epoch_tokens
         is_near_end = schedule.tokens_left(self._affordable_tokens()) < interval / 2

@@ -1,6 +1,7 @@
-"""Give a vocabulary the word classes that a network's output layer needs."""
+"""Give a vocabulary the word classes and the n-grams that a network's output layer needs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from manystream.lm.rnn.config import ModelConfig
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.data import Data
 from manystream.lm.text.vocabulary import Vocabulary
+from manystream.lm.training.frequent_ngrams import frequent_ngrams
 
 
 def assign_classes(old: Vocabulary, corpus: Corpus, config: ModelConfig, options: Mapping[str, Any]) -> Vocabulary:
@@ -21,6 +23,14 @@ def assign_classes(old: Vocabulary, corpus: Corpus, config: ModelConfig, options
     if options.get("clustering", config.cell_type.default_clustering) == "context":
         order, bounds = cluster(corpus, bounds)
     return Vocabulary([old.words[word_id] for word_id in order], old.counts[order], bounds)
+
+
+def with_ngrams(data: Data, config: ModelConfig, threads: int) -> tuple[Data, ModelConfig]:
+    """Return the data with the n-grams that get vectors, and the configuration with their number."""
+    if not config.ngram_vectors:
+        return data, config
+    keys = frequent_ngrams(data.train, config.ngram_vectors, threads)
+    return data._replace(vocabulary=data.vocabulary.with_ngrams(keys)), replace(config, ngram_vectors=len(keys))
 
 
 def with_classes(data: Data, config: ModelConfig, options: Mapping[str, Any]) -> Data:

@@ -169,7 +169,7 @@ def _size_in_batch(lattice: Lattice) -> int:
 
 def rescore_all(weighted: Iterable[tuple[Lattice, np.ndarray]], scorers: Scorers, limits: Limits) -> Iterator[Lattice]:
     """Yield each lattice with the scores of all models. Each comes in with the weights of its columns."""
-    histories = {column: predictor.histories() for column, predictor in scorers.predictors.items()}
+    histories = {column: predictor.histories(for_search=True) for column, predictor in scorers.predictors.items()}
     is_first_batch = True
     for batch in _batches(starmap(_with_all_columns, weighted), _size_in_batch, _BATCH_ARCS):
         labels = list(chain.from_iterable(lattice._arcs.labels for lattice in batch))

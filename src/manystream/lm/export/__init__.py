@@ -1,0 +1,1 @@
+"""Write a network as ONNX graphs, in the layout that sherpa-onnx loads."""
