@@ -32,6 +32,7 @@ SPARK_MASTER = "local-cluster[2,1,2048]"  # two executor processes, with a core 
 WIDE_WORDS = 500_000  # the vocabulary of `wide_text`
 _ZIPF_TOKENS = 1_500_000
 _NEW_WORDS_PER_LINE = 5
+PLAIN_NETWORK = "--ngram-vectors 0"
 ELMAN_FLAGS = "--cell elman --hidden 200 --classes 100"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from common import ELMAN_FLAGS, Treebank, manystream
+from common import ELMAN_FLAGS, PLAIN_NETWORK, Treebank, manystream
 from crf_data import Conll
 
 
@@ -49,14 +49,25 @@ def _write_inputs(data: Path, folder: Path) -> None:
 
     images, labels = digits(data, "train")
     np.savez(folder / "digits.npz", images=images.reshape(-1, 28, 28), labels=labels)
+    np.savez(folder / "few-digits.npz", images=images[:10_000].reshape(-1, 28, 28), labels=labels[:10_000])
     for name, rows in (("digits.svm", slice(20_000)), ("more-digits.svm", slice(20_000, None))):
         dump_svmlight_file(images[rows].astype(int), labels[rows], str(folder / name), zero_based=False)
     dump_svmlight_file(*words(data, 20_000), str(folder / "words.svm"), zero_based=False)
     np.save(folder / "readings.npy", readings())
     with tarfile.open(data / "vad/testset.tar.xz") as archive:
+        archive.extractall(folder / "labelled", filter="data")
         recordings = [member for member in archive if member.name.endswith(".wav")]
         clips = [soundfile.read(archive.extractfile(member), dtype="int16")[0] for member in recordings]
     soundfile.write(folder / "speech.wav", np.resize(np.concatenate(clips), 2 * 3600 * 16_000), 16_000)
+
+
+def write_inputs(data: Path, work: Path) -> Path:
+    """Return the folder of the jobs' input files, which are written if they are missing."""
+    folder = work / "jobs"
+    folder.mkdir(exist_ok=True)
+    if not (folder / "speech.wav").exists():
+        _write_inputs(data, folder)
+    return folder
 
 
 def commands(data: Path, work: Path, epochs: float) -> dict[str, list[str]]:
@@ -66,11 +77,8 @@ def commands(data: Path, work: Path, epochs: float) -> dict[str, list[str]]:
     """
     ptb = Treebank(data, work)
     conll = Conll(data, work)
-    folder = work / "jobs"
-    folder.mkdir(exist_ok=True)
-    if not (folder / "speech.wav").exists():
-        _write_inputs(data, folder)
-    lm_train = ["lm", "train", ptb.train, "--valid", ptb.valid, "--epochs", epochs, "-o"]
+    folder = write_inputs(data, work)
+    lm_train = ["lm", "train", ptb.train, "--valid", ptb.valid, "--epochs", epochs, *PLAIN_NETWORK.split(), "-o"]
     crf_flags = ["--max-iterations", 40]
     dbn_flags = ["--epochs", 2, "--pretrain-epochs", 1]
     sparse_flags = ["-c", 10, "--gamma", 0.1]

@@ -74,7 +74,7 @@ def our_speed(ptb: Treebank, shape: Shape, epochs: float = EPOCHS) -> float:
     sizes: dict[str, Any] = {"layers": shape.layers, "hidden": shape.width, "streams": shape.streams, "bptt": BPTT}
     epochs *= min(1, shape.streams / 128)
     options: dict[str, Any] = {"output": "full", "tied": False, "dropout": 0, "epochs": epochs, "device": "cuda"}
-    return lm.train(ptb.train, valid=ptb.valid, **sizes, **options).words_per_second
+    return lm.train(ptb.train, valid=ptb.valid, ngram_vectors=0, **sizes, **options).words_per_second
 
 
 def speed_row(ptb: Treebank, shape: Shape) -> dict[str, Any]:

@@ -6,9 +6,8 @@ Run lm_default.py and lm_peers.py first: this uses their models.
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from common import ELMAN_FLAGS, Treebank, find_peer, manystream, median_run, parser, run, save
+from common import ELMAN_FLAGS, PLAIN_NETWORK, Treebank, find_peer, manystream, median_run, parser, run, save
 
 ROUNDS, DIRECT_FLAGS = 5, "--direct 100 --direct-order 4"
 
@@ -50,7 +49,11 @@ def estimation(ptb: Treebank, work: Path) -> None:
 
 
 def additions(ptb: Treebank, work: Path) -> None:
-    five, default, rows = work / "ptb.arpa", work / "default.model", list[dict[str, Any]]()
+    five = work / "ptb.arpa"
+    lstm = work / "lstm.model"
+    rows = []
+    if not lstm.exists():
+        ptb.fit(lstm, PLAIN_NETWORK)
     manystream("lm", "ngram", ptb.train, "--order", 5, "-o", five)
     if not (work / "direct.model").exists():
         ptb.fit(work / "direct.model", f"{ELMAN_FLAGS} {DIRECT_FLAGS}")
@@ -59,10 +62,10 @@ def additions(ptb: Treebank, work: Path) -> None:
         ("5-gram", five, ()),
         ("Elman 200", work / "elman.model", ()),
         (f"Elman 200, `{DIRECT_FLAGS}`", work / "direct.model", ()),
-        ("default", default, ()),
-        ("default + 5-gram", default, mixed),
-        ("default, `--dynamic`", default, ("--dynamic",)),
-        ("default + 5-gram, `--dynamic`", default, (*mixed, "--dynamic")),
+        ("LSTM 256", lstm, ()),
+        ("LSTM 256 + 5-gram", lstm, mixed),
+        ("LSTM 256, `--dynamic`", lstm, ("--dynamic",)),
+        ("LSTM 256 + 5-gram, `--dynamic`", lstm, (*mixed, "--dynamic")),
     ]:
         found = manystream("lm", "eval", model, ptb.test, *flags, "--json").json
         rows.append({"model": name, "test perplexity": found["perplexity"], "words/s": found["words_per_second"]})

@@ -11,6 +11,7 @@ from typing import Any
 
 from common import (
     ELMAN_FLAGS,
+    PLAIN_NETWORK,
     RNNLM_FLAGS,
     Finished,
     Process,
@@ -63,7 +64,7 @@ def train_in_pauses(peer: Process | None, ptb: Treebank, work: Path) -> dict[str
             os.kill(peer.popen.pid, signal.SIGSTOP)
         try:
             for name, flags in OUR_FLAGS.items():
-                runs[name].append(ptb.fit(work / f"{name}.model", f"{flags} {ONE_THREAD}"))
+                runs[name].append(ptb.fit(work / f"{name}.model", f"{flags} {ONE_THREAD} {PLAIN_NETWORK}"))
         finally:
             if peer:
                 os.kill(peer.popen.pid, signal.SIGCONT)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from statistics import median
 from typing import Any
 
 from common import ELMAN_FLAGS, RNNLM_FLAGS, Treebank, find_peer, manystream, parser, run, save
 
-ROUNDS = 3
+ROUNDS = 2
 COPIES = 10  # of the test text in the long text
 
 options = parser(__doc__).parse_args()
@@ -22,7 +23,7 @@ tokens = len(text.split()) + text.count("\n")
 
 
 def our_training() -> float:
-    return ptb.fit(work / "round.model", f"{ELMAN_FLAGS} --epochs 2 --threads 1 --device cpu").json["words_per_second"]
+    return ptb.fit(work / "round.model", f"{ELMAN_FLAGS} --epochs 1 --threads 1 --device cpu").json["words_per_second"]
 
 
 def their_training() -> float:
@@ -31,10 +32,12 @@ def their_training() -> float:
     return float(re.findall(r"Words/sec: ([\d.]+)", done.errors)[-1])
 
 
-def our_scoring() -> float:
+def our_scoring(precision: str) -> float:
     """Return words a second, from the difference between a long text and a short one. That leaves out start-up."""
     short, long = (
-        manystream("lm", "score", work / "round.model", path, "--threads", 1, "--device", "cpu").seconds
+        manystream(
+            "lm", "score", work / "round.model", path, "--threads", 1, "--device", "cpu", "--precision", precision
+        ).seconds
         for path in (ptb.test, long_text)
     )
     return (COPIES - 1) * tokens / (long - short)
@@ -65,4 +68,6 @@ def race(job: str, ours: Callable[[], float], theirs: Callable[[], float]) -> di
 
 
 if rnnlm:
-    save("lm_rounds", [race("training", our_training, their_training), race("scoring", our_scoring, their_scoring)])
+    rows = [race("training", our_training, their_training)]
+    rows += [race(f"scoring, {name}", partial(our_scoring, name), their_scoring) for name in ("fp32", "int16")]
+    save("lm_rounds", rows)

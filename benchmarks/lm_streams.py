@@ -1,8 +1,8 @@
-"""Speed and perplexity of the default model by stream count, on the Penn Treebank."""
+"""Speed and perplexity of an LSTM of 256 units by stream count, on the Penn Treebank."""
 
 import re
 
-from common import Treebank, parser, save
+from common import PLAIN_NETWORK, Treebank, parser, save
 
 arguments = parser(__doc__)
 arguments.add_argument("--epochs", type=float, default=2)
@@ -12,7 +12,7 @@ model = options.work / "streams.model"
 ptb.warm_up(model, "")
 rows = []
 for flags in [f"--streams {count}" for count in (1, 8, 32, 128, 512)] + [""]:
-    done = ptb.fit(model, f"{flags} --epochs {options.epochs}")
+    done = ptb.fit(model, f"{flags} {PLAIN_NETWORK} --epochs {options.epochs}")
     rows.append(
         {
             "streams": int(re.findall(r"(\d+) streams? of", done.errors)[0]),

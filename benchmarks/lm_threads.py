@@ -2,10 +2,10 @@
 
 from statistics import median
 
-from common import ELMAN_FLAGS, Process, Treebank, parser, save
+from common import ELMAN_FLAGS, PLAIN_NETWORK, Process, Treebank, parser, save
 
 ROUNDS = 7
-MODELS = {"default (LSTM 256)": "--epochs 0.25", "Elman 200": f"{ELMAN_FLAGS} --epochs 1"}
+MODELS = {"LSTM 256": f"{PLAIN_NETWORK} --epochs 0.25", "Elman 200": f"{ELMAN_FLAGS} --epochs 1"}
 
 options = parser(__doc__).parse_args()
 ptb = Treebank(options.data, options.work)

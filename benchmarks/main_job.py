@@ -11,7 +11,7 @@ import numpy as np
 
 from manystream import lm, rescoring
 
-from common import MANYSTREAM, Finished, manystream, parser, run_once, save, timed
+from common import MANYSTREAM, PLAIN_NETWORK, Finished, manystream, parser, run_once, save, timed
 from whisper_lists import whisper_lists
 
 # How long each network trains.
@@ -27,6 +27,8 @@ SPEAKERS = "BAC009S0150", "BAC009S0252"
 
 def make_model(work: Path, name: str, command: str, text: Path, *flags: Any) -> Path:
     """Make a model with `lm train` or `lm ngram`, once. A record beside it keeps the time and the command's output."""
+    if command == "train":
+        flags = (*flags, *PLAIN_NETWORK.split())
     run_once(work / f"{name}.json", *MANYSTREAM, "lm", command, text, "-o", work / name, "--json", *flags)
     return work / name
 

@@ -11,9 +11,11 @@ import soxr
 
 from manystream import lm, rescoring
 from manystream.lm.base import predictor_of
+from manystream.lm.rnn.storage import StoredModel
 from manystream.rescoring.units import Units
 
-from common import describe_change, manystream
+import lm_quality
+from common import PLAIN_NETWORK, describe_change, manystream
 
 RATE = 16_000
 BABBLE_VOICES = 6
@@ -88,6 +90,14 @@ def transcription_folder(work: Path) -> Path:
     return folder
 
 
+def _write_news_network(data: Path, work: Path, path: Path) -> None:
+    """Store `lm_quality`'s network of the news. Its text was normalised beforehand, which the copy does by itself."""
+    quality = lm_quality.Benchmark(data, work.parent)
+    quality.train(lm_quality.NEWS_NETWORK)
+    tokenizer = lm.load(model_file(data, work, "news.ngram")).tokenizer
+    StoredModel.load(quality.model_of(lm_quality.NEWS_NETWORK))._replace(tokenizer=tokenizer).as_file().save(path)
+
+
 def model_file(data: Path, work: Path, name: str) -> Path:
     """Return a language model's file, and make it if it is missing.
 
@@ -98,8 +108,12 @@ def model_file(data: Path, work: Path, name: str) -> Path:
         return path
     patterns, order = TEXTS[path.stem]
     files = [file for pattern in patterns for file in sorted(data.glob(pattern))[:1]]
-    if path.suffix == ".model":
-        manystream("lm", "train", *files, "-o", path, "--threads", 1, "--max-time", NETWORK_SECONDS)
+    if name == "news.model":
+        _write_news_network(data, work, path)
+    elif path.suffix == ".model":
+        manystream(
+            "lm", "train", *files, "-o", path, "--threads", 1, "--max-time", NETWORK_SECONDS, *PLAIN_NETWORK.split()
+        )
     elif path.suffix == ".ngram":
         manystream("lm", "ngram", *files, "-o", path, "--order", order, "--binary")
     else:

@@ -116,6 +116,20 @@ def draw_time_to_quality() -> None:
     figure.savefig(PLOTS / "time-to-quality.png", dpi=DOTS_PER_INCH)
 
 
+def draw_perplexity_against_seconds() -> None:
+    """Plot each text's validation perplexities against training time, beside release 1's and PyTorch's."""
+    curves_by_text = load_results("lm_quality")["curves"]
+    figure = Figure((12, 4.5), layout="constrained")
+    for axes, (text, curves) in zip(figure.subplots(1, len(curves_by_text)), curves_by_text.items(), strict=True):
+        axes.set(title=text, xscale="log", xlabel="seconds, two cores", ylabel="validation perplexity")
+        for name, points in curves.items():
+            is_ours = name.startswith("manystream")
+            axes.plot(*zip(*points, strict=True), "-" if is_ours else "--", marker=".", label=name.replace("`", ""))
+        axes.legend(fontsize=7)
+        axes.grid(alpha=0.3)
+    figure.savefig(PLOTS / "perplexity-against-seconds.png", dpi=DOTS_PER_INCH)
+
+
 def draw_error_against_size() -> None:
     """Plot the test error of each compressed MNIST model against its file's size."""
     figure = Figure((7, 4), layout="constrained")
@@ -169,6 +183,7 @@ def main() -> None:
     for page in DOCS.rglob("*.md"):
         page.write_text(TABLE.sub(redraw_table, page.read_text(encoding="utf-8")), encoding="utf-8")
     draw_time_to_quality()
+    draw_perplexity_against_seconds()
     draw_error_against_size()
     draw_against_peers()
     draw_shares_of_peak()

@@ -14,7 +14,7 @@ Transcripts = dict[str, str]
 def trained_network(path: Path, text: list[Path], **options: Any) -> lm.Model:
     """Return the network at `path`, which is trained first if it is missing."""
     if not path.exists():
-        lm.train(text, path, verbose=True, **options)
+        lm.train(text, path, verbose=True, ngram_vectors=0, **options)
     return lm.load(path)
 
 

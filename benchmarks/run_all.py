@@ -16,7 +16,8 @@ from common import MANYSTREAM, gpu_parser
 HERE = Path(__file__).parent
 GPU_SECONDS = 580  # for all steps together
 # A script may need the models of those before it.
-CPU_SCRIPTS = """lm_default lm_peers lm_rounds lm_threads lm_streams lm_scale lm_ngram lm_kenlm transcription_whisper
+CPU_SCRIPTS = """lm_quality lm_scoring start_up busy_machine lm_peers lm_rounds lm_threads lm_streams
+lm_scale lm_ngram lm_kenlm transcription_whisper
 transcription_ctc main_job rescoring_errors rescoring_speed rescoring_pocketsphinx formats_peers crf_training
 crf_tagging crf_chinese dbn_accuracy dbn_compression dbn_rbm dbn_trainers dbn_chinese hmm_training vad_accuracy
 vad_training audio_formats svm_training itemsets_mining whole_processes spark_training spark_failures spark_scale

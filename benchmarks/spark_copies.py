@@ -11,7 +11,7 @@ from typing import Any
 from manystream import cluster, lm
 from manystream.cluster.session import open_session
 
-from common import SPARK_MASTER, Treebank, parser, run_once, save
+from common import PLAIN_NETWORK, SPARK_MASTER, Treebank, parser, run_once, save
 
 WORKERS = (1, 2, 4, 8)
 ROUNDS = 3
@@ -22,7 +22,7 @@ TIMED = {"epochs": 0.4, "dropout": 0.22, "device": "cpu"}
 def whole_run(ptb: Treebank, work: Path, workers: int) -> dict[str, Any]:
     """Return what `lm train` reports with so many workers and no other option, and the test perplexity."""
     model = work / f"copies-{workers}.model"
-    division = f"--spark local[{workers}] --workers {workers}" if workers > 1 else "--threads 1"
+    division = f"--spark local[{workers}] --workers {workers}" if workers > 1 else f"--threads 1 {PLAIN_NETWORK}"
     command = ptb.command(model, f"--device cpu {division}")
     report = run_once(model.with_suffix(".json"), *command).json
     return report | {"test_perplexity": lm.load(model).perplexity(ptb.test)}

@@ -4,6 +4,7 @@ import sys
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,14 +124,14 @@ class EncodedSpeech:
             results[name] = SearchResult(self._encoding_seconds + seconds[name], transcripts)
         return results
 
-    def table(self, results: dict[str, SearchResult]) -> list[dict[str, Any]]:
-        """Return a row for each search, which compares it with Whisper alone."""
-        rows = []
-        for name, (seconds, texts) in results.items():
-            baseline = None if name == "no model" else results["no model"].texts
-            rows.append({"search": name, **error_columns(self.references, texts, baseline), "seconds": seconds})
-        print(*rows, sep="\n", file=sys.stderr, flush=True)
-        return rows
+
+def _table(references: Texts, results: dict[str, SearchResult]) -> list[dict[str, Any]]:
+    """Return a row for each search, which compares it with Whisper alone."""
+    rows = []
+    for name, (seconds, texts) in results.items():
+        baseline = None if name == "no model" else results["no model"].texts
+        rows.append({"search": name, **error_columns(references, texts, baseline), "seconds": seconds})
+    return rows
 
 
 def _search_untuned(recogniser: Whisper, batch: Sequence[Encoded]) -> list[WindowText]:
@@ -225,32 +226,54 @@ class Benchmark:
             rescoring.write_transcripts(path, self._rescore_lists())
         return rescoring.read_transcripts(path, side="hypothesis")
 
-    def mandarin(self) -> None:
-        """Measure each model inside the search, then tuning, then rescoring."""
-        speech = EncodedSpeech(self._speech("mandarin"), self._work)
-        references = speech.references
+    def _search_speaker(self, speaker: str) -> dict[str, SearchResult]:
+        """Transcribe one Mandarin speaker alone, with each model, and with both."""
+        speech = self._speech("mandarin")
+        own = Speech(speaker, _of_speaker(speech.files, speaker), _of_speaker(speech.references, speaker))
+        encoded = EncodedSpeech(own, self._work)
         ngram, network = self._models("news.ngram", "news.model")
         choices = {"5-gram": [ngram], "network": [network], "both": [ngram, network]}
-        recognisers = {name: speech.recogniser(*models) for name, models in choices.items()}
-        results = speech.search(recognisers)
-        rows = speech.table(results)
+        return encoded.search({name: encoded.recogniser(*models) for name, models in choices.items()})
+
+    def mandarin(self) -> None:
+        """Measure each model inside the search. Each speaker has a process."""
+        references = self._speech("mandarin").references
+        for name in ("news.ngram", "news.model"):
+            model_file(self._data, self._work, name)
+        with ProcessPoolExecutor() as pool:
+            first, second = pool.map(self._search_speaker, SPEAKERS)
+        results = {
+            name: SearchResult(first[name].seconds + second[name].seconds, first[name].texts | second[name].texts)
+            for name in first
+        }
+        for name, result in results.items():
+            rescoring.write_transcripts(self._work / f"mandarin-{name.replace(' ', '-')}.txt", result.texts)
+        both = results["both"].texts
+        gain = {"search": "both, against the 5-gram"} | error_columns(references, both, results["5-gram"].texts)
+        save("transcription_mandarin", [*_table(references, results), gain])
+
+    def tuned(self) -> None:
+        """Measure tuning with both models on Mandarin, and rescoring."""
+        speech = EncodedSpeech(self._speech("mandarin"), self._work)
+        references = speech.references
+        recogniser = speech.recogniser(*self._models("news.ngram", "news.model"))
+        results = speech.search({"both": recogniser})
         plain = results["no model"].texts
         untuned = results["both"].texts
-        tuned, weights = _tune_across_speakers(speech, recognisers["both"], untuned)
+        tuned, weights = _tune_across_speakers(speech, recogniser, untuned)
         rescored = self.rescored()
-        rows.append({"search": "both, tuned"} | error_columns(references, tuned, plain))
-        rows.append({"search": "32 best rescored by both, tuned"} | error_columns(references, rescored, plain))
-        rows.append({"search": "both, tuned, against that"} | error_columns(references, tuned, rescored))
-        by_speaker = {
-            speaker: error_columns(*(_of_speaker(texts, speaker) for texts in (references, untuned, plain)))
-            for speaker in SPEAKERS
-        }
-        save("transcription_mandarin", rows, weights=weights, untuned_by_speaker=by_speaker)
+        rows = [
+            {"search": "both"} | error_columns(references, untuned, plain),
+            {"search": "both, tuned"} | error_columns(references, tuned, plain),
+            {"search": "32 best rescored by both, tuned"} | error_columns(references, rescored, plain),
+            {"search": "both, tuned, against that"} | error_columns(references, tuned, rescored),
+        ]
+        save("transcription_tuned", rows, weights=weights)
 
     def small(self) -> None:
         """Measure the next larger Whisper alone, on Mandarin."""
         speech = EncodedSpeech(self._speech("mandarin"), self._work, SMALL)
-        (row,) = speech.table(speech.search({}))
+        (row,) = _table(speech.references, speech.search({}))
         save("transcription_small", [row | {"search": "Whisper small, no model"}])
 
     def english(self) -> None:
@@ -263,7 +286,7 @@ class Benchmark:
         recognisers = {name: speech.recogniser(*models) for name, models in choices.items()}
         results = speech.search(recognisers | {"hot words": speech.recogniser(hotwords=listed)})
         with_hot_words = results.pop("hot words").texts
-        save("transcription_english", speech.table(results))
+        save("transcription_english", _table(speech.references, results))
         changes = hot_word_row(test_references, listed, results["no model"].texts, with_hot_words)
         save("transcription_whisper_hotwords", [{"search": "Whisper base, no model"} | changes], listed=len(listed))
         rescoring.write_transcripts(self._work / "english-both.txt", results["4-gram and network"].texts)
@@ -356,7 +379,7 @@ def _transformers() -> Callable[[Speech, str], Texts]:
 
 
 if __name__ == "__main__":
-    PARTS = ["rescored", "mandarin", "small", "english", "joined", "speed"]
+    PARTS = ["mandarin", "rescored", "tuned", "small", "english", "joined", "speed"]
     arguments = parser(__doc__)
     arguments.add_argument("--only", choices=PARTS)
     options = arguments.parse_args()

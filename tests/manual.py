@@ -31,6 +31,7 @@ NEEDS = {
     "crf-peers": "columns",
     "dbn": "pictures",
     "decoding": "posteriors",
+    "export": "language_models",
     "hmm": "readings",
     "itemsets": "baskets",
     "ngrams": "texts",

@@ -30,7 +30,7 @@ def test_altered_bytes_of_a_model_never_change_its_answer(tmp_path, name):
     assert_survives_damage(path, scores, exact=True)
 
 
-@pytest.mark.parametrize("name", ["version-1.model", "version-2.model"])
+@pytest.mark.parametrize("name", ["version-1.model", "version-2.model", "version-3.model"])
 @pytest.mark.parametrize("change", [change_bytes, change_contents])
 def test_models_without_a_checksum(tmp_path, name, change):
     assert_survives_damage(Path(shutil.copy(STORED / name, tmp_path)), scores, change)

@@ -1,4 +1,5 @@
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -152,6 +153,22 @@ def test_one_line_of_ten_million_words_trains(tmp_path):
     (tmp_path / "line.txt").write_text("a b c d e " * 2_000_000)
     result = lm.train(tmp_path / "line.txt", cell="elman", hidden=16, epochs=1)
     assert result.valid_perplexity < 1.01
+
+
+def test_a_stored_checkpoint_with_ngram_vectors_resumes_to_the_model_of_its_unbroken_run(tmp_path):
+    stored = Path(__file__).parent / "stored"
+    shutil.copy(stored / "version-3.model.checkpoint", tmp_path / "model.checkpoint")
+    result = lm.train(stored / "text.txt", tmp_path / "model", resume=True)
+    assert result.model.perplexity(TEST) == pytest.approx(
+        lm.load(stored / "version-3.model").perplexity(TEST), rel=0.02
+    )
+
+
+def test_a_long_run_says_how_long_it_will_take(text_file, monkeypatch, capsys):
+    monkeypatch.setattr("manystream.lm.training.run._LONG_RUN_SECONDS", 0)
+    for options, forecasts in [({}, 1), ({"max_time": 60}, 0)]:
+        lm.train(text_file, verbose=True, **SMALL | {"epochs": 5} | options)
+        assert len(re.findall(r"about 0:00:0\d; --max-time", capsys.readouterr().err)) == forecasts
 
 
 def test_a_stored_checkpoint_still_resumes(tmp_path):

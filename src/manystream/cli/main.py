@@ -85,7 +85,8 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     app = command_group("Train the models of speech and text recognition many streams at a time.", cls=_Program)
     app.callback()(_before_command)
     all_names = [*_GROUPS, *_COMMANDS, *stand_ins.COMMANDS]
-    for name in [name for name in all_names if name in arguments[:1]] or all_names:
+    named = [name for name in all_names if name in arguments[:1] and name != "profile"]  # that runs the others
+    for name in named or all_names:
         if name in stand_ins.COMMANDS:
             pass_flags_on = {"ignore_unknown_options": True, "allow_extra_args": True}
             app.command(name, add_help_option=False, context_settings=pass_flags_on)(stand_ins.COMMANDS[name])

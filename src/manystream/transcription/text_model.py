@@ -23,7 +23,7 @@ from manystream.vad.recordings import Paths
 
 CountPieces = Callable[[str], int]  # returns the number of a recogniser's tokens that spell a word
 
-_RECIPE_VERSION = b"1"  # part of a kept model's name; change it when the same text would give another model
+_RECIPE_VERSION = b"2"  # part of a kept model's name; change it when the same text would give another model
 _MIN_BYTES_FOR_NETWORK = 5_000_000  # a network adds to an n-gram model only once it has read about a million words
 _BYTES_PER_TRAINING_SECOND = 40_000
 _MAX_TRAINING_SECONDS = 300

@@ -15,7 +15,6 @@ from importlib import import_module
 from typing import NamedTuple, Protocol
 
 from manystream.kernels.native.machine_code import MachineCode, read_cached, write_cached
-from manystream.runtime.containers import usable_cores
 
 _MOST_HELPERS = 7  # each takes about 200 MB, and a second to start
 _MIN_KERNELS_PER_HELPER = 3
@@ -142,12 +141,12 @@ def _backlog() -> _Backlog:
     return _backlogs.setdefault(os.getpid(), _Backlog())
 
 
-def compile_ahead(kernels: Iterable[Buildable], cores: int | None = None) -> None:
+def compile_ahead(kernels: Iterable[Buildable], cores: int) -> None:
     """Start to compile those of the kernels that are not cached, on other cores. The slowest should come first."""
     identified = {kernel.identity: kernel for kernel in kernels if kernel.identity}
     missing = {identity: kernel for identity, kernel in identified.items() if not read_cached(identity.file_name)}
     if missing:
-        _backlog().add(missing, cores or usable_cores())
+        _backlog().add(missing, cores)
 
 
 def machine_code_of(kernel: Buildable) -> MachineCode:

@@ -169,8 +169,8 @@ def kernels_of(module: ModuleType) -> list[Kernel]:
     return kernels + [kernel.doubles_version for kernel in vars(module).get("IN_DOUBLES_TOO", ())]
 
 
-def compile_ahead(kernels: Iterable[Kernel], cores: int | None = None) -> None:
-    """Say that these kernels will be needed, so that other cores can compile those that are not cached."""
+def compile_ahead(kernels: Iterable[Kernel], cores: int) -> None:
+    """Say that these kernels will be needed, so that those that are not cached are compiled on so many cores."""
     building.compile_ahead((kernel for kernel in kernels if not kernel.is_loaded), cores)
 
 

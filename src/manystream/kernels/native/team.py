@@ -198,7 +198,7 @@ class Team:
     def __init__(self, graph: CallGraph, threads: int) -> None:
         self._graph = graph
         self._threads = threads
-        compile_ahead([*(call.kernel for call in graph.calls), _replay])
+        compile_ahead([*(call.kernel for call in graph.calls), _replay], threads)
         self._tables = [graph.table(threads) for _ in range(threads)]
         self._yield_address = _yield_address()
         # A small step on one thread takes microseconds, so its arguments are prepared once.

@@ -22,6 +22,8 @@ from manystream.lm.text.vocabulary import END_ID
 
 MOST_HISTORIES = 128
 _ROWS_PER_TILE = 4  # larger batches are rounded up to a multiple of this
+_MOST_RECORDED_SCORES = 1 << 16  # more take longer to copy out of a recorded step than the calls that it saves
+_WORDS_READY_AT_FIRST = 4096  # whose input products are made in one batch, which is far quicker than one by one
 _WORK_WORTH_THREADS = 3e7  # operations; less is over before a thread has started
 
 Arrays = list[np.ndarray]  # as `NetworkStates.export` gives them: the latest words, and then the layers' states
@@ -34,6 +36,8 @@ class _Shared:
         self.threads = weights.device.threads
         self.weights = weights.on(CpuDevice(1, weights.device.precision))
         self.input_gates = InputGates.suiting(self.weights)
+        if self.input_gates:
+            self.input_gates.rows_of(np.argsort(-weights.vocabulary.counts, kind="stable")[:_WORDS_READY_AT_FIRST])
         self.network = Network(self.weights, 1, 1, input_gates=self.input_gates)
         self.network.pack()
         self.output = ExactOutput(self.weights)
@@ -113,16 +117,31 @@ class Batch:
         self._score()
         return np.divide(self._losses[: len(ids)], -LN_10, dtype=np.float64)
 
+    def _compute_next_scores(self, scores: np.ndarray) -> None:
+        count = len(scores)
+        self._shared.output.add_ngram_vectors(self._hidden, self._feed)
+        self._shared.distributions.compute(self._hidden[:count], self._history[0, :count], -1 / LN_10, scores)
+
+    @cached_property
+    def _recorded_next_scores(self) -> tuple[Callable[[], object], np.ndarray]:
+        """A recorded step, and the array that it fills."""
+        _ = self._shared.distributions  # its weights must be packed now, and not in the step
+        scores = np.empty((self._size, len(self._weights.vocabulary)))
+        operations = 2 * scores.size * self._weights.width
+        return self._shared.record(lambda: self._compute_next_scores(scores), operations), scores
+
     def next_scores(self, arrays: Arrays) -> np.ndarray:
         count = len(arrays[0])
-        shared = self._shared
+        word_count = len(self._weights.vocabulary)
         self._load_output_inputs(arrays)
-        scores = np.empty((count, len(self._weights.vocabulary)))
-        distributions = shared.distributions
-        threads = shared.threads if 2 * scores.size * self._weights.width > _WORK_WORTH_THREADS else 1
-        with CpuDevice(threads).parallel():
-            shared.output.add_ngram_vectors(self._hidden, self._feed)
-            distributions.compute(self._hidden[:count], arrays[0], -1 / LN_10, scores)
+        if self._size * word_count <= _MOST_RECORDED_SCORES:
+            replay, scores = self._recorded_next_scores
+            replay()
+            return scores[:count].copy()
+        _ = self._shared.distributions
+        scores = np.empty((count, word_count))
+        with CpuDevice(self._shared.threads).parallel():
+            self._compute_next_scores(scores)
         return scores
 
 

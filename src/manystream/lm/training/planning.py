@@ -50,9 +50,12 @@ _PRESETS = {
 }
 # Rough operations a second, for sizing a model to --max-time. The schedule itself follows the clock.
 _NOMINAL_SPEED = {"cpu": 6e10, "cuda": 3e13}
-# A model is worth its width if it can train on this many tokens for each squared unit. N-gram vectors need more text.
+_LIKELY_SPEED_FACTOR = 1.7  # those figures are cautious, and a machine is likely to be this much faster
+# A model is worth its width if it can train on this many tokens for each squared unit.
 _TOKENS_PER_SQUARED_WIDTH = 45
-_NGRAM_TOKENS_PER_SQUARED_WIDTH = 80
+# N-gram vectors gain much from text that is new, and nothing from reading it again.
+_NEW_NGRAM_TOKENS_PER_SQUARED_WIDTH = 80
+_NGRAM_TOKENS_PER_SQUARED_WIDTH = 25
 _MOST_NGRAM_BYTES = 800e6
 _NGRAM_MEMORY_SHARE = 1 / 12  # of main memory, at most. Training holds about three copies
 _FLOAT_BYTES = 4
@@ -174,15 +177,22 @@ class Planner:
     def _default_ngram_vectors(self, config: ModelConfig) -> int:
         """Return a number in proportion to the text that will be read, within a limit on their memory."""
         recipe = self._unregularised_recipe(config)
-        read_tokens = self._tokens * min(1, recipe.epochs, 2 * self._affordable_epochs(config, recipe))
+        read_tokens = self._tokens * min(1, self._likely_epochs(config, recipe))
         size = min(self._preset.ngram_bytes * read_tokens, _MOST_NGRAM_BYTES, _NGRAM_MEMORY_SHARE * host_memory())
         return max(1, int(size / (_FLOAT_BYTES * config.ngram_width)))
 
+    def _useful_tokens(self, config: ModelConfig) -> float:
+        """Return how many tokens a model must train on to make use of its width."""
+        squared_width = config.hidden**2
+        if not config.ngram_vectors:
+            return _TOKENS_PER_SQUARED_WIDTH * squared_width
+        new_tokens = min(self._tokens, _NEW_NGRAM_TOKENS_PER_SQUARED_WIDTH * squared_width)
+        return max(new_tokens, _NGRAM_TOKENS_PER_SQUARED_WIDTH * squared_width)
+
     def _narrowed_to_time(self, config: ModelConfig) -> ModelConfig:
-        """Narrow the model until, within --max-time, it can see enough tokens to make use of its width."""
-        useful_tokens = _NGRAM_TOKENS_PER_SQUARED_WIDTH if config.ngram_vectors else _TOKENS_PER_SQUARED_WIDTH
+        """Narrow the model until it can see its useful tokens within --max-time."""
         while config.hidden > _NARROWEST:
-            useful_epochs = min(self._epochs(config), useful_tokens * config.hidden**2 / self._tokens)
+            useful_epochs = min(self._epochs(config), self._useful_tokens(config) / self._tokens)
             if self._affordable_epochs(config, self._unregularised_recipe(config)) >= useful_epochs:
                 break
             config = replace(config, hidden=config.hidden - self._width_step)
@@ -192,6 +202,9 @@ class Planner:
         seconds = self._options.get("max_time", math.inf)
         operations = seconds * _NOMINAL_SPEED[self._device] * self._threads * self._copies
         return operations / (training_cost(config, self._words, self.classes, recipe) * self._tokens)
+
+    def _likely_epochs(self, config: ModelConfig, recipe: Recipe) -> float:
+        return min(recipe.epochs, _LIKELY_SPEED_FACTOR * self._affordable_epochs(config, recipe))
 
     def _streams(self, config: ModelConfig, bptt: int) -> int:
         streams = self._copies * max(self._preset.streams, config.cell_type.fewest_streams, 8 * self._threads)
@@ -221,8 +234,14 @@ class Planner:
         options = self._options
         recipe = self._unregularised_recipe(config)
         # Text seen once cannot be memorised. The need to regularise grows with the passes, and with size against text.
-        passes = max(1, min(recipe.epochs, self._affordable_epochs(config, recipe)))
+        passes = max(1, self._likely_epochs(config, recipe))
         relative_size = config.hidden * config.layers / (256 * self._million_tokens**0.3)
-        dropout = round(min(0.5, 0.09 * math.log(passes) * relative_size**0.25), 2)
-        decay = 0.0 if "init" in options else round(0.5 * min(1, 6 / passes) ** 0.5, 3)
+        if config.ngram_vectors:
+            dropout = 0.125 * math.log(passes)
+            decay = min(0.75, 0.4 + 0.1 * passes) * min(1, 12 / passes) ** 0.5
+        else:
+            dropout = 0.09 * math.log(passes)
+            decay = 0.5 * min(1, 6 / passes) ** 0.5
+        dropout = round(min(0.5, dropout * relative_size**0.25), 2)
+        decay = 0.0 if "init" in options else round(decay, 3)
         return replace(recipe, dropout=options.get("dropout", dropout), weight_decay=options.get("weight_decay", decay))
