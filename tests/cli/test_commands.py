@@ -53,7 +53,9 @@ def test_help_and_the_cpu_import_nothing_heavy(model_file, text_file):
         return {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
 
     assert not {"numpy", "numba", "torch"} & imported("lm", "train", "--help")
-    assert {"numba", "torch"} & imported("lm", "eval", model_file, text_file, "--device", "cpu") == {"numba"}
+    evaluate = "lm", "eval", model_file, text_file, "--device", "cpu"
+    assert "torch" not in imported(*evaluate)
+    assert {"numpy", "numba"} & imported(*evaluate) == {"numpy"}  # now that its kernels are cached
 
 
 WIDE = ["--classes", "4", "--dropout", "0.3", "--hidden", "512", "--epochs", "1.5", "--device", "cpu"]

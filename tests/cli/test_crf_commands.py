@@ -51,10 +51,10 @@ def test_train_tag_eval_info_export(folder, tmp_path):
 
 
 def test_the_cpu_needs_no_pytorch(folder, tmp_path):
-    for arguments, wanted in (["--help"], set()), ([folder / "train", "-o", tmp_path / "model"], {"numba"}):
+    for arguments, wanted in (["--help"], set()), ([folder / "train", "-o", tmp_path / "model"], {"numpy"}):
         command = [sys.executable, "-X", "importtime", *COMMAND[1:], "crf", "train", *arguments]
         log = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, check=True).stderr
-        assert {"numba", "torch", "sklearn"} & {line.split("|")[-1].strip() for line in log.splitlines()} == wanted
+        assert {"numpy", "torch", "sklearn"} & {line.split("|")[-1].strip() for line in log.splitlines()} == wanted
 
 
 def test_a_stopped_run_resumes(folder, tmp_path):

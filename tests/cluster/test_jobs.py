@@ -82,6 +82,17 @@ def test_an_rdd_trains_and_a_dataframe_goes_on_and_is_scored(spark, tmp_path):
     np.testing.assert_allclose(scores[:-1], second.model.score(lines), atol=1e-4)
 
 
+def test_a_model_with_ngram_vectors_goes_on_without_them(spark, tmp_path):
+    lines = spark.sparkContext.parallelize(grammar_sentences(1000), 2)
+    stored = Path(__file__).parent.parent / "lm/stored/version-3.model"
+    with pytest.raises(OptionError, match="no n-gram vectors"):
+        cluster.train_lm(spark, lines, tmp_path / "model", ngram_vectors=10)
+    with pytest.warns(UserWarning, match="no n-gram vectors"):
+        result = cluster.train_lm(spark, lines, tmp_path / "model", init=stored, workers=2, epochs=4)
+    assert "n-gram" not in repr(result.model)
+    assert result.valid_perplexity < 1.2 * GRAMMAR_PERPLEXITY
+
+
 @contextmanager
 def after_two_checkpoints(folder, action):
     def watch():

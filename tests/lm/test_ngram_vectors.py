@@ -20,6 +20,7 @@ from manystream.lm.scoring.scorer import Scorer
 from manystream.lm.text.corpus import Corpus
 from manystream.lm.text.streams import Streams
 from manystream.lm.training import frequent_ngrams as choosing
+from manystream.lm.training.run import Run
 
 TEXT = zipf_sentences(60, words=20)
 
@@ -142,6 +143,28 @@ def test_the_last_pass_after_forgetting_is_a_whole_one(epochs, monkeypatch):
     assert result.epochs == pytest.approx(epochs, abs=0.03)
     if epochs > 1:
         assert all(later["epoch"] - entry["epoch"] > 0.95 for entry, later in pairwise(result.history))
+
+
+def test_neither_threads_nor_a_stop_at_any_block_change_the_model(tmp_path, monkeypatch):
+    def trained(name, **options):
+        lm.train(recited(300), tmp_path / name, valid=recited(20), hidden=64, epochs=2.4, device="cpu", **options)
+        return (tmp_path / name).read_bytes()
+
+    def save_and_stop(self, path):
+        save(self, path)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("manystream.lm.training.run._BLOCK_TOKENS", {"cpu": 1000})
+    expected = trained("unbroken", threads=1)
+    save = Run._save
+    monkeypatch.setattr(Run, "_save", save_and_stop)
+    stops = 0
+    while not (tmp_path / "broken").exists():
+        try:
+            assert trained("broken", threads=2, checkpoint_every=0) == expected
+        except KeyboardInterrupt:
+            stops += 1
+    assert stops > 5
 
 
 @pytest.mark.parametrize("change", [np.flip, np.negative, lambda keys: keys[1:], lambda keys: keys.astype(np.float32)])

@@ -56,7 +56,7 @@ def test_the_seed_alone_decides_the_model(text_file, tmp_path):
 def test_the_best_model_is_kept_and_overfitting_stops_the_run():
     random = np.random.default_rng(0)
     noise = [[f"w{i}" for i in random.integers(40, size=10)] for _ in range(160)]
-    result = lm.train(noise[:100], valid=noise[100:], hidden=64, dropout=0, weight_decay=0)
+    result = lm.train(noise[:100], valid=noise[100:], hidden=64, ngram_vectors=0, dropout=0, weight_decay=0)
     curve = [entry["valid_perplexity"] for entry in result.history]
     assert result.valid_perplexity == min(curve) < curve[-1]
     assert result.model.perplexity(noise[100:]) == pytest.approx(min(curve), rel=2e-3)

@@ -38,7 +38,7 @@ def test_a_programs_operations_and_bytes_are_counted(monkeypatch):
     assert [worker["name"] for worker in figures["workers"]] == ["team thread 0", "team thread 1"]
     assert sum(figures["activities"].values()) == pytest.approx(run.seconds)
     spans = [event for event in summary.chrome_trace(run)["traceEvents"] if event["name"] == "matmul.multiply"]
-    assert len(spans) == 5
+    assert 3 <= len(spans) <= 5  # a thread that comes late finds its parts of a call done
     assert all(0 < span["ts"] <= span["ts"] + span["dur"] < 1e6 * run.seconds for span in spans)
 
 

@@ -24,6 +24,7 @@ from manystream.cli.shared import (
     attributes_of,
     declared_flags,
     file_option,
+    load_language_model,
     report,
     reporting_interruption,
     with_options,
@@ -89,16 +90,6 @@ _TRAIN_HEADINGS = {
 _MIXING_HEADING = {"Mixing models": ["--ngram", "--mix", "--mixture", "--tune"]}
 
 
-def _load_model(path: str, flags: dict[str, Any]) -> "lm.Model":
-    return lm.load(
-        path,
-        device=flags["device"],
-        threads=flags["threads"],
-        encoding=flags["model_encoding"],
-        precision=flags["precision"],
-    )
-
-
 def _load_mixture(path: str, flags: dict[str, Any]) -> "lm.Model":
     """Return the model at `path`, mixed with any that `--mix` and `--ngram` name."""
     other_paths = [*(flags["mix"] or ()), *(flags["ngram"] or ())]
@@ -107,8 +98,8 @@ def _load_mixture(path: str, flags: dict[str, Any]) -> "lm.Model":
     if (tuning_text and weights) or ((tuning_text or weights) and not other_paths):
         raise OptionError("give either --tune or --mixture, and only with --ngram or --mix")
     if not other_paths:
-        return _load_model(path, flags)
-    mixture = lm.Mixture([_load_model(name, flags) for name in [path, *other_paths]], weights)
+        return load_language_model(path, flags)
+    mixture = lm.Mixture([load_language_model(name, flags) for name in [path, *other_paths]], weights)
     if tuning_text:
         return mixture.fit(Path(tuning_text), encoding=flags["encoding"])
     return mixture
@@ -227,7 +218,7 @@ def sample(
     **flags: Any,
 ) -> None:
     """Generate random sentences from a model."""
-    sentences = _load_model(model, flags).sample(
+    sentences = load_language_model(model, flags).sample(
         count, prefix=prefix, temperature=temperature, seed=seed, max_length=max_length, allow_unknown=unknown
     )
     if as_json:
@@ -271,7 +262,7 @@ def _network_in(path: str, flags: dict[str, Any], lack: str) -> "lm.LanguageMode
     """Return a model file's network, or the first of a mixture's. `lack` says why an n-gram model will not do."""
     from manystream.lm.mixture import single_models
 
-    networks = [part for part in single_models(_load_model(path, flags)) if isinstance(part, lm.LanguageModel)]
+    networks = [part for part in single_models(load_language_model(path, flags)) if isinstance(part, lm.LanguageModel)]
     if not networks:
         raise InputError(f"{path}: an n-gram model {lack}; give a model from lm train")
     return networks[0]

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from manystream import lm, rescoring
-from manystream.cli.shared import report
+from manystream.cli.shared import load_language_model, report
 from manystream.cli.wer import NORMALIZED_NOTE, describe_comparison, rates_as_percentages, warn_of_unpaired
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath, check_readable
@@ -52,22 +52,14 @@ class RescoringJob:
     def _read_references(self, path: str) -> Mapping[str, str]:
         return rescoring.read_transcripts(path, encoding=self._flags["encoding"])
 
-    def _load_model(self, path: str) -> "lm.Model":
-        flags = self._flags
-        return lm.load(
-            path,
-            device=flags["device"],
-            threads=flags["threads"],
-            encoding=flags["model_encoding"],
-            precision=flags["precision"],
-        )
-
     @cached_property
     def rescorer(self) -> "Rescorer":
         """The rescorer, whose models are loaded when it is first asked for."""
         flags = self._flags
-        old_lm = self._load_model(flags["old_lm"]) if flags["old_lm"] else None
-        scorers: list[lm.Model | rescoring.TextScorer] = [self._load_model(path) for path in self._model_paths]
+        old_lm = load_language_model(flags["old_lm"], flags) if flags["old_lm"] else None
+        scorers: list[lm.Model | rescoring.TextScorer] = [
+            load_language_model(path, flags) for path in self._model_paths
+        ]
         for name in flags.get("hf_lm") or ():
             scorers.append(rescoring.HuggingFaceScorer(name, device=flags["device"], threads=flags["threads"]))
         scores = flags.get("scores", "auto")

@@ -10,6 +10,7 @@ from typing import IO, Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from manystream import lm
 from manystream.runtime import options as common
 from manystream.runtime.files import FilePath
 from manystream.runtime.options import Declaration, Declared, DeviceName, declaration_of, flag
@@ -147,6 +148,12 @@ def _format_value(name: str, value: Any) -> str:
     if isinstance(value, tuple):
         return " ".join(f"{item:.4g}" for item in value)
     return str(value)
+
+
+def load_language_model(path: str, flags: Mapping[str, Any]) -> "lm.Model":
+    """Open a language model as a command's flags say."""
+    options = {name: flags[name] for name in ("device", "threads", "precision")}
+    return lm.load(path, encoding=flags["model_encoding"], **options)
 
 
 def report(results: Mapping[str, Any], as_json: bool, file: IO[str] | None = None) -> None:

@@ -6,7 +6,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from manystream import kernels
 from manystream.kernels.native import building
 from manystream.kernels.native.launch import Kernel, compile_ahead, kernels_of
 from manystream.kernels.native.machine_code import CACHE_VARIABLE, cache_folders
@@ -25,13 +24,13 @@ class CacheReport(NamedTuple):
 
 def prepare(operations: Iterable[str], threads: int) -> None:
     """Have other cores start on the CPU kernels of these operations, if they are not cached."""
-    modules = [import_module(f"{kernels.__name__}.{operation}.cpu") for operation in operations]
+    modules = [import_module(f"{__package__}.{operation}.cpu") for operation in operations]
     compile_ahead([kernel for module in modules for kernel in kernels_of(module)], threads)
 
 
 def all_kernels() -> list[Kernel]:
     """Return every CPU kernel of the package."""
-    names = [module.name for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}.")]
+    names = [module.name for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}.")]
     modules = [import_module(name) for name in names if not name.rpartition(".")[2].startswith(_GPU_MODULES)]
     return list(dict.fromkeys(kernel for module in modules for kernel in kernels_of(module)))
 

@@ -205,7 +205,7 @@ class Model(ABC):
     def next_scores(self, state: State) -> np.ndarray:
         """Return the score of each of `words` after each history, as an array of [histories, vocabulary]."""
         with self._pool.holding(state) as (pool, histories):
-            return pool.all_losses(histories) / -LN_10
+            return pool.all_losses(histories) * (-1 / LN_10)
 
     def _spelled(self, state: State, words: Words) -> Spelled:
         """Validate a state and its words, and return the tokens of each history's word."""

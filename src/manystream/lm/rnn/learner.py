@@ -245,14 +245,14 @@ class Learner:
         self._network.reset()
 
     @property
-    def forgets(self) -> bool:
-        """Whether `forget` does anything."""
-        return bool(self._recipe.weight_decay and self._squares.keys() & KEPT_EACH_EPOCH.keys())
+    def can_memorise(self) -> bool:
+        """Whether the model has a table that `forget` shrinks."""
+        return bool(self._squares.keys() & KEPT_EACH_EPOCH.keys())
 
     def forget(self) -> None:
         """Shrink the tables that would learn the text by heart, before it is read again."""
         for name, kept in KEPT_EACH_EPOCH.items():
-            if self.forgets and name in self._squares:
+            if name in self._squares:
                 self._shrink(name, kept, kept)
 
     # Checkpoints

@@ -78,6 +78,7 @@ class Run:
         with progress.explaining_delay(_COMPILING):
             self._weights, self._learner = self._set_up(start, device)
         self._origin = time.monotonic() - seconds_so_far  # compiling does not count against --max-time
+        self._forgets = self._learner.can_memorise and "init" not in options  # that would lose the earlier text
         self._validation_seconds = 0.0  # that the last validation took
         self._tokens_per_second = 0.0  # lately, and 0 until it has been measured
         self._is_compiling = device.kind == "gpu"  # a GPU compiles its kernels in the first block
@@ -144,12 +145,12 @@ class Run:
         passes_left = self._passes_left()
         if position.window == 0:
             self._learner.begin_epoch()
-            if position.epoch and passes_left > _SHORTEST_PASS:
+            if self._forgets and position.epoch and passes_left > _SHORTEST_PASS:
                 self._learner.forget()
         while position.window < streams.window_count and not schedule.finished:
             self._learn_block(streams)
             # What was forgotten takes a whole pass to learn again, so a fraction of a pass must not come last.
-            if self._learner.forgets and math.ceil(self._passes_left()) < math.ceil(passes_left):
+            if self._forgets and math.ceil(self._passes_left()) < math.ceil(passes_left):
                 position.window = streams.window_count
             if schedule.finished or self._validation_is_due(is_epoch_over=position.window == streams.window_count):
                 self._validate()
@@ -270,7 +271,7 @@ class Run:
         epoch_tokens = len(self._data.train)
         wanted_interval = min(epoch_tokens, schedule.planned_tokens / _FEWEST_VALIDATIONS)
         interval = max(wanted_interval, self._validation_tokens / _VALIDATION_SHARE)
-        if self._learner.forgets and schedule.tokens / epoch_tokens + self._passes_left() > 1 + _SHORTEST_PASS:
+        if self._forgets and schedule.tokens / epoch_tokens + self._passes_left() > 1 + _SHORTEST_PASS:
             # In the middle of an epoch the model is worse than at its end, which would look like overfitting.
             is_worthwhile = schedule.tokens - self.position.validated_at >= max(interval, epoch_tokens) / 2
             return is_epoch_over and is_worthwhile and self._passes_left() > _SHORTEST_PASS
