@@ -17,8 +17,8 @@ import torch  # noqa: E402  (its import is part of the whole process)
 WIDTH = 320
 CUTOFFS = [500, 2000, 5000]
 STREAMS = 64
-BPTT = 16
-DECAY_PER_EPOCH = 0.4
+BPTT = 32
+DECAY_PER_EPOCH = 0.6
 VALIDATIONS = 6
 
 

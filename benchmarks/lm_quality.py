@@ -13,9 +13,11 @@ from lm_texts import mandarin_transcripts, prepared_texts
 
 TEXT_FLAGS = {"ptb": "", "books": "--context independent", "news": "--context independent --unit char"}
 TEXT_TITLES = {"ptb": "Penn Treebank", "books": "books", "news": "Chinese news"}
-PEER_RATES = (0.002, 0.004, 0.008)
+PEER_RATES = (0.003, 0.006, 0.012)
 PEER_TUNING_SECONDS = 30
 PEER_DROPOUT = 0.3
+# With these, glibc keeps the memory that PyTorch frees at each step, which makes it a tenth faster.
+KEEP_MEMORY = ("MALLOC_TRIM_THRESHOLD_=4000000000", "MALLOC_MMAP_THRESHOLD_=4000000000")
 TEN_MINUTES = 600
 Row = dict[str, Any]
 
@@ -103,7 +105,18 @@ class Benchmark:
         script = Path(__file__).with_name("lm_pytorch.py")
         texts = prepared_texts(self._data, self._work, "ptb")
         return run_once(
-            record, sys.executable, script, *texts, "--seconds", seconds, "--rate", rate, "--dropout", dropout
+            record,
+            "env",
+            *KEEP_MEMORY,
+            sys.executable,
+            script,
+            *texts,
+            "--seconds",
+            seconds,
+            "--rate",
+            rate,
+            "--dropout",
+            dropout,
         )
 
     def pytorch_row(self) -> Row:
