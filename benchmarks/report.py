@@ -121,7 +121,7 @@ def draw_perplexity_against_seconds() -> None:
     curves_by_text = load_results("lm_quality")["curves"]
     figure = Figure((12, 4.5), layout="constrained")
     for axes, (text, curves) in zip(figure.subplots(1, len(curves_by_text)), curves_by_text.items(), strict=True):
-        axes.set(title=text, xscale="log", xlabel="seconds, two cores", ylabel="validation perplexity")
+        axes.set(title=text, xlabel="seconds, two cores", ylabel="validation perplexity")
         for name, points in curves.items():
             is_ours = name.startswith("manystream")
             axes.plot(*zip(*points, strict=True), "-" if is_ours else "--", marker=".", label=name.replace("`", ""))
