@@ -125,11 +125,9 @@ class RecurrentPredictor(Predictor):
     @cached_property
     def _searching(self) -> _Replica:
         """The network as a search steps it."""
-        if self.precision or self.weights.device.kind != "cpu":
+        if self.precision or self.weights.device.kind != "cpu" or not AVX2:  # only AVX2 multiplies int16 faster
             return self._home
-        device = CpuDevice(
-            self.weights.device.threads, "int16" if AVX2 else "fp32"
-        )  # only AVX2 multiplies int16 faster
+        device = CpuDevice(self.weights.device.threads, "int16")
         return _Replica(self.weights.on(device), self.unseen_loss)
 
     def states(self, for_search: bool = False) -> NetworkStates:

@@ -117,18 +117,18 @@ class Batch:
         self._score()
         return np.divide(self._losses[: len(ids)], -LN_10, dtype=np.float64)
 
-    def _compute_next_scores(self, scores: np.ndarray) -> None:
+    def _compute_next_scores(self, distributions: Distributions, scores: np.ndarray) -> None:
         count = len(scores)
         self._shared.output.add_ngram_vectors(self._hidden, self._feed)
-        self._shared.distributions.compute(self._hidden[:count], self._history[0, :count], -1 / LN_10, scores)
+        distributions.compute(self._hidden[:count], self._history[0, :count], -1 / LN_10, scores)
 
     @cached_property
     def _recorded_next_scores(self) -> tuple[Callable[[], object], np.ndarray]:
         """A recorded step, and the array that it fills."""
-        _ = self._shared.distributions  # its weights must be packed now, and not in the step
+        distributions = self._shared.distributions  # its weights must be packed now, and not in the step
         scores = np.empty((self._size, len(self._weights.vocabulary)))
         operations = 2 * scores.size * self._weights.width
-        return self._shared.record(lambda: self._compute_next_scores(scores), operations), scores
+        return self._shared.record(lambda: self._compute_next_scores(distributions, scores), operations), scores
 
     def next_scores(self, arrays: Arrays) -> np.ndarray:
         count = len(arrays[0])
@@ -138,10 +138,10 @@ class Batch:
             replay, scores = self._recorded_next_scores
             replay()
             return scores[:count].copy()
-        _ = self._shared.distributions
+        distributions = self._shared.distributions
         scores = np.empty((count, word_count))
         with CpuDevice(self._shared.threads).parallel():
-            self._compute_next_scores(scores)
+            self._compute_next_scores(distributions, scores)
         return scores
 
 
