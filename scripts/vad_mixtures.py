@@ -1,18 +1,19 @@
-"""Mix synthetic scenes: clean speech with known labels, in simulated rooms, over noise, music and other voices.
+"""Mix synthetic scenes: labelled speech, in simulated rooms, over noise, music and other voices.
 
 The order of the random draws decides the scenes, and so the built-in network's weights.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from manystream.vad.clips import CLIP_FRAMES
 from manystream.vad.framing import HOP, RATE
 
-from vad_sources import Utterance
+from vad_teacher import Utterance
 
 Item = TypeVar("Item")
 
@@ -21,11 +22,11 @@ _TIMES = np.arange(SCENE_SAMPLES, dtype=np.float32) / RATE
 # Each bin of a scene's spectrum, in octaves above 1 kHz.
 _OCTAVES = np.log2(np.maximum(fft.rfftfreq(SCENE_SAMPLES, 1 / RATE), 40) / 1000).astype(np.float32)
 
-_BACKGROUND_CHANCES = {"steady": 0.25, "babble": 0.22, "music": 0.25, "noise": 0.1, "events": 0.15, "tones": 0.03}
+_BACKGROUND_CHANCES = {"steady": 0.22, "babble": 0.2, "music": 0.25, "noise": 0.15, "events": 0.15, "tones": 0.03}
 _MEAN_PAUSE_CHANCES = {0.1: 0.45, 0.3: 0.4, 1.2: 0.15}  # by the seconds between utterances
 _EARLIEST_START_FRAME = -60  # an utterance may have begun before the scene
 _LATEST_START_FRAME = 70
-_MARGIN_FRAMES = 6  # of an utterance's silence, kept before and after its speech
+_MARGIN_FRAMES = (6, 6, 20, 60)  # of an utterance's own pause, with its breaths, kept before and after its speech
 _DECAY_60_DB = 6.9  # ln 1000
 _OUTPUT_GAIN = np.float32(0.05)
 
@@ -38,20 +39,23 @@ def _filtered(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
     return fft.irfft(fft.rfft(samples) * response)
 
 
-def _spoken_frames(utterance: Utterance) -> range:
-    """Return the frames from shortly before the speech to shortly after it. They may go past the utterance's end."""
-    speech = np.flatnonzero(utterance.labels)
-    if not len(speech):
-        return range(0)
-    return range(max(0, speech[0] - _MARGIN_FRAMES), speech[-1] + 1 + _MARGIN_FRAMES)
+def _spoken_frames(utterance: Utterance, margin: int) -> range:
+    """Return the frames of the speech, and up to `margin` frames before and after it."""
+    speech = np.flatnonzero(utterance.labels > 0.5)
+    return range(max(0, speech[0] - margin), min(speech[-1] + 1 + margin, len(utterance.labels)))
+
+
+def _with_frame_gains(samples: np.ndarray, gains_db: np.ndarray, smoothing_frames: float) -> np.ndarray:
+    """Return the samples after a gain for each frame, which is smoothed so that it makes no clicks."""
+    gains = 10 ** (ndimage.gaussian_filter1d(gains_db, smoothing_frames) / 20)
+    return samples * ndimage.uniform_filter1d(gains.astype(np.float32).repeat(HOP), HOP)
 
 
 def _paste(utterance: Utterance, frames: range, gain: np.float32, scene: Utterance, start_frame: int) -> None:
     """Copy an utterance's frames into the scene from `start_frame` on, without the part that lies outside the scene."""
     source = frames.start + max(0, -start_frame)
     target = max(start_frame, 0)
-    available = min(frames.stop, len(utterance.labels)) - source
-    count = max(0, min(available, CLIP_FRAMES - target))
+    count = max(0, min(frames.stop - source, CLIP_FRAMES - target))
     scene.samples[target * HOP : (target + count) * HOP] = (
         gain * utterance.samples[source * HOP : (source + count) * HOP]
     )
@@ -71,12 +75,14 @@ class SceneMixer:
         # The square root gives a small package more than its share.
         weights = np.sqrt([sum(len(utterance.labels) for utterance in voice) for voice in self.voices])
         self._voice_chances = weights / weights.sum()
+        noise_weights = np.sqrt([len(noise) for noise in self.noises])
+        self._noise_chances = noise_weights / noise_weights.sum()
         self._white_noise = self.random.standard_normal(40 * SCENE_SAMPLES, np.float32)
         self._equalisers = [self._make_equaliser() for _ in range(200)]
         self._rooms = [self._make_room() for _ in range(100)]
         self._babble_talkers = [self._talk(mean_pause=0.15, gain_range_db=0).samples for _ in range(300)]
 
-    def _pick(self, items: list[Item]) -> Item:
+    def _pick(self, items: Sequence[Item]) -> Item:
         return items[self.random.integers(len(items))]
 
     def _pick_by_chance(self, chances: dict[Item, float]) -> Item:
@@ -117,7 +123,7 @@ class SceneMixer:
 
     def _talk(self, mean_pause: float, gain_range_db: float) -> Utterance:
         """Return a scene of clean utterances with pauses between them. With no range of gains, it starts at once."""
-        scene = Utterance(np.zeros(SCENE_SAMPLES, np.float32), np.zeros(CLIP_FRAMES, np.int8))
+        scene = Utterance(np.zeros(SCENE_SAMPLES, np.float32), np.zeros(CLIP_FRAMES, np.float32))
         frame = _EARLIEST_START_FRAME
         if gain_range_db:
             frame = int(self.random.integers(_EARLIEST_START_FRAME, _LATEST_START_FRAME))
@@ -127,7 +133,9 @@ class SceneMixer:
                 voice = self.voices[self.random.choice(len(self.voices), p=self._voice_chances)]
             utterance = self._pick(voice)
             gain = self._gain(-gain_range_db, gain_range_db)
-            spoken_frames = _spoken_frames(utterance)
+            spoken_frames = _spoken_frames(utterance, self._pick(_MARGIN_FRAMES))
+            if frame < 0:  # any part of a long utterance may open the scene
+                frame -= int(self.random.integers(max(1, len(spoken_frames) - CLIP_FRAMES // 2)))
             _paste(utterance, spoken_frames, gain, scene, frame)
             pause_frames = int(self.random.exponential(mean_pause * RATE / HOP))
             frame += len(spoken_frames) + pause_frames
@@ -182,7 +190,8 @@ class SceneMixer:
             case "music":
                 return _unit_power(self._excerpt(self._pick(self.music)))
             case "noise":
-                return _unit_power(self._excerpt(self._pick(self.noises)))
+                index = self.random.choice(len(self.noises), p=self._noise_chances)
+                return _unit_power(self._excerpt(self.noises[index]))
             case "events":
                 return self._events()
             case _:
@@ -204,19 +213,31 @@ class SceneMixer:
     def _foreground(self) -> Utterance:
         """Return speech with a power of 1, through an equaliser and sometimes a room."""
         samples, labels = self._talk(self._pick_by_chance(_MEAN_PAUSE_CHANCES), gain_range_db=4)
+        if self._happens(0.3):  # breaths and clicks are louder close to a microphone
+            is_far_from_speech = ndimage.maximum_filter1d(labels, 7) < 0.2
+            samples = _with_frame_gains(samples, is_far_from_speech * self.random.uniform(3, 18), smoothing_frames=1.5)
         spectrum = fft.rfft(samples) * self._pick(self._equalisers)
         if self._happens(0.4):
             spectrum = spectrum * self._pick(self._rooms)
         samples = fft.irfft(spectrum)
-        if labels.any():
-            samples /= samples.reshape(-1, HOP)[labels > 0].std() + 1e-6
+        if labels.max() > 0.5:
+            samples /= samples.reshape(-1, HOP)[labels > 0.5].std() + 1e-6
         return Utterance(samples, labels)
 
+    def _compress(self, samples: np.ndarray) -> np.ndarray:
+        """Return the samples with their quiet parts raised, as by a broadcaster or by automatic gain control."""
+        levels_db = 10 * np.log10(np.square(samples).reshape(-1, HOP).mean(axis=1) + 1e-10)
+        held_levels_db = ndimage.maximum_filter1d(levels_db, self.random.integers(3, 15))
+        shortfall_db = np.minimum(levels_db.max() - held_levels_db, self.random.uniform(15, 35))
+        return _with_frame_gains(samples, shortfall_db * self.random.uniform(0.3, 0.8), smoothing_frames=2)
+
     def _degrade(self, samples: np.ndarray) -> np.ndarray:
-        """Return the samples as a recorder might give them: with hiss, a limited bandwidth, or clipping."""
+        """Return the samples as a recorder might give them: with hiss, compressed, band-limited, or clipped."""
         hiss = self._excerpt(self._white_noise) * self._gain(-75, -25)
         if self._happens(0.85):
             samples = samples + hiss
+        if self._happens(0.25):
+            samples = self._compress(samples)
         if self._happens(0.15):  # a telephone, or a low bit rate
             cutoff_khz = self.random.uniform(3.4, 7)
             samples = _filtered(samples, np.log2(cutoff_khz) > _OCTAVES)

@@ -1,4 +1,4 @@
-"""The recordings that the built-in network learns from. All are Debian packages, and docs/vad.md credits them."""
+"""The recordings that the built-in network learns from, which docs/vad.md credits."""
 
 import re
 import subprocess
@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from manystream.vad.framing import HOP, RATE, Framer
+from manystream.vad.framing import RATE
 
 
 class Source(NamedTuple):
@@ -19,19 +19,13 @@ class Source(NamedTuple):
     pattern: str
 
 
-class Utterance(NamedTuple):
-    """Audio at `RATE` that is a whole number of frames, and for each frame, 1 if it is speech or else 0."""
-
-    samples: np.ndarray
-    labels: np.ndarray
-
-
 _SPOKEN_PROMPTS = r"^(?!.*(beep|tone|silence|monkeys|spy-jingle|confbridge-(join|leave))).*\.wav$"
 SOURCES = {
     "speech": [
         *(Source(f"asterisk-core-sounds-{language}-wav", _SPOKEN_PROMPTS) for language in ("en", "es", "fr", "ru")),
         Source("fillets-ng-data-cs", r"\.ogg$"),
         Source("fillets-ng-data-nl", r"\.ogg$"),
+        Source("festvox-ru", r"\.wav$"),
         Source("klettres-data", r"\.ogg$"),
         Source("tuxpaint-stamps-default", r"_desc(_\w+)?\.ogg$"),
     ],
@@ -40,11 +34,16 @@ SOURCES = {
         Source("fillets-ng-data", r"music/.*\.ogg$"),
         Source("hyperrogue-music", r"/hr.*\.ogg$"),
         Source("singularity-music", r"\.ogg$"),
+        Source("supertux-data", r"music/.*\.ogg$"),
         Source("wesnoth-1.16-music", r"^(?!.*silence).*\.ogg$"),
+        Source("widelands-data", r"music/.*\.ogg$"),
     ],
     "noise": [
         Source("lincity-ng-data", r"sounds/.*\.wav$"),
         Source("sonic-pi-samples", r"\.flac$"),
+        Source("supertux-data", r"sounds/.*\.(ogg|wav)$"),
+        Source("wesnoth-1.16-data", r"core/sounds/.*\.(ogg|wav)$"),
+        Source("widelands-data", r"sound/(?!.*tavern).*\.ogg$"),
         Source(
             "tuxpaint-stamps-default",
             r"stamps/(animals|household|hobbies|natural|vehicles|town|sports)(?!.*_desc).*\.ogg$",
@@ -60,14 +59,6 @@ SOURCES = {
 _MAX_FILES_PER_PACKAGE = 1600
 _MAX_SECONDS_PER_FILE = 45
 _MAX_LOG_SPEED_CHANGE = 0.18
-
-# The rule by which clean speech is labelled.
-_SPEECH_RANGE_DB = 32  # below the loud frames
-_MIN_DB_ABOVE_QUIET = 8
-_MIN_CLEAN_RANGE_DB = 28  # between the quiet and the loud frames
-_MIN_UTTERANCE_FRAMES = 8
-_MAX_GAP_FRAMES = 10  # loud frames that are at most 0.16 s apart belong to one run of speech
-_MIN_RUN_FRAMES = 4
 
 
 def unpack(package: str, work_folder: Path) -> Path:
@@ -89,13 +80,17 @@ def _random_excerpt(path: Path, random: np.random.Generator) -> tuple[np.ndarray
         return file.read(size, "float32", always_2d=True)[:, 0], file.samplerate
 
 
-def load_sounds(source: Source, work_folder: Path, random: np.random.Generator) -> list[np.ndarray]:
-    """Return a source's sounds at `RATE`, with a power of about 1.
+def files_of(source: Source, work_folder: Path) -> list[Path]:
+    """Return the paths of a source's sounds."""
+    files = unpack(source.package, work_folder).rglob("*")
+    return sorted(path for path in files if re.search(source.pattern, str(path)) and not path.is_symlink())
+
+
+def load_sounds(paths: list[Path], random: np.random.Generator) -> list[np.ndarray]:
+    """Return the sounds in these files at `RATE`, with a power of about 1.
 
     Each is played at a random speed, which makes more voices and instruments out of the same recordings.
     """
-    files = unpack(source.package, work_folder).rglob("*")
-    paths = sorted(path for path in files if re.search(source.pattern, str(path)) and not path.is_symlink())
     sounds = []
     for index in random.permutation(len(paths))[:_MAX_FILES_PER_PACKAGE]:
         samples, rate = _random_excerpt(paths[index], random)
@@ -107,22 +102,3 @@ def load_sounds(source: Source, work_folder: Path, random: np.random.Generator) 
         quality = "LQ" if played_rate > 2 * RATE else "HQ"
         sounds.append(soxr.resample((samples - samples.mean()) / samples.std(), played_rate, RATE, quality))
     return sounds
-
-
-def label_by_level(samples: np.ndarray) -> Utterance | None:
-    """Label the loud frames and the short pauses between them as speech, and scale the loud frames to a power of 1.
-
-    Return None if the recording is too noisy or too short for that rule.
-    """
-    samples = np.pad(samples, (0, -len(samples) % HOP))
-    levels = Framer(RATE).push(samples, is_last=True).level
-    quiet_level, loud_level = np.quantile(levels, [0.03, 0.95])
-    loud_frames = np.flatnonzero(levels > max(loud_level - _SPEECH_RANGE_DB, quiet_level + _MIN_DB_ABOVE_QUIET))
-    if loud_level - quiet_level < _MIN_CLEAN_RANGE_DB or len(loud_frames) < _MIN_UTTERANCE_FRAMES:
-        return None
-    labels = np.zeros(len(levels), np.int8)
-    run_starts = np.flatnonzero(np.diff(loud_frames) > _MAX_GAP_FRAMES) + 1
-    for run in np.split(loud_frames, run_starts):
-        if len(run) >= _MIN_RUN_FRAMES:
-            labels[run[0] : run[-1] + 1] = 1
-    return Utterance(samples / samples.reshape(-1, HOP)[loud_frames].std(), labels)

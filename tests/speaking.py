@@ -49,3 +49,31 @@ def recording(spans=SPANS, seconds=6.0, noise=1e-3, seed=0):
         speech = utterance(end - start, seed + number)
         x[round(start * RATE) :][: len(speech)] += speech
     return x.astype(np.float32)
+
+
+WORDS = {"up": (0, 1), "down": (1, 0), "left": (3, 2)}  # the vowels of each
+
+
+def word(name, seed):
+    """One take of a made-up word: two vowels, at a random pitch and pace."""
+    random = np.random.default_rng([seed, *WORDS[name]])
+    parts = []
+    for vowel in WORDS[name]:
+        count = round(random.uniform(0.17, 0.25) * RATE)
+        pitch = np.linspace(*random.uniform(105, 165, 2), count)
+        x = signal.lfilter([1, -1], [1, -1.9, 0.9025], np.diff(np.floor(np.cumsum(pitch) / RATE), prepend=0))
+        for formant in _VOWELS[vowel] * random.uniform(0.95, 1.05, 3):
+            x = signal.lfilter([1], [1, -2 * 0.98 * np.cos(2 * np.pi * formant / RATE), 0.98**2], x)
+        parts.append(x / x.std() * (0.1 + np.hanning(count) ** 0.7))
+    return (random.uniform(0.03, 0.1) * np.concatenate(parts)).astype(np.float32)
+
+
+def write_words(folder, pattern="{word}/{take}.wav", takes=5):
+    import soundfile
+
+    for name in WORDS:
+        for take in range(takes):
+            path = folder / pattern.format(word=name, take=take, speaker=("ann", "bob")[take % 2])
+            path.parent.mkdir(parents=True, exist_ok=True)
+            soundfile.write(path, np.pad(word(name, take), 800 * take), RATE)
+    return folder

@@ -10,8 +10,8 @@ from scipy import linalg, signal
 from speaking import RATE, SPANS, recording
 
 from manystream import InputError, vad
+from manystream.runtime.channels import Mixer
 from manystream.runtime.modelfile import ModelFile
-from manystream.vad.channels import Mixer
 from manystream.vad.framing import FRAME_SECONDS
 from manystream.vad.methods import cepstral, network
 from manystream.vad.options import MethodName

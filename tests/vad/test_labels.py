@@ -7,10 +7,10 @@ from speaking import RATE, SPANS, recording
 from speech_labels import SAMPLES
 
 from manystream import InputError, OptionError, vad
+from manystream.runtime.recordings import recordings
 from manystream.vad import output
 from manystream.vad.labels.formats import read_labels
 from manystream.vad.labels.references import find_references
-from manystream.vad.recordings import recordings
 
 soundfile = pytest.importorskip("soundfile")
 

@@ -3,6 +3,7 @@ from .detection import Stream as Stream
 from .detection import detect as detect
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
+from .files import detect_files as detect_files
 from .options import DetectOptions as DetectOptions
 from .options import EvaluateOptions as EvaluateOptions
 from .options import TrainOptions as TrainOptions

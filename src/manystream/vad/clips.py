@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from manystream.runtime.channels import Mixer
 from manystream.runtime.files import FilePath
-from manystream.vad.channels import Mixer
 from manystream.vad.detection import open_in_blocks
 from manystream.vad.framing import FRAME_SECONDS, Framer
 from manystream.vad.methods import network

@@ -13,8 +13,8 @@ from manystream.runtime.audio import AudioFile, open_audio
 from manystream.runtime.errors import InputError, OptionError, OutputError
 from manystream.runtime.files import FilePath
 from manystream.runtime.outputs import replacing, writing
+from manystream.runtime.recordings import is_audio_name, segment_id
 from manystream.runtime.wording import counted
-from manystream.vad.recordings import is_audio_name, segment_id
 from manystream.vad.smoothing import Segment
 
 

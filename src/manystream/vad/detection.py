@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from manystream.runtime.audio import open_audio
+from manystream.runtime.channels import Mixer
+from manystream.runtime.devices import pick_device
 from manystream.runtime.errors import DataError, OptionError
 from manystream.runtime.files import FilePath
 from manystream.runtime.options import validate_options
 from manystream.runtime.settings import setting
-from manystream.vad.channels import Mixer
 from manystream.vad.framing import FRAME_SECONDS, SILENT_DB, Framer
 from manystream.vad.methods import Method, network
 from manystream.vad.options import DETECTING, DetectOptions
@@ -45,6 +46,10 @@ class Stream:
 
     def __init__(self, rate: float, **options: Unpack[DetectOptions]) -> None:
         remaining_options = validate_options(DETECTING, options)
+        remaining_options.pop("threads", None)  # a stream takes one, which is within any limit
+        if remaining_options.pop("device", "auto") == "cuda":
+            pick_device("cuda")  # if there is no GPU, that is the error to report
+            raise OptionError("detection runs on the CPU, where decoding the audio is much of the work; drop --device")
         self._framer = Framer(rate)
         self._mixer = Mixer(rate, remaining_options.pop("channel", None))
         self._method = _make_method(remaining_options.pop("method", "network"), remaining_options.pop("model", None))

@@ -12,11 +12,11 @@ from manystream.runtime.devices import pick_threads
 from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath
 from manystream.runtime.options import validate_options
+from manystream.runtime.recordings import Paths, recordings
 from manystream.vad.detection import Detection, Stream, detect
 from manystream.vad.framing import RATE
 from manystream.vad.labels.references import find_references, is_speech_at, validated_speech
 from manystream.vad.options import EVALUATING, EvaluateOptions
-from manystream.vad.recordings import Paths, recordings
 from manystream.vad.smoothing import Segment
 
 _STEP_SECONDS = 0.01
@@ -89,7 +89,6 @@ def evaluate(
     audio: Paths,
     labels: FilePath | None = None,
     *,
-    threads: int | None = None,
     on_error: OnError = None,
     **options: Unpack[EvaluateOptions],
 ) -> Evaluation:
@@ -113,7 +112,7 @@ def evaluate(
             return detection, validated_speech(references[name], files[name], detection.duration, detect_options)
         return None
 
-    with ThreadPoolExecutor(pick_threads(threads)) as pool:
+    with ThreadPoolExecutor(pick_threads(detect_options.get("threads"))) as pool:
         pairs = [pair for pair in pool.map(detection_and_speech, references) if pair is not None]
     if not pairs:
         raise InputError("none of the recordings can be scored; mend those named above")

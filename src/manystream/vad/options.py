@@ -7,11 +7,13 @@ from manystream.runtime.files import FilePath
 from manystream.runtime.options import Metavar, declarations
 
 MethodName = Literal["network", "hmm", "energy", "cepstral", "band-variance", "amplitude-entropy", "spectral-entropy"]
+FormatName = Literal["text", "json", "csv", "audacity", "rttm", "kaldi"]
 _Seconds = Annotated[float, Metavar("SECONDS"), 0, 3600]
 
 
 class _AudioOptions(TypedDict, total=False):
     channel: common.Channel
+    threads: common.Threads
 
 
 class DetectOptions(_AudioOptions, total=False):
@@ -24,7 +26,15 @@ class DetectOptions(_AudioOptions, total=False):
     ]
     min_speech: Annotated[_Seconds, "Drop stretches of speech that are shorter than this. Default: 0.1."]
     min_silence: Annotated[_Seconds, "Count pauses that are shorter than this as speech. Default: 0.15."]
+    max_speech: Annotated[
+        float,
+        "Cut stretches that are longer than this, padding included, at their best pauses. Default: no limit.",
+        Metavar("SECONDS"),
+        0.1,
+        10**6,
+    ]
     padding: Annotated[_Seconds, "Extend each stretch of speech by this much at both ends. Default: 0.03."]
+    device: Annotated[common.Device, "Detection always runs on the CPU, so cuda is refused. Default: auto."]
 
 
 class _LabelOptions(TypedDict, total=False):
@@ -49,7 +59,6 @@ class TrainOptions(_AudioOptions, _LabelOptions, total=False):
     learning_rate: Annotated[float, "The peak learning rate. Default: 0.0005, or 0.004 with --from-scratch.", 1e-9, 1]
     seed: common.Seed
     device: common.DeviceForAnyJob
-    threads: common.Threads
 
 
 DETECTING = declarations(DetectOptions)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from manystream.runtime.audio import open_audio
+from manystream.runtime.channels import Mixer
 from manystream.runtime.errors import OptionError
 from manystream.runtime.files import FilePath
 from manystream.runtime.plots import drawing, literal_text_properties
+from manystream.runtime.recordings import as_token, is_audio_name, segment_id
 from manystream.runtime.tables import csv_cell
-from manystream.vad.channels import Mixer
 from manystream.vad.detection import Detection
-from manystream.vad.recordings import as_token, is_audio_name, segment_id
 
 _FORMAT_BY_SUFFIX = {".json": "json", ".csv": "csv", ".txt": "audacity", ".lab": "audacity", ".rttm": "rttm"}
 _SPACE_SEPARATED_FORMATS = ("text", "rttm", "kaldi")

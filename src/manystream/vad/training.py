@@ -17,6 +17,7 @@ from manystream.runtime.modelfile import ModelFile
 from manystream.runtime.options import validate_options
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.progress import Progress
+from manystream.runtime.recordings import Paths, recordings
 from manystream.runtime.wording import counted
 from manystream.vad import learning
 from manystream.vad.clips import NOT_SPEECH, SPEECH, Clips, feature_clips, features_of, held_out_mask, label_clips
@@ -24,7 +25,6 @@ from manystream.vad.framing import FRAME_SECONDS
 from manystream.vad.labels.references import Reference, find_references, is_speech_at, validated_speech
 from manystream.vad.methods import network
 from manystream.vad.options import TRAINING, TrainOptions
-from manystream.vad.recordings import Paths, recordings
 
 FROM_SCRATCH_LEARNING_RATE = 4e-3
 _FINE_TUNING_LEARNING_RATE = 5e-4

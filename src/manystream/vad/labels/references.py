@@ -16,10 +16,10 @@ import numpy as np
 from manystream.runtime.batches import OnError, name_as_text, skipping_bad_file
 from manystream.runtime.errors import InputError, OptionError
 from manystream.runtime.files import FilePath, display_name
+from manystream.runtime.recordings import as_token, is_audio_name
 from manystream.vad.detection import detect
 from manystream.vad.labels.formats import Labels, read_labels
 from manystream.vad.labels.rows import IsRecording
-from manystream.vad.recordings import as_token, is_audio_name
 from manystream.vad.smoothing import Segment
 
 Reference = list[Segment] | None  # a recording's speech, or None if a file of labels leaves the recording out
