@@ -105,3 +105,16 @@ def assert_same_output(actual, expected, tolerance=1e-5):
     ours, theirs = (re.split(r"(\d\.\d{6})", text) for text in (actual, expected))
     assert ours[::2] == theirs[::2]
     np.testing.assert_allclose(np.array(ours[1::2], float), np.array(theirs[1::2], float), atol=tolerance)
+
+
+_SUBJECTS = ["我们/r", "学生/n", "张/nr  小平/nr", "李/nr  红/nr", "[北京/ns  大学/n]nt", "[上海/ns  图书馆/n]nt"]
+_DATES = ["１９９８年/t  １２月/t", "２００３年/t  ５月/t  ３１日/t", "今天/t"]
+_PLACES = ["北京/ns", "上海/ns", "图书馆/n", "家/n"]
+_DEEDS = ["看/v  书/n", "研究/v  云/n  计算/v", "学习/v", "发展/v  经济/n"]
+
+
+def news_lines(count, seed=0):
+    """Made-up sentences, written as People's Daily is."""
+    random = np.random.default_rng(seed)
+    parts = _DATES, ["，/w"], _SUBJECTS, ["在/p"], _PLACES, _DEEDS, ["。/w"]
+    return ["  ".join(random.choice(choices) for choices in parts) for _ in range(count)]

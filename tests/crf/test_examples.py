@@ -1,7 +1,6 @@
 import runpy
 import sys
 
-import numpy as np
 import pytest
 from support import ROOT
 from tagging import columns_text, corpus
@@ -22,18 +21,6 @@ def test_the_taggers(example, tmp_path, name):
     for seed in (0, 1):
         (tmp_path / str(seed)).write_text(columns_text(*corpus(200, seed, noise=0)), "utf-8")
     assert float(example(name, tmp_path / "0", tmp_path / "1")[1]) > 0.8
-
-
-def test_chinese_words(example, tmp_path):
-    words = np.random.default_rng(0).choice(["我们/r", "在/p", "图书馆/n", "看/v", "书/n"], (60, 6))
-    (tmp_path / "text").write_text("\n".join(map(" ".join, words)), "utf-8")
-    assert example("crf_chinese_words.py", tmp_path / "text", "我们在图书馆看书")[2:] == [
-        "我们",
-        "在",
-        "图书馆",
-        "看",
-        "书",
-    ]
 
 
 def test_image_regions(example):

@@ -32,14 +32,28 @@ from manystream.runtime.files import check_readable
 from manystream.runtime.options import DeviceName
 from manystream.runtime.outputs import check_outputs
 
-app = command_group("Label each token of a sequence with a conditional random field (CRF).")
+app = command_group(
+    "Find words, tags and entities in text, or label any tokens, with a conditional random field (CRF)."
+)
 
 Data = Annotated[
     str,
     typer.Argument(
-        help="A file with one token a line and a blank line between sequences. It may be compressed. "
-        "- is standard input.",
+        help="A corpus with a paragraph on each line, or a file with one token a line and a blank line between "
+        "sequences. It may be compressed. - is standard input.",
         metavar="DATA",
+    ),
+]
+Text = Annotated[
+    str,
+    typer.Argument(
+        help="Raw text for a model with a task, or else one token a line. Default: standard input.", metavar="TEXT"
+    ),
+]
+DictionaryFile = Annotated[
+    str | None,
+    file_option(
+        "Words to keep whole. As for jieba, a line has a word, and perhaps its frequency and tag.", "--dictionary"
     ),
 ]
 Format = Annotated[options.Format, typer.Option(help=options.FORMAT_HELP, case_sensitive=False)]
@@ -51,7 +65,7 @@ Device = Annotated[
 ]
 
 _TRAIN_HEADINGS = {
-    "Main options": ["--model", "--template", "--valid", "--l1", "--l2"],
+    "Main options": ["--model", "--task", "--template", "--valid", "--l1", "--l2"],
     "Data": ["--format", "--encoding", "--label-column", "--weights"],
     "Features": ["--layout", "--transitions", "--min-count"],
     "Optimisation": ["--algorithm", "--max-iterations", "--tolerance", "--memories", "--seed"],
@@ -77,7 +91,7 @@ def train(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Train a CRF. The label is the last column, or in CRFsuite's format the first field of each line."""
+    """Train a CRF on segmented text, word/tag lines or JSON Lines with spans, or on tokens and their labels."""
     flags |= {"template": template, "valid": valid, "weights": weights, "verbose": not quiet}
     with reporting_interruption(), spark_session(JOB_DECLARED, flags) as spark:
         result = crf.train(data, model, **flags) if spark is None else cluster.train_crf(spark, data, model, **flags)
@@ -90,8 +104,9 @@ def train(
 @app.command()
 def tag(
     model: Model,
-    data: Data = "-",
+    data: Text = "-",
     output: Annotated[str, file_option("Where to write the result. Default: standard output.", "--output", "-o")] = "-",
+    dictionary: DictionaryFile = None,
     marginals: Annotated[
         bool, typer.Option("--marginals", help="Add the probability of each chosen label, and of each whole sequence.")
     ] = False,
@@ -109,24 +124,27 @@ def tag(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Label sequences. Each input line is printed with its predicted label."""
+    """Print the words, tagged words or entities of each line of raw text, or the label of each token."""
     check_readable(data)
-    check_outputs([None if output == "-" else output], [model, data])
+    check_outputs([None if output == "-" else output], [model, data, dictionary])
     tagger = crf.load(model, device=device, threads=threads, encoding=model_encoding)
     tagging: dict[str, Any] = {"nbest": nbest, "format": format, "encoding": encoding, "constrain": constrain}
+    tagging["dictionary"] = dictionary
     if not as_json:
         tagger.tag_file(data, output, marginals=marginals, all_marginals=all_marginals, **tagging)
         return
     if output != "-":
         raise OptionError("--json prints to standard output; leave --output out")
     sequences = tagger.predict_file(data, marginals=marginals or all_marginals, **tagging)
-    print(json.dumps({"labels": tagger.labels, "sequences": list(sequences)}, ensure_ascii=False))
+    heading = {"task": tagger.task} if tagger.task and format == "auto" else {"labels": tagger.labels}
+    print(json.dumps(heading | {"sequences": list(sequences)}, ensure_ascii=False))
 
 
 @app.command("eval")
 def evaluate(
     model: Model,
     data: Data,
+    dictionary: DictionaryFile = None,
     constrain: Constrain = False,
     format: Format = "auto",
     encoding: Encoding = "utf-8",
@@ -138,7 +156,7 @@ def evaluate(
     """Measure accuracy on labelled data. Chunks get precision, recall and F1, by the rules of conlleval."""
     check_readable(data)
     tagger = crf.load(model, device=device, threads=threads, encoding=model_encoding)
-    result = tagger.evaluate(data, format=format, encoding=encoding, constrain=constrain)
+    result = tagger.evaluate(data, format=format, encoding=encoding, constrain=constrain, dictionary=dictionary)
     if as_json:
         totals = attributes_of(result, ["accuracy", *_CHUNK_MEASURES, "sequence_accuracy", "tokens"])
         by_type = {name: attributes_of(score, _CHUNK_MEASURES) for name, score in result.types.items()}
@@ -181,6 +199,7 @@ def describe(model: str, encoding: str, top: int, as_json: bool) -> None:
     templates = list(parameters.templates.lines) if parameters.templates else []
     facts: dict[str, Any] = {
         "kind": kind,
+        **({"task": parameters.task} if parameters.task else {}),
         "labels": tagger.labels if as_json else " ".join(tagger.labels),
         "templates": templates if as_json else len(templates),
         "attributes": len(parameters.attributes),

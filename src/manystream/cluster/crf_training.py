@@ -34,6 +34,7 @@ from manystream.crf.options import DECLARED
 from manystream.crf.placement import Plan, asks_for_gpu, batch_problem, memories_for, plan_for_gpu
 from manystream.crf.recipe import Recipe, recipe_for
 from manystream.crf.run import CHECKPOINT_SECONDS, OUT_OF_MEMORY_REMEDY, Run, Step, checksum_of
+from manystream.crf.setup import set_up
 from manystream.kernels.devices import CpuDevice, devices_for_job
 from manystream.optim.base import Problem
 from manystream.runtime.checkpoints import resuming
@@ -136,7 +137,7 @@ def _read_inputs(
             local_inputs[name] = storage.fetch(value, scratch) if isinstance(value, str) else value
         if "init" in local_inputs:
             options = options | {"init": local_inputs.pop("init")}
-        return training.set_up(options, member.threads, member.progress, **local_inputs)
+        return set_up(options, member.threads, member.progress, **local_inputs)
 
 
 def _agree_on_plan(member: Member, device: str, options: dict[str, Any], layout: Layout, recipe: Recipe) -> Plan:

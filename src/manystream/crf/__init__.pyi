@@ -1,8 +1,11 @@
 from .evaluation import Evaluation as Evaluation
 from .evaluation import Score as Score
 from .model import CRFModel as CRFModel
-from .model import Feature as Feature
 from .model import load as load
 from .options import TrainOptions as TrainOptions
+from .strongest import Feature as Feature
+from .text.dictionary import Dictionary as Dictionary
+from .text.paragraphs import Entity as Entity
+from .text.paragraphs import TaggedWord as TaggedWord
 from .training import TrainingResult as TrainingResult
 from .training import train as train

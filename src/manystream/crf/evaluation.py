@@ -32,8 +32,9 @@ class Chunks(NamedTuple):
     types: np.ndarray
 
 
-def _are_chunk_labels(matches: list[re.Match[str] | None]) -> bool:
+def marks_chunks(labels: Sequence[str]) -> bool:
     """Return whether labels mark chunks: some are like B-NP, or all are like B and E and some are B or I."""
+    matches = [_CHUNK_LABEL.fullmatch(label) for label in labels if label != "O"]
     matched = [match for match in matches if match]
     if any(match["type"] and match["role"] in "BI" for match in matched):
         return True
@@ -51,11 +52,11 @@ class Scheme(NamedTuple):
     def of(cls, labels: Sequence[str]) -> "Scheme":
         """Return the scheme that these labels follow."""
         matches = {label: _CHUNK_LABEL.fullmatch(label) for label in labels if label != "O"}
-        marks_chunks = _are_chunk_labels(list(matches.values()))
+        has_chunks = marks_chunks(labels)
         role_of = {}
         type_of = {}
         for label, match in matches.items():
-            if match and marks_chunks:
+            if match and has_chunks:
                 role_of[label] = _ROLES[match["role"].upper()]
                 type_of[label] = match["type"] or ""
             else:

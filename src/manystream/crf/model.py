@@ -1,11 +1,12 @@
 """A trained CRF, and all that can be asked of it."""
 
 import math
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import IO, Any, NamedTuple, TypeVar, get_args
+from itertools import islice, pairwise
+from typing import IO, Any, TypeVar, get_args
 
 import numpy as np
 
@@ -21,26 +22,23 @@ from manystream.crf.options import Format, ModelFormat
 from manystream.crf.output import ALL_MARGINALS, LABELS_ONLY, PATH_MARGINALS, Style, records, render
 from manystream.crf.parameters import Parameters
 from manystream.crf.sentence import SentenceTagger
+from manystream.crf.strongest import Feature, strongest_features
+from manystream.crf.text.corpora import read_corpus
+from manystream.crf.text.dictionary import Dictionary, DictionarySource, as_dictionary
+from manystream.crf.text.paragraphs import Entity, TaggedWord
+from manystream.crf.text.tagger import TextTagger, refuse_raw_text
 from manystream.kernels.devices import devices_for_job
 from manystream.kernels.pool import LazyMap
 from manystream.runtime.devices import DEVICES, pick_threads
-from manystream.runtime.errors import DataError, require_choice, require_range
-from manystream.runtime.files import FilePath
+from manystream.runtime.errors import DataError, OptionError, require_choice, require_range
+from manystream.runtime.files import FilePath, check_readable, numbered_lines, read_text
 from manystream.runtime.modelfile import ModelFile
 from manystream.runtime.outputs import check_outputs, creating
 
 MAX_NBEST = 100_000
+_TEXTS_PER_BATCH = 4096
 
 Result = TypeVar("Result")
-
-
-class Feature(NamedTuple):
-    """One weight of a model."""
-
-    attribute: str
-    previous: str | None  # the label before, if this is a transition
-    label: str
-    weight: float
 
 
 class CRFModel:
@@ -58,6 +56,8 @@ class CRFModel:
         self._devices = devices_for_job(device, self._threads, is_small=True)  # reading takes longer than decoding
         self._weights_by_device = LazyMap(lambda device: device.put(parameters.weights))
         # Threads that share the model would race to build these.
+        if parameters.segmenter:
+            parameters.segmenter.attributes.build_index()
         parameters.attributes.build_index()
         parameters.edges.build_index()
 
@@ -69,9 +69,37 @@ class CRFModel:
         """The model's labels, in the order of the columns of `marginals`."""
         return list(self._parameters.labels)
 
+    @property
+    def task(self) -> str | None:
+        """What the model finds in raw text: "words", "tags" or "entities". It is None if it only labels tokens."""
+        return self._parameters.task
+
+    def words(self, text: str, *, dictionary: DictionarySource = None) -> list[str]:
+        """Cut raw text into words. `dictionary` is a `Dictionary`, or what to make one of on each call."""
+        return self._text_tagger.segmenter.words(_checked_text(text), as_dictionary(dictionary))
+
+    def tagged_words(self, text: str, *, dictionary: DictionarySource = None) -> list[TaggedWord]:
+        """Cut raw text into words, and return each with its tag."""
+        return self._text_tagger.tagged_words([_checked_text(text)], as_dictionary(dictionary))[0]
+
+    def entities(self, text: str) -> list[Entity]:
+        """Return the entities in raw text, with their offsets."""
+        return self._text_tagger.entities([_checked_text(text)])[0]
+
+    def predict_texts(self, texts: Iterable[str], *, dictionary: DictionarySource = None) -> Iterator[dict[str, Any]]:
+        """Yield a dict for each raw text: its "words" and perhaps their "tags", or its "text" and "entities"."""
+        if isinstance(texts, str):
+            raise DataError("texts: is one string; give a list of them")
+        words = self._open_dictionary(dictionary, "utf-8")
+        remaining = map(_checked_text, texts)
+        while batch := list(islice(remaining, _TEXTS_PER_BATCH)):
+            yield from self._text_tagger.records(batch, words)
+
     def save(self, path: FilePath, format: ModelFormat = "manystream") -> None:
         """Write the model in our format, or in that of another program."""
         require_choice("--to", format, get_args(ModelFormat))
+        if self.task and format != "manystream":
+            raise OptionError(f"{format} cannot read raw text, as this model does; export one trained on columns")
         write_parameters(self._parameters, path, format)
 
     def tag(self, sequence: Sequence[Any], *, constrain: bool = False) -> list[str]:
@@ -134,12 +162,17 @@ class CRFModel:
 
     def evaluate(
         self, data: Data, labels: Iterable[Sequence[str]] | None = None, *, format: Format = "auto",
-        encoding: str = "utf-8", constrain: bool = False,
+        encoding: str = "utf-8", constrain: bool = False, dictionary: DictionarySource = None,
     ) -> Evaluation:  # fmt: skip
         """Score the model on a labelled file, or on sequences and their `labels`.
 
-        Gold labels that the model lacks give a warning, or an error if most tokens have them.
+        A model with a task takes a corpus, and is given only its raw text. For any other, gold labels that the model
+        lacks give a warning, or an error if most tokens have them.
         """
+        words = self._open_dictionary(dictionary, encoding)
+        if self.task:
+            corpus = read_corpus(data, labels, self.task, format, encoding, self._parameters.label_column)
+            return self._text_tagger.evaluate(corpus, words)
         decoder = self._decoder(constrain)
         held_out = HeldOut(self._open(data, labels, format, encoding), self._parameters, self._threads)
         if held_out.warning:
@@ -150,10 +183,20 @@ class CRFModel:
     def tag_file(
         self, path: FilePath, output: FilePath = "-", *, format: Format = "auto", encoding: str = "utf-8",
         constrain: bool = False, marginals: bool = False, all_marginals: bool = False, nbest: int | None = None,
+        dictionary: DictionarySource = None,
     ) -> None:  # fmt: skip
-        """Write the input's columns and the label, in UTF-8 and in crf_test's form. "-" is standard input or output."""
+        """Write what the model finds in a file, in UTF-8. "-" is standard input or output.
+
+        A model with a task answers each line of raw text with a line. Any other writes the input's columns and the
+        label, in crf_test's form.
+        """
         require_range("--nbest", nbest, 1, MAX_NBEST)
-        check_outputs([None if output == "-" else output], [path])
+        dictionary_file = dictionary if isinstance(dictionary, str | os.PathLike) else None
+        check_outputs([None if output == "-" else output], [path, dictionary_file])
+        if self._takes_raw_text(format, marginals or all_marginals or bool(nbest), dictionary):
+            words = self._open_dictionary(dictionary, encoding)
+            self._text_tagger.write(path, output, encoding, words, self._threads)
+            return
         if all_marginals:
             detail = ALL_MARGINALS
         elif marginals:
@@ -166,22 +209,56 @@ class CRFModel:
 
     def predict_file(
         self, path: FilePath, *, format: Format = "auto", encoding: str = "utf-8", constrain: bool = False,
-        marginals: bool = False, nbest: int | None = None,
+        marginals: bool = False, nbest: int | None = None, dictionary: DictionarySource = None,
     ) -> Iterator[dict[str, Any]]:  # fmt: skip
-        """Yield a dict for each sequence: its "labels", and on request its "probability", "marginals" and "nbest"."""
+        """Yield a dict for each sequence: its "labels", and on request its "probability", "marginals" and "nbest".
+
+        A model with a task yields what `predict_texts` does for each line.
+        """
         require_range("--nbest", nbest, 1, MAX_NBEST)
+        if self._takes_raw_text(format, marginals or bool(nbest), dictionary):
+            check_readable(path)
+            lines = (line for _, line in numbered_lines(read_text(path, encoding)))
+            yield from self.predict_texts(lines, dictionary=self._open_dictionary(dictionary, encoding))
+            return
         source = self._open(path, None, format, encoding)
         for block, decoded in self._decode_blocks(source, constrain, marginals, nbest or 0):
+            refuse_raw_text(block, self._parameters)
             yield from records(block, decoded, self._parameters.labels, marginals)
 
     def strongest(self, count: int = 10, *, transitions: bool = False) -> list[Feature]:
         """Return the weights of states, or of `transitions`, that are largest in magnitude, the largest first."""
-        list_features = _strongest_transitions if transitions else _strongest_states
-        return sorted(list_features(self._parameters, count), key=lambda feature: -abs(feature.weight))
+        return strongest_features(self._parameters, count, transitions)
 
     @cached_property
     def _sentence_tagger(self) -> SentenceTagger | None:
         return SentenceTagger(self._parameters) if SentenceTagger.suits(self._parameters.templates) else None
+
+    @cached_property
+    def _text_tagger(self) -> TextTagger:
+        if self.task is None:
+            raise OptionError("this model labels tokens, and takes no raw text; train one with --task")
+        return TextTagger(self._parameters, self._label_text_tokens)
+
+    def _label_text_tokens(self, sequences: list[list[str]]) -> list[list[str]]:
+        constrain = self.task == "entities" and any(label.startswith("B-") for label in self._parameters.labels)
+        if len(sequences) == 1 and sequences[0]:
+            return [self.tag(sequences[0], constrain=constrain)]
+        return self.tag_many(sequences, constrain=constrain)
+
+    def _takes_raw_text(self, format: str, wants_probabilities: bool, dictionary: DictionarySource) -> bool:
+        """Return whether a file to be tagged is raw text. A model with a task takes columns only if told so."""
+        is_raw = self.task is not None and format == "auto"
+        if is_raw and wants_probabilities:
+            raise OptionError("--marginals and --nbest are about tokens; give one on each line, with --format columns")
+        if dictionary is not None and not is_raw:
+            raise OptionError("--dictionary is for raw text, and a model with --task words or tags; leave it out")
+        return is_raw
+
+    def _open_dictionary(self, dictionary: DictionarySource, encoding: str) -> Dictionary | None:
+        if dictionary is not None and self.task not in ("words", "tags"):
+            raise OptionError("--dictionary keeps words whole, and this model does not find words; leave it out")
+        return as_dictionary(dictionary, encoding)
 
     def _decoder(self, constrain: bool) -> Decoder:
         return Decoder(self._devices, self._parameters, self._weights_by_device.__getitem__, constrain)
@@ -211,6 +288,7 @@ class CRFModel:
 
     def _write_tagged(self, source: Source, file: IO[bytes], constrain: bool, style: Style) -> None:
         for block, decoded in self._decode_blocks(source, constrain, style.detail != LABELS_ONLY, style.nbest):
+            refuse_raw_text(block, self._parameters)
             file.writelines(render(block, decoded, self._parameters.labels, style))
             if source.is_live:
                 file.flush()
@@ -229,28 +307,10 @@ class CRFModel:
         return [next(results) if length else empty_result() for length in source.lengths]
 
 
-def _largest(weights: np.ndarray, count: int) -> np.ndarray:
-    """Return the sorted indices of the `count` weights that are largest in magnitude, without any that are zero."""
-    count = min(count, int(np.count_nonzero(weights)))
-    if count <= 0:
-        return np.zeros(0, int)
-    return np.sort(np.argpartition(-np.abs(weights), count - 1)[:count])
-
-
-def _strongest_states(parameters: Parameters, count: int) -> Iterator[Feature]:
-    entries = parameters.entries(_largest(parameters.weights[: parameters.table.size], count))
-    names = parameters.attributes.take(entries.attributes).strings()
-    for name, label, weight in zip(names, entries.labels, entries.values.tolist(), strict=True):
-        yield Feature(name, None, parameters.labels[label], weight)
-
-
-def _strongest_transitions(parameters: Parameters, count: int) -> Iterator[Feature]:
-    weights = parameters.transitions.ravel()
-    indices = _largest(weights, count)
-    edges, previous_labels, labels = np.unravel_index(indices, parameters.transitions.shape)
-    names = parameters.edges.take(edges).strings()
-    for name, previous, label, weight in zip(names, previous_labels, labels, weights[indices].tolist(), strict=True):
-        yield Feature(name, parameters.labels[previous], parameters.labels[label], weight)
+def _checked_text(text: str) -> str:
+    if not isinstance(text, str):
+        raise DataError(f"text: {text!r:.60} is not a string; give raw text")
+    return text
 
 
 def _unpickled(file: ModelFile) -> CRFModel:  # pickles hold this function's name

@@ -7,17 +7,25 @@ from manystream.runtime.files import FilePath
 from manystream.runtime.options import Metavar, declarations
 
 MAX_LABELS = 2048
-Format = Literal["auto", "columns", "tsv", "conllu", "crfsuite"]
+Format = Literal["auto", "columns", "tsv", "conllu", "crfsuite", "segmented", "tagged", "jsonl"]
 FORMAT_HELP = (
-    "Format of the data. columns has fields separated by spaces or tabs, and tsv by tabs only. In crfsuite, a line is "
-    "a label followed by attributes. Default: auto, which detects it."
+    "Format of the data. A line of segmented has words, one of tagged has word/tag, and one of jsonl has text with "
+    "spans. The others have a token on each line: columns has fields separated by spaces or tabs, tsv by tabs only, "
+    "and crfsuite a label followed by attributes. Default: auto, which detects it."
 )
+CORPUS_FORMATS = ("segmented", "tagged", "jsonl")  # a line of these is a paragraph
+Task = Literal["words", "tags", "entities"]
 ModelFormat = Literal["manystream", "crfsuite", "crf++", "crf++-text"]
 
 
 class TrainOptions(TypedDict, total=False):
     """Keyword arguments of `train`. Whatever is left out, or None, is picked to suit the data and device."""
 
+    task: Annotated[
+        Task,
+        "What the model is to find in raw text. Default: words for segmented text, tags for word/tag, and entities "
+        "for spans. Data with a token on each line has no task by default, and its model labels such lines.",
+    ]
     format: Annotated[Format, FORMAT_HELP]
     encoding: common.Encoding
     label_column: Annotated[
@@ -27,7 +35,7 @@ class TrainOptions(TypedDict, total=False):
     layout: Annotated[
         Literal["all", "seen"],
         "Give each attribute a weight for all labels, or only for the labels that it is seen with. "
-        "Default: all for data in columns, and seen for crfsuite data.",
+        "Default: seen for crfsuite data and for the tasks tags and entities, or else all.",
     ]
     transitions: Annotated[
         Literal["all", "seen"],
@@ -52,7 +60,7 @@ class TrainOptions(TypedDict, total=False):
     l2: Annotated[
         float,
         "L2 penalty: add X times the sum of the squared weights. "
-        "Default: 0.5 for data in columns, 1 for crfsuite data, and 0 with --l1.",
+        "Default: 0.5 for data in columns, 1 for crfsuite data, less with a task, and 0 with --l1.",
         0,
         10**12,
     ]

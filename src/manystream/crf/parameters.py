@@ -1,12 +1,13 @@
 """A model's contents, and its file."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from manystream.crf.data.files import CONLLU_COLUMNS
-from manystream.crf.options import MAX_LABELS
+from manystream.crf.options import MAX_LABELS, Task
+from manystream.crf.task_templates import PLACES, for_cutting
 from manystream.crf.templates import Templates
 from manystream.kernels.native.memory import zeros
 from manystream.kernels.sparse import Table, starts_of
@@ -18,7 +19,9 @@ from manystream.runtime.modelfile import ModelFile
 
 MODEL = "crf"
 CHECKPOINT = "crf-checkpoint"
-VERSIONS = {MODEL: 1, CHECKPOINT: 1}
+VERSIONS = {MODEL: 2, CHECKPOINT: 2}
+_VERSION_WITHOUT_TASK = 1
+_SEGMENTER_PREFIX = "segmenter/"
 _LARGEST_WEIGHT = 1e12
 _MAX_LABELS_PER_ENTRY = 6  # a full row that is at least this dense takes little more memory than its pairs
 
@@ -127,6 +130,8 @@ class Parameters:
     weights: np.ndarray  # those of `table`, then a matrix of transitions for each edge, and then padding of zeros
     label_column: str = "upos"  # in CoNLL-U
     summary: dict[str, Any] = field(default_factory=dict)  # of the training
+    task: str | None = None  # what the model finds in raw text, if it takes raw text
+    segmenter: "Parameters | None" = None  # with the task "tags", the model that cuts the text into words first
 
     @classmethod
     def blank(
@@ -190,7 +195,7 @@ class Parameters:
         edges = self.edges.take(used_edges)
         transitions = self.transitions[used_edges]
         compact = self.from_entries(self.labels, self.templates, self.attributes, self.entries(), edges, transitions)
-        return replace(compact, label_column=self.label_column, summary=self.summary)
+        return replace(self, attributes=compact.attributes, edges=edges, table=compact.table, weights=compact.weights)
 
     def as_file(self, kind: str = MODEL) -> ModelFile:
         """Return the contents of a model file, or of the model's part of a checkpoint."""
@@ -210,6 +215,13 @@ class Parameters:
             "edges.letters": self.edges.letters,
             "edges.bounds": self.edges.bounds,
         }
+        if self.task is None:
+            return ModelFile(kind, _VERSION_WITHOUT_TASK, header, arrays)
+        header["task"] = self.task
+        if self.segmenter:
+            inner = self.segmenter.as_file()
+            header["segmenter"] = inner.header
+            arrays |= {_SEGMENTER_PREFIX + name: array for name, array in inner.arrays.items()}
         return ModelFile(kind, VERSIONS[kind], header, arrays)
 
     @classmethod
@@ -231,6 +243,11 @@ class Parameters:
             templates = Templates.parse(lines, "the model's templates", header["templates"]["dialect"])
         parameters = cls.blank(labels, templates, attributes, edges, table)
         parameters.weights[: parameters.size] = weights
+        parameters.task = header.get("task")
+        if parameters.task == "tags":
+            names = [name for name in file.arrays if name.startswith(_SEGMENTER_PREFIX)]
+            arrays = {name.removeprefix(_SEGMENTER_PREFIX): file.arrays[name] for name in names}
+            parameters.segmenter = cls.from_file(ModelFile(MODEL, file.version, header["segmenter"], arrays))
         return replace(parameters, label_column=header["label_column"], summary=dict(header["summary"]))
 
     def check(self) -> None:
@@ -241,3 +258,14 @@ class Parameters:
             raise ValueError("an attribute holds a NUL")
         if not -_LARGEST_WEIGHT < self.weights.min() <= self.weights.max() < _LARGEST_WEIGHT:
             raise ValueError("a weight is not a number, or is huge")
+        if self.task is not None and not self._suits_task():
+            raise ValueError("its labels or templates are not those of its task")
+        if self.segmenter:
+            self.segmenter.check()
+
+    def _suits_task(self) -> bool:
+        if self.task not in get_args(Task) or self.templates is None:
+            return False
+        if self.task == "words":
+            return set(self.labels) <= set(PLACES) and self.templates.lines == for_cutting().lines
+        return self.task != "tags" or (self.segmenter is not None and self.segmenter.task == "words")

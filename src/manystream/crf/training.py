@@ -3,28 +3,25 @@
 import os
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, Unpack
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias, Unpack
 
-import numpy as np
-
-from manystream.crf.data.source import Data, open_source
+from manystream.crf.data.source import Data
 from manystream.crf.held_out import HeldOut
 from manystream.crf.layout import Layout
 from manystream.crf.loading import read_parameters
 from manystream.crf.model import CRFModel
 from manystream.crf.options import DECLARED, TrainOptions
 from manystream.crf.parameters import Parameters
-from manystream.crf.placement import Plan, check_device, choose_plan, optimiser_bytes
-from manystream.crf.preparation import Prepared, prepare, read_templates
+from manystream.crf.placement import Plan, check_device, choose_plan
 from manystream.crf.recipe import Recipe, recipe_for
 from manystream.crf.run import CHECKPOINT_SECONDS, OUT_OF_MEMORY_REMEDY, Run, Step
-from manystream.crf.templates import Templates
+from manystream.crf.setup import set_up
 from manystream.runtime.checkpoint_timer import CheckpointTimer
 from manystream.runtime.checkpoints import checkpoint_path, checkpoint_to_resume, resuming, save_final
-from manystream.runtime.devices import host_memory, pick_threads, watching_memory
-from manystream.runtime.errors import OptionError
+from manystream.runtime.devices import pick_threads, watching_memory
 from manystream.runtime.families import CRF
 from manystream.runtime.files import FilePath, check_readable
 from manystream.runtime.options import validate_options
@@ -32,7 +29,6 @@ from manystream.runtime.outputs import check_outputs, check_writable
 from manystream.runtime.progress import Progress
 from manystream.runtime.wording import counted
 
-_MAX_MEMORY_SHARE = 0.6  # if the optimiser would need more with the layout "all", the default is "seen"
 _ITERATIONS_PER_REPORT = 10  # unless each is slow, or is validated
 
 Measurements: TypeAlias = dict[int, dict[str, float]]  # the time and the validation scores, by iteration
@@ -64,6 +60,7 @@ def train(
 ) -> TrainingResult:
     """Train on a file, or on sequences and their `labels`, and save the model at `path` if there is one.
 
+    With a `task`, the data may also be a corpus's lines, JSON records, or lists of words.
     `template` is a file or its lines, and `weights` a number for each sequence or a file of them. `valid` is scored
     after each iteration. With a `path`, a checkpoint is kept beside it until training ends.
     """
@@ -78,9 +75,10 @@ def train(
 
     with Progress(verbose) as progress, watching_memory(OUT_OF_MEMORY_REMEDY):
         checkpoint = checkpoint_to_resume(path, CRF, settings.get("resume"), progress)
+        segmenter = _segmenter_in(checkpoint)
         with progress.explaining_delay("reading the data; the first run on a machine also compiles kernels"):
             layout, recipe, held_out = set_up(
-                settings, threads, progress, data, labels, template, weights, valid, valid_labels
+                settings, threads, progress, data, labels, template, weights, valid, valid_labels, segmenter
             )
             if path is not None:
                 check_writable(path, layout.parameters.weights.nbytes, CRF)
@@ -100,69 +98,12 @@ def train(
     return result_of(CRFModel(parameters, threads=threads), time.monotonic() - started, history_of(run, measurements))
 
 
-def _read_start_and_templates(
-    options: Mapping[str, Any], template: FilePath | Sequence[str] | None, encoding: str
-) -> tuple[Parameters | None, Templates | None]:
-    """Return the model that `init` names, if any, and the given templates or else that model's."""
-    start = read_parameters(options["init"], encoding)[0] if "init" in options else None
-    if template is None:
-        return start, start.templates if start else None
-    templates = read_templates(template, encoding)
-    if start and not start.templates:
-        raise OptionError(f"{os.fspath(options['init'])} takes attributes, and no template; leave --template out")
-    return start, templates
-
-
-def _choose_recipe(options: Mapping[str, Any], prepared: Prepared) -> Recipe:
-    """Return the recipe for this data. Unless a layout is given, "all" gives way to "seen" if memory is short."""
-    has_attributes = prepared.templates is None
-    recipe = recipe_for(options, has_attributes, options.get("layout", "seen" if has_attributes else "all"))
-    if "layout" in options:
-        return recipe
-    attribute_count = len(prepared.attributes)
-    if recipe.min_count > 1:
-        attribute_count = int((np.bincount(prepared.sequences.tokens.ids) >= recipe.min_count).sum())
-    needed_bytes = optimiser_bytes(attribute_count * len(prepared.labels), prepared.sequences, recipe)
-    if needed_bytes > _MAX_MEMORY_SHARE * host_memory():
-        return replace(recipe, all_states=False)
-    return recipe
-
-
-def set_up(
-    options: Mapping[str, Any],
-    threads: int,
-    progress: Progress,
-    data: Data,
-    labels: Iterable[Sequence[str]] | None = None,
-    template: FilePath | Sequence[str] | None = None,
-    weights: FilePath | Iterable[float] | None = None,
-    valid: Data | None = None,
-    valid_labels: Iterable[Sequence[str]] | None = None,
-) -> tuple[Layout, Recipe, HeldOut | None]:
-    """Read the inputs of `train`. Return the untrained model with its data, the recipe, and the validation set."""
-    format = options.get("format", "auto")
-    encoding = options.get("encoding", "utf-8")
-    start, templates = _read_start_and_templates(options, template, encoding)
-    label_column = options.get("label_column", start.label_column if start else "upos")
-    needs_attributes = None  # the data decides, unless templates or a starting model do
-    if templates or start:
-        needs_attributes = templates is None
-    source = open_source(data, labels, format, encoding, label_column, needs_attributes)
-    prepared = prepare(source, templates, weights, start)
-    recipe = _choose_recipe(options, prepared)
-    layout = prepared.lay_out(recipe)
-    layout.parameters.label_column = label_column
-
-    held_out = None
-    if valid is not None:
-        valid_source = open_source(valid, valid_labels, format, encoding, label_column, source.has_attributes)
-        held_out = HeldOut(valid_source, layout.parameters, threads)
-
-    note = "" if templates or source.has_attributes else " with the built-in template"
-    progress.say(f"{source.name}: read as {source.format}{note}")
-    if prepared.warning:
-        warnings.warn(prepared.warning, stacklevel=3)
-    return layout, recipe, held_out
+def _segmenter_in(checkpoint: Path | None) -> Parameters | None:
+    """Return the finished first stage of a model of tags, so that a resumed run need not train it again."""
+    if checkpoint is None:
+        return None
+    with resuming(checkpoint):
+        return read_parameters(checkpoint)[0].segmenter
 
 
 def announce(

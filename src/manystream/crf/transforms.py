@@ -7,10 +7,11 @@ from functools import cache, lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
+from manystream.crf import characters
 from manystream.kernels.strings.lexicon import as_bytes, as_text
 from manystream.runtime.errors import InputError
 
-_FUNCTION_NAMES = "lower, shape, prefixN or suffixN"
+_FUNCTION_NAMES = "lower, fold, shape, kinds, prefixN, suffixN, foldprefixN or foldsuffixN"
 _SECONDS_TO_MATCH = 1.0
 _SHAPES_CACHED = 1 << 14
 _CHARACTER_CLASSES = {  # Wapiti's \a, \d and so on; a capital negates the class
@@ -102,14 +103,19 @@ def _named_function(name: str) -> Callable[[str], str]:
     """Return the function for %f."""
     if name == "lower":
         return str.lower
+    if name == "fold":
+        return characters.fold
+    if name == "kinds":
+        return characters.kinds
     if name == "shape":
         return lru_cache(_SHAPES_CACHED)(_shape)
-    affix = re.fullmatch(r"(prefix|suffix)([1-9][0-9]?)", name)
+    affix = re.fullmatch(r"(fold)?(prefix|suffix)([1-9][0-9]?)", name)
     if not affix:
         raise ValueError(f"there is no function {name!r}; choose {_FUNCTION_NAMES}")
-    length = int(affix[2])
-    characters = slice(length) if affix[1] == "prefix" else slice(-length, None)
-    return lambda word: word[characters].lower()
+    length = int(affix[3])
+    part = slice(length) if affix[2] == "prefix" else slice(-length, None)
+    normalise = characters.fold if affix[1] else str.lower
+    return lambda word: normalise(word[part])
 
 
 @cache

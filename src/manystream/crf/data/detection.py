@@ -2,12 +2,18 @@
 
 import os
 import re
+from collections import Counter
 
+from manystream.crf.characters import has_unspaced_letter
 from manystream.runtime.errors import InputError
 
 _SAMPLE_CHARACTERS = 100_000
 _CONLLU_COMMENT = re.compile(r"\s*# *(sent_id|text|newdoc|global\.columns)\b.*=")
 _CONLLU_TOKEN = re.compile(r"\d+([-.]\d+)?(\t[^\t]+){5}\t(\d+|_)(\t[^\t]+){3}")  # the seventh field is the head
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_TAGGED_WORD = re.compile(r".+/[^/]*[A-Za-z][^/]*|[^\w/]+/[^\w/]+")  # punctuation may be its own tag
+_MIN_TAGGED_SHARE = 0.8
+_MIN_REGULAR_SHARE = 0.8  # of the lines of a file of columns, which have the usual number of fields
 _MIN_LINES_TO_COMPARE_COLUMNS = 20
 _REMEDY = "give --format columns if the label is the last field, or --format crfsuite if it is the first"
 
@@ -63,7 +69,40 @@ def _require_label_last(name: str, rows: list[list[str]]) -> None:
         )
 
 
-def detect_format(name: str, text: str, attributes: bool | None) -> str:
+def is_tagged_text(lines: list[str]) -> bool:
+    """Return whether nearly all fields are like word/tag. A bad one is left for the reader to name."""
+    fields = " ".join(lines).split()
+    return sum(1 for field in fields if _TAGGED_WORD.fullmatch(field)) > _MIN_TAGGED_SHARE * len(fields)
+
+
+def _is_segmented(text: str, lines: list[str], has_task: bool) -> bool:
+    """Return whether lines hold words, and not columns. Unless a task says so, only those of an unspaced script do."""
+    rows = [line.split() for line in lines]
+    if max(map(len, rows), default=0) < 2:
+        return False
+    width, regular_rows = Counter(map(len, rows)).most_common(1)[0]
+    is_ragged = regular_rows < _MIN_REGULAR_SHARE * len(rows)
+    is_unspaced = all(2 * sum(not row[end].isascii() for row in rows) > len(rows) for end in (0, -1))
+    if not (is_unspaced and has_unspaced_letter(text[:_SAMPLE_CHARACTERS])):
+        ends_like_a_sentence = 2 * sum(row[-1] in ".!?" for row in rows) > len(rows)
+        return (has_task and is_ragged and "\t" not in lines[-1]) or (ends_like_a_sentence and (has_task or is_ragged))
+    # Labels, too, may be Chinese. But they are not among the tokens, and blank lines part the sequences.
+    earlier_fields = {field for row in rows for field in row[:-1]}
+    ends_with_words = 2 * sum(row[-1] in earlier_fields for row in rows) > len(rows)
+    has_blank_lines = re.search(r"\n\s*\n", text[:_SAMPLE_CHARACTERS].strip()) is not None
+    return is_ragged or ends_with_words or (not has_blank_lines and (width > 2 or has_task))
+
+
+def _corpus_format(text: str, lines: list[str], has_task: bool) -> str | None:
+    """Return the format of a file whose lines are paragraphs, or None for any other file."""
+    if _JSON_START.match(text):
+        return "jsonl"
+    if is_tagged_text(lines):
+        return "tagged"
+    return "segmented" if _is_segmented(text, lines, has_task) else None
+
+
+def detect_format(name: str, text: str, attributes: bool | None, has_task: bool = False) -> str:
     """Return the format of a file that starts with `text`.
 
     `attributes` says whether the file must hold attributes or columns, if a model or a template has settled that.
@@ -75,6 +114,8 @@ def detect_format(name: str, text: str, attributes: bool | None) -> str:
         return "conllu"
     if attributes is not None:
         return "columns"
+    if corpus_format := _corpus_format(text, lines, has_task):
+        return corpus_format
     if any(line.startswith("@weight:") for line in lines):
         return "crfsuite"
     rows = [line.split("\t") for line in lines]

@@ -8,11 +8,12 @@ import numpy as np
 
 from manystream.crf.data.block import MAX_VALUE, VALUE_RULE, Block
 from manystream.crf.data.detection import detect_format
+from manystream.crf.options import CORPUS_FORMATS
 from manystream.kernels.sparse import Rows, starts_of
 from manystream.kernels.strings import fields
 from manystream.kernels.strings.lexicon import Lexicon, as_bytes
 from manystream.runtime.errors import InputError
-from manystream.runtime.files import FilePath, check_readable, display_name, read_text, whole_lines
+from manystream.runtime.files import FilePath, check_readable, display_name, numbered_lines, read_text, whole_lines
 from manystream.runtime.pipes import is_pipe, read_arriving
 
 CONLLU_COLUMNS = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")  # those after the id
@@ -88,12 +89,12 @@ class FileSource:
 
     `attributes` is True if the file must hold attributes, False if it must hold columns, and None for either.
     `label_column` names the label's field in CoNLL-U. With `as_it_arrives`, the sequences from a pipe are handed on as
-    soon as its writer pauses.
+    soon as its writer pauses. `has_task` says that the user has called the file a corpus.
     """
 
     def __init__(
         self, path: FilePath, format: str, encoding: str, label_column: str, attributes: bool | None,
-        as_it_arrives: bool = False,
+        as_it_arrives: bool = False, has_task: bool = False,
     ) -> None:  # fmt: skip
         check_readable(path)
         self.name = display_name(path)
@@ -112,12 +113,20 @@ class FileSource:
         self._texts = chain([first_text], texts)
 
         self._is_detected = format == "auto"
-        self.format = detect_format(self.name, first_text.lstrip(), attributes) if self._is_detected else format
+        self.format = format
+        if self._is_detected:
+            self.format = detect_format(self.name, first_text.lstrip(), attributes, has_task)
+        self.is_corpus = self.format in CORPUS_FORMATS
         self.may_have_heading = self.format != "conllu"
         self.has_attributes = self.format == "crfsuite"
         self._words = Lexicon()
         self._columns = 0  # the first block settles this
         self._label_column = CONLLU_COLUMNS.index(label_column)
+
+    def numbered_lines(self) -> Iterator[tuple[int, str]]:
+        """Yield each line with its number. This is how a file that `is_corpus` is read, in place of `blocks`."""
+        for number, line in numbered_lines(self._texts):
+            yield self._first_line + number - 1, line
 
     def blocks(self, names: Lexicon, add: bool, labelled: bool) -> Iterator[Block]:
         """Yield the file's blocks. If they are `labelled`, they all share their `words`.

@@ -19,7 +19,7 @@ Source: TypeAlias = FileSource | MemorySource
 
 def open_source(
     data: Data, labels: Iterable[Any] | None, format: str, encoding: str, label_column: str, attributes: bool | None,
-    as_it_arrives: bool = False,
+    as_it_arrives: bool = False, has_task: bool = False,
 ) -> Source:  # fmt: skip
     """Return the source for a path, or for sequences and their `labels`. `FileSource` explains the other arguments."""
     if not isinstance(data, str | os.PathLike):
@@ -27,8 +27,8 @@ def open_source(
     require_choice("--format", format, get_args(Format))
     if labels is not None:
         raise OptionError("a file holds its own labels; pass labels only with sequences given in Python")
-    source = FileSource(data, format, encoding, label_column, attributes, as_it_arrives)
-    if attributes is not None and source.has_attributes != attributes:
+    source = FileSource(data, format, encoding, label_column, attributes, as_it_arrives, has_task)
+    if attributes is not None and (source.has_attributes != attributes or source.is_corpus):
         needed = "attributes" if attributes else "columns, for its templates"
         raise OptionError(f"--format {format} does not suit the model, which takes {needed}; leave it out")
     return source

@@ -192,6 +192,10 @@ class Lexicon:
         """Return all the strings, as bytes."""
         return self._with_terminators().split(b"\0")[:-1]
 
+    def terminated_text(self) -> str:
+        """Return all the strings as one text, in which each ends in a NUL."""
+        return as_text(self._with_terminators())
+
     def strings(self) -> list[str]:
         """Return all the strings, as text."""
-        return as_text(self._with_terminators()).split("\0")[:-1]
+        return self.terminated_text().split("\0")[:-1]
