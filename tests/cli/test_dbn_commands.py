@@ -29,9 +29,9 @@ def test_from_training_to_export(tmp_path, letters_file):
 
 def test_recognize_does_not_import_pytorch(tmp_path, recognizer_file):
     picture("XOT", (400, 140)).save(path := tmp_path / "line.jpg")
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "dbn", "recognize", recognizer_file, path, "--line"]
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "dbn", "recognize", recognizer_file, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT)
-    assert done.stdout.split("\t")[:2] == [str(path), "XOT"]
+    assert done.stdout == f"{path}\tXOT\n"
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert imported & {"numpy", "torch", "sklearn"} == {"numpy"}
 

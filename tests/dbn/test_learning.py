@@ -103,6 +103,9 @@ def test_pseudo_likelihood_and_features_are_scikit_learns():
 
 @parametrize_with_checks(
     [dbn.RBM(8, n_iter=2, device="cpu", threads=1), dbn.DBNClassifier((32,), epochs=30, device="cpu", threads=1)],
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "batches are drawn at random" for kind in ("dense", "sparse")
+    },
 )
 def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)

@@ -13,7 +13,6 @@ from manystream import InputError, dbn
 from manystream.dbn.borders import bare_sheet
 from manystream.dbn.frame import Frame
 from manystream.dbn.ink import ink_of
-from manystream.dbn.lines import split
 
 
 @pytest.fixture(scope="module")
@@ -88,14 +87,14 @@ FORMS = {
 def test_a_picture_in_any_form_gives_the_clean_ones_frame(model, form):
     clean, altered = (model.normalize(image).astype(float) for image in (picture("L"), FORMS[form]("L")))
     assert np.corrcoef(clean.ravel(), altered.ravel())[0, 1] > 0.95
-    assert model.recognize(FORMS[form]("Z"))[0].label == "Z"
+    assert model.recognize(FORMS[form]("Z"))[0].label == model.read(FORMS[form]("Z")).text == "Z"
 
 
 @given(st.sampled_from(list(STROKES)), st.integers(30, 200), st.integers(30, 150), st.floats(0.02, 0.16))
 def test_place_size_and_pen_do_not_matter(model, letter, side, corner, pen):
     image = picture(letter, (400, 400), (corner, 180 - corner), side, max(1, round(pen * side)))
     candidates = model.recognize(image, top=9)
-    assert candidates[0].label == letter
+    assert candidates[0].label == model.read(image).text == letter
     assert sum(candidate.probability for candidate in candidates) == pytest.approx(1, abs=1e-5)
 
 
@@ -136,22 +135,8 @@ def test_the_frame_is_measured_from_the_data():
     assert (measured.box, *measured.centre) == pytest.approx((16, 11, 17), abs=0.6)
 
 
-def test_a_line_is_read_from_left_to_right(model):
-    characters = model.recognize_line(picture("TOXZLL", (760, 140)))
-    assert "".join(candidates[0].label for candidates in characters) == "TOXZLL"
-
-
 def test_a_line_on_ruled_paper_with_a_border(model):
-    characters = model.recognize_line(bordered(ruled(picture("TOXZLL", (760, 140))), (3, 0)))
-    assert "".join(candidates[0].label for candidates in characters) == "TOXZLL"
-
-
-def test_square_characters_keep_their_parts_together():
-    ink = np.zeros((60, 200), np.uint8)
-    for left in (10, 25, 40, 75, 105):  # 川, and then a character of two strokes
-        ink[10:50, left : left + 6] = 255
-    assert split(ink, square=True) == [(10, 46), (75, 111)]
-    assert len(split(ink, square=False)) == 5
+    assert model.read(bordered(ruled(picture("TOXZLL", (760, 140))), (3, 0))).text == "TOXZLL"
 
 
 def bomb():
@@ -176,7 +161,9 @@ BAD = {
 
 
 @pytest.mark.parametrize("cause", BAD)
-def test_a_bad_picture_is_named(tmp_path, cause):
+def test_a_bad_picture_is_named(tmp_path, model, cause):
     (path := tmp_path / "bad.png").write_bytes(BAD[cause])
     with pytest.raises(InputError, match=rf"bad\.png: .*{cause}"):
         ink_of(path)
+    with pytest.raises(InputError, match=rf"bad\.png: .*{cause}"):
+        model.read(path)

@@ -1,6 +1,7 @@
 """The commands of `manystream dbn`, which train and use deep belief networks."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -25,37 +26,41 @@ from manystream.cli.shared import (
 )
 from manystream.dbn import options
 from manystream.runtime.batches import ErrorPrinter, name_as_text, skipping_bad_file
+from manystream.runtime.errors import InputError
 from manystream.runtime.families import ONNX
 from manystream.runtime.options import DeviceName
 from manystream.runtime.outputs import check_outputs
 from manystream.runtime.plots import check_plot
+from manystream.runtime.wording import counted
 
 app = command_group("Recognise handwritten characters with a deep belief network (DBN).")
 
 Images = Annotated[
     str,
     typer.Argument(
-        help="An IDX, CSV, NumPy or GNT file, or a folder that has a subfolder of pictures for each class.",
+        help="An IDX, CSV, NumPy or GNT file, a table of file,label, or a folder of pictures with a subfolder for each "
+        "class.",
         metavar="IMAGES",
     ),
 ]
 Labels = Annotated[
     str | None,
-    typer.Argument(help="An IDX, NumPy or text file of labels, if the images come without them.", metavar="LABELS"),
+    typer.Argument(
+        help="An IDX, NumPy or text file of labels, or a table of file,label for a folder.", metavar="LABELS"
+    ),
 ]
 Device = Annotated[
     DeviceName, device_option("Default: auto, which uses the CPU, because reading the images is most of the work.")
 ]
 Valid = Annotated[str | None, file_option("Validation images. Default: a twelfth of IMAGES is held out, up to 5,000.")]
 ValidLabels = Annotated[str | None, file_option("The labels of the validation images.")]
-Candidates = Sequence["dbn.Candidate"]  # for one character, with the likeliest first
 
 _DATA_FLAGS = ["--valid", "--valid-labels", "--shape", "--label-column", "--encoding"]
 _HARDWARE_HEADING = {"Hardware": ["--device", "--threads", "--precision"]}
 _TRAIN_HEADINGS = {
-    "Main options": ["--model", "--epochs", "--max-time"],
+    "Main options": ["--model", "--init", "--epochs", "--max-time"],
     "Data": _DATA_FLAGS,
-    "Network and its input": ["--hidden", "--units", "--size", "--features", "--distortion"],
+    "Network and its input": ["--hidden", "--units", "--size", "--features", "--distortion", "--non-characters"],
     "Pre-training": ["--pretrain-epochs", "--unlabelled", "--gibbs-steps", "--persistent"],
     "Optimisation": ["--trainer", "--batch", "--learning-rate", "--dropout", "--input-dropout", "--seed"],
     "Checkpoints": ["--resume", "--checkpoint-every"],
@@ -69,8 +74,14 @@ _COMPRESS_HEADINGS = {
 }
 
 
+def _with_interval(error_rate: float, interval: tuple[float, float], images: int) -> str:
+    if not images:
+        return "unknown: there were too few images to hold any out"
+    return f"{error_rate:.2%} of {counted(images, 'image')} (95% interval: {interval[0]:.2%} to {interval[1]:.2%})"
+
+
 @app.command(cls=with_headings(_TRAIN_HEADINGS))
-@with_options(declared_flags(options.TRAINING))
+@with_options(declared_flags(options.TRAINING, negatable=("non_characters",)))
 def train(
     images: Images,
     output: Output,
@@ -90,9 +101,9 @@ def train(
         result = dbn.train(images, output, verbose=not quiet, **data, **flags)
     figures = attributes_of(result, ["error_rate", "epochs", "seconds"])
     if as_json:
-        figures["history"] = result.history
+        figures |= attributes_of(result, ["error_interval", "valid_images", "history"])
     else:
-        figures["error_rate"] = f"{result.error_rate:.2%}"
+        figures["error_rate"] = _with_interval(result.error_rate, result.error_interval, result.valid_images)
     report(figures | {"model": output}, as_json)
 
 
@@ -127,59 +138,79 @@ def evaluate(
         result.draw_filters(filters)
 
     rates = {"error_rate": result.error_rate, "accuracy": result.accuracy(), "top_10_accuracy": result.accuracy(10)}
-    figures = {name: rate if as_json else f"{rate:.2%}" for name, rate in rates.items()}
+    figures: dict[str, Any] = {name: rate if as_json else f"{rate:.2%}" for name, rate in rates.items()}
+    if as_json:
+        figures["error_interval"] = result.error_interval
+    else:
+        figures["error_rate"] = _with_interval(result.error_rate, result.error_interval, result.images)
     report(figures | {"errors": result.errors, "images": result.images}, as_json)
     if on_error.has_printed:
         raise typer.Exit(1)
 
 
-def _best_text(characters: Sequence[Candidates]) -> str:
-    """Return the likeliest labels joined, with spaces between them unless each is a single character."""
-    labels = [candidates[0].label for candidates in characters]
-    separator = "" if max(map(len, labels)) == 1 else " "
-    return separator.join(labels)
+def _reading_as_json(image: str, reading: "dbn.Reading") -> dict[str, Any]:
+    characters = [
+        {
+            "text": character.text,
+            "readable": character.is_readable,
+            "row": character.row,
+            "box": list(character.box),
+            "candidates": [candidate._asdict() for candidate in character.candidates],
+        }
+        for character in reading.characters
+    ]
+    result: dict[str, Any] = {"image": name_as_text(image), "text": reading.text, "characters": characters}
+    if len(characters) == 1:
+        result |= {"label": reading.text, "candidates": characters[0]["candidates"]}
+    return result
 
 
-def _recognition_as_json(image: str, characters: Sequence[Candidates], is_line: bool) -> dict[str, Any]:
-    listed = [[candidate._asdict() for candidate in candidates] for candidates in characters]
-    if is_line:
-        return {"image": name_as_text(image), "text": _best_text(characters), "characters": listed}
-    return {"image": name_as_text(image), "label": _best_text(characters), "candidates": listed[0]}
+def _reading_as_rows(image: str, reading: "dbn.Reading") -> str:
+    """Return a line for each row of the text. A lone character that can be read has its candidates instead."""
+    first, *others = reading.characters
+    if first.is_readable and not others:
+        return f"{image}\t" + "  ".join(f"{label} {probability:.1%}" for label, probability in first.candidates)
+    return "\n".join(f"{image}\t{row}" for row in reading.text.split("\n"))
 
 
-def _recognition_as_row(image: str, characters: Sequence[Candidates], is_line: bool) -> str:
-    columns = [image, _best_text(characters)] if is_line else [image]
-    for candidates in characters:
-        columns.append("  ".join(f"{label} {probability:.1%}" for label, probability in candidates))
-    return "\t".join(columns)
+def _pictures_in(path: str) -> list[str]:
+    """Return a folder's pictures, or the path itself if it is no folder."""
+    from manystream.dbn.data.sets import pictures_under
+
+    pictures = list(map(str, pictures_under(Path(path)))) if Path(path).is_dir() else [path]
+    if not pictures:
+        raise InputError(f"{path}: holds no pictures; give a folder of PNG, JPEG, TIFF, BMP or WebP files")
+    return pictures
 
 
 @app.command()
 def recognize(
     model: Model,
-    images: Annotated[list[str], typer.Argument(help="Pictures of one character each.", metavar="IMAGE")],
-    top: Annotated[int, typer.Option(help="Number of candidates to print for each character.", min=1, metavar="N")] = 3,
-    line: Annotated[
-        bool, typer.Option("--line", help="Each picture shows a row of characters, which must not touch.")
-    ] = False,
+    paths: Annotated[
+        list[str],
+        typer.Argument(help="Pictures of a character, a row or a page, or folders of them.", metavar="PICTURE"),
+    ],
+    top: Annotated[int, typer.Option(help="Number of candidates to give for each character.", min=1, metavar="N")] = 3,
+    line: Annotated[bool, typer.Option("--line", help="Take all the writing in a picture for one row.")] = False,
     device: Device = "auto",
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Print each picture's likeliest labels, with their probabilities. A bad picture does not stop the others."""
+    """Print the text in each picture. What cannot be read is shown as ?. A bad picture does not stop the others."""
     recognizer = dbn.load(model, device=device, threads=threads)
     on_error = ErrorPrinter()
+    images = []
+    for path in paths:
+        with skipping_bad_file(on_error):
+            images += _pictures_in(path)
     results = []
     for image in images:
-        characters = []
         with skipping_bad_file(on_error):
-            characters = recognizer.recognize_line(image, top) if line else [recognizer.recognize(image, top)]
-        if not characters:
-            continue
-        if as_json:
-            results.append(_recognition_as_json(image, characters, line))
-        else:
-            print(_recognition_as_row(image, characters, line))
+            reading = recognizer.read(image, top, line=line)
+            if as_json:
+                results.append(_reading_as_json(image, reading))
+            else:
+                print(_reading_as_rows(image, reading))
     if results:
         report({"results": results}, as_json)
     if on_error.has_printed:
@@ -230,6 +261,17 @@ def _abbreviate(labels: Sequence[str]) -> str:
     return f"{shown} …" if len(labels) > MOST_LABELS_SHOWN else shown
 
 
+def describe_table_classifier(model: str, as_json: bool) -> None:
+    """Print what `manystream info` says about a `DBNClassifier` whose rows are no images."""
+    from manystream.dbn import classifier_file, storage
+
+    fitted, _ = classifier_file.load(model)
+    labels = list(map(str, fitted.classes))
+    facts = {"kind": storage.TABLE, "format_version": storage.TABLE_VERSIONS[storage.TABLE], "classes": len(labels)}
+    facts["labels"] = labels if as_json else _abbreviate(labels)
+    report(facts | {f"layer_{number}": layer.describe() for number, layer in enumerate(fitted.layers, 1)}, as_json)
+
+
 def describe(model: str, as_json: bool) -> None:
     """Print what `manystream info` says about a deep belief network."""
     from manystream.dbn.storage import VERSIONS, StoredModel
@@ -245,6 +287,7 @@ def describe(model: str, as_json: bool) -> None:
             "labels": stored.labels if as_json else _abbreviate(stored.labels),
             "frame": "{}x{}".format(*stored.frame.shape),
             "features": stored.features,
+            "knows_non_characters": stored.knows_non_characters,
         }
         for number, layer in enumerate(stored.layers, 1):
             facts[f"layer_{number}"] = layer.describe()

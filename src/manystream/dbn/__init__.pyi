@@ -2,11 +2,14 @@ from .classifier import DBNClassifier as DBNClassifier
 from .compression import CompressionResult as CompressionResult
 from .compression import compress as compress
 from .evaluation import Evaluation as Evaluation
-from .model import Candidate as Candidate
 from .model import Recognizer as Recognizer
 from .model import load as load
 from .options import CompressOptions as CompressOptions
 from .options import TrainOptions as TrainOptions
+from .pages.text import Box as Box
+from .pages.text import Candidate as Candidate
+from .pages.text import Character as Character
+from .pages.text import Reading as Reading
 from .rbm import RBM as RBM
 from .training import TrainingResult as TrainingResult
 from .training import train as train

@@ -159,8 +159,8 @@ def _shade_at_depth(grey: np.ndarray, fraction: float) -> float:
     return float(np.sort(ring)[len(ring) // 2])
 
 
-def _inside_border(grey: np.ndarray) -> np.ndarray | None:
-    """Return what lies inside a border, if there is one. The shade at each of several depths is tried as the paper."""
+def _find_border(grey: np.ndarray) -> Depths | None:
+    """Return the depths of a border, if there is one. The shade at each of several depths is tried as the paper."""
     tried: list[float] = []
     for fraction in _PAPER_DEPTHS:
         paper = _shade_at_depth(grey, fraction)
@@ -168,12 +168,12 @@ def _inside_border(grey: np.ndarray) -> np.ndarray | None:
             tried.append(paper)
             depths = _border_depths(grey, paper)
             if depths is not None:
-                return _crop(grey, depths)
+                return depths
     return None
 
 
-def _inside_frame(grey: np.ndarray) -> np.ndarray | None:
-    """Return what lies inside a frame, if there is one.
+def _find_frame(grey: np.ndarray) -> Depths | None:
+    """Return the depths of the inside of a frame, if there is one.
 
     A frame is a thin, straight border with a little paper around it. The outline of 国 is neither thin nor straight.
     """
@@ -191,7 +191,7 @@ def _inside_frame(grey: np.ndarray) -> np.ndarray | None:
     if depths is None or min(depths) == 0 or max(depths) > 2 + _THIN_LINE * min(grey.shape):
         return None
     is_straight = all(np.mean(np.abs(edge - paper) > _MIN_CONTRAST) >= _WHOLE_EDGE for edge in _edges(framed))
-    return _crop(framed, depths) if is_straight else None
+    return np.add(margins, depths).tolist() if is_straight else None
 
 
 def _ruled_rows(grey: np.ndarray) -> np.ndarray:
@@ -240,17 +240,24 @@ def _has_ink_and_margin(grey: np.ndarray) -> bool:
     return bool(sharpest > max(_MIN_CONTRAST, 2 * sharpest_on_edge))
 
 
-def bare_sheet(grey: np.ndarray) -> np.ndarray:
-    """Return only the paper and the writing on it."""
+def inside_borders(grey: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
+    """Return what lies inside all borders and frames, and the y and x of its corner."""
+    top = left = 0
     for _ in range(_MAX_NESTED_BORDERS):
-        if min(grey.shape) < _MIN_SIDE:
-            return grey
-        inner = _inside_border(grey)
-        if inner is None:
-            inner = _inside_frame(grey)
-        if inner is None:
+        depths = None if min(grey.shape) < _MIN_SIDE else _find_border(grey) or _find_frame(grey)
+        if depths is None:
             break
-        grey = inner
+        grey = _crop(grey, depths)
+        top += depths[0]
+        left += depths[2]
+    return grey, (top, left)
+
+
+def bare_sheet(grey: np.ndarray) -> np.ndarray:
+    """Return only the paper and the writing on it, for a picture of one character."""
+    grey, _ = inside_borders(grey)
+    if min(grey.shape) < _MIN_SIDE:
+        return grey
     without_horizontal = _erase_rules(grey)
     unruled = _erase_rules(without_horizontal.T).T
     had_rules = not np.may_share_memory(unruled, grey)

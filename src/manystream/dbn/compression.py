@@ -158,9 +158,8 @@ def _retrain(
     epochs = options.get("epochs", default_epochs(count))
     halfway_through_recovery = (1 + PRUNING_ENDS) / 2
     run = Run(device, progress, deadline)
-    run.finish(
-        stage, "retraining", epochs, validate=network.validator(valid_examples), best_from=halfway_through_recovery
-    )
+    validate = network.validator(valid_examples, len(model.labels))
+    run.finish(stage, "retraining", epochs, validate=validate, best_from=halfway_through_recovery)
     stage.finish_pruning()
     return network.layers()
 

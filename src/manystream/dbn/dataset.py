@@ -1,7 +1,8 @@
 """The framed images that a model is trained and validated on."""
 
+import unicodedata
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ from manystream.runtime.errors import DataError, OptionError
 
 _HOLD_OUT_ONE_IN = 12
 _MAX_HELD_OUT = 5000
+# Examples of cut-up rows. An epoch takes only some of them, since a network would learn a small pool by heart.
+_MADE_PER_IMAGE = 3
+_MAX_MADE = 120_000
+_MADE_PER_EPOCH = 0.6  # for each labelled image
 
 
 def _label_order(label: str) -> tuple[int, int, str]:
@@ -24,10 +29,12 @@ def _label_order(label: str) -> tuple[int, int, str]:
     return (0, len(label), label) if label.isdecimal() else (1, 0, label)
 
 
-def classes_of(image_set: ImageSet) -> list[str]:
-    """Return the distinct labels of a set, in the order of the network's outputs."""
+def classes_of(image_set: ImageSet, known: Sequence[str] = ()) -> list[str]:
+    """Return the `known` labels and then the other distinct labels of a set, in the order of the network's outputs."""
     name = image_set.name
-    classes = sorted(set(image_set.require_labels()), key=_label_order)
+    composed = {unicodedata.normalize("NFC", label) for label in known}
+    new = {label for label in set(image_set.require_labels()) if unicodedata.normalize("NFC", label) not in composed}
+    classes = [*known, *sorted(new, key=_label_order)]
     if len(classes) < 2:
         raise DataError(f"{name}: every image has the label {classes[0]!r}; give at least two classes")
     if len(classes) > MAX_UNITS:
@@ -93,9 +100,22 @@ class Dataset(NamedTuple):
         return cls(images[~held_out], targets[~held_out], images[held_out], targets[held_out], checksum)
 
     def on_device(self, device: Device, model: StoredModel, distortion: float) -> tuple[Examples, Examples]:
-        """Return the training examples and the validation examples, on the device."""
+        """Return the training examples and the validation examples, on the device.
+
+        For a model that knows what is no character, examples of that follow the labelled images.
+        """
+        images, targets = self.images, self.targets
+        weights = None
+        if model.knows_non_characters:
+            from manystream.dbn.non_characters import make_examples
+
+            count = min(_MADE_PER_IMAGE * len(images), _MAX_MADE)
+            made = make_examples(images, targets, model.frame, model.has_square_characters, len(model.labels), count)
+            made_weight = min(1, _MADE_PER_EPOCH * len(images) / max(1, len(made[1])))
+            weights = np.append(np.ones(len(images)), np.full(len(made[1]), made_weight))
+            images, targets = np.concatenate([images, made[0]]), np.concatenate([targets, made[1]])
         shape = model.frame.shape
         directions = model.features == "directions"
-        training = Examples.of(device, self.images, self.targets, shape, directions, distortion)
+        training = Examples.of(device, images, targets, shape, directions, distortion)
         validation = Examples.of(device, self.valid_images, self.valid_targets, shape, directions, distortion)
-        return training, validation
+        return training._replace(weights=weights), validation

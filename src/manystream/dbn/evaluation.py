@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from manystream.dbn.intervals import error_interval
 from manystream.dbn.storage import StoredModel
 from manystream.kernels.glyphs import GRID
 from manystream.runtime.files import FilePath
@@ -81,6 +82,11 @@ class Evaluation:
         guesses, ranks, confidence = map(np.concatenate, zip(*summaries, strict=True))
         errors = int((guesses != targets).sum())
         return cls(model, framed, targets, guesses, ranks, confidence, count, errors, errors / count)
+
+    @property
+    def error_interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of `error_rate`."""
+        return error_interval(self.errors, self.images)
 
     def accuracy(self, top: int = 1) -> float:
         """Return the fraction of images whose label is among the `top` candidates."""

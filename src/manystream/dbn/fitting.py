@@ -16,6 +16,7 @@ from manystream.kernels import padded
 from manystream.kernels.devices import Device
 
 _PRETRAINING_TIME_SHARE = 0.2  # of a time limit, at most
+_MIN_IMAGES_TO_CHOOSE_BY = 500
 _MEAN_SAMPLE_SIZE = 1024
 _INITIAL_GAINS = {"relu": 2**0.5, "sigmoid": 4, "softmax": 0.1}  # a random weight's deviation, times √inputs
 _WEIGHT_STREAM = 2**41  # keeps the random key of a layer's weights apart from those of its shuffles and noise
@@ -61,15 +62,22 @@ class Fitting:
             run.finish(stage, f"layer {index + 1}", recipe.pretrain_epochs, time_share=_PRETRAINING_TIME_SHARE / depth)
             self.layers.append(stage.machine().layer)
 
-    def fine_tune(self, run: Run, examples: Examples, valid: Examples | None) -> tuple[list[Layer], Position]:
-        """Add the missing layers with random weights, and train them all. Return them and the stage's last position."""
+    def fine_tune(
+        self, run: Run, examples: Examples, valid: Examples | None, labels: int | None = None
+    ) -> tuple[list[Layer], Position]:
+        """Add the missing layers with random weights, and train them all. Return them and the stage's last position.
+
+        Validation chooses among the first `labels` outputs.
+        """
         recipe = self._recipe
         depth = len(recipe.hidden) + 1
         layers = self.layers + [self._random_layer(index) for index in range(len(self.layers), depth)]
         network = Network(self._device, layers)
         stage = fine_tuning_stage(network, examples, recipe.tuning, key=(recipe.seed, len(layers)))
-        validate = None if valid is None else network.validator(valid)
-        position = run.finish(stage, "fine-tuning", recipe.epochs, validate=validate)
+        validate = None if valid is None else network.validator(valid, labels)
+        # The best of many tries on a few images is luck, and its error rate would flatter.
+        best_from = 1.0 if valid is not None and len(valid.targets) < _MIN_IMAGES_TO_CHOOSE_BY else 0.0
+        position = run.finish(stage, "fine-tuning", recipe.epochs, validate=validate, best_from=best_from)
         return network.layers(), position
 
     def _random(self, index: int) -> np.random.Generator:

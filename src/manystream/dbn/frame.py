@@ -41,11 +41,13 @@ def _centre_of_mass(ink: np.ndarray) -> np.ndarray:
     return np.array([y, x])
 
 
-def _stroke_width(ink: np.ndarray) -> float:
+def stroke_width(ink: np.ndarray) -> float:
     """Return the mean width of the strokes in pixels: twice their area over the length of their outline."""
-    y_gradient, x_gradient = np.gradient(np.pad(ink / ink.max(), 2))
-    outline = np.hypot(y_gradient, x_gradient).sum()
-    return float(2 * ink.sum() / ink.max() / outline)
+    padded = np.pad(ink, 2).astype(np.float32)
+    y_steps = padded[2:, 1:-1] - padded[:-2, 1:-1]
+    x_steps = padded[1:-1, 2:] - padded[1:-1, :-2]
+    outline = np.sqrt(y_steps * y_steps + x_steps * x_steps).sum(dtype=float) / 2
+    return float(2 * ink.sum() / outline)
 
 
 def _crop_to_character(ink: np.ndarray) -> np.ndarray:
@@ -120,7 +122,7 @@ class Frame:
         by_mass = bool(mass_centres.var(axis=0).sum() < box_centres.var(axis=0).sum())  # whichever was held steadier
         y, x = (mass_centres if by_mass else box_centres).mean(axis=0).tolist()
         longer_side = np.median((boxes[:, 1] - boxes[:, 0]).max(axis=1))
-        stroke = np.median([_stroke_width(image) for image in sample])
+        stroke = np.median([stroke_width(image) for image in sample])
         return cls(height, width, float(longer_side), (y, x), by_mass, float(stroke), as_given=True)
 
     def fit(self, ink: np.ndarray) -> np.ndarray:
@@ -134,16 +136,20 @@ class Frame:
         framed = self._resample(glyph, scale, corner)
         return (framed * (255 / max(1, framed.max())) + 0.5).astype(np.uint8)
 
+    def thickening(self, stroke: float) -> float:
+        """Return by how much strokes of this width must be widened, which is 0 unless they are far too thin."""
+        return _THICKENED_STROKE * self.stroke - stroke if stroke <= _THIN_STROKE * self.stroke else 0.0
+
     def _thicken(self, glyph: np.ndarray, scale: float) -> tuple[np.ndarray, float]:
         """Thicken strokes that scaling down would make too thin. Return the glyph, and the scale that it needs."""
         from scipy import ndimage
 
         if scale >= 1 or not self.stroke:
             return glyph, scale
-        scaled_stroke = _stroke_width(glyph) * scale
-        if scaled_stroke > _THIN_STROKE * self.stroke:
+        thickening = self.thickening(stroke_width(glyph) * scale)
+        if not thickening:
             return glyph, scale
-        radius = round(_OVERSAMPLING * (_THICKENED_STROKE * self.stroke - scaled_stroke) / 2)
+        radius = round(_OVERSAMPLING * thickening / 2)
         height, width = (max(1, round(side * scale * _OVERSAMPLING)) for side in glyph.shape)
         oversampled = np.asarray(Image.fromarray(glyph).resize((width, height), Image.Resampling.BILINEAR))
         disc = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1]) <= radius + 0.3

@@ -7,11 +7,11 @@ import numpy as np
 from PIL import Image
 
 from manystream.dbn.borders import bare_sheet
-from manystream.dbn.pictures import read_grey
+from manystream.dbn.pictures import read_picture
 from manystream.runtime.errors import DataError
 from manystream.runtime.files import display_name
 
-_MIN_CONTRAST = 0.06
+MIN_CONTRAST = 0.06
 _LIGHTING_SIDE = 48  # pixels along the longer side of the map of lighting
 
 
@@ -44,14 +44,34 @@ def _height_above_paper(offsets: np.ndarray, noise: float = 0) -> np.ndarray:
     return np.maximum(heights, 0, out=heights)
 
 
-def _is_ink_darker(offsets: np.ndarray) -> bool:
+def _block_maxima(values: np.ndarray, side: int) -> np.ndarray:
+    """Return the largest value in each whole square of this side."""
+    for _ in range(2):
+        values = np.ascontiguousarray(
+            values[: len(values) // side * side].reshape(-1, side, values.shape[1]).max(axis=1).T
+        )
+    return values
+
+
+def is_ink_darker(offsets: np.ndarray) -> bool:
     """Return whether the pixels that lie furthest from the paper around them are darker than it."""
     reduction = max(1, min(offsets.shape) // (2 * _LIGHTING_SIDE))
-    small = np.asarray(Image.fromarray(offsets).reduce(reduction))
+    lightest = _block_maxima(offsets, reduction)  # a mean would blend thin strokes into the paper
+    darkest = _block_maxima(-offsets, reduction)
     # Fourth powers let a few strong strokes outweigh wide, faint shading.
-    light_strength = np.square(np.square(_height_above_paper(small))).sum()
-    dark_strength = np.square(np.square(_height_above_paper(-small))).sum()
+    light_strength = np.square(np.square(_height_above_paper(lightest))).sum()
+    dark_strength = np.square(np.square(_height_above_paper(darkest))).sum()
     return bool(dark_strength > light_strength)
+
+
+def name_of(image: Any) -> str:
+    """Return what messages call an image."""
+    return display_name(image) if isinstance(image, str | os.PathLike) else "the image"
+
+
+def blank_error(name: str) -> DataError:
+    """Return the error for an image with no writing."""
+    return DataError(f"{name}: the image is blank, or its ink is too faint; give one with a character on it")
 
 
 def _separate_ink(grey: np.ndarray, name: str) -> np.ndarray:
@@ -59,17 +79,17 @@ def _separate_ink(grey: np.ndarray, name: str) -> np.ndarray:
     edge = edge_pixels(grey)
     offsets = grey - np.median(edge)
     grain = 4 * float(np.quantile(np.abs(np.diff(edge)), 0.5))
-    if _is_ink_darker(offsets):
+    if is_ink_darker(offsets):
         offsets *= -1
     ink = _height_above_paper(offsets, noise=grain)
     peak = ink.max()
-    if peak < max(_MIN_CONTRAST - grain, grain):
-        raise DataError(f"{name}: the image is blank, or its ink is too faint; give one with a character on it")
+    if peak < max(MIN_CONTRAST - grain, grain):
+        raise blank_error(name)
     ink *= 255 / peak
     return np.rint(ink, out=ink).astype(np.uint8)
 
 
 def ink_of(image: Any) -> np.ndarray:
-    """Return the ink of a picture, as [y, x]. `image` is anything that `read_grey` takes."""
-    name = display_name(image) if isinstance(image, str | os.PathLike) else "the image"
-    return _separate_ink(bare_sheet(read_grey(image, name)), name)
+    """Return the ink of a picture, as [y, x]. `image` is anything that `read_picture` takes."""
+    name = name_of(image)
+    return _separate_ink(bare_sheet(read_picture(image, name).grey), name)

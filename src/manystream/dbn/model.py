@@ -1,8 +1,7 @@
 """A trained recogniser."""
 
-import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from manystream.dbn.decoder import Decoder, DeviceDecoder
 from manystream.dbn.evaluation import Evaluation
 from manystream.dbn.ink import ink_of
 from manystream.dbn.layers import pad_to_lanes
-from manystream.dbn.lines import split
 from manystream.dbn.options import READING, ReadOptions
+from manystream.dbn.pages.text import Candidate, Reading
 from manystream.dbn.storage import StoredModel
 from manystream.kernels import glyphs
 from manystream.kernels.devices import open_device
@@ -29,14 +28,7 @@ from manystream.runtime.options import validate_options
 
 _BATCH = 1024  # images that go through the network at a time
 _MAX_IMAGES_FOR_ONE_THREAD = 64
-_SQUARE_CHARACTER = re.compile("[\u3040-\u9fff\uac00-\ud7a3]")  # Chinese, Japanese or Korean
-
-
-class Candidate(NamedTuple):
-    """A label that an image may have."""
-
-    label: str
-    probability: float
+_TINY = np.float32(1e-37)
 
 
 class Recognizer:
@@ -73,15 +65,18 @@ class Recognizer:
         return self._stored.frame.fit(ink_of(image))
 
     def recognize(self, image: Any, top: int = 3) -> list[Candidate]:
-        """Return the `top` likeliest labels of one character, best first."""
+        """Return the `top` likeliest labels of a picture that is known to hold one character, best first."""
         return self._candidates(self.normalize(image), top)
 
-    def recognize_line(self, image: Any, top: int = 3) -> list[list[Candidate]]:
-        """Return the `top` likeliest labels for each of a row of characters that do not touch, from left to right."""
-        ink = ink_of(image)
-        frame = self._stored.frame
-        spans = split(ink, square=self._has_mostly_square_labels())
-        return [self._candidates(frame.fit(ink[:, left:right]), top) for left, right in spans]
+    def read(self, image: Any, top: int = 3, *, line: bool = False) -> Reading:
+        """Return the text in a picture of a character, a row or a page, with `top` candidates for each character.
+
+        With `line`, all the writing is taken for one row.
+        """
+        from manystream.dbn.pages.reader import PageReader
+
+        require_range("--top", top, 1, 10**9)
+        return PageReader(self._stored, self._joint_probabilities, self._threads).read(image, top, line)
 
     def predict_proba(self, images: Any, **options: Unpack[ReadOptions]) -> np.ndarray:
         """Return the probabilities for a set of images, as [image, label]."""
@@ -105,11 +100,6 @@ class Recognizer:
         framed, is_readable = image_set.framed_where_readable(self._stored.frame, self._threads, on_error)
         return self._evaluate_framed(framed, targets[is_readable])
 
-    def _has_mostly_square_labels(self) -> bool:
-        labels = self._stored.labels
-        square_labels = sum(1 for label in labels if _SQUARE_CHARACTER.fullmatch(label))
-        return 2 * square_labels > len(labels)
-
     def _read(self, images: Any, labels: Any, options: Mapping[str, Any]) -> ImageSet:
         return read_set(images, labels, "test", validate_options(READING, options), self._stored.frame)
 
@@ -126,14 +116,30 @@ class Recognizer:
             directions(pad_to_lanes(pixels), self._stored.frame.shape, self._windows, features)
         return features
 
-    def _probabilities(self, framed: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield the probabilities of framed images, a batch of [image, label] at a time."""
+    def _outputs(self, framed: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the network's outputs for framed images, a batch of [image, output] at a time."""
         for start in range(0, len(framed), _BATCH):
             yield self._decoder.decode_many(self._network_inputs(framed[start : start + _BATCH]), self._threads)
 
+    def _joint_probabilities(self, framed: np.ndarray) -> np.ndarray:
+        """Return the probability that each framed image is a character and has each label, as [image, label]."""
+        no_images = np.zeros((0, self._stored.outputs), np.float32)
+        return np.concatenate([no_images, *self._outputs(framed)])[:, : len(self._stored.labels)]
+
+    def _given_a_character(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the probabilities of the labels, for images that are known to be characters."""
+        if not self._stored.knows_non_characters:
+            return outputs
+        joint = outputs[..., :-1] + _TINY
+        return joint / joint.sum(axis=-1, keepdims=True)
+
+    def _probabilities(self, framed: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the probabilities of framed characters, a batch of [image, label] at a time."""
+        return map(self._given_a_character, self._outputs(framed))
+
     def _candidates(self, framed: np.ndarray, top: int) -> list[Candidate]:
         require_range("--top", top, 1, 10**9)
-        probabilities = self._decoder.decode_one(self._network_inputs(framed[None])[0])
+        probabilities = self._given_a_character(self._decoder.decode_one(self._network_inputs(framed[None])[0]))
         best = np.argsort(-probabilities, kind="stable")[:top].tolist()
         return [Candidate(self._stored.labels[index], float(probabilities[index])) for index in best]
 

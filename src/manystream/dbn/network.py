@@ -101,18 +101,21 @@ class Network:
                 device.units.backpropagate(delta_below, inputs, kind_below, 1 / (1 - dropout))
             delta = delta_below
 
-    def _score_batch(self, steps: Steps) -> None:
+    def _score_batch(self, classes: int, steps: Steps) -> None:
         """Write to the step's result whether each example is misclassified, and then each one's loss."""
         logits = self.forward(steps.inputs, self.pack())[-1]
         targets = steps.feed["targets"]
-        self.device.units.mistakes(logits, self._units[-1].size, targets, steps.result[: steps.batch])
+        self.device.units.mistakes(logits, classes, targets, steps.result[: steps.batch])
         self.device.softmax.loss(logits, self._padding_bias, targets, steps.result[steps.batch :], False)
 
-    def validator(self, examples: Examples) -> Validator:
-        """Return a function that validates the network on these examples, with the weights that it has by then."""
+    def validator(self, examples: Examples, classes: int | None = None) -> Validator:
+        """Return a function that validates the network on these examples, with the weights that it has by then.
+
+        Only the first `classes` outputs, by default all, compete for the guess.
+        """
         count = len(examples.targets)
         batch = min(_VALIDATION_BATCH, count)
-        score_batch = partial(Network._score_batch, self)  # unlike a method, this keeps the network alive
+        score_batch = partial(Network._score_batch, self, classes or self._units[-1].size)  # keeps the network alive
         steps = Steps(self.device, examples._replace(distortion=0), batch, score_batch, 2 * batch)
 
         def validate() -> Validation:

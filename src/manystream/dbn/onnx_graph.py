@@ -65,6 +65,8 @@ def _build_graph(model: StoredModel) -> Graph:
     values = graph.add("Flatten", values)
     for layer in model.layers:
         sums = graph.add("Gemm", values, _add_weights(graph, layer), layer.bias)
+        if layer.unit == "softmax" and model.knows_non_characters:
+            sums = graph.add("Slice", sums, [0], [len(model.labels)], [1])
         values = graph.add(_ACTIVATIONS[layer.unit], sums)
     graph.name_output(values, _OUTPUT)
     return graph

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, TypedDict
 
 from manystream.runtime import options as common
+from manystream.runtime.files import FilePath
 from manystream.runtime.options import Metavar, declarations
 
 MAX_UNITS = 65_536  # in a layer, which also limits the number of classes
@@ -48,6 +49,12 @@ class TrainOptions(_RunOptions, total=False):
     distortion: Annotated[
         float, "Strength of the random affine and elastic distortion of the images. 0 turns it off. Default: 1.", 0, 5
     ]
+    non_characters: Annotated[
+        bool,
+        "Also learn what is not a character, which reading rows and pages relies on. Default: yes, unless there is no "
+        "distortion.",
+    ]
+    init: Annotated[FilePath, "Adapt this model to the images, which may be few. New labels are added to it."]
     hidden: Annotated[str | Sequence[int], "Units in each hidden layer, such as 500,500,2000.", Metavar("SIZES")]
     units: Annotated[Literal["relu", "sigmoid"], "The activation function of the hidden units. Default: relu."]
 

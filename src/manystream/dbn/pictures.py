@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import warnings
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -20,6 +20,13 @@ _WORKING_PIXELS = 2_000_000  # larger pictures are reduced first
 _MAX_PIPED_BYTES = 8 * MAX_PIXELS
 _TIFF_SUBFILE_TYPE = 254  # the tag whose lowest bit marks a preview
 _ONE_COLOUR = 0.25  # the range of greys that count as one colour
+
+
+class Picture(NamedTuple):
+    """A picture, turned as its EXIF data says, and perhaps reduced."""
+
+    grey: np.ndarray  # [y, x]
+    scale: float = 1.0  # the original's pixels along the side of one of these
 
 
 def _has_more_pages(image: Any) -> bool:
@@ -67,7 +74,13 @@ def _grey_from_pillow(image: Image.Image) -> np.ndarray:
     return _flatten_transparency(grey=values[..., 0], alpha=values[..., 1])
 
 
-def _grey_from_file(file: FilePath | IO[bytes], name: str) -> np.ndarray:
+def _from_pillow(image: Image.Image, longer_side: int) -> Picture:
+    """`longer_side` is that of the original."""
+    grey = _grey_from_pillow(ImageOps.exif_transpose(image))
+    return Picture(grey, longer_side / max(grey.shape))
+
+
+def _from_file(file: FilePath | IO[bytes], name: str) -> Picture:
     too_large = InputError(f"{name}: over {MAX_PIXELS:,} pixels, perhaps a decompression bomb; scale it down")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
@@ -75,9 +88,10 @@ def _grey_from_file(file: FilePath | IO[bytes], name: str) -> np.ndarray:
                 raise too_large
             if _has_more_pages(image):
                 raise InputError(f"{name}: holds several pages or frames; save each as a picture of its own")
+            longer_side = max(image.size)
             reduction = _reduction(image)
             image.draft(None, (image.width // reduction, image.height // reduction))  # JPEG decodes at that size
-            return _grey_from_pillow(ImageOps.exif_transpose(image))
+            return _from_pillow(image, longer_side)
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -88,29 +102,29 @@ def _grey_from_file(file: FilePath | IO[bytes], name: str) -> np.ndarray:
         raise InputError(f"{name}: the image is damaged or cut short ({error}); save it again") from None
 
 
-def _grey_from_array(array: np.ndarray, name: str) -> np.ndarray:
+def _from_array(array: np.ndarray, name: str) -> Picture:
     is_grey = array.ndim == 2 or array.shape[2:] == (1,)
     has_colour = array.shape[2:] in ((3,), (4,))
     if array.dtype.kind not in "biuf" or not array.size or not (is_grey or has_colour):
         raise DataError(f"{name}: an array of shape {array.shape} is no image; give height x width numbers")
     if is_grey:
-        return _scale_to_one(array.reshape(array.shape[:2]))
+        return Picture(_scale_to_one(array.reshape(array.shape[:2])))
     if array.dtype != np.uint8:
         array = (_scale_to_one(array).clip(0, 1) * 255).astype(np.uint8)
-    return _grey_from_pillow(Image.fromarray(array))
+    return _from_pillow(Image.fromarray(array), max(array.shape[:2]))
 
 
-def read_grey(image: Any, name: str) -> np.ndarray:
-    """Return a picture as grey values of [y, x]. Errors call it `name`.
+def read_picture(image: Any, name: str) -> Picture:
+    """Return a picture as grey values. Errors call it `name`.
 
     `image` is a path, "-" for standard input, an open file, a Pillow image, or an array with or without channels.
     """
     if isinstance(image, str | os.PathLike):
         check_readable(image)
         file = io.BytesIO(sys.stdin.buffer.read(_MAX_PIPED_BYTES)) if image == "-" else image
-        return _grey_from_file(file, name)
+        return _from_file(file, name)
     if hasattr(image, "read"):
-        return _grey_from_file(image, name)
+        return _from_file(image, name)
     if isinstance(image, Image.Image):
-        return _grey_from_pillow(ImageOps.exif_transpose(image))
-    return _grey_from_array(np.asarray(image), name)
+        return _from_pillow(image, max(image.size))
+    return _from_array(np.asarray(image), name)

@@ -19,9 +19,9 @@ class Stage:
 
     def __init__(self, weights: Weights, examples: Examples, batch: int, key: tuple[int, ...]) -> None:
         self.weights = weights
-        self.epoch_size = len(examples.targets)
+        self.epoch_size = examples.epoch_size
         self.batch = min(batch, self.epoch_size)
-        self.order = Order(self.epoch_size, *key)
+        self.order = Order(self.epoch_size, *key, weights=examples.weights)
         self.arrays: dict[str, Array] = {}
         self.numbers: dict[str, Any] = {}
 

@@ -31,6 +31,12 @@ class Examples(NamedTuple):
     shape: glyphs.Shape | None = None  # of an image. Gradient features and distortion need it
     directions: bool = False  # whether the network sees gradient features in place of pixels
     distortion: float = 0.0  # its strength
+    weights: np.ndarray | None = None  # how often each example occurs in an epoch, on average; None for once
+
+    @property
+    def epoch_size(self) -> int:
+        """The number of examples in an epoch."""
+        return len(self.targets) if self.weights is None else max(1, round(self.weights.sum()))
 
     @classmethod
     def of(
@@ -50,10 +56,14 @@ class Examples(NamedTuple):
 
 
 class Order:
-    """The shuffles of all epochs, end to end. They follow from the key, so a run can resume at any step."""
+    """The shuffles of all epochs, end to end. They follow from the key, so a run can resume at any step.
 
-    def __init__(self, size: int, *key: int) -> None:
+    With `weights`, which add up to about `size`, an example occurs its weight's number of times, rounded at random.
+    """
+
+    def __init__(self, size: int, *key: int, weights: np.ndarray | None = None) -> None:
         self._size = size
+        self._weights = weights
         self._key = key
         self._cached_epoch = -1
         self._cached_shuffle = np.zeros(0, int)
@@ -61,7 +71,13 @@ class Order:
     def _shuffle(self, epoch: int) -> np.ndarray:
         if epoch != self._cached_epoch:
             self._cached_epoch = epoch
-            self._cached_shuffle = np.random.default_rng([*self._key, epoch]).permutation(self._size)
+            random = np.random.default_rng([*self._key, epoch])
+            self._cached_shuffle = random.permutation(self._size)
+            if self._weights is not None:  # systematic sampling: evenly spaced points on the weights, end to end
+                order = random.permutation(len(self._weights))
+                ends = self._weights[order].cumsum()
+                points = (self._cached_shuffle + random.random()) * (ends[-1] / self._size)
+                self._cached_shuffle = order[np.searchsorted(ends[:-1], points, "right")]
         return self._cached_shuffle
 
     def rows(self, start: int, stop: int) -> np.ndarray:

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from manystream.dbn import origins
+from manystream.dbn import adaptation, origins
 from manystream.dbn.data.image_set import ImageSet
 from manystream.dbn.data.sets import is_path, read_set
 from manystream.dbn.dataset import Dataset, classes_of
 from manystream.dbn.fitting import Fitting
 from manystream.dbn.frame import Frame
+from manystream.dbn.intervals import error_interval
 from manystream.dbn.layers import Layer
 from manystream.dbn.model import Recognizer
 from manystream.dbn.options import READING, TRAINING, TrainOptions
@@ -39,7 +40,7 @@ from manystream.runtime.wording import counted
 _MEMORY_ADVICE = "lower --hidden, --batch or --size"
 _BYTES_PER_WEIGHT = 48  # in training
 _MAX_UNSCALED_SIDE = 64  # arrays of larger images are scaled down
-_MIN_DISTORTED_SIDE = 14  # in a frame of 8 pixels a side, resampling blurs more than distortion helps
+MIN_DISTORTED_SIDE = 14  # in a frame of 8 pixels a side, resampling blurs more than distortion helps
 _MAY_CHANGE_ON_RESUMING = ("device", "threads", "precision", "max_time", "resume", "checkpoint_every", *READING)
 _NAMES_IN_IDENTITY = {"learning_rate": "rate"}  # stored checkpoints know an option by this name
 
@@ -50,6 +51,8 @@ class TrainingResult:
 
     model: Recognizer  # with the weights that did best on the validation images
     error_rate: float  # on those images
+    error_interval: tuple[float, float]  # its 95% confidence interval
+    valid_images: int  # 0 if the set was too small to spare any; the error rate is then that of the training images
     epochs: float  # of fine-tuning
     seconds: float
     history: list[dict[str, float]]  # a row for each report of fine-tuning
@@ -61,6 +64,7 @@ class _Start(NamedTuple):
     recipe: Recipe
     layers: list[Layer]  # whose pre-training is over
     checkpoint: ModelFile | None
+    knows_non_characters: bool
 
 
 def open_training_device(options: Mapping[str, Any]) -> Device:
@@ -82,15 +86,21 @@ def _choose_frame(image_set: ImageSet, classes: int, options: Mapping[str, Any])
     return Frame.square(48 if classes > MANY_CLASSES else 28)
 
 
-def _read_labelled(sources: Mapping[str, Any], options: Mapping[str, Any], threads: int) -> tuple[StoredModel, Dataset]:
+def _read_labelled(
+    sources: Mapping[str, Any], options: Mapping[str, Any], initial: StoredModel | None, threads: int
+) -> tuple[StoredModel, Dataset]:
     """Read the labelled images. Return a model that suits them and has no layers yet, and the images in its frame."""
-    image_set = read_set(sources["images"], sources["labels"], "train", options)
-    classes = classes_of(image_set)
-    features = options.get("features", "directions" if len(classes) > MANY_CLASSES else "pixels")
-    model = StoredModel(classes, _choose_frame(image_set, len(classes), options), features, layers=[])
+    image_set = read_set(sources["images"], sources["labels"], "train", options, initial.frame if initial else None)
+    classes = classes_of(image_set, initial.labels if initial else ())
+    if initial:
+        model = StoredModel(classes, initial.frame, initial.features, layers=[])
+    else:
+        features = options.get("features", "directions" if len(classes) > MANY_CLASSES else "pixels")
+        model = StoredModel(classes, _choose_frame(image_set, len(classes), options), features, layers=[])
     dataset = Dataset.of(model, image_set, sources["valid"], sources["valid_labels"], options, threads)
-    usual_distortion = 1.0 if min(model.frame.shape) >= _MIN_DISTORTED_SIDE else 0.0
+    usual_distortion = 1.0 if min(model.frame.shape) >= MIN_DISTORTED_SIDE else 0.0
     model.training = {"distortion": options.get("distortion", usual_distortion), "checksum": dataset.checksum}
+    model.knows_non_characters = options.get("non_characters", model.training["distortion"] > 0)
     return model, dataset
 
 
@@ -131,15 +141,16 @@ def _load_checkpoint(path: Path, identity: int, inputs: int) -> _Start:
         if record["identity"] != identity:
             raise InputError(f"{path}: was made with other images or options; repeat those")
         recipe = Recipe.from_record(record["recipe"])
-        layers = StoredModel.from_file(file).layers
+        stored = StoredModel.from_file(file)
+        layers = stored.layers
         planned = [(below, above, recipe.units) for below, above in pairwise([inputs, *recipe.hidden])]
         if [(layer.inputs, layer.outputs, layer.unit) for layer in layers] != planned[: len(layers)]:
             raise ValueError("its layers are not those of its recipe")
-        return _Start(recipe, layers, file)
+        return _Start(recipe, layers, file, stored.knows_non_characters)
 
 
 def _layer_sizes(model: StoredModel, recipe: Recipe) -> list[int]:
-    return [model.inputs, *recipe.hidden, len(model.labels)]
+    return [model.inputs, *recipe.hidden, model.outputs]
 
 
 def _check_memory(device: Device, sizes: list[int]) -> None:
@@ -179,34 +190,45 @@ def train(
     sources = {"images": images, "labels": labels, "valid": valid, "valid_labels": valid_labels}
     checkpoint = checkpoint_path(path)
     check_outputs([path, checkpoint], paths_among(*sources.values(), unlabelled), DBN)
+    initial = adaptation.load_start(settings, has_unlabelled=unlabelled is not None)
     device = open_training_device(settings)
     threads = pick_threads(settings.get("threads"))
 
     with Progress(verbose) as progress, watching_memory(_MEMORY_ADVICE):
         resume_path = checkpoint_to_resume(path, DBN, settings.get("resume"), progress)
         with progress.explaining_delay("reading the images"):
-            model, dataset = _read_labelled(sources, settings, threads)
+            model, dataset = _read_labelled(sources, settings, initial, threads)
             pretraining_images = dataset.images
             if unlabelled is not None:
                 pretraining_images = _join_unlabelled(dataset, unlabelled, model.frame, settings, threads)
 
+        if initial:
+            settings = adaptation.with_defaults(settings, initial, len(dataset.targets))
+            settings["init"] = adaptation.checksum_of(initial)  # what the run's identity depends on
         recipe = _plan_recipe(settings, model, dataset, device, has_unlabelled=unlabelled is not None)
         identity = _run_identity(settings, model, dataset, len(pretraining_images))
-        start = _load_checkpoint(resume_path, identity, model.inputs) if resume_path else _Start(recipe, [], None)
+        start = _Start(recipe, [], None, model.knows_non_characters)
+        if resume_path:
+            start = _load_checkpoint(resume_path, identity, model.inputs)
+            model.knows_non_characters = start.knows_non_characters
         _check_memory(device, _layer_sizes(model, start.recipe))
         progress.say(_describe_run(device, model, dataset, start.recipe))
         if resume_path:
             progress.say(f"resuming from {resume_path}")
 
         examples, valid_examples = dataset.on_device(device, model, model.training["distortion"])
-        pretraining_examples = examples if unlabelled is None else examples.with_unlabelled(device, pretraining_images)
+        pretraining_examples = examples._replace(targets=dataset.targets, weights=None)  # without the non-characters
+        if unlabelled is not None:
+            pretraining_examples = examples.with_unlabelled(device, pretraining_images)
+        valid_images = 0 if dataset.valid_images is dataset.images else len(dataset.valid_targets)
         del dataset, pretraining_images  # the device has what training needs
 
-        fitting = Fitting(device, start.recipe, model.inputs, len(model.labels), start.layers)
+        layers = adaptation.extended(initial, model.labels, model.knows_non_characters).layers if initial else None
+        fitting = Fitting(device, start.recipe, model.inputs, model.outputs, layers or start.layers)
 
         def snapshot() -> ModelFile:
             training = model.training | {"run": {"identity": identity, "recipe": start.recipe.record()}}
-            return replace(model, layers=fitting.layers, training=training).as_file(CHECKPOINT)
+            return replace(model, layers=[] if initial else fitting.layers, training=training).as_file(CHECKPOINT)
 
         run = Run(
             device,
@@ -218,12 +240,16 @@ def train(
             resume_from=start.checkpoint,
         )
         fitting.pretrain(run, pretraining_examples)
-        model.layers, position = fitting.fine_tune(run, examples, valid_examples)
+        model.layers, position = fitting.fine_tune(run, examples, valid_examples, len(model.labels))
 
     error_rate, _ = position.best
     epochs = position.history[-1]["epoch"]
-    model.summary = {"error_rate": error_rate, "epochs": epochs}
+    model.summary = {"error_rate": error_rate, "valid_images": valid_images, "epochs": epochs}
     if path is not None:
         save_final(model.as_file(), path)
         origins.remember(model.training["checksum"], sources, settings)
-    return TrainingResult(Recognizer(model, threads), error_rate, epochs, time.monotonic() - started, position.history)
+    interval = error_interval(round(error_rate * valid_images), valid_images)
+    seconds = time.monotonic() - started
+    return TrainingResult(
+        Recognizer(model, threads), error_rate, interval, valid_images, epochs, seconds, position.history
+    )

@@ -3,13 +3,14 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from manystream.dbn.data import arrays, tables
+from manystream.dbn.data import arrays, listings, tables
 from manystream.dbn.data.gnt import is_gnt, read_gnt
 from manystream.dbn.data.image_set import ImageSet, stretch_contrast
 from manystream.dbn.data.labels import emnist_characters, find_label_file, labels_as_text, read_label_file
@@ -23,6 +24,7 @@ from manystream.runtime.numpy_files import is_npy, is_npz, read_npy
 from manystream.runtime.wording import counted
 
 _DEFAULT_ENCODING = "utf-8"
+_LINES_TO_TELL_LISTING = 10
 
 
 def is_path(source: object) -> TypeGuard[FilePath]:
@@ -86,6 +88,39 @@ def _from_folder(folder: Path) -> ImageSet:
     if not gnt_files:
         raise InputError(f"{folder}: holds no images or GNT files; give a folder of them, or the path of one data file")
     return _from_gnt(str(folder), gnt_files)
+
+
+def pictures_under(folder: Path) -> list[Path]:
+    """Return the pictures at any depth in a folder, in order of their names."""
+    return [file for file in _files_under(folder) if _is_picture(file)]
+
+
+def _from_listing(table: FilePath, folder: Path | None, options: Mapping[str, Any]) -> ImageSet | None:
+    """Return the pictures that a table lists, or None if it is no such table. They lie in `folder`, or beside it."""
+    if not os.path.isfile(table):
+        return None
+    name = display_name(table)
+    encoding = options.get("encoding", _DEFAULT_ENCODING)
+    pictures = pictures_under(folder) if folder else []
+    stems = {picture.stem for picture in pictures}
+    with reading(table) as file:
+        start = file.peek(8)
+        if is_npz(start) or is_npy(start) or arrays.is_idx(start):
+            return None
+        lines = numbered_lines(decode(file, name, encoding))
+        first_lines = list(islice(lines, _LINES_TO_TELL_LISTING))
+        if not listings.may_be_listing(first_lines, stems):
+            return None
+        listing = listings.read_listing(chain(first_lines, lines), name, stems, options.get("label_column"))
+    if listing is None:
+        return None
+    beside = Path(table).parent
+    if folder is None or all((beside / file).is_file() and not (folder / file).is_file() for file in listing.files):
+        folder = beside
+        if not all((folder / file).is_file() for file in listing.files):
+            pictures = pictures_under(folder)
+    listed = listings.find_pictures(listing, folder, pictures)
+    return ImageSet(name, labels_as_text(listing.labels, name), pictures=lambda: listed)
 
 
 def _is_one_array(images: Iterable[Any]) -> bool:
@@ -186,6 +221,13 @@ def read_set(images: Any, labels: Any, part: str, options: Mapping[str, Any], fr
     of the model for which the images are meant.
     """
     shape = _shape_of_flat_rows(options, frame)
+    listed = None
+    if is_path(images) and is_path(labels) and os.path.isdir(images):
+        listed = _from_listing(labels, Path(images), options)
+    elif is_path(images) and labels is None and not is_gnt(images) and not _is_picture(Path(images)):
+        listed = _from_listing(images, None, options)
+    if listed:
+        return listed
     if not is_path(images):
         image_set = _from_memory(images, shape)
     elif os.path.isdir(images):

@@ -10,17 +10,17 @@ import numpy as np
 from manystream.runtime.errors import InputError
 from manystream.runtime.tables import Line, Table, find_separator, first_bad_label, plain_name
 
-_LABEL_HEADINGS = ("label", "labels", "class", "target", "y", "digit", "character")
+LABEL_HEADINGS = ("label", "labels", "class", "target", "y", "digit", "character")
 _IGNORED_HEADINGS = ("imageid",)
 _MIN_PIXELS = 4
 _SAMPLE_LINES = 100
 
 
 def _is_label_heading(cell: str) -> bool:
-    return plain_name(cell) in _LABEL_HEADINGS and len(cell) > 1  # y is a character too
+    return plain_name(cell) in LABEL_HEADINGS and len(cell) > 1  # y is a character too
 
 
-def _require_labels(labels: list[str], line_numbers: np.ndarray, name: str) -> list[str]:
+def require_labels(labels: list[str], line_numbers: np.ndarray, name: str) -> list[str]:
     """Return a column of labels, after checking that none is missing."""
     row = first_bad_label(labels)
     if row is not None:
@@ -30,7 +30,7 @@ def _require_labels(labels: list[str], line_numbers: np.ndarray, name: str) -> l
     return labels
 
 
-def _requested_column(table: Table, label_column: str) -> int:
+def requested_column(table: Table, label_column: str) -> int:
     """Return the index that --label-column means. A column that is named "first" or "last" wins over that position."""
     ends = {"first": 0, "last": table.width - 1}
     word = label_column.lower()
@@ -41,7 +41,7 @@ def _requested_column(table: Table, label_column: str) -> int:
 
 def _possible_label_columns(table: Table, columns: list[int], pixels: int | None) -> list[int]:
     """Return no index if the table has no labels, the index of their column, or two if they may be at either end."""
-    named = table.find(_LABEL_HEADINGS)
+    named = table.find(LABEL_HEADINGS)
     if named is not None:
         return [named]
     inner_text_columns = sum(not table.holds_numbers(column) for column in columns[1:-1])
@@ -68,7 +68,7 @@ def read_table(
     if not table.sample or sum(map(table.holds_numbers, columns)) < _MIN_PIXELS:
         raise InputError(f"{name}: holds no rows of pixels; give an IDX, NumPy, GNT or CSV file, or a folder of images")
     if label_column:
-        label_columns = [_requested_column(table, label_column)]
+        label_columns = [requested_column(table, label_column)]
     else:
         label_columns = _possible_label_columns(table, columns, pixels)
     if len(label_columns) == 1:
@@ -77,23 +77,23 @@ def read_table(
     if not texts:
         return values, None
     if len(texts) == 1:
-        return values, _require_labels(texts[0], line_numbers, name)
+        return values, require_labels(texts[0], line_numbers, name)
     # Both ends were read as pixels and as labels. A corner pixel is nearly always paper, and labels vary.
     first, last = texts
     if _commonest_count(first) <= _commonest_count(last):
-        return values[:, 1:], _require_labels(first, line_numbers, name)
-    return values[:, :-1], _require_labels(last, line_numbers, name)
+        return values[:, 1:], require_labels(first, line_numbers, name)
+    return values[:, :-1], require_labels(last, line_numbers, name)
 
 
 def _labels_in_table(table: Table) -> np.ndarray | list[str]:
-    label_column = table.find(_LABEL_HEADINGS)
+    label_column = table.find(LABEL_HEADINGS)
     if label_column is None:
         columns = table.data_columns(excluding=_IGNORED_HEADINGS)
         if len(columns) > 1:  # one-hot rows, or QMNIST's eight columns
             return table.read(columns).numbers
         label_column = table.width - 1
     _, (labels,), line_numbers = table.read([], [label_column])
-    return _require_labels(labels, line_numbers, table.name)
+    return require_labels(labels, line_numbers, table.name)
 
 
 def _unquote(text: str) -> str:
