@@ -6,7 +6,7 @@ import tarfile
 import numpy as np
 import pytest
 from markov import example
-from support import COMMAND, DATA, ENVIRONMENT, ROOT, assert_one_error, needs_data, results, run
+from support import COMMAND, DATA, ENVIRONMENT, assert_one_error, needs_data, results, run
 
 
 def test_with_no_flags_it_finds_the_states(tmp_path):
@@ -36,8 +36,14 @@ def test_an_impossible_observation(tmp_path):
 
 
 @needs_data
-def test_the_example_recognises_spoken_digits(tmp_path):
+def test_two_commands_recognise_spoken_digits(tmp_path):
     with tarfile.open(DATA / "spoken-digits/recordings.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    command = [sys.executable, ROOT / "examples/hmm_spoken_digits.py", tmp_path]
-    assert float(subprocess.check_output(command, env=ENVIRONMENT).split()[1]) >= 0.95
+        for member in archive:
+            if member.name.endswith(("_5.wav", "_6.wav", "_7.wav", "_8.wav")):
+                archive.extract(
+                    member, tmp_path / ("test" if member.name.endswith("_8.wav") else "takes"), filter="data"
+                )
+    assert results("hmm", "train", "takes", "-o", "m", cwd=tmp_path)["words"] == list("0123456789")
+    lines = run("hmm", "recognize", "m", "test", cwd=tmp_path).stdout.splitlines()
+    assert (len(lines), results("info", tmp_path / "m")["rate"]) == (60, 8000)
+    assert sum(line.split()[1:] != [line[0]] for line in lines) <= 3

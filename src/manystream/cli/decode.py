@@ -73,7 +73,7 @@ def _guided_decoder(labels: list[str], blank: int | None, flags: Flags, progress
 
 
 def _decode_all(decoder: "Decoder", utterances: "Archive", nbest: int, progress: Progress) -> NbestLists:
-    from manystream.vad.recordings import as_token
+    from manystream.runtime.recordings import as_token
 
     lists = {}
     for key, hypotheses in decoder.decode_all(utterances, nbest):

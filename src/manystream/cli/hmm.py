@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 
-from manystream import hmm
+from manystream import hmm, transcription
 from manystream.cli.help_pages import command_group, with_headings
 from manystream.cli.shared import (
     MOST_LABELS_SHOWN,
@@ -19,36 +19,85 @@ from manystream.cli.shared import (
     ResultFile,
     Threads,
     declared_flags,
+    device_option,
+    option_for,
     report,
     with_options,
 )
 from manystream.hmm import options
-from manystream.runtime.options import flag
+from manystream.runtime.batches import ErrorPrinter, skipping_bad_file
+from manystream.runtime.options import Channel, DeviceName, declaration_of, flag
 from manystream.runtime.outputs import check_outputs, write_lines
 
 if TYPE_CHECKING:
     import numpy as np
 
-app = command_group("Train a hidden Markov model (HMM), and decode or score sequences with it.")
+app = command_group("Train a hidden Markov model (HMM). Decode or score sequences with it, or recognise spoken words.")
 
 Data = Annotated[
     list[str], typer.Argument(help="CSV or NumPy files with a row for each step, or folders of them.", metavar="DATA")
+]
+TrainingData = Annotated[
+    list[str],
+    typer.Argument(
+        help="CSV or NumPy files with a row for each step, recordings of words, or folders.", metavar="DATA"
+    ),
 ]
 
 _TRAIN_HEADINGS = {
     "Model": ["--model", "--states", "--emission", "--covariance", "--components", "--topology"],
     "Data": [flag(name) for name in options.READING],
+    "Recordings": ["--labels", "--channel"],
     "Training": ["--prior", "--variance-floor", "--max-iterations", "--tolerance", "--restarts", "--seed"],
 }
 
 
 @app.command(cls=with_headings(_TRAIN_HEADINGS))
 @with_options(declared_flags(options.TRAINING))
-def train(data: Data, output: Output, quiet: Quiet = False, as_json: Json = False, **flags: Any) -> None:
-    """Train an HMM by the Baum-Welch algorithm."""
+def train(data: TrainingData, output: Output, quiet: Quiet = False, as_json: Json = False, **flags: Any) -> None:
+    """Train an HMM by the Baum-Welch algorithm. From recordings of words, train one for each word."""
     result = hmm.train(data, output, verbose=not quiet, **flags)
     figures = {name: value for name, value in vars(result).items() if name != "model"}
-    report({"states": result.model.n_components} | figures | {"model": output}, as_json)
+    sizes: dict[str, Any]
+    if isinstance(result.model, hmm.WordRecognizer):
+        sizes = {"words": result.model.words if as_json else len(result.model.words)}
+    else:
+        sizes = {"states": result.model.n_components}
+    report(sizes | figures | {"model": output}, as_json)
+
+
+@app.command()
+def recognize(
+    model: Model,
+    audio: Annotated[list[str], typer.Argument(help="Audio or video files, or folders of them.", metavar="AUDIO")],
+    output: ResultFile = None,
+    min_silence: Annotated[
+        float, typer.Option(help="A shorter pause than this lies inside a word.", metavar="SECONDS")
+    ] = 0.15,
+    channel: Annotated[int | None, option_for(declaration_of(Channel))] = None,
+    device: Annotated[DeviceName, device_option("Default: auto, which uses a GPU only for a large job.")] = "auto",
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Print each recording's name and its words, which must have pauses between them. A bad file stops no other."""
+    from manystream.runtime.recordings import as_token, recordings
+
+    on_error = ErrorPrinter()
+    files = recordings(audio, on_error)
+    check_outputs([None if output == "-" else output], [model, *files.values()])
+    recognizer = hmm.load_words(model, device=device, threads=threads)
+    results = []
+    for name, file in files.items():
+        with skipping_bad_file(on_error):
+            words = transcription.recognize_words(recognizer, file, min_silence=min_silence, channel=channel)
+            text = " ".join(word.word for word in words)
+            results.append({"recording": name, "text": text, "words": [word._asdict() for word in words]})
+    if results and (output or not as_json):
+        write_lines(output or "-", (f"{as_token(str(row['recording']))} {row['text']}".rstrip() for row in results))
+    if results and as_json:
+        report({"results": results}, as_json)
+    if on_error.has_printed:
+        raise typer.Exit(1)
 
 
 class _Decoded(NamedTuple):
@@ -170,6 +219,17 @@ def score(
 def _finite_or_none(value: float) -> float | None:
     """Return None for an infinity, which JSON cannot hold."""
     return value if math.isfinite(value) else None
+
+
+def describe_words(model: str, as_json: bool) -> None:
+    """Print what `manystream info` says about a recogniser of words."""
+    from manystream.hmm.storage import WORDS, WORDS_VERSIONS
+
+    recognizer = hmm.load_words(model)
+    states = {word: part.n_components for word, part in recognizer.models.items()}
+    facts: dict[str, Any] = {"kind": WORDS, "format_version": WORDS_VERSIONS[WORDS], "rate": recognizer.rate}
+    facts["words"] = recognizer.words if as_json else " ".join(recognizer.words[:MOST_LABELS_SHOWN])
+    report(facts | {"states": states if as_json else sum(states.values())}, as_json)
 
 
 def describe(model: str, as_json: bool) -> None:

@@ -11,7 +11,9 @@ from manystream.cli.shared import Json, Model, ModelEncoding, report
 _DESCRIBE_BY_KIND = {
     "dbn": dbn.describe,
     "dbn-checkpoint": dbn.describe,
+    "dbn-table": dbn.describe_table_classifier,
     "hmm": hmm.describe,
+    "hmm-words": hmm.describe_words,
     "svm": svm.describe,
     "vad": vad.describe,
 }

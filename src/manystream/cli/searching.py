@@ -69,7 +69,7 @@ def read_references(path: str, recording_ids: Iterable[str], flags: Flags) -> di
     """Return the references of these recordings. The file of a single recording needs no id."""
     from manystream.decoding.tuning import references_for
     from manystream.rescoring.transcripts import read_transcript, whole_text
-    from manystream.vad.recordings import as_token
+    from manystream.runtime.recordings import as_token
 
     transcript = read_transcript(path, encoding_in(flags), "reference")
     ids = list(map(as_token, recording_ids))

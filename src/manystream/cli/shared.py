@@ -90,7 +90,7 @@ def declared_flags(declared: Declared, negatable: tuple[str, ...] = ()) -> dict[
     for name, declaration in declared.items():
         spelling = flag(name)
         if name == "resume" or name in negatable:
-            spelling += f"/--no-{name}"
+            spelling += f"/--no-{spelling[2:]}"
         # Where Python callers may give a string or something else, such as a list, the flag takes the string.
         value_type: Any = str if str in get_args(declaration.type) else declaration.type
         flags[name] = Annotated[value_type | None, option_for(declaration, spelling)], None

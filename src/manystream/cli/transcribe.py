@@ -104,7 +104,7 @@ def _load_transcriber(flags: Flags) -> "Transcriber":
 
 
 def _score(references: Mapping[str, str], transcripts: Sequence["Transcript"], compare: bool) -> Figures:
-    from manystream.vad.recordings import as_token
+    from manystream.runtime.recordings import as_token
 
     with_model = {as_token(transcript.id): transcript.text for transcript in transcripts}
     without_model = {as_token(transcript.id): transcript.text_without_model for transcript in transcripts}
@@ -123,8 +123,8 @@ def transcribe(
     **flags: Any,
 ) -> None:
     """Turn speech into text, with your language model or hot words inside the search."""
+    from manystream.runtime.recordings import recordings
     from manystream.transcription.formats import as_json
-    from manystream.vad.recordings import recordings
 
     start_time = time.perf_counter()
     output = output_or_default(output, flags["as_json"])

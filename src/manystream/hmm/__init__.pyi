@@ -13,3 +13,7 @@ from .monitor import ConvergenceMonitor as ConvergenceMonitor
 from .options import TrainOptions as TrainOptions
 from .training import TrainingResult as TrainingResult
 from .training import train as train
+from .words.features import mfcc as mfcc
+from .words.recognizer import Word as Word
+from .words.recognizer import WordRecognizer as WordRecognizer
+from .words.recognizer import load_words as load_words

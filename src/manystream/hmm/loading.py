@@ -8,8 +8,9 @@ from manystream.hmm.builtin import BuiltInHMM
 from manystream.hmm.discrete import CategoricalEmissions, CategoricalHMM, MultinomialHMM, PoissonHMM
 from manystream.hmm.gaussian import GaussianHMM
 from manystream.hmm.mixture import GMMHMM
-from manystream.hmm.storage import NAME_LISTS, VERSIONS, array_attributes
+from manystream.hmm.storage import NAME_LISTS, VERSIONS, WORDS_VERSIONS, array_attributes
 from manystream.hmm.vhmm import VariationalCategoricalHMM, VariationalGaussianHMM
+from manystream.runtime.errors import InputError
 from manystream.runtime.files import FilePath
 from manystream.runtime.modelfile import ModelFile, translate_read_errors
 
@@ -50,14 +51,24 @@ def _set_name_lists(model: BuiltInHMM, header: dict[str, Any]) -> None:
         raise ValueError("its symbols do not match its arrays")
 
 
+def from_contents(
+    header: dict[str, Any], arrays: dict[str, np.ndarray], device: str, threads: int | None
+) -> BuiltInHMM:
+    """Return the model that a file's header and arrays describe. Call it inside `translate_read_errors`."""
+    with np.errstate(all="ignore"):  # the checks refuse a number that overflows
+        arguments = _arguments_from_json(header["arguments"])
+        model = _CLASS_BY_NAME[header["class"]](**arguments, device=device, threads=threads)
+        model._check_settings()
+        _set_arrays(model, arrays)
+        model._kernel_parameters()  # checks the arrays
+        _set_name_lists(model, header)
+    return model
+
+
 def load(path: FilePath, *, device: str = "auto", threads: int | None = None) -> BuiltInHMM:
     """Return the model that `save` or `manystream hmm train` wrote. A damaged file raises an `InputError`."""
-    file = ModelFile.load(path, VERSIONS)
-    with translate_read_errors(path), np.errstate(all="ignore"):  # the checks refuse a number that overflows
-        arguments = _arguments_from_json(file.header["arguments"])
-        model = _CLASS_BY_NAME[file.header["class"]](**arguments, device=device, threads=threads)
-        model._check_settings()
-        _set_arrays(model, file.arrays)
-        model._kernel_parameters()  # checks the arrays
-        _set_name_lists(model, file.header)
-    return model
+    file = ModelFile.load(path, VERSIONS | WORDS_VERSIONS)
+    if file.kind in WORDS_VERSIONS:
+        raise InputError(f"{path}: has a model for each of some words; use `hmm recognize`, or `hmm.load_words`")
+    with translate_read_errors(path):
+        return from_contents(file.header, file.arrays, device, threads)

@@ -10,6 +10,8 @@ from manystream.runtime.modelfile import ModelFile
 
 # Version 2 adds the variational classes. The other classes are written as version 1, which every release reads.
 VERSIONS = {"hmm": 2}
+WORDS = "hmm-words"  # the kind of a file with a model for each word
+WORDS_VERSIONS = {WORDS: 1}
 # A model that was trained from files remembers these lists of names. Each key of the header has an attribute.
 NAME_LISTS = {"columns": "columns_", "symbols": "symbols_"}
 _UNSAVED_ARGUMENTS = ("device", "threads", "verbose")  # they belong to one run, and not to the model

@@ -16,6 +16,7 @@ from manystream.hmm.monitor import ConvergenceMonitor
 from manystream.hmm.options import TRAINING, TrainOptions
 from manystream.hmm.selection import bounded_bic, feature_resolutions
 from manystream.hmm.tables import ReadSettings
+from manystream.hmm.words.recordings import holds_recordings
 from manystream.runtime.devices import check_device
 from manystream.runtime.errors import OptionError
 from manystream.runtime.families import HMM
@@ -38,9 +39,9 @@ _MAX_COLUMNS_SHOWN = 8
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """The trained model. Its log-likelihood and BIC are those of the training data."""
+    """The trained model. Its log-likelihood and BIC are those of the training data, summed over any words."""
 
-    model: BaumWelchHMM
+    model: Any  # an HMM, or a `WordRecognizer` if the data was recordings
     log_likelihood: float
     bic: float
     iterations: int  # of the restart that was kept
@@ -161,14 +162,39 @@ def _summary(data: Observations, emission: str) -> str:
     return f"sequences: {len(data.lengths):,}; steps: {len(data.X):,}; features: {features}; {emission}"
 
 
+def _train_on_recordings(data: Paths, path: FilePath | None, options: dict[str, Any], verbose: bool) -> TrainingResult:
+    from manystream.hmm.words.training import train_words
+
+    start_time = time.monotonic()
+    with Progress(verbose) as progress:
+        recognizer, frames = train_words(data, path, options, progress)
+    if path is not None:
+        recognizer.save(path)
+    models = recognizer.models.values()
+    log_likelihood = sum(model.monitor_.history[-1] for model in models)
+    return TrainingResult(
+        model=recognizer,
+        log_likelihood=log_likelihood,
+        bic=math.log(frames) * sum(model._free_parameter_count() for model in models) - 2 * log_likelihood,
+        iterations=max(model.monitor_.iter for model in models),
+        converged=all(model.monitor_._gain < model.monitor_.tol for model in models),
+        seconds=time.monotonic() - start_time,
+    )
+
+
 def train(
     data: Paths, path: FilePath | None = None, *, verbose: bool = False, **options: Unpack[TrainOptions]
 ) -> TrainingResult:
-    """Fit a model to CSV or NumPy files, and save it as `path` if that is given."""
+    """Fit a model to CSV or NumPy files, or one for each word to recordings, and save it as `path` if that is given."""
     start_time = time.monotonic()
     checked_options = validate_options(TRAINING, options)
     lengths_path = checked_options.get("lengths")
     check_device(checked_options.get("device", "auto"))  # before the data is read
+    if holds_recordings(data):
+        return _train_on_recordings(data, path, checked_options, verbose)
+    for name in ("labels", "channel"):
+        if name in checked_options:
+            raise OptionError(f"{flag(name)} applies only to recordings; leave it out")
     check_outputs([path], [*expand_folders(data), lengths_path], HMM)
 
     emission = _requested_emission(checked_options)

@@ -4,3 +4,4 @@ from .results import Segment as Segment
 from .results import Transcript as Transcript
 from .transcriber import Transcriber as Transcriber
 from .transcriber import transcribe as transcribe
+from .words import recognize_words as recognize_words

@@ -9,9 +9,9 @@ from typing import Any
 from manystream.runtime.errors import OptionError, require_choice
 from manystream.runtime.files import FilePath, compression_of
 from manystream.runtime.outputs import write_lines
+from manystream.runtime.recordings import as_token
 from manystream.transcription.results import Segment, Transcript
 from manystream.transcription.subtitles import srt_lines, vtt_lines
-from manystream.vad.recordings import as_token
 
 SUFFIXES = {"text": ".txt", "ids": ".txt", "srt": ".srt", "vtt": ".vtt", "json": ".json"}
 _SUBTITLE_FORMATS = ("srt", "vtt")

@@ -18,8 +18,8 @@ from manystream.runtime import machine
 from manystream.runtime.errors import InputError
 from manystream.runtime.outputs import writing
 from manystream.runtime.progress import Progress
+from manystream.runtime.recordings import Paths
 from manystream.transcription.spelling import has_unusual_case
-from manystream.vad.recordings import Paths
 
 CountPieces = Callable[[str], int]  # returns the number of a recogniser's tokens that spell a word
 

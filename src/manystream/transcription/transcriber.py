@@ -22,6 +22,7 @@ from manystream.runtime.files import FilePath, display_name
 from manystream.runtime.forking import ForkSafeLock
 from manystream.runtime.options import validate_options
 from manystream.runtime.progress import Progress
+from manystream.runtime.recordings import Paths, as_token, recordings
 from manystream.runtime.wording import counted
 from manystream.transcription import hub
 from manystream.transcription.journal import Journal, identity_of
@@ -32,7 +33,6 @@ from manystream.transcription.results import Segment, Transcript, joined
 from manystream.transcription.spelling import Spelling, is_traditional
 from manystream.transcription.text_model import UserText
 from manystream.transcription.windows import Audio, Window, stated_seconds, windows_of
-from manystream.vad.recordings import Paths, as_token, recordings
 
 _LANGUAGE_CODES = {"english": "en", "chinese": "zh", "mandarin": "zh"}
 _MEMORY_REMEDY = "choose a smaller --asr or --beam, or --device cpu"

@@ -8,8 +8,8 @@ import soxr
 from numpy.typing import ArrayLike
 
 from manystream.runtime.audio import open_audio
+from manystream.runtime.channels import Mixer
 from manystream.runtime.files import FilePath
-from manystream.vad.channels import Mixer
 from manystream.vad.detection import Stream, open_in_blocks
 
 Audio: TypeAlias = FilePath | ArrayLike  # a file, or samples with a column for each channel
