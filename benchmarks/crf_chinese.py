@@ -1,18 +1,10 @@
-"""People's Daily: word segmentation with no flags, and parts of speech beside CRFsuite on the same weights."""
+"""People's Daily: parts of speech beside CRFsuite on the same weights."""
 
 from pathlib import Path
 from typing import Any
 
 from common import find_peer, parser, run_once, save
 from crf_data import PeoplesDaily, attribute_file, logged, scores, train
-
-
-def segmentation(daily: PeoplesDaily, model: Path) -> None:
-    train(daily.characters["test"], model, "--max-iterations", 1)  # compiles the kernels
-    done = train(daily.characters["train"], model)
-    quality = scores(model, daily.characters["test"])
-    row = {"weights": done.json["features"], "seconds": done.seconds, "peak MB": done.megabytes}
-    save("crf_segmentation", [row | {name: f"{quality[name]:.4f}" for name in ("precision", "recall", "f1")}])
 
 
 def tagger_columns(weights: float, objective: float, model: Path, test: Path) -> dict[str, Any]:
@@ -44,7 +36,6 @@ def main() -> None:
     options = parser(__doc__).parse_args()
     daily = PeoplesDaily(options.data, options.work)
     model = options.work / "daily.model"
-    segmentation(daily, model)
     parts_of_speech(daily, model, options.work)
 
 

@@ -88,14 +88,8 @@ def _word_row(word: str, tag: str) -> list[str]:
     return [word, word[0], word[-1], str(min(len(word), 5)), tag]
 
 
-def _character_rows(word: str) -> Sentence:
-    """Label each character as a single one (S), or as the beginning (B), middle (M) or end (E) of the word."""
-    labels = "S" if len(word) == 1 else "B" + "M" * (len(word) - 2) + "E"
-    return [[character, label] for character, label in zip(word, labels, strict=True)]
-
-
 class PeoplesDaily:
-    """The People's Daily corpus, as `words` with parts of speech and as `characters` with word boundaries.
+    """The People's Daily corpus, as `words` with parts of speech.
 
     Every tenth paragraph is held out. The brackets around compound names are dropped.
     """
@@ -109,12 +103,9 @@ class PeoplesDaily:
         self.template = work / "daily.template"
         self.template.write_text(PART_OF_SPEECH_TEMPLATE)
         self.words: dict[str, Path] = {}
-        self.characters: dict[str, Path] = {}
         for name, part in parts.items():
             words = ([_word_row(word, tag) for word, tag in paragraph] for paragraph in part)
             self.words[name] = write_columns(work / f"daily.words.{name}.txt", words)
-            characters = ([row for word, _ in paragraph for row in _character_rows(word)] for paragraph in part)
-            self.characters[name] = write_columns(work / f"daily.characters.{name}.txt", characters)
 
 
 def train(data: Path, model: Path, *flags: Any) -> Finished:

@@ -1,4 +1,4 @@
-"""Compress the model that MNIST gives with no flags. Run dbn_accuracy.py first, which trains it."""
+"""Compress a model of MNIST's ten digits. Run dbn_accuracy.py first, which trains it."""
 
 from common import manystream, parser, save
 from dbn_data import Mnist
@@ -12,7 +12,7 @@ METHODS = {  # a curve of the figure for each, with each point's label and flags
 
 options = parser(__doc__).parse_args()
 mnist = Mnist(options.data)
-model = options.work / "mnist.model"
+model = options.work / "mnist.plain.model"
 compressed = options.work / "small.model"
 original_kilobytes = model.stat().st_size / 1000
 original_error = mnist.test_error(model)

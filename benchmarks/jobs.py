@@ -80,7 +80,7 @@ def commands(data: Path, work: Path, epochs: float) -> dict[str, list[str]]:
     folder = write_inputs(data, work)
     lm_train = ["lm", "train", ptb.train, "--valid", ptb.valid, "--epochs", epochs, *PLAIN_NETWORK.split(), "-o"]
     crf_flags = ["--max-iterations", 40]
-    dbn_flags = ["--epochs", 2, "--pretrain-epochs", 1]
+    dbn_flags = ["--epochs", 2, "--pretrain-epochs", 1, "--no-non-characters"]
     sparse_flags = ["-c", 10, "--gamma", 0.1]
     hmm_flags = ["--states", 16, "--covariance", "diag", "--restarts", 1, "--tolerance", 0, "--max-iterations", 50]
     jobs = {

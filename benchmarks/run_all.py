@@ -19,8 +19,9 @@ GPU_SECONDS = 580  # for all steps together
 CPU_SCRIPTS = """lm_quality lm_scoring start_up busy_machine lm_peers lm_rounds lm_threads lm_streams
 lm_scale lm_ngram lm_kenlm transcription_whisper
 transcription_ctc main_job rescoring_errors rescoring_speed rescoring_pocketsphinx formats_peers crf_training
-crf_tagging crf_chinese dbn_accuracy dbn_compression dbn_rbm dbn_trainers dbn_chinese hmm_training vad_accuracy
-vad_training audio_formats svm_training itemsets_mining whole_processes spark_training spark_failures spark_scale
+crf_tagging crf_chinese crf_text dbn_accuracy dbn_pages dbn_compression dbn_rbm dbn_trainers dbn_chinese hmm_training
+hmm_words vad_accuracy vad_training audio_formats svm_training itemsets_mining whole_processes spark_training
+spark_failures spark_scale
 spark_copies spark_traffic spark_parts spark_cluster spark_startup split_policies machine_integers machine_shares
 machine_tuning light_install"""
 # A group's steps run at the same time. Those of the second spend minutes in a peer on one thread, and take turns on

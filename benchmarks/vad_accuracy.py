@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import soxr
+from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
 from manystream import vad
@@ -33,6 +34,7 @@ OUR_FRAME_SECONDS = 0.016
 WEBRTC_FRAME = 480  # samples
 SILERO_FRAME = 512
 SILERO_CONTEXT = 64  # the samples before a frame that Silero also reads
+WHOLE_SILERO = "Silero, a recording at once"  # the same network, in another graph
 Audio = list[np.ndarray]  # the samples of each recording
 Labels = list[list[vad.Segment]]  # the speech in each recording
 
@@ -114,6 +116,8 @@ def load_peers() -> dict[str, Peer]:
     silero_file = metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")
     session = onnxruntime.InferenceSession(silero_file, options)
 
+    whole_session = onnxruntime.InferenceSession(silero_file.with_name("silero_vad_16k_sequence.onnx"), options)
+
     def webrtc(mode: int, x: np.ndarray) -> np.ndarray:
         detector = webrtcvad.Vad(mode)
         pcm = (x * 32768).astype("<i2").tobytes()
@@ -132,9 +136,16 @@ def load_peers() -> dict[str, Peer]:
             scores.append(score[0, 0])
         return np.array(scores)
 
+    def silero_at_once(x: np.ndarray) -> np.ndarray:
+        x = np.pad(x, (SILERO_CONTEXT, -len(x) % SILERO_FRAME))
+        frames = np.ascontiguousarray(sliding_window_view(x, SILERO_CONTEXT + SILERO_FRAME)[::SILERO_FRAME])
+        state = np.zeros((1, 1, 128), np.float32)
+        return whole_session.run(None, {"input": frames, "h": state, "c": state})[0]
+
     return {
         "WebRTC": Peer([partial(webrtc, mode) for mode in range(4)], WEBRTC_FRAME / RATE),
         "Silero": Peer([silero], SILERO_FRAME / RATE),
+        WHOLE_SILERO: Peer([silero_at_once], SILERO_FRAME / RATE),
     }
 
 
@@ -198,7 +209,8 @@ def compare_detectors(conditions: dict[str, Audio], labels: Labels) -> None:
             qualities[f"`{method}`"] = [Quality(result.f1, result.auc) for result in results]
             speeds[f"`{method}`"] = times_real_time(detect, clean)
         for name, peer in peers.items():
-            qualities[name] = [peer_quality(peer, audio, labels) for audio in conditions.values()]
+            if name != WHOLE_SILERO:
+                qualities[name] = [peer_quality(peer, audio, labels) for audio in conditions.values()]
             speeds[name] = times_real_time(peer.settings[-1], clean)
     baseline = peer_quality(Peer([all_is_speech], SILERO_FRAME / RATE), clean, labels)
     qualities["all is speech"] = [baseline] * len(conditions)

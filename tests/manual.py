@@ -12,9 +12,10 @@ import numpy as np
 import soundfile
 from drawing import idx, picture, samples
 from PIL import Image
-from speaking import RATE, SPANS, encode, recording
+from speaking import RATE, SPANS, encode, recording, write_words
+from speaking import word as spoken_word
 from support import ENVIRONMENT, ROOT, grammar_sentences
-from tagging import TEMPLATE, columns_text, corpus
+from tagging import TEMPLATE, columns_text, corpus, news_lines
 
 from manystream import crf, lm
 
@@ -26,16 +27,18 @@ PAGES["README"] = ROOT / "README.md"
 NOT_RUN = ("make ", "pip install ", "python benchmarks/", "python examples/", "sbin/", "spark-submit ")
 # The functions below that write the files for each page's examples.
 NEEDS = {
-    "README": "recogniser_output columns pictures readings audio speech tables baskets",
+    "README": "recogniser_output raw_text pictures spoken_words audio speech tables baskets",
     "crf": "columns",
     "crf-peers": "columns",
+    "crf-text": "raw_text",
     "dbn": "pictures",
     "decoding": "posteriors",
     "export": "language_models",
-    "hmm": "readings",
+    "hmm": "readings spoken_words",
     "itemsets": "baskets",
     "ngrams": "texts",
     "python": "texts",
+    "reading": "pictures",
     "recognisers": "recogniser_output",
     "rescoring": "recogniser_output",
     "rnnlm": "language_models",
@@ -182,6 +185,19 @@ def columns():
     crf.train("train.txt", "my.crf", template="template", max_iterations=5)
 
 
+def raw_text():
+    write("corpus.txt", news_lines(30))
+    write("raw.txt", ["学生在北京研究云计算。"])
+    write("terms.txt", ["云计算 5 n"])
+
+
+def spoken_words():
+    write_words(Path("words"), takes=3)
+    samples = np.concatenate([np.pad(spoken_word(name, 9), RATE // 3) for name in ("up", "left")])
+    soundfile.write("order.wav", samples, RATE)
+    return {"samples": samples}
+
+
 def pictures():
     images, labels = samples(100)
     for part in ("train", "t10k"):
@@ -191,6 +207,7 @@ def pictures():
         for folder in (Path("pictures", label), Path("test", label)):
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(folder / f"{number}.png")
+    write("mine.csv", (f"pictures/{label}/{number}.png,{number % 5}" for number, label in enumerate(labels[:15])))
     for name, text in {"photo.jpg": "X", "scan.png": "T", "postcode.png": "LO"}.items():
         picture(text, (260, 150)).save(name)
     x = np.pad(images[:30], ((0, 0), (4, 4), (4, 4))).reshape(30, -1) / 255
