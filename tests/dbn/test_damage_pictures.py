@@ -12,8 +12,9 @@ from manystream import dbn
 )
 def test_pictures(tmp_path, recognizer_file, ending, mode):
     def use(path):
-        for candidates in model.recognize_line(path, top=5):
-            assert sum(candidate.probability for candidate in candidates) == pytest.approx(1, abs=1e-4)
+        for character in model.read(path, top=5).characters:
+            assert 0 <= sum(candidate.probability for candidate in character.candidates) <= 1 + 1e-4
+        assert sum(candidate.probability for candidate in model.recognize(path, top=5)) == pytest.approx(1, abs=1e-4)
 
     model = dbn.load(recognizer_file)
     (exif := Image.Exif())[0x112] = 3

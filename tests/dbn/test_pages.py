@@ -136,7 +136,7 @@ def test_square_characters_keep_their_parts_together():
 
 def test_a_texture_is_refused_quickly(model):
     with pytest.raises(DataError, match="far more marks than a page"):
-        model.read(1 - np.kron(np.arange(360)[:, None] // 20 % 2 * np.ones(360), np.pad(np.ones((2, 2)), 1)))
+        model.read(1 - np.pad(np.tile(np.pad(np.ones((3, 3)), 4), (60, 60)), 20))
 
 
 def test_narrow_characters_in_cells_get_no_space():

@@ -16,6 +16,8 @@ _MAX_DASH_HEIGHT = 0.25
 _MIN_DISTANCE = 0.09  # from the nearest character
 _MIN_BOLD_DISTANCE = 0.05
 _MAX_DISTANCE = 1.0
+_MIN_SPECK_RISE = 0.2  # above a tall character; the dot of an i lies above a short one
+_MIN_TALL_HEIGHT = 0.85
 _MIN_CLEARANCE = 0.25  # below a stroke that hangs over it, as that of a 7 does
 # And these are depths below the top of the characters beside the mark.
 _DOT_DEPTHS = (0.72, 1.3)
@@ -61,21 +63,33 @@ def _is_apart(blots: Blots, is_own: np.ndarray, distance: float) -> bool:
     return bool((np.hypot(blots.y[is_near, None] - y, blots.x[is_near, None] - x) >= distance).all())
 
 
+def _is_speck(box: np.ndarray, nearest_body: np.ndarray, character_height: int) -> bool:
+    """Return whether a blot is a dot that lies too far above a character to be a part of it."""
+    body_top, _, body_bottom, _ = nearest_body / character_height
+    top, left, bottom, right = box / character_height
+    is_dot = max(bottom - top, right - left) <= _MAX_DOT_SIDE
+    return bool(is_dot and body_top - bottom >= _MIN_SPECK_RISE and body_bottom - body_top >= _MIN_TALL_HEIGHT)
+
+
 def take_marks(ink: np.ndarray, character_height: int) -> list[Mark]:
-    """Return the marks in a strip, and erase them from it."""
+    """Return the marks in a strip. Erase them from it, and the specks above the characters too."""
     blots = Blots.of(ink)
     is_body = (blots.heights >= _MIN_BODY_HEIGHT * character_height) & (blots.areas > 0)
     is_small = (blots.heights < _MAX_COMMA_HEIGHT * character_height) & (blots.areas > 0)
     if not is_small.any() or not is_body.any():
         return []
     amounts = np.bincount(blots.blot, blots.ink, len(is_small)) / (255 * stroke_width(ink) ** 2)
-    is_small &= amounts >= _MIN_DOT_INK
     bodies = blots.boxes[is_body]
     marks = []
     for blot in np.flatnonzero(is_small).tolist():
         top, left, bottom, right = box = blots.boxes[blot]
         distances = np.maximum(bodies[:, 1] - right, left - bodies[:, 3])
         neighbours = bodies[np.argsort(distances)[:2]]
+        if _is_speck(box, neighbours[0], character_height):
+            ink[max(0, top - 1) : bottom + 1, max(0, left - 1) : right + 1] = 0
+            continue
+        if amounts[blot] < _MIN_DOT_INK:
+            continue
         row_top, row_bottom = neighbours[:, 0].mean(), neighbours[:, 2].mean()
         depths = (np.array([top, bottom]) - row_top) / (row_bottom - row_top)
         text = _text_of((bottom - top) / character_height, (right - left) / character_height, *depths)

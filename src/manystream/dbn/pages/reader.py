@@ -28,6 +28,7 @@ _USUAL_WHOLE_SIDE = 2.0
 _MAX_WHOLE_SIDE = 5.0
 _TALL = 0.65  # of the height of all the ink
 _MIN_SIZE = 5  # pixels of a character
+_MAX_SPECKS = 200  # on a blank page
 _MAX_BROKEN_PARTS = 4
 _MAX_BROKEN_PROBABILITY = 0.05  # of the best reading of those parts
 _MAX_STRIP_PIXELS = 50_000_000  # of all rows together
@@ -145,7 +146,8 @@ class PageReader:
         sheet = sheet_of(image, self._are_square)
         blots = Blots.of(sheet.ink)
         size = blots.character_size(self._are_square)
-        if np.maximum(blots.heights, blots.widths).max(initial=0, where=blots.areas > 0) < _MIN_SIZE:
+        longest_side = np.maximum(blots.heights, blots.widths).max(initial=0, where=blots.areas > 0)
+        if longest_side < _MIN_SIZE and np.count_nonzero(blots.areas) <= _MAX_SPECKS:
             raise blank_error(sheet.name)
         rows = self._find_rows(sheet, blots, size, is_one_row)
         whole, is_compact = self._as_one_character(sheet, blots, size, top)
