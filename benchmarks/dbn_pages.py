@@ -1,6 +1,9 @@
 """The model that MNIST gives with no flags, on photos of test digits: single ones, strings of six and a page."""
 
 import os
+import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 from statistics import median
@@ -12,7 +15,7 @@ from rapidfuzz.distance import Levenshtein
 
 from manystream import dbn
 
-from common import find_peer, manystream, parser, run, save, timed
+from common import find_peer, manystream, parser, save, timed
 from dbn_data import Mnist, read_images
 from dbn_photos import CONDITIONS, photo, six_digits
 
@@ -39,7 +42,7 @@ def photographed(digit: np.ndarray, rng: np.random.Generator) -> Image.Image:
 
 def measure_pictures(mnist: Mnist, model: Path, work: Path) -> list[dict[str, Any]]:
     """Read each test digit from a picture file in each format, with no hint that it holds one character."""
-    recognizer = dbn.load(model)
+    recognizer = dbn.load(model, threads=1)
     digits, labels = read_images(mnist.test)
     rows = []
     for name, settings in PICTURE_FORMATS.items():
@@ -58,11 +61,23 @@ def measure_pictures(mnist: Mnist, model: Path, work: Path) -> list[dict[str, An
 
 
 def tesseract_texts(paths: list[Path], setting: tuple[Any, ...]) -> tuple[list[str], float]:
-    """Return the digits that Tesseract reads in each picture, without any spaces, and the seconds that it took."""
+    """Return the digits that Tesseract reads in each picture, without any spaces, and the seconds that it took.
+
+    It crashes on a few pictures. Such a one has no text, and Tesseract is started again on the next.
+    """
     listing = paths[0].with_suffix(".list")
-    listing.write_text("".join(f"{path}\n" for path in paths))
-    done = run("tesseract", listing, "-", *setting, "-c", "tessedit_char_whitelist=0123456789")
-    return ["".join(page.split()) for page in done.output.split("\f")[: len(paths)]], done.seconds
+    command = ["tesseract", listing, "-", *map(str, setting), "-c", "tessedit_char_whitelist=0123456789"]
+    texts: list[str] = []
+    started = time.perf_counter()
+    while remaining := paths[len(texts) :]:
+        listing.write_text("".join(f"{path}\n" for path in remaining))
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        begun = len(re.findall(r"^Page \d+ : ", done.stderr, re.MULTILINE))
+        if not begun:
+            sys.exit(f"tesseract failed:\n{done.stderr}")
+        pages = ["".join(page.split()) for page in done.stdout.split("\f")]
+        texts += (pages + [""] * begun)[:begun]
+    return texts, time.perf_counter() - started
 
 
 def measure_strings(model: Path, images: np.ndarray, labels: list[str], work: Path) -> None:

@@ -61,6 +61,7 @@ def main() -> None:
     manystream("hmm", "train", work / "takes", "-o", model, "--max-iterations", 1)  # compiles the kernels
     training = manystream("hmm", "train", work / "takes", "-o", model)
     takes = sorted((work / "test").rglob("*.wav"))
+    manystream("hmm", "recognize", model, takes[0])  # compiles the kernels
     rows = [measure("one by one", model, work / "test", {take.stem: take.name[0] for take in takes})]
     for name, joining in JOININGS.items():
         rows.append(measure(name, model, work / "joined", join(takes, *joining, work / "joined")))

@@ -158,6 +158,7 @@ def test_english_is_cut_at_spaces_and_punctuation_only():
         ("我们 看 书\n", "tags", "has no tagged words"),
         ("我们/r 看/v 书/n\n", "entities", "marks no entities"),
         ('{"text": "a", "entities": [[0, 1, "X"]]}\n{"text": "a', "entities", "line 2: not valid JSON"),
+        ('# names\n{"text": "a", "entities": [[0, 1, "X"]]}', "entities", "line 1: not valid JSON"),
         ('{"text": "abc", "entities": [[2, 5, "X"]]}', "entities", "line 1: the span from 2 to 5"),
         ('{"text": "北京人", "spans": [{"start": 1, "end": 2, "label": "X", "text": "北"}]}', "entities", "not '北'"),
         ('{"tokens": ["a"]}', "entities", "has no text"),

@@ -95,7 +95,8 @@ def _is_segmented(text: str, lines: list[str], has_task: bool) -> bool:
 
 def _corpus_format(text: str, lines: list[str], has_task: bool) -> str | None:
     """Return the format of a file whose lines are paragraphs, or None for any other file."""
-    if _JSON_START.match(text):
+    json_lines = sum(1 for line in lines if _JSON_START.match(line))
+    if _JSON_START.match(text) or (json_lines and 2 * json_lines >= len(lines)):  # the reader names a line that is not
         return "jsonl"
     if is_tagged_text(lines):
         return "tagged"
