@@ -15,7 +15,9 @@ EXACT = {"beam": math.inf, "history": 99}
 NETWORK, BACKWARD = (LanguageModel(random_model(direct=0.001, reverse=reverse), "cpu") for reverse in (False, True))
 TRIGRAM, BIGRAM = (lm.estimate_ngram(zipf_sentences(300), order=order) for order in (3, 2))
 LETTERS = lm.estimate_ngram(zipf_sentences(300), unit="char", order=4)
-BACKWARD_LETTERS = lm.train(zipf_sentences(100), unit="char", reverse=True, hidden=8, epochs=1, device="cpu").model
+TRAINED = lm.train(zipf_sentences(100), unit="char", reverse=True, hidden=8, epochs=1, device="cpu").model
+# A search rounds to int16 by default, and over a path of letters that adds up to more than these tests allow.
+BACKWARD_LETTERS = LanguageModel(TRAINED._stored(), "cpu", precision="fp32")
 WEIGHTS = {"acoustic_scale": 0.7, "graph_scale": 0.4, "word_penalty": -1.0, "oov_penalty": -5.0, "unigram_scale": 0.2}
 
 NODES = """# words on nodes
