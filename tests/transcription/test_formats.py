@@ -63,6 +63,13 @@ def test_a_long_recording_is_cut_in_its_pauses_and_its_silence_is_skipped():
     assert np.corrcoef(last.samples, samples[round(last.start * RATE) :][: len(last.samples)])[0, 1] > 0.95
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_stray_scores_in_noise_do_not_stretch_a_window(seed):
+    (window,) = windows_of(recording([(12, 15)], 27, seed=seed), RATE)
+    assert 10.5 < window.start < 12
+    assert 15 < window.end < 16.5
+
+
 @pytest.mark.parametrize("level", [0, 1e-3, 0.1])
 def test_silence_and_noise_have_no_windows(level):
     assert not list(windows_of(np.random.default_rng(0).normal(0, level, 35 * RATE), RATE))

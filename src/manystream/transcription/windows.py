@@ -32,6 +32,7 @@ _MIN_SPEECH_FRAMES = _in_frames(0.1)
 # Thresholds on the detector's scores. A window needs some frames that are surely speech, and keeps all that may be.
 _SURELY_SPEECH = 0.5
 _MAYBE_SPEECH = 0.25
+_MIN_DOUBTFUL_FRAMES = 4  # in a row; noise, and the end of a recording, give shorter runs above `_MAYBE_SPEECH`
 _LATE_CUT_BONUS = 0.05  # a cut at the very end wins over the earliest one, unless its score is higher by this
 
 
@@ -53,6 +54,15 @@ def _best_cut(scores: np.ndarray) -> int:
     return _EARLIEST_CUT + _PAUSE_FRAMES // 2 + int(np.argmin(costs))
 
 
+def _possible_speech(scores: np.ndarray) -> np.ndarray:
+    """Return the start and stop [run, 2] of each run of frames that may be speech."""
+    runs = np.flatnonzero(np.diff(scores > _MAYBE_SPEECH, prepend=False, append=False)).reshape(-1, 2)
+    starts, stops = runs.T
+    sure_frames_before = np.append(0, np.cumsum(scores > _SURELY_SPEECH))
+    has_sure_frame = sure_frames_before[stops] > sure_frames_before[starts]
+    return runs[has_sure_frame | (stops - starts >= _MIN_DOUBTFUL_FRAMES)]
+
+
 class _Cutter:
     """Holds the samples that are in no window yet, with the voice detector's score for each of their frames."""
 
@@ -68,15 +78,16 @@ class _Cutter:
         self._first_frame += frames
 
     def _skip_silence(self) -> None:
-        first_speech = int(np.argmax(np.append(self._scores > _MAYBE_SPEECH, True)))
+        runs = _possible_speech(self._scores)
+        first_speech = int(runs[0, 0]) if len(runs) else len(self._scores)
         self._drop(max(0, first_speech - _MARGIN_FRAMES))
 
     def _cut_off(self, frames: int) -> Iterator[Window]:
         """Drop this many frames, and yield them as a window if they hold speech."""
         scores = self._scores[:frames]
         if np.count_nonzero(scores > _SURELY_SPEECH) >= _MIN_SPEECH_FRAMES:
-            last_speech = int(np.flatnonzero(scores > _MAYBE_SPEECH)[-1])
-            stop = min(frames, last_speech + _MARGIN_FRAMES)
+            speech_stop = int(_possible_speech(scores)[-1, 1])
+            stop = min(frames, speech_stop + _MARGIN_FRAMES)
             start_seconds = self._first_frame * _SAMPLES_PER_FRAME / RATE
             yield Window(start_seconds, self._samples[: stop * _SAMPLES_PER_FRAME].copy())
         self._drop(frames)
