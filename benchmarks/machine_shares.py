@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from manystream.kernels.spectra import Spectra
 from manystream.profiling import multigrid, peaks, running, summary, workloads
 from manystream.runtime import trace
 
@@ -19,19 +18,11 @@ NOT_WORK = (trace.IMPORTING, trace.COMPILING, trace.PROFILING, summary.STARTING)
 
 
 def layouts() -> list[dict[str, Any]]:
-    """Time two jobs on sliding windows, with the windows stored plainly and in phases."""
-    grids = workloads.problems(workloads.WORKLOADS[-1], 1)
-    audio = np.random.default_rng(0).standard_normal(8 * 16_000, np.float32)
-    jobs = {
-        "V-cycle, 513 × 513": partial(multigrid.v_cycle, grids),
-        "spectra of 8 s": partial(Spectra(np.hanning(512)).power, audio),
-    }
-    rows = []
-    for name, job in jobs.items():
-        rounds = [[timed(partial(job, is_plain=is_plain))[0] for is_plain in (True, False)] for _ in range(200)]
-        plain, phased = np.median(rounds, axis=0)
-        rows.append({"work": name, "plain ms": 1000 * plain, "in phases ms": 1000 * phased, "speed-up": plain / phased})
-    return rows
+    """Time a multigrid V-cycle, with its grids stored plainly and in phases."""
+    cycle = partial(multigrid.v_cycle, workloads.problems(workloads.WORKLOADS[-1], 1))
+    rounds = [[timed(partial(cycle, is_plain=is_plain))[0] for is_plain in (True, False)] for _ in range(200)]
+    plain, phased = 1000 * np.median(rounds, axis=0)
+    return [{"work": "V-cycle, 513 × 513", "plain ms": plain, "in phases ms": phased, "speed-up": plain / phased}]
 
 
 def shares(name: str, command: list[str]) -> dict[str, Any]:

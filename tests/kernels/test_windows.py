@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
-from manystream.kernels.spectra import Spectra
+from manystream.kernels.spectra import power_spectra
 from manystream.kernels.windows import in_phases, window_element
 
 
@@ -20,12 +20,12 @@ def test_elements_are_those_of_sliding_windows(hop, width, is_plain, convert):
         assert elements.strides[-1] == x.itemsize * (hop if is_plain else 1)
 
 
-@pytest.mark.parametrize("is_plain", [False, True])
-@pytest.mark.parametrize(("size", "count"), [(512, 0), (512, 1), (512, 112), (512, 300), (64, 5)])
-def test_spectra_against_the_fft(size, count, is_plain):
+@pytest.mark.parametrize(("size", "count"), [(512, 0), (512, 1), (512, 128), (512, 300), (64, 5)])
+def test_spectra_against_the_sums_of_the_fourier_transform(size, count):
     steps = np.arange((count + 1) * size // 2)
-    taper = np.hanning(size)
+    angles = 2 * np.pi * np.arange(size) / size
     x = (0.3 + np.sin(steps) + np.random.default_rng(0).normal(0, 1e-3, len(steps))).astype(np.float32)
     windows = np.array([x[window * size // 2 :][:size] for window in range(count)], float).reshape(count, size)
-    expected = np.abs(np.fft.rfft((windows - windows.mean(axis=1, keepdims=True)) * taper)) / size
-    np.testing.assert_allclose(np.sqrt(Spectra(taper).power(x, is_plain)).T, expected, atol=2e-7)
+    tapered = (windows - windows.mean(axis=1, keepdims=True)) * (1 - np.cos(angles))
+    expected = np.abs(tapered @ np.exp(-1j * np.outer(angles, np.arange(size // 2 + 1)))) / size
+    np.testing.assert_allclose(np.sqrt(power_spectra(x, size)), expected, atol=2e-7)

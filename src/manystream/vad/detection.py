@@ -135,7 +135,8 @@ def open_in_blocks(audio: FilePath | ArrayLike, rate: float | None) -> Iterator[
     if not samples.ndim or not samples.size:
         raise DataError("there are no samples; give an array of them")
     block_size = max(_MIN_BLOCK_SAMPLES, int(block_seconds * rate))
-    yield (samples[start : start + block_size] for start in range(0, len(samples), block_size)), rate
+    # Blocks of equal size, since a short last one would cost a pass through every stage.
+    yield np.array_split(samples, max(1, round(len(samples) / block_size))), rate
 
 
 def detect(

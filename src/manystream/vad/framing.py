@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from manystream.kernels.spectra import Spectra
+from manystream.kernels.spectra import power_spectra
 from manystream.runtime.errors import DataError
 
 RATE = 16_000  # Hz
@@ -21,7 +21,6 @@ SILENT_DB = -115.0  # a frame below this level is never speech
 _LOWEST_RATE = 1000
 _HIGHEST_RATE = 768_000
 _MARGIN = (WINDOW - HOP) // 2  # samples by which a frame's window reaches past each end of its hop
-_SPECTRA = Spectra(2 * np.hanning(WINDOW + 1)[:-1])
 _POWER_FLOOR = np.float32(1e-16)  # keeps logarithms finite
 _RUMBLE_BINS = 3
 _DELAY_TRIAL_MILLISECONDS = 4000
@@ -32,9 +31,14 @@ def decibels(power: np.ndarray) -> np.ndarray:
     return np.log(power) * np.float32(10 / np.log(10))
 
 
+def _row_sums(matrix: np.ndarray) -> np.ndarray:
+    """Return the sum of each row. For short rows, a product is several times as fast as `sum`."""
+    return matrix @ np.ones(matrix.shape[1], matrix.dtype)
+
+
 def entropy(weights: np.ndarray) -> np.ndarray:
     """Return the entropy in nats of each row of positive weights, once the row is scaled to sum to 1."""
-    shares = weights / weights.sum(axis=1, keepdims=True)
+    shares = weights / _row_sums(weights)[:, None]
     return -np.einsum("ij,ij->i", shares, np.log(shares))
 
 
@@ -56,19 +60,19 @@ class Frames:
     @cached_property
     def power(self) -> np.ndarray:
         """The power spectrum [frame, bin], in bins of 31.25 Hz."""
-        by_bin = _SPECTRA.power(self._signal)
-        by_bin += _POWER_FLOOR
-        return by_bin.T
+        power = power_spectra(self._signal, WINDOW)
+        power += _POWER_FLOOR
+        return power
 
     @cached_property
     def level(self) -> np.ndarray:
         """Each frame's level in dB of full scale, without the rumble in the lowest bins."""
-        return decibels(self.power[:, _RUMBLE_BINS:].sum(axis=1))
+        return decibels(_row_sums(self.power[:, _RUMBLE_BINS:]))
 
     def bands(self, first_bin: int, count: int, bins_per_band: int) -> np.ndarray:
         """Return the power [frame, band] in `count` adjacent bands of equal width."""
-        by_bin = self.power.T[first_bin : first_bin + count * bins_per_band]
-        return by_bin.reshape(count, bins_per_band, -1).sum(axis=1).T
+        bins = self.power[:, first_bin : first_bin + count * bins_per_band]
+        return _row_sums(bins.reshape(-1, bins_per_band)).reshape(-1, count)
 
 
 class Framer:

@@ -118,7 +118,8 @@ class Smoother:
         grades = np.full(len(scores), _LOW, np.int8)
         grades[scores >= RELEASE * self._threshold] = _MIDDLE
         grades[scores >= self._threshold] = _HIGH
-        run_bounds = np.flatnonzero(np.diff(grades, prepend=-1, append=-1)).tolist()
+        changes = np.flatnonzero(grades[1:] != grades[:-1]) + 1
+        run_bounds = [0, *changes.tolist(), len(grades)] if len(grades) else []
 
         scores_end = self._frames_seen + len(scores)
         if self._max_frames < math.inf:

@@ -71,10 +71,10 @@ _TYPICAL_ENTROPY = 2.5
 
 def _triangular_filters() -> np.ndarray:
     """Return the filters [bin, band] above the fine bins, evenly spaced on a logarithmic scale."""
-    bins = np.arange(WINDOW // 2 + 1)
+    bins = np.arange(_FINE_BINS.stop, WINDOW // 2 + 1)
     corners = np.geomspace(_FINE_BINS.stop - 1, WINDOW // 2, _COARSE_BANDS + 2)
     filters = [np.interp(bins, triangle, [0, 1, 0]) for triangle in sliding_window_view(corners, 3)]
-    return np.array(filters, np.float32).T
+    return np.column_stack(filters).astype(np.float32)
 
 
 _COARSE_FILTERS = _triangular_filters()
@@ -83,7 +83,8 @@ _COARSE_FILTERS = _triangular_filters()
 def _measure(frames: Frames) -> np.ndarray:
     """Return a row for each frame, with its level, the level of each band, and two spectral entropies."""
     fine_powers = frames.power[:, _FINE_BINS]
-    band_powers = np.concatenate([fine_powers, frames.power @ _COARSE_FILTERS], axis=1)
+    coarse_powers = frames.power[:, _FINE_BINS.stop :] @ _COARSE_FILTERS
+    band_powers = np.concatenate([fine_powers, coarse_powers], axis=1)
     speech_entropy = entropy(frames.power[:, _SPEECH_BINS])
     return np.column_stack([frames.level, decibels(band_powers), entropy(fine_powers), speech_entropy])
 
@@ -116,8 +117,13 @@ def _affine(weights: Weights, layer: str, x: np.ndarray) -> np.ndarray:
     return out
 
 
+def _rectified(x: np.ndarray) -> np.ndarray:
+    """Apply ReLU in place. NumPy uses vector instructions for the maximum of two arrays, but not with a number."""
+    return np.maximum(x, np.zeros(x.shape, x.dtype), out=x)
+
+
 def _input_layers(weights: Weights, rows: np.ndarray) -> np.ndarray:
-    hidden = np.maximum(_affine(weights, "input", _normalised_features(rows)), 0)
+    hidden = _rectified(_affine(weights, "input", _normalised_features(rows)))
     return _affine(weights, "narrow", hidden)
 
 
@@ -126,8 +132,7 @@ def _residual_layer(weights: Weights, index: int, rows: np.ndarray) -> np.ndarra
     dilation, frames_ahead = CONVOLUTIONS[index]
     count = len(rows) - 2 * dilation
     taps = [rows[tap * dilation : tap * dilation + count] for tap in range(TAPS)]
-    out = _affine(weights, f"layers.{index}", np.concatenate(taps, axis=1))
-    np.maximum(out, 0, out=out)
+    out = _rectified(_affine(weights, f"layers.{index}", np.concatenate(taps, axis=1)))
     out += taps[1] if frames_ahead else taps[2]  # the tap that is at the frame itself
     return out
 
