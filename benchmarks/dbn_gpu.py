@@ -9,7 +9,9 @@ from manystream.runtime.options import DeviceName
 from common import gpu_name, gpu_turn, parser, save
 from dbn_data import Mnist, read_images
 
-RECIPE: dict[str, Any] = {"hidden": "500,500,2000", "pretrain_epochs": 5, "epochs": 30, "batch": 512, "threads": 1}
+RECIPE: dict[str, Any] = {
+    "hidden": "500,500,2000", "pretrain_epochs": 5, "epochs": 30, "batch": 512, "threads": 1, "non_characters": False,
+}  # fmt: skip
 WARM_UP: dict[str, Any] = RECIPE | {"pretrain_epochs": 0.1, "epochs": 0.1}
 
 mnist = Mnist(parser(__doc__).parse_args().data)

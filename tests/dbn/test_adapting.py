@@ -14,6 +14,7 @@ from manystream import InputError, OptionError, dbn
 from manystream.dbn.data.sets import read_set
 from manystream.dbn.intervals import error_interval
 from manystream.dbn.steps import Order
+from manystream.dbn.storage import StoredModel
 
 STORED = Path(__file__).with_name("stored")
 TABLES = [
@@ -98,6 +99,6 @@ def test_stored_files_with_non_characters_open(tmp_path):
     assert dbn.load(STORED / "dense-v2.model").predict(images) == labels
     shutil.copy(STORED / "v2.model.checkpoint", tmp_path)
     options = QUICK | {"hidden": "16", "epochs": 300, "learning_rate": 0.01}
-    assert (
-        dbn.train(STORED / "letters.npz", tmp_path / "v2.model", resume=True, **options).model.predict(images) == labels
-    )
+    resumed = dbn.train(STORED / "letters.npz", tmp_path / "v2.model", resume=True, **options).model
+    assert resumed.predict(images) == labels
+    assert StoredModel.load(tmp_path / "v2.model").features == "pixels"  # the checkpoint's, and not the default

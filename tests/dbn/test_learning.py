@@ -132,6 +132,22 @@ def test_other_inputs_and_unlabelled_images(options):
     assert result.model.evaluate(*UNSEEN).error_rate <= 0.02
 
 
+@pytest.mark.parametrize(
+    ("options", "features", "is_pretrained"),
+    [
+        ({}, "directions", False),
+        ({"persistent": True}, "directions", True),
+        ({"gibbs_steps": 2}, "directions", True),
+        ({"non_characters": False}, "pixels", True),
+    ],
+)
+def test_default_inputs_and_pretraining(capsys, options, features, is_pretrained):
+    dbn.train(IMAGES[:20], labels=LABELS[:20], hidden="16", epochs=1, device="cpu", verbose=True, **options)
+    report = capsys.readouterr().err
+    assert f"units on {features}" in report
+    assert ("training: 0 epochs a layer" not in report) == is_pretrained
+
+
 def test_each_epoch_is_a_permutation_wherever_it_is_cut():
     whole = Order(10, 3).rows(0, 30)
     assert (np.sort(whole.reshape(3, 10)) == np.arange(10)).all()

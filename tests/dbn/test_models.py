@@ -113,7 +113,7 @@ def test_factoring_leaves_the_smallest_singular_values():
     ("options", "largest"),
     [
         ({}, 7000),
-        ({"sparsity": 0.8, "bits": 32}, 22_000),
+        ({"sparsity": 0.8, "bits": 32}, 23_000),
         ({"rank": 8, "bits": 32}, 24_000),
         ({"rank": 16, "sparsity": 0.5}, 9000),
         ({"max_size": "5k"}, 5000),

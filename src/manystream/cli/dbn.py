@@ -95,7 +95,7 @@ def train(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Train a recogniser. Its layers are pre-trained as Boltzmann machines, and then fine-tuned as a classifier."""
+    """Train a recogniser. Its layers can be pre-trained as Boltzmann machines, and are fine-tuned as a classifier."""
     data: dict[str, Any] = {"labels": labels, "valid": valid, "valid_labels": valid_labels, "unlabelled": unlabelled}
     with reporting_interruption():
         result = dbn.train(images, output, verbose=not quiet, **data, **flags)

@@ -44,7 +44,7 @@ class TrainOptions(_RunOptions, total=False):
     features: Annotated[
         Literal["pixels", "directions"],
         "The network's input: the pixels, or the image's gradients in eight directions. "
-        "Default: pixels, or directions if there are over 100 classes.",
+        "Default: directions, or pixels for up to 100 classes if non-characters are not learnt.",
     ]
     distortion: Annotated[
         float, "Strength of the random affine and elastic distortion of the images. 0 turns it off. Default: 1.", 0, 5

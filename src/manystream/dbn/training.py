@@ -4,8 +4,9 @@ import json
 import math
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -64,7 +65,7 @@ class _Start(NamedTuple):
     recipe: Recipe
     layers: list[Layer]  # whose pre-training is over
     checkpoint: ModelFile | None
-    knows_non_characters: bool
+    model: StoredModel  # with no layers
 
 
 def open_training_device(options: Mapping[str, Any]) -> Device:
@@ -92,15 +93,16 @@ def _read_labelled(
     """Read the labelled images. Return a model that suits them and has no layers yet, and the images in its frame."""
     image_set = read_set(sources["images"], sources["labels"], "train", options, initial.frame if initial else None)
     classes = classes_of(image_set, initial.labels if initial else ())
-    if initial:
-        model = StoredModel(classes, initial.frame, initial.features, layers=[])
-    else:
-        features = options.get("features", "directions" if len(classes) > MANY_CLASSES else "pixels")
-        model = StoredModel(classes, _choose_frame(image_set, len(classes), options), features, layers=[])
+    frame = initial.frame if initial else _choose_frame(image_set, len(classes), options)
+    usual_distortion = 1.0 if min(frame.shape) >= MIN_DISTORTED_SIDE else 0.0
+    distortion = options.get("distortion", usual_distortion)
+    knows_non_characters = options.get("non_characters", distortion > 0)
+    # Gradients make fewer errors. Pixels are quicker for one image at a time, and gain from pre-training.
+    usual_features = "directions" if knows_non_characters or len(classes) > MANY_CLASSES else "pixels"
+    features = initial.features if initial else options.get("features", usual_features)
+    model = StoredModel(classes, frame, features, layers=[], knows_non_characters=knows_non_characters)
     dataset = Dataset.of(model, image_set, sources["valid"], sources["valid_labels"], options, threads)
-    usual_distortion = 1.0 if min(model.frame.shape) >= MIN_DISTORTED_SIDE else 0.0
-    model.training = {"distortion": options.get("distortion", usual_distortion), "checksum": dataset.checksum}
-    model.knows_non_characters = options.get("non_characters", model.training["distortion"] > 0)
+    model.training = {"distortion": distortion, "checksum": dataset.checksum}
     return model, dataset
 
 
@@ -116,7 +118,8 @@ def _plan_recipe(
     options: Mapping[str, Any], model: StoredModel, dataset: Dataset, device: Device, has_unlabelled: bool
 ) -> Recipe:
     # Rectifiers on gradient features learn more slowly after pre-training than from random weights.
-    if model.features == "directions" and options.get("units") != "sigmoid" and not has_unlabelled:
+    asks_for_pretraining = has_unlabelled or "gibbs_steps" in options or options.get("persistent")
+    if model.features == "directions" and options.get("units") != "sigmoid" and not asks_for_pretraining:
         options = {"pretrain_epochs": 0, **options}
     distorted = model.training["distortion"] > 0
     return plan(options, len(dataset.targets), len(model.labels), "sigmoid", distorted, on_gpu=device.kind == "gpu")
@@ -133,20 +136,24 @@ def _run_identity(options: Mapping[str, Any], model: StoredModel, dataset: Datas
     return zlib.crc32(json.dumps([shaping, facts], sort_keys=True).encode())
 
 
-def _load_checkpoint(path: Path, identity: int, inputs: int) -> _Start:
-    """Return the start of a resumed run. It keeps its recipe, since defaults differ between devices and releases."""
+def _load_checkpoint(path: Path, model: StoredModel, identity_of: Callable[[StoredModel], int]) -> _Start:
+    """Return the start of a resumed run.
+
+    It keeps its recipe, inputs and outputs, since defaults differ between devices and releases.
+    """
     with resuming(path), translate_read_errors(path):
         file = ModelFile.load(path, {CHECKPOINT: VERSIONS[CHECKPOINT]})
         record = file.header["training"]["run"]
-        if record["identity"] != identity:
+        stored = StoredModel.from_file(file)
+        model = replace(model, features=stored.features, knows_non_characters=stored.knows_non_characters)
+        if record["identity"] != identity_of(model):
             raise InputError(f"{path}: was made with other images or options; repeat those")
         recipe = Recipe.from_record(record["recipe"])
-        stored = StoredModel.from_file(file)
         layers = stored.layers
-        planned = [(below, above, recipe.units) for below, above in pairwise([inputs, *recipe.hidden])]
+        planned = [(below, above, recipe.units) for below, above in pairwise([model.inputs, *recipe.hidden])]
         if [(layer.inputs, layer.outputs, layer.unit) for layer in layers] != planned[: len(layers)]:
             raise ValueError("its layers are not those of its recipe")
-        return _Start(recipe, layers, file, stored.knows_non_characters)
+        return _Start(recipe, layers, file, model)
 
 
 def _layer_sizes(model: StoredModel, recipe: Recipe) -> list[int]:
@@ -206,11 +213,10 @@ def train(
             settings = adaptation.with_defaults(settings, initial, len(dataset.targets))
             settings["init"] = adaptation.checksum_of(initial)  # what the run's identity depends on
         recipe = _plan_recipe(settings, model, dataset, device, has_unlabelled=unlabelled is not None)
-        identity = _run_identity(settings, model, dataset, len(pretraining_images))
-        start = _Start(recipe, [], None, model.knows_non_characters)
-        if resume_path:
-            start = _load_checkpoint(resume_path, identity, model.inputs)
-            model.knows_non_characters = start.knows_non_characters
+        identity_of = partial(_run_identity, settings, dataset=dataset, pretraining_images=len(pretraining_images))
+        start = _load_checkpoint(resume_path, model, identity_of) if resume_path else _Start(recipe, [], None, model)
+        model = start.model
+        identity = identity_of(model)
         _check_memory(device, _layer_sizes(model, start.recipe))
         progress.say(_describe_run(device, model, dataset, start.recipe))
         if resume_path:
@@ -221,7 +227,7 @@ def train(
         if unlabelled is not None:
             pretraining_examples = examples.with_unlabelled(device, pretraining_images)
         valid_images = 0 if dataset.valid_images is dataset.images else len(dataset.valid_targets)
-        del dataset, pretraining_images  # the device has what training needs
+        del dataset, pretraining_images, identity_of  # the device has what training needs
 
         layers = adaptation.extended(initial, model.labels, model.knows_non_characters).layers if initial else None
         fitting = Fitting(device, start.recipe, model.inputs, model.outputs, layers or start.layers)
