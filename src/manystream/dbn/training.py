@@ -4,9 +4,8 @@ import json
 import math
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -136,7 +135,9 @@ def _run_identity(options: Mapping[str, Any], model: StoredModel, dataset: Datas
     return zlib.crc32(json.dumps([shaping, facts], sort_keys=True).encode())
 
 
-def _load_checkpoint(path: Path, model: StoredModel, identity_of: Callable[[StoredModel], int]) -> _Start:
+def _load_checkpoint(
+    path: Path, options: Mapping[str, Any], model: StoredModel, dataset: Dataset, pretraining_images: int
+) -> _Start:
     """Return the start of a resumed run.
 
     It keeps its recipe, inputs and outputs, since defaults differ between devices and releases.
@@ -146,7 +147,7 @@ def _load_checkpoint(path: Path, model: StoredModel, identity_of: Callable[[Stor
         record = file.header["training"]["run"]
         stored = StoredModel.from_file(file)
         model = replace(model, features=stored.features, knows_non_characters=stored.knows_non_characters)
-        if record["identity"] != identity_of(model):
+        if record["identity"] != _run_identity(options, model, dataset, pretraining_images):
             raise InputError(f"{path}: was made with other images or options; repeat those")
         recipe = Recipe.from_record(record["recipe"])
         layers = stored.layers
@@ -213,10 +214,11 @@ def train(
             settings = adaptation.with_defaults(settings, initial, len(dataset.targets))
             settings["init"] = adaptation.checksum_of(initial)  # what the run's identity depends on
         recipe = _plan_recipe(settings, model, dataset, device, has_unlabelled=unlabelled is not None)
-        identity_of = partial(_run_identity, settings, dataset=dataset, pretraining_images=len(pretraining_images))
-        start = _load_checkpoint(resume_path, model, identity_of) if resume_path else _Start(recipe, [], None, model)
-        model = start.model
-        identity = identity_of(model)
+        start = _Start(recipe, [], None, model)
+        if resume_path:
+            start = _load_checkpoint(resume_path, settings, model, dataset, len(pretraining_images))
+            model = start.model
+        identity = _run_identity(settings, model, dataset, len(pretraining_images))
         _check_memory(device, _layer_sizes(model, start.recipe))
         progress.say(_describe_run(device, model, dataset, start.recipe))
         if resume_path:
@@ -227,7 +229,7 @@ def train(
         if unlabelled is not None:
             pretraining_examples = examples.with_unlabelled(device, pretraining_images)
         valid_images = 0 if dataset.valid_images is dataset.images else len(dataset.valid_targets)
-        del dataset, pretraining_images, identity_of  # the device has what training needs
+        del dataset, pretraining_images  # the device has what training needs
 
         layers = adaptation.extended(initial, model.labels, model.knows_non_characters).layers if initial else None
         fitting = Fitting(device, start.recipe, model.inputs, model.outputs, layers or start.layers)
