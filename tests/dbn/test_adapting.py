@@ -14,7 +14,8 @@ from manystream import InputError, OptionError, dbn
 from manystream.dbn.data.sets import read_set
 from manystream.dbn.intervals import error_interval
 from manystream.dbn.steps import Order
-from manystream.dbn.storage import StoredModel
+from manystream.dbn.storage import VERSIONS, StoredModel
+from manystream.runtime.modelfile import ModelFile
 
 STORED = Path(__file__).with_name("stored")
 TABLES = [
@@ -94,11 +95,24 @@ def test_an_epoch_draws_examples_in_proportion_to_their_weights():
     np.testing.assert_allclose(counts.mean(axis=0), weights, atol=0.05)
 
 
-def test_stored_files_with_non_characters_open(tmp_path):
+def test_a_stored_model_with_non_characters_opens():
     images, labels = samples(10, seed=1)
+    assert ModelFile.load(STORED / "dense-v2.model", VERSIONS).version == 2
     assert dbn.load(STORED / "dense-v2.model").predict(images) == labels
-    shutil.copy(STORED / "v2.model.checkpoint", tmp_path)
-    options = QUICK | {"hidden": "16", "epochs": 300, "learning_rate": 0.01}
-    resumed = dbn.train(STORED / "letters.npz", tmp_path / "v2.model", resume=True, **options).model
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "features"), [("v1-distorted.model", 1, "pixels"), ("v2.model", 2, "directions")]
+)
+def test_a_stored_checkpoint_keeps_its_inputs_and_outputs(tmp_path, name, version, features):
+    checkpoint = shutil.copy(STORED / f"{name}.checkpoint", tmp_path)
+    assert ModelFile.load(checkpoint, VERSIONS).version == version
+    letters = np.load(STORED / "letters.npz")
+    padded = np.pad(letters["images"], ((0, 0), (2, 2), (2, 2)))  # large enough to be distorted by default
+    options = QUICK | {"hidden": "8", "epochs": 300, "learning_rate": 0.01}
+    resumed = dbn.train(padded, tmp_path / name, labels=letters["labels"], resume=True, **options).model
+    images, labels = samples(10, seed=1)
     assert resumed.predict(images) == labels
-    assert StoredModel.load(tmp_path / "v2.model").features == "pixels"  # the checkpoint's, and not the default
+    stored = StoredModel.load(tmp_path / name)
+    assert stored.features == features
+    assert stored.knows_non_characters == (version == 2)
